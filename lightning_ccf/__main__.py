@@ -1,0 +1,3 @@
+from lightning_ccf.cli.main import main
+
+main()

@@ -1,0 +1,171 @@
+"""Files and folders on a local or shared disk, or at an s3:// address."""
+
+import errno
+import json
+import os
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.fs as pafs
+
+from lightning_ccf.core.errors import InputError, LccfError
+
+S3_SCHEME = "s3://"
+_PARTIAL_SUFFIX = ".partial"
+
+
+@lru_cache
+def _s3(endpoint: str | None, region: str | None, access_key: str | None) -> pafs.FileSystem:
+    # Arrow reads the credentials itself; the key is an argument only to renew the cached client.
+    return pafs.S3FileSystem(endpoint_override=endpoint, region=region, connect_timeout=10)
+
+
+@dataclass(frozen=True)
+class Location:
+    """An absolute address. It holds no client and no credentials, so it can travel to any worker."""
+
+    address: str
+
+    @classmethod
+    def of(cls, place: "str | os.PathLike[str] | Location") -> "Location":
+        if isinstance(place, Location):
+            return place
+        text = os.fspath(place)
+        if text.startswith(S3_SCHEME):
+            if "@" in text.removeprefix(S3_SCHEME).split("/")[0]:
+                raise InputError(
+                    "An s3:// address must not hold credentials. "
+                    "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead."
+                )
+            return cls(text.rstrip("/"))
+        if "://" in text:
+            raise InputError(f"Cannot open a {text.split('://')[0]}:// address. Use a path or s3://.")
+        return cls(os.path.abspath(os.path.expanduser(text)))
+
+    def __str__(self) -> str:
+        return self.address
+
+    def __truediv__(self, name: str) -> "Location":
+        return Location(f"{self.address.rstrip('/')}/{name}")
+
+    @property
+    def is_local(self) -> bool:
+        return not self.address.startswith(S3_SCHEME)
+
+    @property
+    def path(self) -> str:
+        """The address as `filesystem` wants it."""
+        return self.address.removeprefix(S3_SCHEME)
+
+    @property
+    def name(self) -> str:
+        return self.address.rpartition("/")[2]
+
+    @property
+    def parent(self) -> "Location":
+        return Location(self.address.rpartition("/")[0] or "/")
+
+    @property
+    def filesystem(self) -> pafs.FileSystem:
+        if self.is_local:
+            return pafs.LocalFileSystem()
+        setting = os.environ.get
+        return _s3(
+            setting("AWS_ENDPOINT_URL_S3") or setting("AWS_ENDPOINT_URL"),
+            setting("AWS_REGION") or setting("AWS_DEFAULT_REGION"),
+            setting("AWS_ACCESS_KEY_ID"),
+        )
+
+    def info(self) -> pafs.FileInfo:
+        with self._explained("reach"):
+            return self.filesystem.get_file_info(self.path)
+
+    def exists(self) -> bool:
+        return bool(self.info().type != pafs.FileType.NotFound)
+
+    def is_folder(self) -> bool:
+        return bool(self.info().type == pafs.FileType.Directory)
+
+    def children(self, recursive: bool = False) -> list["Location"]:
+        """Entries in name order, without half-written files; with `recursive`, files only."""
+        selector = pafs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
+        with self._explained("list"):
+            found = self.filesystem.get_file_info(selector)
+        scheme = "" if self.is_local else S3_SCHEME
+        paths = (entry.path for entry in found if entry.is_file or not recursive)
+        return [Location(scheme + path) for path in sorted(paths) if not path.endswith(_PARTIAL_SUFFIX)]
+
+    def open(self) -> pa.NativeFile:
+        """The file's raw bytes, seekable."""
+        with self._explained("read"):
+            return self.filesystem.open_input_file(self.path)
+
+    def read_bytes(self) -> bytes:
+        with self.open() as file, self._explained("read"):
+            return bytes(file.read())
+
+    def read_json(self) -> Any:
+        return json.loads(self.read_bytes())
+
+    @contextmanager
+    def writer(self) -> Iterator[pa.NativeFile]:
+        """A stream whose content replaces this file all at once, and only if the block succeeds."""
+        partial = self.parent / f".{self.name}.{uuid.uuid4().hex[:8]}{_PARTIAL_SUFFIX}"
+        with self._explained("write"):
+            try:
+                self._make_parent()
+                with self.filesystem.open_output_stream(partial.path, compression=None) as stream:
+                    yield stream
+                self.filesystem.move(partial.path, self.path)
+            except BaseException:
+                with suppress(OSError):
+                    self.filesystem.delete_file(partial.path)
+                raise
+
+    def write_bytes(self, content: bytes) -> None:
+        if self.is_local:
+            with self.writer() as stream:
+                stream.write(content)
+            return
+        # An upload is atomic by itself.
+        with self._explained("write"), self.filesystem.open_output_stream(self.path, None) as stream:
+            stream.write(content)
+
+    def write_json(self, value: Any) -> None:
+        self.write_bytes(json.dumps(value, indent=2, ensure_ascii=False).encode() + b"\n")
+
+    def delete(self) -> None:
+        """Remove this file or folder, if it is there."""
+        kind = self.info().type
+        with self._explained("remove"):
+            if kind == pafs.FileType.Directory:
+                self.filesystem.delete_dir(self.path)
+            elif kind == pafs.FileType.File:
+                self.filesystem.delete_file(self.path)
+
+    def _make_parent(self) -> None:
+        if self.is_local:
+            os.makedirs(self.parent.path, exist_ok=True)
+
+    @contextmanager
+    def _explained(self, action: str) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):
+                raise LccfError(
+                    f"Cannot {action} {self}: the disk is full. What was saved before is intact. "
+                    "Free some space and run the same command again."
+                ) from error
+            if not self.is_local:
+                raise LccfError(
+                    f"Cannot {action} {self}: {error}\n"
+                    "Check the bucket's name, AWS_ENDPOINT_URL, AWS_REGION and the AWS credentials."
+                ) from error
+            reason = os.strerror(error.errno) if error.errno else str(error)
+            raise InputError(f"Cannot {action} {self}: {reason}. Check the path and its rights.") from error

@@ -1,0 +1,132 @@
+"""What shared code needs of a task, and what a task needs of the runtime."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
+
+from lightning_ccf.core.config import RunConfig
+from lightning_ccf.core.dealing import Fetch
+from lightning_ccf.core.storage import Location
+
+if TYPE_CHECKING:
+    from lightning_ccf.core.module import TaskModule
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+# NumPy arrays, which reach the module as tensors on its device, and plain Python values, which stay.
+Batch = dict[str, Any]
+Split = Literal["validation", "test"]
+# For each finished stage, the tensor file with its best weights.
+StageWeights = Mapping[str, Location]
+# For each stage, a row an epoch: `epoch`, `step`, `seconds`, `train/<term>` and `validation/<metric>`.
+Curves = Mapping[str, Sequence[Mapping[str, float]]]
+
+
+class Engine(Protocol):
+    """Runs a picklable function over small, picklable items: in this process, or on Ray Data."""
+
+    @property
+    def device(self) -> str:
+        """The torch device that functions mapped with `on_device=True` should use."""
+
+    def map(
+        self, function: Callable[[Item], Result], items: Sequence[Item], label: str, on_device: bool = False
+    ) -> Iterator[Result]:
+        """Results in the items' order. A function may be run again after a fault."""
+
+
+class Feed(Protocol):
+    """A stage's data. It is picklable and knows nothing of Ray, which may run it in any process."""
+
+    @property
+    def shard_rows(self) -> Sequence[int]:
+        """Training rows in each shard."""
+
+    @property
+    def rows_per_fetch(self) -> int:
+        """About how many rows one call of `train_batches` should make."""
+
+    def train_batches(self, fetch: Fetch) -> list[Batch]:
+        """One batch for each of `fetch.batch_sizes`; a pure function of the fetch."""
+
+    def validation_batches(self, rank: int, world_size: int) -> Iterator[Batch]:
+        """This rank's share, which may be empty. Together the ranks see each row once."""
+
+
+@dataclass(frozen=True)
+class Goal:
+    metric: str
+    mode: Literal["min", "max"]
+
+    def prefers(self, value: float, other: float) -> bool:
+        return value < other if self.mode == "min" else value > other
+
+
+class Stage(Protocol):
+    """One training run to an early stop. It is picklable."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def goal(self) -> Goal:
+        """The validation metric that picks the best epoch."""
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        """All that its result depends on. Trials whose stages agree on this share one run of it."""
+
+    def module(self, earlier: StageWeights) -> "TaskModule": ...
+
+    def feed(self, earlier: StageWeights) -> Feed: ...
+
+
+@dataclass(frozen=True)
+class InputSummary:
+    """`fingerprint` changes when the input's content does; `size` is roughly its bytes."""
+
+    fingerprint: str
+    size: int
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    """One split's scores. `details` is what the report needs beyond them; all of it fits in JSON."""
+
+    metrics: dict[str, float]
+    rows: int
+    baselines: dict[str, dict[str, float]]
+    details: dict[str, Any]
+
+
+class Task(Protocol):
+    """Built from its config alone. Importing and building one loads neither torch nor Lightning."""
+
+    @property
+    def config(self) -> RunConfig: ...
+
+    def check_input(self) -> InputSummary:
+        """Look at the raw input, quickly, and raise InputError for what is plainly wrong with it."""
+
+    def preparation_settings(self) -> dict[str, Any]:
+        """The dotted keys that shape the prepared data, with their values; paths left out."""
+
+    def prepare(self, out: Location, engine: Engine) -> None:
+        """Write a prepared data set, its manifest last."""
+
+    def stages(self, prepared: Location) -> Sequence[Stage]: ...
+
+    def save(self, prepared: Location, weights: StageWeights, out: Location, engine: Engine) -> None:
+        """Write the saved model. It may fit on validation rows, and never reads test rows."""
+
+    def evaluate(
+        self, model: Location, prepared: Location, split: Split, engine: Engine, out: Location | None = None
+    ) -> Evaluation:
+        """Score a saved model on one split. Row-level results, if the task has any, go under `out`."""
+
+    def report(self, metrics: Mapping[str, Any], curves: Curves) -> str:
+        """The run's HTML page, from the content of metrics.json."""
+
+    def load(self, model: Location, prepared: Location) -> Any:
+        """The predictor. It imports neither Ray nor Lightning, and `prepared` may be gone."""

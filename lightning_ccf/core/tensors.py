@@ -1,0 +1,27 @@
+"""Batches and random state on a torch device."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import torch
+
+
+def to_device(batch: Mapping[str, Any], device: torch.device | str, pin: bool = False) -> dict[str, Any]:
+    """Arrays become tensors on the device; other values stay as they are."""
+    moved = {}
+    for name, value in batch.items():
+        if isinstance(value, np.ndarray):
+            value = torch.from_numpy(value if value.flags.writeable else value.copy())
+        if isinstance(value, torch.Tensor):
+            value = (value.pin_memory() if pin else value).to(device, non_blocking=True)
+        moved[name] = value
+    return moved
+
+
+def seed_device(device: torch.device, seed: int) -> None:
+    """Seed one device's generator; `torch.manual_seed` visits every backend and is too slow for a step."""
+    if device.type == "cuda":
+        torch.cuda.default_generators[device.index or 0].manual_seed(seed)
+    else:
+        torch.default_generator.manual_seed(seed)

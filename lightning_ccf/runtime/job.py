@@ -1,0 +1,60 @@
+"""What is to be trained and where its state lives. A job is picklable, and running it again resumes it."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+from lightning_ccf.core.config import RunConfig
+from lightning_ccf.core.dealing import Fetch
+from lightning_ccf.core.seeds import digest
+from lightning_ccf.core.storage import Location
+from lightning_ccf.core.task import Batch, Engine, Stage
+
+BEST_WEIGHTS = "best.safetensors"
+STAGE_RESULT = "result.json"
+
+# Maps a feed's `train_batches` over a long, lazy series of fetches, in order and not far ahead.
+Stream = Callable[[Callable[[Fetch], list[Batch]], Iterator[Fetch]], Iterator[list[Batch]]]
+
+
+@dataclass(frozen=True)
+class Progress:
+    """Where rank 0 is. `scores` is the epoch's row of the curves once it has ended, and None within it."""
+
+    stage: str
+    epoch: int
+    step: int
+    steps_per_epoch: int
+    scores: dict[str, float] | None = None
+
+
+# Told of progress. It returns True to end the stage after this epoch, keeping its best weights.
+Observer = Callable[[Progress], bool | None]
+
+
+@dataclass(frozen=True)
+class FitJob:
+    config: RunConfig
+    stages: Sequence[Stage]
+    out: Location
+    # Stages that were run once for many jobs: the `out` of a job whose `shared` is its own `out`.
+    shared: Location | None = None
+
+    def folder(self, stage: Stage) -> Location:
+        if self.shared is not None:
+            folder = self.shared / f"{stage.name}-{digest(stage.settings)}"
+            if self.shared == self.out or (folder / STAGE_RESULT).exists():
+                return folder
+        return self.out / "checkpoints" / stage.name
+
+    def weights(self) -> dict[str, Location]:
+        return {stage.name: self.folder(stage) / BEST_WEIGHTS for stage in self.stages}
+
+    def results(self) -> dict[str, dict]:
+        """For each stage: `curve`, `best_epoch`, `best` (its scores), `steps` and `resumed_from_step`."""
+        return {stage.name: (self.folder(stage) / STAGE_RESULT).read_json() for stage in self.stages}
+
+
+class TrainingEngine(Engine, Protocol):
+    def fit(self, job: FitJob, observer: Observer) -> None:
+        """Run the job's unfinished stages. The observer is called in this process."""
