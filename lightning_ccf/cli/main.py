@@ -12,6 +12,7 @@ from lightning_ccf.cli import (
     recommender_commands,
     run_commands,
     search_commands,
+    simulate_command,
 )
 from lightning_ccf.core.errors import LccfError
 
@@ -34,6 +35,7 @@ for _module in (
     recommender_commands,
     run_commands,
     search_commands,
+    simulate_command,
 ):
     for _command in vars(_module).values():
         if isinstance(_command, click.Command):
