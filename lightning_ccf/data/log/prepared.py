@@ -1,0 +1,131 @@
+"""Reading a prepared interaction log."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+from numpy.typing import NDArray
+
+from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.formats import PREPARED
+from lightning_ccf.core.storage import Location
+from lightning_ccf.data.log import layout
+from lightning_ccf.data.log.keys import shard_of, user_keys
+from lightning_ccf.data.log.layout import TEST, TRAIN, VALIDATION
+from lightning_ccf.data.log.sequences import Sequences, offsets_of
+
+__all__ = ["TEST", "TRAIN", "VALIDATION", "PreparedLog", "Sequences"]
+
+_COUNTS = ("users", "shards", "trained_items", "featured_items")
+_FLAGS = ("has_time", "has_rating", "has_propensity", "has_dislikes", "randomized_test")
+_REQUIRED = {
+    **dict.fromkeys((*_COUNTS, "items"), int),
+    **dict.fromkeys(_FLAGS, bool),
+    **dict.fromkeys(("item_features", "user_groups"), list),
+}
+
+
+@dataclass(frozen=True)
+class PreparedLog:
+    """Holds only the manifest, so it is cheap to send; every method reads from storage.
+
+    An item's index is its row in `items()`: first the `trained_items` that training saw, most frequent
+    first; then, up to `featured_items`, the others that have features; then the rest.
+    """
+
+    location: Location
+    manifest: dict[str, Any]
+    users: int
+    shards: int
+    trained_items: int
+    featured_items: int
+    has_time: bool
+    has_rating: bool
+    has_propensity: bool
+    has_dislikes: bool
+    randomized_test: bool
+
+    @classmethod
+    def open(cls, location: Location) -> "PreparedLog":
+        location = Location.of(location)
+        manifest = PREPARED.read_manifest(location)
+        if manifest.get("task") != "recommender":
+            raise InputError(
+                f"The data at {location} was prepared for the task {manifest.get('task')}, "
+                "and a recommender needs an interaction log. Point data.path at one."
+            )
+        for key, kind in _REQUIRED.items():
+            if not isinstance(manifest.get(key), kind):
+                raise PREPARED.damaged(location, f"its manifest has no valid `{key}`")
+        present = {f"{layout.SHARDS}/{file.name}" for file in (location / layout.SHARDS).children()}
+        for shard in range(manifest["shards"]):
+            for name in (layout.users_file(shard), layout.events_file(shard)):
+                if name not in present:
+                    raise PREPARED.damaged(location, f"{name} is missing")
+        return cls(location, manifest, **{key: manifest[key] for key in (*_COUNTS, *_FLAGS)})
+
+    def items(self) -> pa.Table:
+        """`id`, and the `events` and `likes` among the training rows."""
+        return self._read(layout.ITEMS, ["id", "events", "likes"], self.manifest["items"]).combine_chunks()
+
+    def item_features(self) -> NDArray[np.float32] | None:
+        """[featured_items, features]; the manifest's `item_features` names the columns."""
+        if not self.manifest["item_features"]:
+            return None
+        table = self._read(layout.ITEM_FEATURES, None, self.featured_items)
+        return np.stack([column.to_numpy() for column in table.columns], axis=1)
+
+    def train_lengths(self, shard: int) -> NDArray[np.int64]:
+        """Training events of each user, in the order of `sequences(shard)`."""
+        return np.array(self._read(layout.users_file(shard), ["train_events"])["train_events"])
+
+    def sequences(self, shard: int) -> Sequences:
+        names = self.manifest["user_groups"]
+        group_columns = [layout.GROUP_PREFIX + name for name in names]
+        users = self._read(layout.users_file(shard), ["user", "key", "events", *group_columns])
+        offsets = offsets_of(users["events"].to_numpy())
+        columns = {"items": "item", "liked": "liked", "split": "split"}
+        if self.has_rating:
+            columns["ratings"] = "rating"
+        if self.has_propensity:
+            columns["propensities"] = "propensity"
+        events = self._read(layout.events_file(shard), list(columns.values()), int(offsets[-1]))
+        per_event: dict[str, Any] = {field: np.array(events[column]) for field, column in columns.items()}
+        groups = users.select(group_columns).rename_columns(names) if names else None
+        keys = np.array(users["key"])
+        return Sequences(users["user"].combine_chunks(), keys, offsets, groups=groups, **per_event)
+
+    def find(self, users: pa.Array | Sequence[str]) -> Sequences:
+        """Those of the users that the log has, each once, in the order asked."""
+        if not isinstance(users, pa.Array | pa.ChunkedArray):
+            users = pa.array(users, pa.string())
+        wanted = pc.unique(users.cast(pa.string())).drop_null()
+        homes = shard_of(user_keys(wanted), self.shards)
+        parts = []
+        for shard in np.unique(homes).tolist() or [0]:
+            held = self.sequences(shard)
+            parts.append(held.take(_rows_of(wanted.filter(homes == shard), held.users)))
+        found = Sequences.join(parts)
+        return found.take(_rows_of(wanted, found.users))
+
+    def _read(self, name: str, columns: list[str] | None, rows: int | None = None) -> pa.Table:
+        file = self.location / name
+        if file.is_local and not file.exists():
+            raise PREPARED.damaged(self.location, f"{name} is missing")
+        with file.open() as stream:
+            try:
+                parquet = pq.ParquetFile(stream, page_checksum_verification=True)
+                table = parquet.read(columns, use_threads=False)
+            except (pa.ArrowException, OSError) as error:
+                raise PREPARED.damaged(self.location, f"{name} cannot be read ({error})") from error
+        if (columns and table.column_names != columns) or rows not in (None, len(table)):
+            raise PREPARED.damaged(self.location, f"{name} does not match the other files")
+        return table
+
+
+def _rows_of(wanted: pa.Array, users: pa.Array) -> NDArray[np.int32]:
+    return pc.index_in(wanted, users).drop_null().to_numpy()

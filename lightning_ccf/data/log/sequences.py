@@ -1,0 +1,72 @@
+"""Many users' event sequences, as flat arrays."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import ArrayLike, NDArray
+
+_PER_EVENT = ("items", "liked", "split", "ratings", "propensities")
+
+
+def offsets_of(lengths: ArrayLike) -> NDArray[np.int64]:
+    return np.concatenate([np.zeros(1, np.int64), np.cumsum(lengths, dtype=np.int64)])
+
+
+@dataclass(frozen=True, eq=False)
+class Sequences:
+    """User `u` owns the events `offsets[u]:offsets[u + 1]`, oldest first. Treat the arrays as read-only.
+
+    `split` never falls along a sequence, except under the random split, which keeps the order of time.
+    Events from a separate test log come last, with NaN for a rating or propensity that it lacks.
+    """
+
+    users: pa.Array
+    keys: NDArray[np.uint64]
+    offsets: NDArray[np.int64]
+    items: NDArray[np.int32]
+    liked: NDArray[np.bool_]
+    split: NDArray[np.int8]
+    ratings: NDArray[np.float32] | None = None
+    propensities: NDArray[np.float32] | None = None
+    groups: pa.Table | None = None
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def take(self, user_rows: ArrayLike) -> "Sequences":
+        """These users, in this order."""
+        rows = np.asarray(user_rows)
+        rows = np.flatnonzero(rows) if rows.dtype == bool else rows.astype(np.int64, copy=False)
+        starts = self.offsets[rows]
+        lengths = self.offsets[rows + 1] - starts
+        offsets = offsets_of(lengths)
+        events = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
+        groups = None if self.groups is None else self.groups.take(rows)
+        return Sequences(self.users.take(rows), self.keys[rows], offsets, groups=groups, **self._at(events))
+
+    def only(self, event_mask: NDArray[np.bool_]) -> "Sequences":
+        """The same users, with fewer events."""
+        return replace(self, offsets=offsets_of(event_mask)[self.offsets], **self._at(event_mask))
+
+    @classmethod
+    def join(cls, parts: Sequence["Sequences"]) -> "Sequences":
+        """The users of one or more parts of the same log, one part after another."""
+        per_event: dict[str, Any] = {
+            name: np.concatenate([getattr(part, name) for part in parts])
+            for name in _PER_EVENT
+            if getattr(parts[0], name) is not None
+        }
+        return cls(
+            pa.concat_arrays([part.users for part in parts]),
+            np.concatenate([part.keys for part in parts]),
+            offsets_of(np.concatenate([np.diff(part.offsets) for part in parts])),
+            groups=None if parts[0].groups is None else pa.concat_tables(part.groups for part in parts),
+            **per_event,
+        )
+
+    def _at(self, events: NDArray[Any]) -> dict[str, Any]:
+        columns = {name: getattr(self, name) for name in _PER_EVENT}
+        return {name: values[events] for name, values in columns.items() if values is not None}
