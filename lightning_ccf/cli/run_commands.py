@@ -1,1 +1,60 @@
-"""The run commands."""
+"""The commands that both tasks share."""
+
+import json
+from typing import Any
+
+import click
+
+from lightning_ccf.cli.options import config_arguments, trust_code_option
+
+
+def _print_metrics(table: Any) -> None:
+    click.echo(table.to_string(float_format="{:.4f}".format, na_rep="-", index_names=False))
+
+
+@click.command()
+@config_arguments
+@click.option("--out", required=True, metavar="DIR", help="The folder for the prepared data set.")
+def prepare(config: str, settings: tuple[str, ...], out: str) -> None:
+    """Turn raw data into a prepared data set."""
+    from lightning_ccf.workflows.prepare import prepare
+
+    click.echo(prepare(config, settings, out=out))
+
+
+@click.command()
+@config_arguments
+@click.option("--out", metavar="RUN", help="The run folder.  [default: runs/CONFIG]")
+def train(config: str, settings: tuple[str, ...], out: str | None) -> None:
+    """Train, evaluate, save and report. The same command again resumes."""
+    from pathlib import Path
+
+    from lightning_ccf.workflows.train import train
+
+    _print_metrics(train(config, settings, out=out or Path("runs") / Path(config).stem))
+
+
+@click.command()
+@click.argument("run")
+@click.argument("settings", nargs=-1, metavar="[KEY=VALUE]...")
+@click.option("--json", "as_json", is_flag=True, help="Print what metrics.json would hold.")
+@click.option("--out", metavar="DIR", help="A folder for row-level results.")
+@trust_code_option
+def evaluate(run: str, settings: tuple[str, ...], as_json: bool, out: str | None, trust_code: bool) -> None:
+    """Score a saved model again, or on other data."""
+    from lightning_ccf.workflows.evaluate import evaluate
+
+    table = evaluate(run, settings, out=out, trust_code=trust_code)
+    if as_json:
+        click.echo(json.dumps(table.attrs, indent=2))
+    else:
+        _print_metrics(table)
+
+
+@click.command()
+@click.option("--out", default="runs/demo", show_default=True, metavar="DIR", help="Where its runs go.")
+def demo(out: str) -> None:
+    """Run the whole product on a simulated log."""
+    from lightning_ccf.workflows.demo import demo
+
+    click.echo(demo(out=out))

@@ -73,4 +73,4 @@ class RunConfig(Section):
         settings = self.model_dump(mode="json", exclude={"scaling", "logging", "tune", "compare"})
         for key in ("checkpoint_epochs", "checkpoint_seconds"):
             del settings["train"][key]
-        return settings
+        return settings | {"scaling": self.scaling.model_dump(include={"workers", "use_gpu"})}

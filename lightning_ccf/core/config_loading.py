@@ -110,10 +110,10 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> list[str]:
-    """A line for each dotted key whose value differs."""
+def differences(before: Mapping[str, Any], now: Mapping[str, Any], only_known: bool = False) -> list[str]:
+    """A line for each dotted key whose value differs; with `only_known`, of the keys in `before`."""
     old, new = flatten(before), flatten(now)
-    changed = (key for key in sorted(old | new) if old.get(key) != new.get(key))
+    changed = (key for key in sorted(old if only_known else old | new) if old.get(key) != new.get(key))
     return [f"  {key}: was {old.get(key)!r}, now {new.get(key)!r}" for key in changed]
 
 

@@ -82,7 +82,7 @@ class Location:
         )
 
     def info(self) -> pafs.FileInfo:
-        with self._explained("reach"):
+        with self.explained("reach"):
             return self.filesystem.get_file_info(self.path)
 
     def exists(self) -> bool:
@@ -94,7 +94,7 @@ class Location:
     def children(self, recursive: bool = False) -> list["Location"]:
         """Entries in name order, without half-written files; with `recursive`, files only."""
         selector = pafs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
-        with self._explained("list"):
+        with self.explained("list"):
             found = self.filesystem.get_file_info(selector)
         scheme = "" if self.is_local else S3_SCHEME
         paths = (entry.path for entry in found if entry.is_file or not recursive)
@@ -102,11 +102,11 @@ class Location:
 
     def open(self) -> pa.NativeFile:
         """The file's raw bytes, seekable."""
-        with self._explained("read"):
+        with self.explained("read"):
             return self.filesystem.open_input_file(self.path)
 
     def read_bytes(self) -> bytes:
-        with self.open() as file, self._explained("read"):
+        with self.open() as file, self.explained("read"):
             return bytes(file.read())
 
     def read_json(self) -> Any:
@@ -116,7 +116,7 @@ class Location:
     def writer(self) -> Iterator[pa.NativeFile]:
         """A stream whose content replaces this file all at once, and only if the block succeeds."""
         partial = self.parent / f".{self.name}.{uuid.uuid4().hex[:8]}{_PARTIAL_SUFFIX}"
-        with self._explained("write"):
+        with self.explained("write"):
             try:
                 self._make_parent()
                 with self.filesystem.open_output_stream(partial.path, compression=None) as stream:
@@ -133,7 +133,7 @@ class Location:
                 stream.write(content)
             return
         # An upload is atomic by itself.
-        with self._explained("write"), self.filesystem.open_output_stream(self.path, None) as stream:
+        with self.explained("write"), self.filesystem.open_output_stream(self.path, None) as stream:
             stream.write(content)
 
     def write_json(self, value: Any) -> None:
@@ -142,7 +142,7 @@ class Location:
     def delete(self) -> None:
         """Remove this file or folder, if it is there."""
         kind = self.info().type
-        with self._explained("remove"):
+        with self.explained("remove"):
             if kind == pafs.FileType.Directory:
                 self.filesystem.delete_dir(self.path)
             elif kind == pafs.FileType.File:
@@ -153,7 +153,8 @@ class Location:
             os.makedirs(self.parent.path, exist_ok=True)
 
     @contextmanager
-    def _explained(self, action: str) -> Iterator[None]:
+    def explained(self, action: str) -> Iterator[None]:
+        """Turns the file system's errors into ones that name this place and the fix."""
         try:
             yield
         except OSError as error:

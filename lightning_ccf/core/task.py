@@ -16,6 +16,8 @@ Result = TypeVar("Result")
 
 # NumPy arrays, which reach the module as tensors on its device, and plain Python values, which stay.
 Batch = dict[str, Any]
+# Maps a feed's `train_batches` over a long, lazy series of fetches, in order and not far ahead.
+Stream = Callable[[Callable[[Fetch], list[Batch]], Iterator[Fetch]], Iterator[list[Batch]]]
 Split = Literal["validation", "test"]
 # For each finished stage, the tensor file with its best weights.
 StageWeights = Mapping[str, Location]

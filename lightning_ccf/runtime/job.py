@@ -1,20 +1,18 @@
 """What is to be trained and where its state lives. A job is picklable, and running it again resumes it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
 from lightning_ccf.core.config import RunConfig
-from lightning_ccf.core.dealing import Fetch
 from lightning_ccf.core.seeds import digest
 from lightning_ccf.core.storage import Location
-from lightning_ccf.core.task import Batch, Engine, Stage
+from lightning_ccf.core.task import Engine, Stage, Stream
+
+__all__ = ["FitJob", "Observer", "Progress", "Stream", "TrainingEngine"]
 
 BEST_WEIGHTS = "best.safetensors"
 STAGE_RESULT = "result.json"
-
-# Maps a feed's `train_batches` over a long, lazy series of fetches, in order and not far ahead.
-Stream = Callable[[Callable[[Fetch], list[Batch]], Iterator[Fetch]], Iterator[list[Batch]]]
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,136 @@
+"""The only Trainer. Every rank of every engine runs its stages through here."""
+
+import logging
+import signal
+import threading
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import pytorch_lightning as pl
+import torch
+from pytorch_lightning.plugins.environments import LightningEnvironment
+
+from lightning_ccf.core.data_module import FeedDataModule
+from lightning_ccf.core.seeds import derive_seed
+from lightning_ccf.core.task import Stage, StageWeights, Stream
+from lightning_ccf.runtime.job import BEST_WEIGHTS, STAGE_RESULT, FitJob, Observer
+from lightning_ccf.runtime.prefetch import prefetching
+from lightning_ccf.runtime.stage_control import StageControl
+
+# Buffers start equal and stay equal on all ranks, and a large item table is one of them.
+DDP_OPTIONS: dict[str, Any] = {"broadcast_buffers": False, "gradient_as_bucket_view": True}
+
+
+def _one_process() -> dict[str, Any]:
+    # A named environment keeps Lightning from taking SLURM's or MPI's variables for its own.
+    return {"devices": 1, "plugins": [LightningEnvironment()]}
+
+
+def fit_stages(
+    job: FitJob,
+    observer: Observer,
+    stream: Stream | None = None,
+    cluster: Callable[[], dict[str, Any]] = _one_process,
+) -> None:
+    """Run the stages that have no result yet, each from its newest checkpoint."""
+    earlier = {}
+    steps_found: int | None = 0
+    for stage in job.stages:
+        folder = job.folder(stage)
+        if not (folder / STAGE_RESULT).exists():
+            with _training_process():
+                _fit_stage(job, stage, dict(earlier), observer, stream, cluster(), steps_found)
+            steps_found = None
+        elif steps_found is not None and folder.parent != job.shared:
+            steps_found += (folder / STAGE_RESULT).read_json()["steps"]
+        earlier[stage.name] = folder / BEST_WEIGHTS
+
+
+def _fit_stage(
+    job: FitJob,
+    stage: Stage,
+    earlier: StageWeights,
+    observer: Observer,
+    stream: Stream | None,
+    cluster: dict[str, Any],
+    steps_found: int | None,
+) -> None:
+    """`steps_found` counts the steps of stages that an earlier launch finished; None past its first stage."""
+    config = job.config
+    torch.manual_seed(derive_seed(config.seed, "weights"))
+    module = stage.module(earlier)
+    control = StageControl(job, stage, module, observer)
+    position = control.position
+    resumed_from_step = 0 if steps_found is None else steps_found + position.total_steps
+    trainer = _trainer(config.scaling.use_gpu, config.train.max_epochs - position.epoch, control, cluster)
+    if stream is not None or config.scaling.use_gpu:
+        gpu = trainer.strategy.root_device.index if config.scaling.use_gpu else None
+        stream = prefetching(stream or map, gpu)
+    start = (position.epoch, position.step)
+    data = FeedDataModule(
+        stage.feed(earlier),
+        config.train.batch_size,
+        config.seed,
+        stream or map,
+        start,
+        config.train.max_epochs,
+    )
+    data.trainer = trainer
+    control.steps_per_epoch = data.dealer.steps_per_epoch
+    try:
+        trainer.fit(module, datamodule=data)
+    except SystemExit:
+        # Lightning turns both signals into an exit, SIGTERM into a successful one.
+        if trainer.received_sigterm:
+            raise SystemExit(128 + signal.SIGTERM) from None
+        raise KeyboardInterrupt from None
+    finally:
+        data.teardown()
+    if trainer.is_global_zero:
+        control.write_result(resumed_from_step)
+    trainer.strategy.barrier()
+
+
+def _trainer(use_gpu: bool, epochs: int, control: StageControl, cluster: dict[str, Any]) -> pl.Trainer:
+    options: dict[str, Any] = {
+        "accelerator": "cuda" if use_gpu else "cpu",
+        "precision": "bf16-mixed" if use_gpu else "32-true",
+        **cluster,
+    }
+    trainer = pl.Trainer(
+        max_epochs=epochs,
+        callbacks=[control],
+        logger=False,
+        enable_checkpointing=False,
+        enable_progress_bar=False,
+        enable_model_summary=False,
+        num_sanity_val_steps=0,
+        use_distributed_sampler=False,
+        **options,
+    )
+    # Lightning would broadcast a SIGTERM flag and wait for it at every step. Checkpoints cover that case.
+    trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
+    return trainer
+
+
+@contextmanager
+def _training_process() -> Iterator[None]:
+    """Silences Lightning's advice and flushes denormals; then leaves the process as it was found."""
+    loggers = [logging.getLogger(name) for name in ("pytorch_lightning", "lightning_fabric")]
+    levels = [logger.level for logger in loggers]
+    on_interrupt = signal.getsignal(signal.SIGINT)
+    for logger in loggers:
+        logger.setLevel(logging.ERROR)
+    torch.set_flush_denormal(True)
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", module="pytorch_lightning|lightning_fabric")
+            yield
+    finally:
+        torch.set_flush_denormal(False)
+        for logger, level in zip(loggers, levels, strict=True):
+            logger.setLevel(level)
+        if on_interrupt is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGINT, on_interrupt)

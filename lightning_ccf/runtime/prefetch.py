@@ -1,0 +1,64 @@
+"""Makes batches in a background thread while the model trains."""
+
+import queue
+import threading
+from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
+
+import torch
+
+from lightning_ccf.core.dealing import Fetch
+from lightning_ccf.core.task import Batch, Stream
+from lightning_ccf.core.tensors import to_device
+
+_FETCHES_AHEAD = 2
+_POLL_SECONDS = 0.1
+
+
+def prefetching(stream: Stream, gpu: int | None) -> Stream:
+    """With a GPU's index, batches are pinned, so that their copy to it does not hold up the step."""
+
+    def prefetched(
+        function: Callable[[Fetch], list[Batch]], fetches: Iterator[Fetch]
+    ) -> Generator[list[Batch], None, None]:
+        ready: queue.Queue[list[Batch] | BaseException | None] = queue.Queue(_FETCHES_AHEAD)
+        closed = threading.Event()
+
+        def offer(item: list[Batch] | BaseException | None) -> bool:
+            while not closed.is_set():
+                with suppress(queue.Full):
+                    ready.put(item, timeout=_POLL_SECONDS)
+                    return True
+            return False
+
+        def produce() -> None:
+            source = stream(function, fetches)
+            try:
+                for batches in source:
+                    if not offer(batches if gpu is None else _pinned(batches, gpu)):
+                        return
+                offer(None)
+            except BaseException as error:
+                offer(error)
+            finally:
+                if isinstance(source, Generator):
+                    source.close()
+
+        thread = threading.Thread(target=produce, name="lccf-prefetch", daemon=True)
+        thread.start()
+        try:
+            while (item := ready.get()) is not None:
+                if isinstance(item, BaseException):
+                    raise item
+                yield item
+        finally:
+            closed.set()
+            thread.join(timeout=30)
+
+    return prefetched
+
+
+def _pinned(batches: list[Batch], gpu: int) -> list[Batch]:
+    # A new thread starts on GPU 0, where pinning would open a context for every rank.
+    with torch.cuda.device(gpu):
+        return [to_device(batch, "cpu", pin=True) for batch in batches]

@@ -1,0 +1,52 @@
+"""From what a user names, a config or a run, to a task."""
+
+import os
+from typing import Any
+
+from lightning_ccf.artifacts.run_folder import STAGED_INPUT, RunFolder
+from lightning_ccf.core.config import RunConfig
+from lightning_ccf.core.config_loading import ConfigSource, Overrides, with_overrides
+from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.storage import Location
+from lightning_ccf.core.task import Task
+from lightning_ccf.data.downloads import with_dataset
+from lightning_ccf.tasks import config_from, load_config, task_for
+
+Place = str | os.PathLike[str]
+
+
+def open_config(source: ConfigSource, overrides: Overrides, data: Any, out: Location) -> Task:
+    """`data` is a DataFrame, Arrow table or Ray data set to use as `data.path`; it is stored under `out`."""
+    config = load_config(source, overrides)
+    if data is not None:
+        config = _with_frame(config, data, out / STAGED_INPUT)
+    return task_for(with_absolute_paths(config))
+
+
+def open_run(run: Place, overrides: Overrides = (), trust_code: bool = False) -> tuple[RunFolder, Task]:
+    folder = RunFolder.open(run)
+    # How a model was trained says nothing of the machines that now use it.
+    settings = folder.settings() | {"scaling": {}, "logging": {}}
+    config = config_from(with_overrides(settings, overrides))
+    return folder, task_for(config, trust_code)
+
+
+def with_absolute_paths(config: RunConfig) -> RunConfig:
+    """Workers and later commands run in other folders. A named data set is fetched here."""
+    data = with_dataset(config.data)  # type: ignore[type-var]
+    resolved = config.model_copy(update={"data": data})
+    places = {
+        f"{section}.{key}": str(Location.of(value))
+        for section in ("data", "train")
+        for key in getattr(resolved, section).place_keys()
+        if (value := getattr(getattr(resolved, section), key))
+    }
+    return config_from(with_overrides(resolved.plain(), places))
+
+
+def _with_frame(config: RunConfig, frame: Any, folder: Location) -> RunConfig:
+    from lightning_ccf.data.reading.frames import stage_frame
+
+    if config.data.path is not None:
+        raise InputError("Both `data` and data.path are given. Leave one of them out.")
+    return config_from(with_overrides(config.plain(), {"data.path": stage_frame(frame, folder)}))

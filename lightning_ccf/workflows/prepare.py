@@ -1,0 +1,89 @@
+"""`lccf prepare`, and the same step inside the other verbs."""
+
+from typing import Any
+
+from lightning_ccf.artifacts.run_folder import LOCK_FILE, STAGED_INPUT
+from lightning_ccf.artifacts.run_lock import locked
+from lightning_ccf.core.config_loading import ConfigSource, Overrides, differences
+from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.formats import MANIFEST, PREPARED
+from lightning_ccf.core.progress import say
+from lightning_ccf.core.seeds import digest
+from lightning_ccf.core.storage import Location
+from lightning_ccf.core.task import Engine, InputSummary, Task
+from lightning_ccf.runtime.engines import engine_for
+from lightning_ccf.workflows.opening import Place, open_config
+
+_UNFINISHED = ".unfinished"
+_BYTES_A_ROW = 32
+
+
+def prepare(config: ConfigSource, overrides: Overrides = (), *, out: Place, data: Any = None) -> str:
+    """Write a prepared data set to `out` and return its address, which other verbs take as `data.path`."""
+    folder = Location.of(out)
+    task = open_config(config, overrides, data, folder)
+    if given_prepared(task):
+        raise InputError(f"{task.config.data.path} is a prepared data set already. Train on it as it is.")
+    summary = task.check_input()
+    with locked(folder), engine_for(task.config.scaling, summary.size, [folder]) as engine:
+        ensure_prepared(task, summary, folder, engine)
+    (folder / STAGED_INPUT).delete()
+    return str(folder)
+
+
+def given_prepared(task: Task) -> Location | None:
+    """The prepared data set that `data.path` names, if it names one."""
+    path = task.config.data.path
+    return Location.of(path) if path and PREPARED.is_at(Location.of(path)) else None
+
+
+def check_input(task: Task) -> InputSummary:
+    """Raise what is plainly wrong with the input, raw or prepared, before anything is started."""
+    prepared = given_prepared(task)
+    if prepared is None:
+        return task.check_input()
+    manifest = PREPARED.read_manifest(prepared)
+    if manifest["task"] != task.config.task:
+        raise InputError(f"{prepared} was prepared for a {manifest['task']}. Set task={manifest['task']}.")
+    # A key left at its default takes the prepared data's value; a key that says otherwise is a mistake.
+    chosen = {f"data.{key}" for key in task.config.data.model_dump(exclude_defaults=True)}
+    wanted = {key: value for key, value in task.preparation_settings().items() if key in chosen}
+    stored = {key: value for key, value in manifest["settings"].items() if key in wanted}
+    if changes := differences(stored, wanted, only_known=True):
+        raise InputError(
+            f"{prepared} was prepared with other settings:\n"
+            + "\n".join(changes)
+            + "\nLeave those keys out, or point data.path at the raw data."
+        )
+    return InputSummary(f"{manifest['fingerprint']}-{digest(manifest['settings'])}", stored_size(prepared))
+
+
+def stored_size(prepared: Location) -> int:
+    """About the bytes that the data set's rows take as text, which is the measure that picks the engine."""
+    return int(PREPARED.read_manifest(prepared)["rows"]) * _BYTES_A_ROW
+
+
+def ensure_prepared(task: Task, summary: InputSummary, folder: Location, engine: Engine) -> Location:
+    """The data set that `data.path` names, or else the one in `folder`, which is made if need be."""
+    if prepared := given_prepared(task):
+        return prepared
+    if (folder / MANIFEST).exists():
+        manifest = PREPARED.read_manifest(folder)
+        changes = differences(manifest["settings"], task.preparation_settings(), only_known=True)
+        if changes or manifest["fingerprint"] != summary.fingerprint:
+            cause = "\n".join(changes) or "  the input's content differs"
+            raise InputError(f"{folder} holds other prepared data:\n{cause}\nGive --out a new folder.")
+        return folder
+    leftovers = [entry for entry in folder.children() if entry.name not in (LOCK_FILE, STAGED_INPUT)]
+    if leftovers and not (folder / _UNFINISHED).exists():
+        raise InputError(
+            f"{folder} holds other files ({leftovers[0].name}). Give --out a new or empty folder."
+        )
+    (folder / _UNFINISHED).write_bytes(b"")
+    for entry in leftovers:
+        if entry.name != _UNFINISHED:
+            entry.delete()
+    say(f"Preparing {task.config.data.path or 'the data'}")
+    task.prepare(folder, engine)
+    (folder / _UNFINISHED).delete()
+    return folder

@@ -1,0 +1,76 @@
+"""What follows training: the saved model, metrics.json, the report and the table that verbs return."""
+
+import time
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+from lightning_ccf.artifacts.run_folder import RunFolder
+from lightning_ccf.core.formats import MANIFEST
+from lightning_ccf.core.storage import Location
+from lightning_ccf.core.task import Engine, Evaluation, Split, Task
+from lightning_ccf.runtime.job import FitJob
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def finish_run(
+    task: Task,
+    job: FitJob,
+    prepared: Location,
+    run: RunFolder,
+    engine: Engine,
+    started: float,
+    resumed: int = 0,
+) -> dict[str, Any]:
+    """Save, score and report a job whose stages have ended. metrics.json comes last and marks the end.
+
+    `started` is on the monotonic clock. `resumed` is the step reached before, if no training was left to do.
+    """
+    if not (run.model / MANIFEST).exists():
+        task.save(prepared, job.weights(), run.model, engine)
+    results = job.results()
+    splits: tuple[Split, ...] = ("validation", "test")
+    metrics = {"task": task.config.task} | scores(
+        {split: task.evaluate(run.model, prepared, split, engine, run.root) for split in splits}
+    )
+    metrics |= {
+        "seconds": time.monotonic() - started,
+        "workers": task.config.scaling.workers,
+        "resumed_from_step": max(resumed, *(result["resumed_from_step"] for result in results.values())),
+        "stages": {
+            name: {
+                "epochs": len(result["curve"]),
+                "best_epoch": result["best_epoch"],
+                "steps": result["steps"],
+            }
+            for name, result in results.items()
+        },
+    }
+    curves = {name: result["curve"] for name, result in results.items()}
+    run.report_file.write_bytes(task.report(metrics, curves).encode())
+    if task.config.logging.mlflow_uri:
+        from lightning_ccf.runtime.mlflow_logging import log_run
+
+        log_run(task.config, run.root.name, metrics, curves)
+    run.metrics_file.write_json(metrics)
+    return metrics
+
+
+def scores(evaluations: Mapping[Split, Evaluation]) -> dict[str, Any]:
+    """The part of metrics.json that comes from scoring. `baselines` are on the last split."""
+    metrics: dict[str, Any] = {split: evaluation.metrics for split, evaluation in evaluations.items()}
+    metrics |= {f"{split}_rows": evaluation.rows for split, evaluation in evaluations.items()}
+    metrics["baselines"] = list(evaluations.values())[-1].baselines
+    metrics["details"] = {split: evaluation.details for split, evaluation in evaluations.items()}
+    return metrics
+
+
+def metrics_table(metrics: Mapping[str, Any]) -> "pd.DataFrame":
+    """A row a metric; a column for each split and each baseline. `attrs` holds all of metrics.json."""
+    import pandas as pd
+
+    columns = {split: metrics[split] for split in ("validation", "test") if split in metrics}
+    table = pd.DataFrame(columns | metrics["baselines"], dtype=float).rename_axis("metric")
+    table.attrs = dict(metrics)
+    return table
