@@ -1,0 +1,38 @@
+"""Which engine does a piece of work: this process, or Ray."""
+
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import closing, contextmanager
+
+from lightning_ccf.core.config import ScalingConfig
+from lightning_ccf.core.storage import Location
+from lightning_ccf.runtime.job import TrainingEngine
+from lightning_ccf.runtime.local import LocalEngine
+
+# Below this many bytes of input, starting Ray costs more than it saves.
+SMALL_INPUT = 200_000_000
+
+
+def inside_ray_job() -> bool:
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
+
+
+def uses_ray(scaling: ScalingConfig, size: int) -> bool:
+    if scaling.engine != "auto":
+        return scaling.engine == "ray"
+    return scaling.workers > 1 or scaling.address is not None or inside_ray_job() or size >= SMALL_INPUT
+
+
+@contextmanager
+def engine_for(
+    scaling: ScalingConfig, size: int, storage: Sequence[Location] = ()
+) -> Iterator[TrainingEngine]:
+    """An engine for about `size` bytes of input. Every node must see each place in `storage`."""
+    if not uses_ray(scaling, size):
+        yield LocalEngine(scaling)
+        return
+    from lightning_ccf.runtime.ray_engine import RayEngine
+    from lightning_ccf.runtime.ray_session import ray_session
+
+    with ray_session(scaling, storage), closing(RayEngine(scaling)) as engine:
+        yield engine

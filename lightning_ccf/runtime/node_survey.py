@@ -1,0 +1,102 @@
+"""What a node reports of its versions and of the storage that it sees, and what is wrong with that."""
+
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from lightning_ccf.core.errors import LccfError
+from lightning_ccf.core.storage import Location
+
+# `node`, `versions` by package, and `storage`: for each address None, or why the node cannot use it.
+NodeReport = dict[str, Any]
+# For each address: the file that stands for it, and that file's size (None for a folder).
+Witnesses = dict[str, tuple[str, int | None]]
+
+
+def surveyor(witnesses: Witnesses) -> Callable[[], NodeReport]:
+    """A closure travels by value, so it also runs on a node where this package is missing."""
+
+    def survey() -> dict:
+        import platform
+        from importlib import metadata
+
+        versions: dict = {"python": ".".join(platform.python_version_tuple()[:2])}
+        for package in ("ray", "torch", "pytorch-lightning", "torchmetrics", "pyarrow", "numpy"):
+            try:
+                versions[package] = metadata.version(package)
+            except metadata.PackageNotFoundError:
+                versions[package] = None
+        try:
+            import lightning_ccf
+            from lightning_ccf.runtime.node_survey import obstacle
+        except ImportError:
+            return {"node": platform.node(), "versions": {**versions, "lightning_ccf": None}, "storage": {}}
+        return {
+            "node": platform.node(),
+            "versions": {**versions, "lightning_ccf": lightning_ccf.__version__},
+            "storage": {address: obstacle(*witness) for address, witness in witnesses.items()},
+        }
+
+    return survey
+
+
+def obstacle(address: str, size: int | None) -> str | None:
+    witness = Location(address)
+    try:
+        if not witness.exists():
+            return "it is not there, or is that node's own disk"
+        return None if witness.info().size == size else "another file is there"
+    except LccfError as error:
+        return str(error).splitlines()[0]
+
+
+@contextmanager
+def witnesses_of(storage: Sequence[Location]) -> Iterator[Witnesses]:
+    """A folder of the same name may be on every node's own disk; only a fresh file shows that it is shared."""
+    witnesses: Witnesses = {}
+    with ExitStack() as stack:
+        for place in storage:
+            witness = place
+            while witness.is_local and not witness.exists():
+                witness = witness.parent
+            if not witness.exists() or witness.is_folder():
+                # The suffix hides it from listings.
+                marker = witness / f".{uuid.uuid4().hex}.partial"
+                try:
+                    marker.write_bytes(b"")
+                except LccfError:
+                    pass  # Read-only input, for which being there is enough.
+                else:
+                    stack.callback(marker.delete)
+                    witness = marker
+            if witness.exists():
+                witnesses[place.address] = (witness.address, witness.info().size)
+        yield witnesses
+
+
+def problems(reports: Sequence[NodeReport]) -> list[str]:
+    """The first report is the driver's, which the others must match."""
+    expected = reports[0]["versions"]
+    found = []
+    for report in reports:
+        node = report["node"]
+        for package, version in report["versions"].items():
+            if version is None:
+                found.append(f"{package} is not installed on {node}. Install lightning-ccf on every node.")
+            elif expected[package] and _release(version) != _release(expected[package]):
+                found.append(
+                    f"{package} is {version} on {node} and {expected[package]} here. "
+                    "Install the same versions on every node."
+                )
+        found += [
+            f"Node {node} cannot see {address}: {reason}. Use a folder that all nodes share, or s3://."
+            for address, reason in report["storage"].items()
+            if reason
+        ]
+    return found
+
+
+def _release(version: str) -> str:
+    """A CPU head may drive CUDA workers: `2.13.0+cpu` matches `2.13.0+cu130`."""
+    return version.partition("+")[0]

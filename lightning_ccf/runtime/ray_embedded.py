@@ -1,0 +1,136 @@
+"""A private Ray on this machine, which contacts nothing outside it and leaves no process behind."""
+
+import logging
+import os
+import secrets
+import signal
+import site
+import sys
+import tempfile
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from pathlib import Path
+
+import psutil
+import ray
+from ray._private import ray_constants
+from ray._private.utils import get_num_cpus
+from ray._raylet import AuthenticationTokenLoader
+
+from lightning_ccf.runtime.ray_environment import TRAIN_SETTINGS, environment
+
+_LOOPBACK_INTERFACE = "lo" if sys.platform == "linux" else "lo0"
+# Only small results and a few batches pass through the store; Ray's default is 30% of the memory.
+_STORE_BYTES_PER_CPU = 128 * 2**20
+_LEAST_STORE_BYTES = 512 * 2**20
+_EXIT_SECONDS = 5
+
+
+def usable_cpus() -> int:
+    """The CPUs that affinity and container limits leave this process."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return max(1, min(allowed, int(get_num_cpus(override_docker_cpu_warning=True))))
+
+
+def daemon_environment(private_home: Path) -> dict[str, str]:
+    # A head asks the cloud metadata addresses who it is, usage stats on or off, unless it finds this file.
+    (private_home / "ray_bootstrap_config.yaml").write_text("{}\n")
+    return {
+        "HOME": str(private_home),
+        "PYTHONUSERBASE": site.getuserbase(),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+        ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
+        "GLOO_SOCKET_IFNAME": _LOOPBACK_INTERFACE,
+        "NCCL_SOCKET_IFNAME": _LOOPBACK_INTERFACE,
+        "RAY_worker_niceness": "0",
+        # Workers started ahead lack the job's environment and would never be used.
+        "RAY_enable_worker_prestart": "0",
+        "RAY_prestart_worker_first_driver": "0",
+    }
+
+
+@contextmanager
+def embedded_ray(extra_cpus: int = 0) -> Iterator[None]:
+    """`extra_cpus` are declared beyond the real ones, for actors that hold a CPU and mostly wait."""
+    cpus = usable_cpus()
+    worker_environment = {"HOME": str(Path.home()), **TRAIN_SETTINGS}
+    with ExitStack() as stack:
+        home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lccf-ray-")))
+        stack.enter_context(_own_token())
+        stack.enter_context(_switched_off("ENABLE_RAY_CLUSTER"))  # Listen on loopback only.
+        # Under `uv run` Ray would upload the current folder and install the project anew.
+        stack.enter_context(_switched_off("RAY_ENABLE_UV_RUN_RUNTIME_ENV"))
+        daemons: list[psutil.Process] = []
+        stack.callback(_stop, daemons)
+        earlier = psutil.Process().children()
+        try:
+            with environment(daemon_environment(home)):
+                ray.init(
+                    address="local",
+                    num_cpus=cpus + extra_cpus,
+                    object_store_memory=_store_bytes(cpus),
+                    include_dashboard=False,
+                    logging_level=logging.ERROR,
+                    log_to_driver=False,
+                    runtime_env={"env_vars": worker_environment},
+                )
+        finally:
+            daemons.extend(child for child in psutil.Process().children() if child not in earlier)
+        yield
+
+
+def _store_bytes(cpus: int) -> int:
+    return min(max(_LEAST_STORE_BYTES, cpus * _STORE_BYTES_PER_CPU), psutil.virtual_memory().available // 4)
+
+
+@contextmanager
+def _own_token() -> Iterator[None]:
+    """Other users of the machine can reach loopback too. The token is never written to disk."""
+    loader = AuthenticationTokenLoader.instance()
+    try:
+        with environment({"RAY_AUTH_TOKEN": secrets.token_hex(32)}):
+            loader.reset_cache()
+            yield
+    finally:
+        loader.reset_cache()
+
+
+@contextmanager
+def _switched_off(constant: str) -> Iterator[None]:
+    # Ray reads its constants from the environment when it is imported, which a user's script may have done.
+    before = getattr(ray_constants, constant)
+    setattr(ray_constants, constant, False)
+    try:
+        yield
+    finally:
+        setattr(ray_constants, constant, before)
+
+
+def _stop(daemons: list[psutil.Process]) -> None:
+    with _ctrl_c_ignored():
+        processes = list(daemons)
+        for daemon in daemons:
+            with suppress(psutil.Error):
+                processes += daemon.children(recursive=True)
+        try:
+            ray.shutdown()
+        finally:
+            # Ray waits for its daemons only; workers and agents would linger for seconds.
+            for process in processes:
+                with suppress(psutil.Error):
+                    process.kill()
+            psutil.wait_procs(daemons, timeout=_EXIT_SECONDS)
+
+
+@contextmanager
+def _ctrl_c_ignored() -> Iterator[None]:
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    handler = signal.signal(signal.SIGINT, signal.SIG_IGN)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, handler)

@@ -1,0 +1,59 @@
+"""The engine that maps on Ray Data and trains under Ray Train. It needs a `ray_session`."""
+
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import closing
+from weakref import WeakSet
+
+import ray
+
+from lightning_ccf.core.config import ScalingConfig
+from lightning_ccf.core.progress import progress_bar, say
+from lightning_ccf.core.task import Item, Result
+from lightning_ccf.runtime.job import STAGE_RESULT, FitJob, Observer
+from lightning_ccf.runtime.ray_data import mapped
+
+
+class RayEngine:
+    def __init__(self, scaling: ScalingConfig) -> None:
+        self.device = "cuda" if scaling.use_gpu else "cpu"
+        self._scaling = scaling
+        self._maps: WeakSet[Generator] = WeakSet()
+
+    def map(
+        self, function: Callable[[Item], Result], items: Sequence[Item], label: str, on_device: bool = False
+    ) -> Iterator[Result]:
+        results = self._map(function, items, label, on_device and self._scaling.use_gpu)
+        self._maps.add(results)
+        return results
+
+    def _map(
+        self, function: Callable[[Item], Result], items: Sequence[Item], label: str, on_gpu: bool
+    ) -> Generator[Result, None, None]:
+        # Inside a task or a trial the caller's peers may hold every CPU, so the map shares the caller's.
+        nested = ray.get_runtime_context().worker.mode == ray.WORKER_MODE
+        needs = {"num_cpus": 0 if nested else 1, "num_gpus": int(on_gpu)}
+        if nested:
+            needs["compute"] = ray.data.TaskPoolStrategy(1)
+        elif items:
+            _tell_if_busy(label, "GPU" if on_gpu else "CPU")
+        with progress_bar() as show, closing(mapped(function, items, **needs)) as results:
+            show(label, 0, len(items))
+            for done, result in enumerate(results, 1):
+                show(label, done, len(items))
+                yield result
+
+    def fit(self, job: FitJob, observer: Observer) -> None:
+        if not all((job.folder(stage) / STAGE_RESULT).exists() for stage in job.stages):
+            from lightning_ccf.runtime.ray_train import fit_on_workers
+
+            fit_on_workers(job, self._scaling, observer)
+
+    def close(self) -> None:
+        """End the maps that were left half read, while Ray is still there."""
+        for results in list(self._maps):
+            results.close()
+
+
+def _tell_if_busy(label: str, resource: str) -> None:
+    if ray.available_resources().get(resource, 0) < 1:
+        say(f"{label}: waiting for a free {resource} in the cluster.")
