@@ -1,0 +1,90 @@
+"""The logged and the randomized events of a range of users."""
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from lightning_ccf.core.seeds import derive_seed
+from lightning_ccf.data.simulator import world
+from lightning_ccf.data.simulator.config import Simulation
+from lightning_ccf.data.simulator.loggers import make_logger
+
+LIKE_FROM = 4
+RANDOMIZED_USERS = 100_000
+RANDOMIZED_ITEMS = 10
+_CANDIDATES = 16
+_START = 1_704_067_200  # 2024-01-01, in seconds
+_YEAR = 365 * 86_400
+# Users are followed in blocks whose state fits the processor's cache.
+_BLOCK_USERS = 4096
+# What a user has seen is remembered modulo this, which at worst passes over an unseen candidate.
+_SEEN_SLOTS = 2048
+
+
+def logged_events(simulation: Simulation, users: range) -> pa.Table:
+    """In order of time."""
+    blocks = [users[start : start + _BLOCK_USERS] for start in range(0, len(users), _BLOCK_USERS)]
+    columns = [np.concatenate(parts) for parts in zip(*(_follow(simulation, b) for b in blocks), strict=True)]
+    order = np.argsort(columns[-1], kind="stable")
+    return _table(*(column[order] for column in columns))
+
+
+def randomized_events(simulation: Simulation, users: range) -> pa.Table:
+    """Ratings of items that are drawn uniformly, whatever the history, just after the log ends."""
+    random = np.random.default_rng(derive_seed(simulation.seed, "randomized", users.start))
+    numbers, size = np.arange(users.start, users.stop), simulation.items
+    shown = np.concatenate([random.choice(size, RANDOMIZED_ITEMS, replace=False) for _ in users])
+    rows = np.repeat(np.arange(len(users)), RANDOMIZED_ITEMS)
+    people, items = world.Users.of(simulation.seed, numbers), world.catalogue(simulation.seed, size)
+    stars = world.draw_stars(world.like_logits(people, rows, items, shown), random)
+    times = _START + _YEAR + np.tile(np.arange(RANDOMIZED_ITEMS), len(users))
+    return _table(numbers[rows], shown, stars, times)
+
+
+def _follow(simulation: Simulation, users: range) -> tuple[NDArray, NDArray, NDArray, NDArray]:
+    random = np.random.default_rng(derive_seed(simulation.seed, "log", users.start))
+    lengths = _lengths(simulation, users, random)
+    longest_first = np.argsort(-lengths, kind="stable")
+    numbers, lengths = users.start + longest_first, lengths[longest_first]
+    people, items = (
+        world.Users.of(simulation.seed, numbers),
+        world.catalogue(simulation.seed, simulation.items),
+    )
+    logger = make_logger(simulation.logger, items, len(users))
+
+    starts = np.cumsum(lengths) - lengths
+    shown, stars = np.empty(lengths.sum(), np.int32), np.empty(lengths.sum(), np.int8)
+    seen = np.zeros(len(users) * _SEEN_SLOTS, bool)
+    for step, active in enumerate(np.searchsorted(-lengths, -np.arange(lengths[0]))):
+        rows = np.arange(active)
+        candidates = items.by_popularity[
+            random.integers(len(items.by_popularity), size=(active, _CANDIDATES))
+        ]
+        slots = rows[:, None] * _SEEN_SLOTS + (candidates & (_SEEN_SLOTS - 1))
+        gumbel = -np.log(random.standard_exponential(candidates.shape, np.float32) + np.float32(1e-30))
+        choice = np.argmax(logger.scores(candidates) + gumbel - np.float32(1000) * seen[slots], axis=1)
+        item = candidates[rows, choice]
+        rating = world.draw_stars(world.like_logits(people, rows, items, item), random)
+        logger.observe(item, rating >= LIKE_FROM)
+        seen[slots[rows, choice]] = True
+        shown[starts[:active] + step], stars[starts[:active] + step] = item, rating
+    return np.repeat(numbers, lengths), shown, stars, _times(lengths, random)
+
+
+def _lengths(simulation: Simulation, users: range, random: np.random.Generator) -> NDArray[np.int64]:
+    """Log-normal activity, adding up to exactly these users' share of the rows."""
+    first, stop = (simulation.rows * user // simulation.users for user in (users.start, users.stop))
+    activity = random.lognormal(sigma=0.6, size=len(users))
+    return 1 + random.multinomial(stop - first - len(users), activity / activity.sum())
+
+
+def _times(lengths: NDArray[np.int64], random: np.random.Generator) -> NDArray[np.int64]:
+    """A user joins in the first half of the year, and is active until its end."""
+    joined = np.repeat(random.integers(_YEAR // 2, size=len(lengths)), lengths)
+    user = np.repeat(np.arange(len(lengths)), lengths)
+    return _START + np.sort(user * _YEAR + random.integers(joined, _YEAR)) % _YEAR
+
+
+def _table(users: NDArray, items: NDArray, stars: NDArray, times: NDArray) -> pa.Table:
+    user, item = world.ids(world.USER_PREFIX, users), world.ids(world.ITEM_PREFIX, items)
+    return pa.table({"user": user, "item": item, "rating": stars, "timestamp": times})

@@ -1,0 +1,39 @@
+"""Make a confounded log whose truth is known."""
+
+import os
+
+from lightning_ccf.core.progress import say
+from lightning_ccf.core.storage import Location
+from lightning_ccf.data.simulator import output
+from lightning_ccf.data.simulator.config import Simulation
+from lightning_ccf.data.simulator.events import LIKE_FROM
+from lightning_ccf.runtime.local import LocalEngine
+
+
+def simulate(
+    rows: int,
+    *,
+    out: str | os.PathLike[str],
+    users: int | None = None,
+    items: int | None = None,
+    seed: int = 0,
+    logger: str = "embedding",
+    format: str = "parquet",
+) -> dict[str, str | int]:
+    """Write `log`, `test` (randomized), `users.parquet`, `items.parquet` and `truth` under `out`.
+
+    Returns the dotted settings that point `train` at them. The same call again finishes an interrupted
+    simulation, and leaves a finished one as it is.
+    """
+    simulation, folder = Simulation.of(rows, users, items, seed, logger, format), Location.of(out)
+    if not output.is_finished(simulation, folder):
+        output.write_simulation(simulation, folder, LocalEngine())
+    say(f"{folder} holds {rows:,} events of {simulation.users:,} users and up to {simulation.items:,} items.")
+    return {
+        "data.path": str(folder / output.LOG),
+        "data.positive_from": LIKE_FROM,
+        "data.test_path": str(folder / output.TEST),
+        "data.user_groups": str(folder / output.USERS),
+        "data.item_features": str(folder / output.ITEMS),
+        "data.truth_path": str(folder / output.TRUTH_FOLDER),
+    }
