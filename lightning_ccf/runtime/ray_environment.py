@@ -8,6 +8,8 @@ from contextlib import contextmanager
 # that has prepared data, and has its imports done, go on to make training batches.
 TRAIN_SETTINGS = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+    "RAY_TRAIN_ENABLE_PRINT_PATCH": "0",
     "RAY_WARN_BLOCKING_GET_INSIDE_ASYNC": "0",
 }
 
