@@ -1,0 +1,1 @@
+"""Interaction logs: which column plays which role, and rows as events."""

@@ -1,0 +1,61 @@
+"""The `data.*` keys that say what a log's columns mean."""
+
+import zoneinfo
+from typing import Any, Literal
+
+from pydantic import Field, field_validator
+
+from lightning_ccf.data.reading.config import SourceConfig
+
+NO_COLUMN = "none"
+_COLUMN = "column, by name or 0-based position. Unset: guessed."
+
+
+class EventConfig(SourceConfig):
+    user: int | str | None = Field(None, description=f"The user's {_COLUMN}")
+    item: int | str | None = Field(None, description=f"The item's {_COLUMN}")
+    rating: int | str | None = Field(None, description=f"The rating's {_COLUMN} `none`: there is none.")
+    time: int | str | None = Field(None, description=f"The time's {_COLUMN} `none`: there is none.")
+    event: int | str | None = Field(None, description=f"The event type's {_COLUMN} `none`: there is none.")
+    propensity: int | str | None = Field(
+        None, description="The column with the chance that the event was logged. Never guessed."
+    )
+    positive_from: float | None = Field(
+        None, description="The least rating that is a like. Unset: every event is a like."
+    )
+    positive_events: list[str] | None = Field(
+        None, description="The event types that are likes, such as `cart,purchase`. Unset: all."
+    )
+    ignored_events: list[str] = Field([], description="Event types to leave out.")
+    anonymous_users: list[str] = Field([], description="Ids that mean no user, such as `guest,NULL`.")
+    time_unit: Literal["s", "ms", "us", "ns"] | None = Field(
+        None, description="The unit of times that are numbers. Unset: guessed from their size."
+    )
+    day_first: bool | None = Field(
+        None, description="Whether 01/02/2024 is in February. Unset: found from the other dates."
+    )
+    time_format: str | None = Field(None, description="A `strptime` pattern, for times in a rare spelling.")
+    time_zone: str = Field("UTC", description="The zone of times that name none, such as `Europe/Paris`.")
+
+    @field_validator("user", "item", "rating", "time", "event", "propensity", mode="before")
+    @classmethod
+    def _false_is_no_column(cls, column: Any) -> Any:
+        # As an int, YAML's `time: no` would be the first column.
+        if column is True:
+            raise ValueError("give a column's name or position")
+        return NO_COLUMN if column is False else column
+
+    @field_validator("positive_events", "ignored_events", "anonymous_users", mode="before")
+    @classmethod
+    def _list_of_texts(cls, values: Any) -> Any:
+        if isinstance(values, str | int):
+            values = str(values).split(",")
+        return [str(value).strip() for value in values] if isinstance(values, list | tuple) else values
+
+    @field_validator("time_zone")
+    @classmethod
+    def _known_zone(cls, zone: str) -> str:
+        try:
+            return zone if zone == "UTC" else zoneinfo.ZoneInfo(zone).key
+        except (KeyError, ValueError, OSError):
+            raise ValueError(f"{zone!r} is not a time zone; write one such as Europe/Paris") from None

@@ -1,0 +1,184 @@
+"""A log as blocks of events. Every row becomes an event or is rejected, with its reason."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lightning_ccf.core.errors import InputError
+from lightning_ccf.data.events.config import EventConfig
+from lightning_ccf.data.events.roles import Roles
+from lightning_ccf.data.events.time_guessing import guess_time_parser
+from lightning_ccf.data.events.times import TimeParser
+from lightning_ccf.data.reading.blocks import Block, Part
+from lightning_ccf.data.reading.guess import Guess
+from lightning_ccf.data.reading.names import listing
+from lightning_ccf.data.reading.rejections import IGNORED_EVENT, NO_USER, in_line_order, rejected_rows
+from lightning_ccf.data.reading.source import Source, open_source
+from lightning_ccf.data.reading.values import Column, to_ids, to_numbers, to_text
+
+
+@dataclass(frozen=True)
+class EventBlock:
+    events: pa.Table  # user, item, liked; and time, rating, propensity if the log has them
+    rejected: pa.Table  # file, line, reason, text
+
+
+@dataclass(frozen=True)
+class EventSource:
+    source: Source
+    config: EventConfig
+    columns: dict[str, str]  # by role
+    times: TimeParser
+    guesses: list[Guess]
+
+    @property
+    def parts(self) -> Sequence[Part]:
+        return self.source.parts
+
+    @property
+    def has_time(self) -> bool:
+        return "time" in self.columns
+
+    @property
+    def has_rating(self) -> bool:
+        return "rating" in self.columns
+
+    @property
+    def has_propensity(self) -> bool:
+        return "propensity" in self.columns
+
+    def read(self, part: Part) -> Iterator[EventBlock]:
+        return map(self._events_of, self.source.read(part, self._read_columns))
+
+    def scan(self) -> Iterator[EventBlock]:
+        """The whole log in order, for a reader that works alone."""
+        return map(self._events_of, self.source.scan(self._read_columns))
+
+    @property
+    def _read_columns(self) -> list[str]:
+        return [name for name in self.source.columns if name in self.columns.values()]
+
+    def _events_of(self, block: Block) -> EventBlock:
+        config, raw = self.config, {role: block.table[name] for role, name in self.columns.items()}
+        try:
+            events = {"user": to_ids(raw["user"]), "item": to_ids(raw["item"])}
+            numbers = {
+                role: to_numbers(raw[role], self.source) for role in ("rating", "propensity") if role in raw
+            }
+        except InputError as error:
+            raise InputError(f"{block.file}: {error}") from error
+        liked = np.ones(len(block.lines), bool)
+        faults = {}  # a row is rejected for the first that it has
+        if config.ignored_events:
+            faults[IGNORED_EVENT] = _among(_event_types(raw["event"]), _lowered(config.ignored_events))
+        faults[NO_USER] = _is_null(events["user"]) | _among(events["user"], config.anonymous_users)
+        faults["no item"] = _is_null(events["item"])
+        if config.positive_events is not None:
+            types = _event_types(raw["event"])
+            faults["no event type"] = _is_null(types)
+            liked &= _among(types, _lowered(config.positive_events))
+        if self.has_time:
+            events["time"], faults["no time"], faults["unreadable time"] = self.times.parse(_stamps(raw))
+        if self.has_rating:
+            rating, unreadable = numbers["rating"]
+            faults["unreadable rating"] = unreadable | (np.abs(rating) > np.finfo(np.float32).max)
+            events["rating"] = np.where(faults["unreadable rating"], 0, rating).astype(np.float32)
+            if config.positive_from is not None:
+                faults["no rating"] = np.isnan(rating)
+                liked &= events["rating"] >= np.float32(config.positive_from)
+        if self.has_propensity:
+            chance = numbers["propensity"][0]
+            faults["propensity not in (0, 1]"] = ~((chance > 0) & (chance <= 1))
+            events["propensity"] = np.clip(chance, np.finfo(np.float32).tiny, 1).astype(np.float32)
+        table = pa.table({"user": events.pop("user"), "item": events.pop("item"), "liked": liked, **events})
+        return _without_faults(table, faults, block)
+
+
+def _without_faults(events: pa.Table, faults: dict[str, np.ndarray], block: Block) -> EventBlock:
+    keep, rejected = np.ones(len(events), bool), [block.rejected]
+    for reason, faulty in faults.items():
+        if len(rows := np.flatnonzero(faulty & keep)):
+            cells = [to_text(column).fill_null("") for column in block.table.take(rows).columns]
+            text = pc.binary_join_element_wise(*cells, ",")
+            rejected.append(rejected_rows(block.file, block.lines[rows], reason, text))
+            keep[rows] = False
+    if keep.all():
+        return EventBlock(events, block.rejected)
+    return EventBlock(events.filter(keep), in_line_order(rejected))
+
+
+def _stamps(raw: dict[str, Column]) -> Column:
+    if "clock" not in raw:
+        return raw["time"]
+    return pc.binary_join_element_wise(to_text(raw["time"]), to_text(raw["clock"]).fill_null(""), " ")
+
+
+def _is_null(array: pa.Array) -> np.ndarray:
+    return array.is_null().to_numpy(zero_copy_only=False)
+
+
+def _among(array: pa.Array, wanted: Sequence[str]) -> np.ndarray:
+    if not wanted:
+        return np.zeros(len(array), bool)
+    return pc.is_in(array, pa.array(wanted, pa.string())).to_numpy(zero_copy_only=False)
+
+
+def _event_types(column: Column) -> pa.Array:
+    return pc.utf8_lower(to_ids(column))
+
+
+def _lowered(names: Sequence[str]) -> list[str]:
+    return [name.lower() for name in names]
+
+
+def open_events(config: EventConfig, path: str | None = None) -> EventSource:
+    """Work out how the log is to be read, or say which key has to settle it."""
+    source = open_source(config, path)
+    sample = source.sample()
+    roles = Roles(source, config, sample)
+    columns, guesses = roles.columns, [*source.guesses, *roles.guesses]
+    source.require(list(columns.values()))
+    times = TimeParser()
+    if "time" in columns:
+        times, time_guesses = guess_time_parser(source, config, columns["time"], sample[columns["time"]])
+        guesses += time_guesses
+    return EventSource(
+        source, config, columns, times, guesses + _check_likes(source, config, columns, sample)
+    )
+
+
+def _check_likes(
+    source: Source, config: EventConfig, columns: dict[str, str], sample: pa.Table
+) -> list[Guess]:
+    needs = {"positive_from": "rating", "positive_events": "event", "ignored_events": "event"}
+    for key, role in needs.items():
+        if getattr(config, key) not in (None, []) and role not in columns:
+            raise InputError(
+                f"data.{key} is set, but the log has no {role} column. Set data.{role}, or data.{key}=null. "
+                f"{source.describe_columns()}"
+            )
+    guesses = []
+    if "rating" in columns and config.positive_from is None:
+        guesses.append(Guess("data.positive_from", None, "unset, so an event is a like whatever its rating"))
+    if config.positive_events is not None:
+        _check_events_occur(source, columns["event"], config.positive_events)
+    elif "event" in columns:
+        types = listing(sorted(pc.unique(_event_types(sample[columns["event"]])).drop_null().to_pylist()), 8)
+        guesses.append(Guess("data.positive_events", None, f"unset, so every type is a like: {types}"))
+    return guesses
+
+
+def _check_events_occur(source: Source, column: str, wanted: Sequence[str]) -> None:
+    seen: set[str] = set()
+    for block in source.scan([column]):
+        types = pc.unique(_event_types(block.table[column])).drop_null()
+        if _among(types, _lowered(wanted)).any():
+            return
+        seen.update(types[:30].to_pylist())
+    raise InputError(
+        f"No event of {source.path} has a type in data.positive_events ({listing(wanted)}). "
+        f"Its types: {listing(sorted(seen))}."
+    )

@@ -1,0 +1,161 @@
+"""Which column is the user, the item, the rating, the time and the event type."""
+
+import re
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lightning_ccf.core.errors import InputError
+from lightning_ccf.data.events.config import NO_COLUMN, EventConfig
+from lightning_ccf.data.events.time_guessing import holds_clock_times, holds_dates, holds_times
+from lightning_ccf.data.reading.guess import Guess
+from lightning_ccf.data.reading.names import USUAL_NAMES, folded, listing
+from lightning_ccf.data.reading.source import Source
+from lightning_ccf.data.reading.values import matches, to_text
+
+_REQUIRED = ("user", "item")
+_ABSENT = {
+    "rating": "no column looks like ratings",
+    "time": "no column looks like times",
+}
+_TIME_WORD = re.compile(r"time|date|epoch|(^|[^a-z])(ts|at)($|[^a-z])", re.IGNORECASE)
+_NOTE = re.compile(r"\s*[(\[].*[)\]]$|\s*[*:]$")  # as in "Rating (1-5)"
+
+
+class Roles:
+    """`columns` maps each role that the log has to its column. The role `clock` is a time of day beside a date."""
+
+    def __init__(self, source: Source, config: EventConfig, sample: pa.Table) -> None:
+        self._source, self._sample = source, sample
+        self.columns: dict[str, str] = {}
+        self.guesses: list[Guess] = []
+        self._open = []
+        for role in (*USUAL_NAMES, "propensity"):
+            wanted = getattr(config, role)
+            if wanted is None and role in USUAL_NAMES:
+                self._open.append(role)
+            elif wanted is not None and (role in _REQUIRED or str(wanted).lower() != NO_COLUMN):
+                self._assign(role, source.column(wanted, f"data.{role}"))
+        numbered = source.columns == [str(position) for position in range(len(source.columns))]
+        if source.has_names and not numbered:
+            self._by_name()
+        else:
+            self._by_position()
+        for role in self._open:
+            if role in _REQUIRED:
+                raise InputError(f"Cannot tell which column is the {role}. Set data.{role}. {self._help()}")
+            if role in _ABSENT:
+                self.guesses.append(Guess(f"data.{role}", NO_COLUMN, _ABSENT[role]))
+        self._join_date_and_clock()
+
+    def _help(self) -> str:
+        hint = " If these are values and not names, set data.header=false." if self._source.has_names else ""
+        return f"{self._source.describe_columns()}{hint if not self.columns else ''}"
+
+    def _free(self) -> list[str]:
+        return [name for name in self._source.columns if name not in self.columns.values()]
+
+    def _assign(self, role: str, column: str) -> None:
+        for other, taken in self.columns.items():
+            if taken == column:
+                raise InputError(f"data.{other} and data.{role} are both the column {column}. Change one.")
+        self.columns[role] = column
+
+    def _choose(self, role: str, candidates: list[str], reason: str) -> None:
+        if role not in self._open or not candidates:
+            return
+        if len(candidates) > 1:
+            other = "" if role in _REQUIRED else f", or to {NO_COLUMN}"
+            raise InputError(
+                f"In {self._source.path}, any of these columns may be the {role}: {listing(candidates)}. "
+                f"Set data.{role} to one of them{other}."
+            )
+        self._assign(role, candidates[0])
+        self._open.remove(role)
+        self.guesses.append(Guess(f"data.{role}", candidates[0], reason))
+
+    def _by_name(self) -> None:
+        for role in list(self._open):
+            for names in USUAL_NAMES[role]:
+                found = {name: folded(_NOTE.sub("", name)) for name in self._free()}
+                found = {name: bare for name, bare in found.items() if bare in names}
+                # Beside `product_id`, `product` is its description.
+                candidates = [name for name, bare in found.items() if bare + "id" not in found.values()]
+                if role == "time" and len(candidates) > 1:
+                    candidates = [
+                        n for n in candidates if not holds_clock_times(self._sample[n])
+                    ] or candidates
+                if role == "rating":
+                    candidates = [
+                        n for n in candidates if names is USUAL_NAMES[role][0] or self._is_numeric(n)
+                    ]
+                if role != "event" or len(candidates) == 1:
+                    self._choose(role, candidates, "by its name")
+        if "time" in self._open:
+            dated = [
+                name
+                for name in self._free()
+                if (holds_times if _TIME_WORD.search(name) else holds_dates)(self._sample[name])
+            ]
+            self._choose("time", dated, "it holds times")
+
+    def _by_position(self) -> None:
+        """The order of MovieLens: user, item, and then what the values look like."""
+        reason = "without a header, the order is taken to be user, item, rating, time"
+        if "time" in self._open:
+            self._choose(
+                "time", [name for name in self._free() if holds_dates(self._sample[name])], "it holds dates"
+            )
+        if len(self._free()) > len(self._open) and set(_REQUIRED) & set(self._open):
+            return
+        if "user" in self._open and "time" in self._open and len(self._free()) > 2:
+            first, *later = (holds_times(self._sample[name]) for name in self._free())
+            if first and not any(later):
+                return  # the first column may be times, or long ids
+        for role in _REQUIRED:
+            self._choose(role, self._free()[:1], reason)
+        if "time" in self._open:
+            self._choose("time", [name for name in self._free() if holds_times(self._sample[name])], reason)
+        numeric = [name for name in self._free() if self._is_numeric(name)]
+        if len(numeric) == 2 and {"rating", "time"} <= set(self._open):
+            self._choose("rating", [name for name in numeric[:1] if self._is_scale(name)] or numeric, reason)
+            self._choose("time", numeric[1:], reason)
+        elif "rating" not in self._open:
+            self._choose("time", numeric, reason)
+        elif numeric and "time" in self._open and not self._is_scale(numeric[0]):
+            raise InputError(
+                f"Column {numeric[0]} of {self._source.path} may hold ratings or times. "
+                f"Set data.rating={numeric[0]} or data.time={numeric[0]}, or both keys to {NO_COLUMN}."
+            )
+        else:
+            self._choose("rating", numeric, reason)
+        words = [name for name in self._free() if not self._is_numeric(name) and self._is_scale(name)]
+        if len(words) == 1 and not holds_clock_times(self._sample[words[0]]):
+            self._choose("event", words, "it holds a few different words")
+
+    def _is_numeric(self, name: str) -> bool:
+        texts = to_text(self._sample[name]).drop_null()
+        return bool(2 * np.sum(matches(texts, r"(?i)^([-+]?[\d.,]+(e[-+]?\d+)?|true|false)$")) > len(texts))
+
+    def _is_scale(self, name: str) -> bool:
+        """Few different values, or only small ones."""
+        texts = to_text(self._sample[name]).drop_null()
+        return len(pc.unique(texts)) <= 21 or bool(matches(texts, r"^-?(10|\d)?([.,]\d*)?$").mean() > 0.95)
+
+    def _join_date_and_clock(self) -> None:
+        chosen = self.columns.get("time")
+        if chosen is None:
+            return
+        if holds_clock_times(self._sample[chosen]):
+            clocks, days = [chosen], [name for name in self._free() if holds_dates(self._sample[name])]
+        elif holds_dates(self._sample[chosen]) and not matches(to_text(self._sample[chosen]), ":").any():
+            named = [n for n in self._free() if not self._source.has_names or _TIME_WORD.search(n)]
+            clocks, days = [name for name in named if holds_clock_times(self._sample[name])], [chosen]
+        else:
+            return
+        if len(clocks) == len(days) == 1:
+            self.columns |= {"time": days[0], "clock": clocks[0]}
+            self.guesses.append(
+                Guess("data.time", None, f"the date in {days[0]} is joined to the time in {clocks[0]}")
+            )

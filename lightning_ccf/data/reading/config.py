@@ -1,0 +1,57 @@
+"""The `data.*` keys of reading that both tasks share."""
+
+import codecs
+from typing import Literal
+
+from pydantic import Field, field_validator
+
+from lightning_ccf.core.config import DataConfig
+
+WHITESPACE = "whitespace"
+SEPARATOR_NAMES = {"comma": ",", "tab": "\t", "semicolon": ";", "pipe": "|"}
+
+
+class SourceConfig(DataConfig):
+    dataset: Literal["ml-100k", "coat", "crime"] | None = Field(
+        None, description="A public data set, found in `LCCF_DATA_DIR` or downloaded, if `path` is unset."
+    )
+    separator: str | None = Field(
+        None,
+        description="`comma`, `tab`, `semicolon`, `pipe`, `whitespace` or the text itself. Unset: guessed.",
+    )
+    encoding: str | None = Field(None, description="Such as `utf-8` or `cp1251`. Unset: guessed.")
+    header: bool | None = Field(None, description="Whether a row names the columns. Unset: guessed.")
+    skip_rows: int | None = Field(None, ge=0, description="Title lines above the table. Unset: guessed.")
+    decimal: Literal[".", ","] | None = Field(None, description="The decimal mark. Unset: guessed.")
+    sheet: int | str | None = Field(None, description="A workbook's sheet, by name or 0-based position.")
+    max_rejected_share: float = Field(
+        0.05, ge=0, le=1, description="The run stops if a larger share of the rows cannot be read."
+    )
+    max_line_bytes: int = Field(2**20, ge=16, le=2**28, description="A longer line is refused.")
+    max_columns: int = Field(4096, ge=1, description="A wider table is refused.")
+    max_decompressed_bytes: int = Field(2**37, ge=1, description="A file that unpacks to more is refused.")
+    max_compression_ratio: float = Field(
+        200, ge=1, description="A file that unpacks to over 32 MiB and this many times its size is refused."
+    )
+
+    @field_validator("separator")
+    @classmethod
+    def _separator_by_name(cls, separator: str | None) -> str | None:
+        if separator is None:
+            return None
+        if separator in (" ", "space", "spaces", r"\s+"):
+            return WHITESPACE
+        if not separator or set(separator) & set('"\r\n'):
+            raise ValueError("a separator cannot be empty, a quote or a line break")
+        return {**SEPARATOR_NAMES, r"\t": "\t"}.get(separator, separator)
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, encoding: str | None) -> str | None:
+        if encoding is None:
+            return None
+        try:
+            "a".encode(encoding)
+        except LookupError:
+            raise ValueError(f"{encoding!r} is not an encoding; try utf-8, utf-16 or cp1252") from None
+        return codecs.lookup(encoding).name

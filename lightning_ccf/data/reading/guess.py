@@ -1,0 +1,19 @@
+"""What the reader decided without being told."""
+
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Guess:
+    """`key` is the dotted key that overrules the guess. A `value` of None means that the key stays unset."""
+
+    key: str
+    value: Any
+    reason: str
+
+    def __str__(self) -> str:
+        if self.value is None:
+            return f"{self.key}: {self.reason}"
+        value = str(self.value).lower() if isinstance(self.value, bool) else self.value
+        return f"{self.key}={value}: {self.reason}"

@@ -1,0 +1,59 @@
+"""Rows that could not be used, and the share of them at which a run stops."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.storage import Location
+from lightning_ccf.data.reading.config import SourceConfig
+
+REJECTED_SCHEMA = pa.schema(
+    [("file", pa.string()), ("line", pa.int64()), ("reason", pa.string()), ("text", pa.string())]
+)
+# A sound log has such rows too, so they do not count towards data.max_rejected_share.
+NO_USER = "no user"
+IGNORED_EVENT = "ignored event type"
+
+_TEXT_LENGTH = 300
+
+
+def rejected_rows(
+    file: str, lines: Sequence[int] | np.ndarray, reason: str, texts: Sequence[str] | pa.Array
+) -> pa.Table:
+    text = pc.utf8_slice_codeunits(pc.utf8_rtrim(pa.array(texts, pa.string()), "\n"), 0, _TEXT_LENGTH)
+    columns = [pa.repeat(file, len(lines)), pa.array(lines, pa.int64()), pa.repeat(reason, len(lines)), text]
+    return pa.table(columns, schema=REJECTED_SCHEMA)
+
+
+def in_line_order(tables: Sequence[pa.Table]) -> pa.Table:
+    return pa.concat_tables(tables).sort_by("line") if tables else REJECTED_SCHEMA.empty_table()
+
+
+def check_rejected_share(
+    config: SourceConfig, kept: int, rejected_by_reason: Mapping[str, int], where: Location | None
+) -> None:
+    """Refuse an input with no usable row, or too many bad ones. `where` lists the rejected rows."""
+    counts = {reason: count for reason, count in rejected_by_reason.items() if count}
+    name = config.path or "The input"
+    if not kept and not counts:
+        raise InputError(f"{name} is empty: it has no rows. Check data.path.")
+    reasons = "; ".join(f"{counts[reason]:,} {reason}" for reason in sorted(counts, key=lambda r: -counts[r]))
+    listed = f"They are listed in {where}." if where else "`lccf inspect` shows the first of them."
+    if not kept:
+        raise InputError(f"{name} has no usable row ({reasons}). {listed} Check which columns are read.")
+    anonymous = counts.pop(NO_USER, 0)
+    counts.pop(IGNORED_EVENT, None)
+    bad = sum(counts.values())
+    # When most rows have no user, the wrong column is a likelier cause than anonymous visitors.
+    if anonymous > kept:
+        bad += anonymous
+    share = bad / (bad + kept)
+    if share > config.max_rejected_share:
+        raise InputError(
+            f"{share:.1%} of the rows of {name} cannot be used ({reasons}). {listed}\n"
+            f"Mend them, or raise data.max_rejected_share (now {config.max_rejected_share:g}) "
+            "to go on without them."
+        )
