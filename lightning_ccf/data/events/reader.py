@@ -137,6 +137,8 @@ def _lowered(names: Sequence[str]) -> list[str]:
 def open_events(config: EventConfig, path: str | None = None) -> EventSource:
     """Work out how the log is to be read, or say which key has to settle it."""
     source = open_source(config, path)
+    if path not in (None, config.path) and not source.has_column(config.propensity):
+        config = config.model_copy(update={"propensity": None})  # a randomized test log needs none
     sample = source.sample()
     roles = Roles(source, config, sample)
     columns, guesses = roles.columns, [*source.guesses, *roles.guesses]

@@ -110,7 +110,9 @@ class DelimitedLayout:
             pa.BufferReader(content),
             pacsv.ReadOptions(column_names=names, use_threads=False, block_size=len(content) + 1),
             pacsv.ParseOptions(
-                delimiter=separators.delimiter_for(self.separator), ignore_empty_lines=False, invalid_row_handler=note
+                delimiter=separators.delimiter_for(self.separator),
+                ignore_empty_lines=False,
+                invalid_row_handler=note,
             ),
             pacsv.ConvertOptions(
                 check_utf8=False, column_types=dict.fromkeys(wanted, pa.string()), include_columns=wanted

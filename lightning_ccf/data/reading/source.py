@@ -59,16 +59,22 @@ class Source:
         return [str(layout.file) for layout in self._layouts]
 
     def column(self, name_or_position: str | int, key: str) -> str:
-        """The column that the user means. A name comes before a position."""
-        wanted = str(name_or_position)
-        position = (
-            _find(wanted, self.columns) if not wanted.startswith("-") or wanted in self.columns else None
-        )
-        if position is not None:
-            return self.columns[position]
-        if wanted.removeprefix("-").isdecimal() and -len(self.columns) <= int(wanted) < len(self.columns):
-            return self.columns[int(wanted)]
-        raise InputError(f"{key} is {name_or_position!r}, which is not a column. {self.describe_columns()}")
+        """The column that the user means by the value of `key`."""
+        position = self._position_of(str(name_or_position))
+        if position is None:
+            raise InputError(
+                f"{key} is {name_or_position!r}, which is not a column. {self.describe_columns()}"
+            )
+        return self.columns[position]
+
+    def has_column(self, name_or_position: str | int | None) -> bool:
+        return name_or_position is not None and self._position_of(str(name_or_position)) is not None
+
+    def _position_of(self, wanted: str) -> int | None:
+        """A name comes before a position; -1 is the last column."""
+        if wanted in self.columns or not wanted.removeprefix("-").isdecimal():
+            return _find(wanted, self.columns)
+        return int(wanted) if -len(self.columns) <= int(wanted) < len(self.columns) else None
 
     def describe_columns(self) -> str:
         if not self.has_names:
