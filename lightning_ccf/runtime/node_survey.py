@@ -8,7 +8,7 @@ from typing import Any
 from lightning_ccf.core.errors import LccfError
 from lightning_ccf.core.storage import Location
 
-# `node`, `versions` by package, and `storage`: for each address None, or why the node cannot use it.
+# `node`, `memory`, `versions` by package, and `storage`: for each address None, or why the node cannot use it.
 NodeReport = dict[str, Any]
 # For each address: the file that stands for it, and that file's size (None for a folder).
 Witnesses = dict[str, tuple[str, int | None]]
@@ -18,6 +18,7 @@ def surveyor(witnesses: Witnesses) -> Callable[[], NodeReport]:
     """A closure travels by value, so it also runs on a node where this package is missing."""
 
     def survey() -> dict:
+        import os
         import platform
         from importlib import metadata
 
@@ -27,16 +28,17 @@ def surveyor(witnesses: Witnesses) -> Callable[[], NodeReport]:
                 versions[package] = metadata.version(package)
             except metadata.PackageNotFoundError:
                 versions[package] = None
+        memory = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+        report: dict = {"node": platform.node(), "memory": memory, "versions": versions, "storage": {}}
         try:
             import lightning_ccf
             from lightning_ccf.runtime.node_survey import obstacle
         except ImportError:
-            return {"node": platform.node(), "versions": {**versions, "lightning_ccf": None}, "storage": {}}
-        return {
-            "node": platform.node(),
-            "versions": {**versions, "lightning_ccf": lightning_ccf.__version__},
-            "storage": {address: obstacle(*witness) for address, witness in witnesses.items()},
-        }
+            versions["lightning_ccf"] = None
+        else:
+            versions["lightning_ccf"] = lightning_ccf.__version__
+            report["storage"] = {address: obstacle(*witness) for address, witness in witnesses.items()}
+        return report
 
     return survey
 

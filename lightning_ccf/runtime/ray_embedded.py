@@ -18,7 +18,7 @@ from ray._private import ray_constants
 from ray._private.utils import get_num_cpus
 from ray._raylet import AuthenticationTokenLoader
 
-from lightning_ccf.runtime.ray_environment import TRAIN_SETTINGS, environment
+from lightning_ccf.runtime.environment import TRAIN_SETTINGS, environment
 
 _LOOPBACK_INTERFACE = "lo" if sys.platform == "linux" else "lo0"
 # Only small results and a few batches pass through the store; Ray's default is 30% of the memory.

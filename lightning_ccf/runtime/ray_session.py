@@ -64,7 +64,7 @@ def _check_reachable(address: str) -> None:
     if "://" in address:
         raise InputError(
             f"scaling.address is {address}, but it takes the HOST:PORT of the cluster's head, or `auto`, "
-            "and works on the cluster's own nodes. From elsewhere use `lccf submit --address http://HOST:8265`."
+            "and works on the cluster's own nodes. From elsewhere use `lccf submit`."
         )
     try:
         parts = urlsplit(f"//{address}")
@@ -73,7 +73,7 @@ def _check_reachable(address: str) -> None:
         socket.create_connection((parts.hostname, parts.port), _CONNECT_SECONDS).close()
     except (OSError, ValueError) as error:
         raise InputError(
-            f"Cannot reach a Ray cluster at {address}: {error}. Check scaling.address and that the head is up."
+            f"Cannot reach a Ray cluster at {address}: {error}. Check the address and that the head is up."
         ) from None
 
 
@@ -88,5 +88,5 @@ def _connect(address: str) -> None:
         reason = " ".join(str(error.__cause__ or error).split())
         raise InputError(
             f"Cannot join the Ray cluster at {address}: {reason}\n"
-            "This machine must be one of its nodes, with the same Ray and Python. Otherwise use `lccf submit`."
+            "This machine must be one of its nodes, with the same Ray and Python. Or use `lccf submit`."
         ) from None

@@ -11,14 +11,14 @@ from typing import Any
 import ray
 from ray.actor import ActorHandle
 from ray.exceptions import RayError
-from ray.train import ControllerError
+from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 
 from lightning_ccf.core.config import ScalingConfig
 from lightning_ccf.core.errors import LccfError
 from lightning_ccf.core.progress import say
+from lightning_ccf.runtime.environment import TRAIN_SETTINGS, environment
 from lightning_ccf.runtime.job import FitJob, Observer, Progress
 from lightning_ccf.runtime.ray_checks import worker_resources
-from lightning_ccf.runtime.ray_environment import TRAIN_SETTINGS, environment
 from lightning_ccf.runtime.ray_nodes import on_this_node
 from lightning_ccf.runtime.ray_relay import Relay
 from lightning_ccf.runtime.ray_trainer import PLACEMENT_MINUTES, torch_trainer
@@ -84,13 +84,11 @@ class _Launch:
         for error in self._worker_errors:
             if not isinstance(error, _MAY_BE_A_FAULT):
                 raise error
-        if isinstance(self._train_error, ControllerError) and self._remind_at is not None:
-            cause = self._train_error.controller_failure
-            if isinstance(cause, TimeoutError) or "Timeout" in type(cause).__name__:
-                raise LccfError(
-                    f"The cluster had no room for the workers in {PLACEMENT_MINUTES} minutes. Free or add "
-                    "nodes, or lower scaling.workers. The same command again goes on from the last checkpoint."
-                )
+        if isinstance(getattr(self._train_error, "controller_failure", None), WorkerGroupStartupTimeoutError):
+            raise LccfError(
+                f"The cluster had no room for the workers in {PLACEMENT_MINUTES} minutes. Free or add "
+                "nodes, or lower scaling.workers. The same command again resumes."
+            )
         return self._train_error and next(iter(self._worker_errors), self._train_error)
 
     def _train(self, trainer: Any) -> None:
@@ -124,7 +122,8 @@ class _Launch:
     def _remind(self) -> None:
         free, total = ray.available_resources(), ray.cluster_resources()
         counts = ", ".join(
-            f"{amount * self._scaling.workers:g} {name} needed, {free.get(name, 0):g} of {total.get(name, 0):g} free"
+            f"{amount * self._scaling.workers:g} {name} needed, "
+            f"{free.get(name, 0):g} of {total.get(name, 0):g} free"
             for name, amount in worker_resources(self._scaling).items()
         )
         say(f"Waiting for the workers to start: {counts}.")

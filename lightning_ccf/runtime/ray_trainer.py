@@ -10,7 +10,7 @@ from ray.train import FailureConfig, RunConfig
 from ray.train import ScalingConfig as TrainScaling
 from ray.train.torch import TorchConfig, TorchTrainer
 from ray.train.torch.config import _set_torch_distributed_env_vars, _setup_torch_process_group, _TorchBackend
-from ray.train.v2._internal.execution.callback import ControllerCallback
+from ray.train.v2._internal.execution.callback import ControllerCallback, WorkerGroupCallback
 
 from lightning_ccf.core.config import ScalingConfig
 from lightning_ccf.runtime.job import FitJob
@@ -29,7 +29,6 @@ def torch_trainer(job: FitJob, scaling: ScalingConfig, relay: Any, scratch: Path
             "job": cloudpickle.dumps(job),
             "relay": relay,
             "threads": scaling.threads or 1,
-            "device": "GPU" if scaling.use_gpu else "CPU",
         },
         torch_config=_Rendezvous(backend="nccl" if scaling.use_gpu else "gloo", file=str(scratch / "ranks")),
         scaling_config=TrainScaling(
@@ -44,19 +43,28 @@ def torch_trainer(job: FitJob, scaling: ScalingConfig, relay: Any, scratch: Path
             failure_config=FailureConfig(
                 max_failures=0, max_preemption_failures=0, controller_failure_limit=PLACEMENT_MINUTES - 1
             ),
-            callbacks=[_HandOverController(relay)],
+            callbacks=[_TellDriver(relay, "GPU" if scaling.use_gpu else "CPU")],
         ),
     )
 
 
-class _HandOverController(ControllerCallback):
-    """Only the controller can end a run cleanly, and Train gives the driver no handle on it."""
-
-    def __init__(self, relay: Any) -> None:
+class _TellDriver(ControllerCallback, WorkerGroupCallback):
+    def __init__(self, relay: Any, device: str) -> None:
         self._relay = relay
+        self._device = device
 
     def after_controller_start(self, train_run_context: Any) -> None:
+        # Only the controller can end a run cleanly, and Train gives the driver no handle on it.
         self._relay.tell.remote(ray.get_runtime_context().current_actor)
+
+    def after_worker_group_start(self, worker_group: Any) -> None:
+        nodes = [worker.metadata.node_id for worker in worker_group.get_workers()]
+        workers = _counted(len(nodes), f"{self._device} worker")
+        self._relay.tell.remote(f"Training with {workers} on {_counted(len(set(nodes)), 'node')}.\n")
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count} {noun}{'s' * (count != 1)}"
 
 
 @dataclass

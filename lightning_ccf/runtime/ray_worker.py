@@ -2,6 +2,7 @@
 
 import io
 import pickle
+import sys
 from contextlib import nullcontext, redirect_stderr
 from functools import partial
 from typing import Any
@@ -23,8 +24,6 @@ def work(launch: dict[str, Any]) -> None:
     relay, context = launch["relay"], ray.train.get_context()
     speaks = context.get_world_rank() == 0
     try:
-        if speaks:
-            relay.tell.remote(f"Training on {_workers(context.get_world_size(), launch['device'])}.\n")
         from lightning_ccf.runtime.fit import fit_stages
 
         job: FitJob = pickle.loads(launch["job"])
@@ -40,11 +39,9 @@ def work(launch: dict[str, Any]) -> None:
         raise
 
 
-def _workers(count: int, device: str) -> str:
-    return f"{count} {device} worker{'s' * (count > 1)}"
-
-
 def _ddp() -> dict[str, Any]:
+    # Ray prefers the `lightning` package where it is installed too, and the two's classes do not mix.
+    sys.modules.setdefault("lightning", None)  # type: ignore[arg-type]
     from ray.train.lightning import RayDDPStrategy, RayLightningEnvironment
 
     from lightning_ccf.runtime.fit import DDP_OPTIONS

@@ -1,0 +1,78 @@
+"""A command line made fit to run on another machine: its config resolved, its paths checked."""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from lightning_ccf.core.config import RunConfig, ScalingConfig
+from lightning_ccf.core.config_loading import parse_overrides, validate, with_overrides
+from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.section import Section
+from lightning_ccf.core.storage import Location
+from lightning_ccf.runtime.mlflow_logging import refuse_credentials
+from lightning_ccf.tasks import load_config
+
+_CONFIG_VERBS = ("prepare", "train", "tune", "compare")
+_FOLDER_VERBS = (*_CONFIG_VERBS, "demo", "simulate", "export")
+_PATH_VERBS = ("evaluate", "recommend", "forecast", "audit", "export", "inspect", "init")
+_PATH_OPTIONS = ("--out", "--input", "--users", "--items", "--predictions")
+_SETTING = re.compile(r"[A-Za-z_][\w.]*=")
+
+
+@dataclass(frozen=True)
+class RemoteCommand:
+    """`config` stands for CONFIG and the settings after it, which `rest` no longer holds."""
+
+    verb: str
+    config: RunConfig | None
+    rest: list[str]
+    scaling: ScalingConfig
+    places: list[str]
+
+    def arguments(self, config_file: str) -> list[str]:
+        return [self.verb, *([config_file] if self.config else []), *self.rest]
+
+
+def remote_command(command: Sequence[str]) -> RemoteCommand:
+    if isinstance(command, str) or not command or command[0] == "submit":
+        raise InputError("Give the words of one command: lccf submit --address URL -- train CONFIG --out RUN")
+    verb, *words = map(str, command)
+    options = dict(_path_options(words))
+    if verb in _FOLDER_VERBS and "--out" not in options:
+        raise InputError(f"A job's own folder is temporary. Give {verb} an --out that the cluster keeps.")
+    settings = [word for word in words if _SETTING.match(word) and word not in options.values()]
+    config = None
+    if verb in _CONFIG_VERBS:
+        if words[0].startswith("-"):
+            raise InputError(f"Put CONFIG right after the verb: {verb} CONFIG [KEY=VALUE]... --out DIR")
+        config = load_config(words[0], settings)
+        refuse_credentials(config.logging)
+        words = [word for word in words[1:] if word not in settings]
+        scaling, places = config.scaling, options | dict(_config_places(config))
+    else:
+        scaling = validate(ScalingConfig, with_overrides({}, settings).get("scaling", {}))
+        places = options | {k: v for k, v in parse_overrides(settings).items() if k.endswith("path") and v}
+        if verb in _PATH_VERBS and words and not words[0].startswith("-"):
+            places[f"The path after {verb}"] = words[0]
+    for name, place in places.items():
+        if Location.of(place).is_local and not PurePosixPath(place).is_absolute():
+            raise InputError(
+                f"{name} is {place}, but the job runs elsewhere, in a temporary folder. "
+                "Give an absolute path that the cluster's nodes share, or an s3:// address."
+            )
+    return RemoteCommand(verb, config, words, scaling, list(places.values()))
+
+
+def _path_options(words: Sequence[str]) -> Iterator[tuple[str, str]]:
+    for word, following in zip(words, [*words[1:], ""], strict=False):
+        name, equals, value = word.partition("=")
+        if name in _PATH_OPTIONS:
+            yield name, value if equals else following
+
+
+def _config_places(config: RunConfig) -> Iterator[tuple[str, str]]:
+    for name, section in config:
+        if isinstance(section, Section):
+            places = {f"{name}.{key}": getattr(section, key) for key in section.place_keys()}
+            yield from ((key, place) for key, place in places.items() if place)
