@@ -2,12 +2,15 @@
 
 import os
 
+from lightning_ccf.core.config import ScalingConfig
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.simulator import output
 from lightning_ccf.data.simulator.config import Simulation
 from lightning_ccf.data.simulator.events import LIKE_FROM
-from lightning_ccf.runtime.local import LocalEngine
+from lightning_ccf.runtime.engines import engine_for
+
+_BYTES_PER_ROW = 12
 
 
 def simulate(
@@ -27,7 +30,8 @@ def simulate(
     """
     simulation, folder = Simulation.of(rows, users, items, seed, logger, format), Location.of(out)
     if not output.is_finished(simulation, folder):
-        output.write_simulation(simulation, folder, LocalEngine())
+        with engine_for(ScalingConfig(), rows * _BYTES_PER_ROW, [folder]) as engine:
+            output.write_simulation(simulation, folder, engine)
     say(f"{folder} holds {rows:,} events of {simulation.users:,} users and up to {simulation.items:,} items.")
     return {
         "data.path": str(folder / output.LOG),

@@ -1,0 +1,118 @@
+"""A bucket is all the events of one range of users: the unit that the later steps work on."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from lightning_ccf.core.storage import Location
+from lightning_ccf.data.log import spill
+from lightning_ccf.data.log.keys import PREFIXES, first_prefix, user_keys
+from lightning_ccf.data.log.sequences import offsets_of
+
+EVENTS_PER_SHARD = 250_000
+SHARDS_PER_BUCKET = 6
+
+
+@dataclass(frozen=True)
+class BucketRange:
+    """The consecutive shards that one bucket turns into."""
+
+    shards: range
+    total_shards: int
+
+    @classmethod
+    def covering(cls, events: int) -> list["BucketRange"]:
+        shards = min(math.ceil(events / EVENTS_PER_SHARD), PREFIXES)
+        count = math.ceil(shards / SHARDS_PER_BUCKET)
+        return [cls(range(shards * b // count, shards * (b + 1) // count), shards) for b in range(count)]
+
+    def folder(self, parent: Location) -> Location:
+        return parent / str(self.shards.start)
+
+    def rows_of(self, runs: Sequence[Location]) -> pa.Table:
+        ends = [first_prefix(shard, self.total_shards) for shard in (self.shards.start, self.shards.stop)]
+        return pa.concat_tables(spill.load_range(run, *ends) for run in runs)
+
+
+@dataclass(frozen=True)
+class Bucket:
+    """`events` is sorted by user; its `user` and `item` are rows of `users` and `items`.
+
+    `users` (user, key) is sorted by key. Events marked `appended` come from a separate test log.
+    """
+
+    events: pa.Table
+    users: pa.Table
+    items: pa.Table
+
+    @classmethod
+    def gather(cls, main: pa.Table, test: pa.Table | None) -> "Bucket":
+        """From rows in file order, which tied times keep."""
+        rows = main
+        if test is not None:
+            shared = [name for name in main.column_names if name in test.column_names]
+            rows = pa.concat_tables([main, test.select(shared)], promote_options="default")
+        user, user_ids = _encode(rows["user"])
+        item, item_ids = _encode(rows["item"])
+        users = pa.table({"user": user_ids, "key": user_keys(user_ids)})
+        by_key = pc.sort_indices(users, [("key", "ascending"), ("user", "ascending")]).to_numpy()
+        rank = np.empty(len(users), np.int32)
+        rank[by_key] = np.arange(len(users))
+        user = rank[user]
+
+        appended = np.arange(len(rows)) >= len(main)
+        order = np.arange(len(rows))
+        if "time" in rows.column_names:
+            order = np.argsort(rows["time"].fill_null(0).to_numpy(), kind="stable")
+        # One plain sort of packed words is several times faster than a second stable sort.
+        packed = (user.astype(np.int64) * 2 + appended)[order] << 32 | np.arange(len(rows))
+        order = order[np.sort(packed) & 0xFFFFFFFF]
+
+        others = {name: rows[name] for name in rows.column_names if name not in ("user", "item")}
+        events = pa.table({"user": user, "item": item, "appended": appended, **others})
+        return cls(events.combine_chunks().take(order), users.take(by_key), pa.table({"id": item_ids}))
+
+    @classmethod
+    def load(cls, folder: Location) -> "Bucket":
+        return cls(*(spill.load(folder / name) for name in ("events", "users", "items")))
+
+    def save(self, folder: Location) -> None:
+        for name in ("events", "users", "items"):
+            spill.save(getattr(self, name), folder / name)
+
+    def column(self, name: str) -> NDArray:
+        column = self.events[name]
+        return (column.fill_null(0) if column.null_count else column).to_numpy()
+
+    @cached_property
+    def offsets(self) -> NDArray[np.int64]:
+        return offsets_of(np.bincount(self.column("user"), minlength=len(self.users)))
+
+    def only(self, mask: NDArray[np.bool_]) -> "Bucket":
+        """Without the other events, and without the users and items that only they had."""
+        events, tables = self.events.filter(mask), []
+        for name, table in (("user", self.users), ("item", self.items)):
+            used, rows = np.unique(events[name].to_numpy(), return_inverse=True)
+            events = events.set_column(events.column_names.index(name), name, pa.array(rows, pa.int32()))
+            tables.append(table.take(used))
+        return Bucket(events, *tables)
+
+    def ties(self) -> int:
+        """Events that share their time with another event of their user."""
+        if "time" not in self.events.column_names:
+            return 0
+        main = ~self.column("appended")
+        user, time = self.column("user")[main], self.column("time")[main]
+        same = (user[1:] == user[:-1]) & (time[1:] == time[:-1])
+        return int((np.append(same, False) | np.append(False, same)).sum())
+
+
+def _encode(ids: pa.ChunkedArray) -> tuple[NDArray[np.int32], pa.Array]:
+    encoded = ids.combine_chunks().dictionary_encode()
+    return encoded.indices.to_numpy(), encoded.dictionary

@@ -1,0 +1,122 @@
+"""A table of item attributes as a matrix. Kinds, scales and categories are fitted on trained items only."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from lightning_ccf.core.errors import InputError
+from lightning_ccf.data.log.side_tables import SideTable
+from lightning_ccf.data.log.vocabulary import Vocabulary
+from lightning_ccf.data.reading.names import listing
+from lightning_ccf.data.reading.values import plain, to_numbers, to_text
+
+NOT_IN_TABLE = "(not in the table)"
+MOST_CATEGORIES = 64
+_CATEGORY_SEPARATOR = "|"
+# A column with more than this share of other values among its numbers holds categories.
+_STRAY_SHARE = 0.05
+# An outlier among items that training never saw must not swamp their scores.
+_MOST_DEVIATIONS = 10
+
+Features = dict[str, NDArray[np.float32]]
+
+
+@dataclass(frozen=True)
+class ItemTable:
+    table: SideTable
+    ids: pa.Array
+    columns: dict[str, pa.Array]
+
+    @classmethod
+    def read(cls, table: SideTable) -> "ItemTable":
+        blocks = [block for block in table.read(range(len(table.source.parts))) if len(block[0])]
+        if not blocks:
+            raise table.unrelated("items in training")
+        ids = pa.concat_arrays([ids for ids, _ in blocks])
+        if len(pc.unique(ids)) < len(ids):
+            raise table.repeated(ids)
+        columns = {}
+        for name in table.names:
+            pieces = [plain(others[name]) for _, others in blocks]
+            if len({piece.type for piece in pieces}) > 1:
+                pieces = [to_text(piece) for piece in pieces]
+            columns.update(_flattened(table, name, pa.concat_arrays(pieces)))
+        return cls(table, ids, columns)
+
+    def encoded(self, vocabulary: Vocabulary) -> tuple[pa.Table, list[str]]:
+        """A row for each featured item, and notes on how each column was read."""
+        trained, key = vocabulary.trained, self.table.key
+        rows = pc.index_in(vocabulary.items["id"][: vocabulary.featured].combine_chunks(), self.ids)
+        if rows.null_count == trained:
+            raise self.table.unrelated("items in training")
+        absent = np.asarray(rows.is_null())
+        features: Features = {}
+        kinds: dict[str, list[str]] = {}
+        for name, column in self.columns.items():
+            values = column.take(rows)
+            numbers, stray = to_numbers(values, self.table.source)
+            known = np.isfinite(numbers[:trained]).sum()
+            if known and stray[:trained].sum() <= _STRAY_SHARE * known:
+                made, kind = _standardised(name, numbers, trained, absent), "numbers"
+                kind += ", with other values as missing" if stray.any() else ""
+            else:
+                made, kind = _indicators(name, to_text(values), trained)
+            kinds.setdefault(
+                kind if made else "nothing, since they do not tell trained items apart", []
+            ).append(name)
+            features |= made
+        notes = [f"{key}: {listing(names, 8)} read as {kind}." for kind, names in kinds.items()]
+        if not features:
+            raise InputError(f"{notes[0]} Give columns of numbers or of shared categories, or unset {key}.")
+        if rows.null_count:
+            notes.append(
+                f"{key} lacks {rows.null_count:,} of the {trained:,} trained items; they are flagged."
+            )
+        return pa.table(features | {NOT_IN_TABLE: absent.astype(np.float32)}), notes
+
+
+def _flattened(table: SideTable, name: str, column: pa.Array) -> Iterator[tuple[str, pa.Array]]:
+    """A list of texts is several categories, and a list of numbers is a vector."""
+    if not isinstance(column, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
+        yield name, column
+    elif not (pa.types.is_floating(kind := column.type.value_type) or pa.types.is_integer(kind)):
+        yield name, pc.binary_join(column.cast(pa.list_(pa.string())), _CATEGORY_SEPARATOR)
+    elif len(widths := pc.unique(pc.list_value_length(column)).drop_null()) > 1:
+        raise InputError(f"{table.key}: the vectors in {name} differ in length. Give them one length.")
+    else:
+        for position in range(max(widths.to_pylist(), default=0)):
+            yield f"{name}[{position}]", pc.list_element(column, position)
+
+
+def _standardised(
+    name: str, numbers: NDArray[np.float64], trained: int, absent: NDArray[np.bool_]
+) -> Features:
+    features, fitted = {}, numbers[:trained][~np.isnan(numbers[:trained])]
+    if fitted.min() < fitted.max():
+        scaled = np.clip((numbers - fitted.mean()) / fitted.std(), -_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+        features[name] = np.nan_to_num(scaled).astype(np.float32)
+    if (gaps := np.isnan(numbers) & ~absent)[:trained].any():
+        features[f"{name} (missing)"] = gaps.astype(np.float32)
+    return features
+
+
+def _indicators(name: str, texts: pa.Array, trained: int) -> tuple[Features, str]:
+    """One for each of the commonest categories that at least two trained items have."""
+    lists = pc.split_pattern(texts, _CATEGORY_SEPARATOR)
+    item, labels = np.asarray(pc.list_parent_indices(lists)), to_text(pc.list_flatten(lists))
+    counts = pa.Table.from_struct_array(labels.filter(item < trained).drop_null().value_counts())
+    shared = counts.filter(pc.greater(counts["counts"], 1))
+    kept = shared.sort_by([("counts", "descending"), ("values", "ascending")])["values"][:MOST_CATEGORIES]
+    category = np.asarray(pc.index_in(labels, kept.combine_chunks()).fill_null(-1))
+    matrix = np.zeros((len(kept), len(texts)), np.float32)
+    matrix[category[category >= 0], item[category >= 0]] = 1
+    kind = "categories"
+    if len(labels) > len(texts) - texts.null_count:
+        kind += f", several to an item, between {_CATEGORY_SEPARATOR}"
+    if len(kept) < len(counts):
+        kind += f" (the commonest {len(kept)} of {len(counts):,})"
+    return {f"{name}={label}": row for label, row in zip(kept.to_pylist(), matrix, strict=True)}, kind

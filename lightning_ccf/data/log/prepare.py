@@ -1,0 +1,194 @@
+"""From a raw interaction log to a prepared data set. This process sees only counts and the catalogue."""
+
+from collections import Counter
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.formats import PREPARED
+from lightning_ccf.core.progress import say
+from lightning_ccf.core.storage import Location
+from lightning_ccf.core.task import Engine, InputSummary
+from lightning_ccf.data.log import layout, spill, steps
+from lightning_ccf.data.log.buckets import BucketRange
+from lightning_ccf.data.log.config import LogConfig
+from lightning_ccf.data.log.filtering import CoreFilter
+from lightning_ccf.data.log.inputs import LogInputs
+from lightning_ccf.data.log.item_features import ItemTable
+from lightning_ccf.data.log.layout import SPLIT_NAMES, TRAIN, VALIDATION
+from lightning_ccf.data.log.scatter import Tally, scatter_events
+from lightning_ccf.data.log.splits import SplitRule, split_rule
+from lightning_ccf.data.log.user_groups import UserGroups
+from lightning_ccf.data.log.vocabulary import Vocabulary, total_item_counts
+from lightning_ccf.data.reading.rejections import check_rejected_share
+from lightning_ccf.data.writing import table_writer
+
+_SCRATCH = "_spill"
+
+
+def summarize_input(config: LogConfig) -> InputSummary:
+    return LogInputs.open(config).summary()
+
+
+def preparation_settings(config: LogConfig, seed: int) -> dict[str, Any]:
+    return LogInputs.open(config).settings(seed)
+
+
+def prepare_log(config: LogConfig, seed: int, out: Location, engine: Engine) -> None:
+    inputs = LogInputs.open(config)
+    for leftover in (_SCRATCH, layout.SHARDS, layout.ITEM_FEATURES, layout.REJECTED):
+        (out / leftover).delete()
+    try:
+        manifest = _Preparation(inputs, seed, out, engine).run()
+    finally:
+        (out / _SCRATCH).delete()
+    PREPARED.write_manifest(out, manifest)
+    _announce(manifest, out)
+
+
+class _Preparation:
+    def __init__(self, inputs: LogInputs, seed: int, out: Location, engine: Engine) -> None:
+        self.inputs, self.config, self.seed, self.out, self.engine = inputs, inputs.config, seed, out, engine
+        self.scratch = out / _SCRATCH
+        self.guesses: list[str] = []
+        self.rejections: list[Tally] = []
+
+    def run(self) -> dict[str, Any]:
+        inputs, engine = self.inputs, self.engine
+        self._note(inputs.guesses())
+        item_table = None if inputs.item_features is None else ItemTable.read(inputs.item_features)
+        main, test = self._read_logs()
+        spans = BucketRange.covering(main.rows + test.rows)
+        buckets, rule = self._gather(main, test, spans)
+
+        folders = [span.folder(buckets) for span in spans]
+        totals = sum(engine.map(partial(steps.count, rule), folders, "Counting items"), Counter[str]())
+        self._check_targets(totals, rule)
+        counts = total_item_counts(folder / steps.ITEM_COUNTS for folder in folders)
+        vocabulary = Vocabulary.of(counts, None if item_table is None else item_table.ids)
+        feature_names = self._write_items(vocabulary, item_table)
+        group_names = self._write_shards(rule, buckets, spans, totals["users"])
+
+        return {
+            "task": "recommender",
+            "fingerprint": inputs.summary().fingerprint,
+            "settings": inputs.settings(self.seed),
+            "rows": sum(totals[f"{name} events"] for name in SPLIT_NAMES),
+            "rejected": dict(sorted(Tally.total(self.rejections).rejected.items())),
+            "guesses": self.guesses,
+            "ties": totals["ties"],
+            "split": rule.described(),
+            "splits": {
+                name: {what: totals[f"{name} {what}"] for what in ("events", "likes", "users")}
+                for name in SPLIT_NAMES
+            },
+            "users": totals["users"],
+            "shards": spans[0].total_shards,
+            "items": len(vocabulary.items),
+            "trained_items": vocabulary.trained,
+            "featured_items": vocabulary.featured,
+            "item_features": feature_names,
+            "user_groups": group_names,
+            "has_time": inputs.main.has_time,
+            "has_rating": inputs.main.has_rating,
+            "has_propensity": inputs.main.has_propensity,
+            "has_dislikes": totals["train likes"] < totals["train events"],
+            "randomized_test": inputs.test is not None,
+        }
+
+    def _read_logs(self) -> tuple[Tally, Tally]:
+        runs = self.scratch / "runs"
+        main, test = scatter_events(self.inputs.main, runs / "main", self.engine, "Reading the log"), Tally()
+        if self.inputs.test is not None:
+            test = scatter_events(self.inputs.test, runs / "test", self.engine, "Reading the test log")
+        self._reject(main, test)
+        check_rejected_share(self.config, main.rows, main.rejected, self.out / layout.REJECTED)
+        if (test_path := self.config.test_path) is not None:
+            if not test.rows and not test.rejected:
+                raise InputError(f"{test_path} is empty: it has no rows. Check data.test_path.")
+            about_test = self.config.model_copy(update={"path": test_path})
+            check_rejected_share(about_test, test.rows, test.rejected, self.out / layout.REJECTED)
+        return main, test
+
+    def _gather(self, main: Tally, test: Tally, spans: Sequence[BucketRange]) -> tuple[Location, SplitRule]:
+        """Returns the folder of the filtered buckets, and the rule with its cuts found."""
+        config, engine, buckets = self.config, self.engine, self.scratch / "buckets"
+        rule = split_rule(config, self.inputs.main.has_time, self.seed)
+        gather = partial(steps.gather, main.runs, test.runs, rule, buckets)
+        sketches = list(engine.map(gather, spans, "Ordering events"))
+        (self.scratch / "runs").delete()
+        if config.min_user_events > 1 or config.min_item_events > 1:
+            core = CoreFilter.settled(config, [span.folder(buckets) for span in spans], self.scratch, engine)
+            unfiltered, buckets = buckets, self.scratch / "filtered"
+            apply = partial(steps.apply_filter, core, rule, unfiltered, buckets)
+            results = list(engine.map(apply, spans, "Filtering"))
+            sketches, filtered = [sketch for sketch, _ in results], Tally.total(tally for _, tally in results)
+            if filtered.rejected.total() == main.rows:
+                raise InputError(
+                    f"No event of {config.path} is left after filtering. "
+                    "Lower data.min_user_events or data.min_item_events."
+                )
+            self._reject(filtered)
+        return buckets, rule.settled(sketches, [span.folder(buckets) for span in spans], engine)
+
+    def _reject(self, *tallies: Tally) -> None:
+        self.rejections += tallies
+        if any(tally.rejected for tally in tallies):
+            with table_writer(self.out / layout.REJECTED) as write:
+                for file in Tally.total(self.rejections).rejected_files:
+                    write(spill.load(file))
+
+    def _check_targets(self, totals: Counter[str], rule: SplitRule) -> None:
+        if not any(totals[f"{name} likes"] for name in SPLIT_NAMES):
+            raise InputError(f"No event of {self.config.path} is a like. Lower data.positive_from.")
+        for split, word in ((TRAIN, "training"), (VALIDATION, "validation")):
+            if not totals[f"{SPLIT_NAMES[split]} likes"]:
+                sizes = ", ".join(f"{totals[f'{name} events']:,} {name}" for name in SPLIT_NAMES)
+                raise InputError(
+                    f"The {rule.described()['method']} split leaves no {word} targets: no like falls there "
+                    f"(events: {sizes}). {rule.remedy(split)}"
+                )
+        if not totals["test likes"]:
+            self._note(["The test split has no likes, so nothing can be ranked on it."])
+
+    def _write_items(self, vocabulary: Vocabulary, item_table: ItemTable | None) -> list[str]:
+        layout.write_table(vocabulary.items, self.out / layout.ITEMS)
+        spill.save(vocabulary.items.select(["id"]), self.scratch / "vocabulary")
+        if item_table is None:
+            return []
+        features, notes = item_table.encoded(vocabulary)
+        self._note(notes)
+        layout.write_table(features, self.out / layout.ITEM_FEATURES)
+        return features.column_names
+
+    def _write_shards(
+        self, rule: SplitRule, buckets: Location, spans: Sequence[BucketRange], users: int
+    ) -> list[str]:
+        groups = None
+        if self.inputs.user_groups is not None:
+            groups = UserGroups.scatter(self.inputs.user_groups, self.scratch / "groups", self.engine)
+        write = steps.WriteShards(rule, groups, buckets, self.scratch / "vocabulary", self.out)
+        grouped = sum(self.engine.map(write, spans, "Writing shards"))
+        if groups is None:
+            return []
+        self._note(groups.coverage(grouped, users))
+        return groups.table.names
+
+    def _note(self, guesses: Sequence[str]) -> None:
+        self.guesses += guesses
+        for guess in guesses:
+            say(guess)
+
+
+def _announce(manifest: dict[str, Any], out: Location) -> None:
+    sizes = ", ".join(f"{split['events']:,} {name}" for name, split in manifest["splits"].items())
+    say(
+        f"Prepared {manifest['rows']:,} events of {manifest['users']:,} users and {manifest['items']:,} "
+        f"items ({manifest['split']['method']} split: {sizes})."
+    )
+    if manifest["ties"]:
+        say(f"{manifest['ties']:,} events tie in time with another of their user, and keep their file order.")
+    if manifest["rejected"]:
+        reasons = "; ".join(f"{rows:,}: {reason}" for reason, rows in manifest["rejected"].items())
+        say(f"Rejected rows ({reasons}) are listed in {out / layout.REJECTED}.")

@@ -1,0 +1,88 @@
+"""The steps that an engine maps over buckets. None changes what it reads, so each can be run again."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lightning_ccf.core.storage import Location
+from lightning_ccf.data.log import layout, spill
+from lightning_ccf.data.log.buckets import Bucket, BucketRange
+from lightning_ccf.data.log.filtering import CoreFilter
+from lightning_ccf.data.log.keys import shard_of
+from lightning_ccf.data.log.order_statistics import Sketch
+from lightning_ccf.data.log.scatter import Tally
+from lightning_ccf.data.log.sequences import offsets_of
+from lightning_ccf.data.log.splits import SplitRule
+from lightning_ccf.data.log.user_groups import UserGroups
+from lightning_ccf.data.log.vocabulary import save_item_counts
+
+ITEM_COUNTS = "item-counts"
+
+
+def gather(
+    main: Sequence[Location], test: Sequence[Location], rule: SplitRule, parent: Location, span: BucketRange
+) -> Sketch:
+    bucket = Bucket.gather(span.rows_of(main), span.rows_of(test) if test else None)
+    bucket.save(span.folder(parent))
+    return rule.sketch(bucket)
+
+
+def apply_filter(
+    core: CoreFilter, rule: SplitRule, source: Location, target: Location, span: BucketRange
+) -> tuple[Sketch, Tally]:
+    bucket, rejected = core.apply(Bucket.load(span.folder(source)))
+    bucket.save(span.folder(target))
+    tally = Tally()
+    tally.reject(rejected, span.folder(target) / "rejected")
+    return rule.sketch(bucket), tally
+
+
+def count(rule: SplitRule, folder: Location) -> Counter[str]:
+    """Leaves the item counts in the bucket's folder, and returns the totals, such as `train likes`."""
+    bucket = Bucket.load(folder)
+    labels, liked = rule.labels(bucket), bucket.column("liked")
+    save_item_counts(bucket, labels == layout.TRAIN, folder / ITEM_COUNTS)
+    totals = Counter(users=len(bucket.users), ties=bucket.ties())
+    for split, name in enumerate(layout.SPLIT_NAMES):
+        rows = labels == split
+        totals[f"{name} events"] = int(rows.sum())
+        totals[f"{name} likes"] = int((rows & liked).sum())
+        totals[f"{name} users"] = int(np.count_nonzero(np.bincount(bucket.column("user")[rows])))
+    return totals
+
+
+@dataclass(frozen=True)
+class WriteShards:
+    rule: SplitRule
+    groups: UserGroups | None
+    buckets: Location
+    vocabulary: Location
+    out: Location
+
+    def __call__(self, span: BucketRange) -> int:
+        """Returns how many of the users the table of groups has."""
+        bucket = Bucket.load(span.folder(self.buckets))
+        labels, offsets = self.rule.labels(bucket), bucket.offsets
+        index = pc.index_in(bucket.items["id"], spill.load(self.vocabulary)["id"].combine_chunks())
+        events = bucket.events.drop_columns(["user", "item", "appended"])
+        events = events.add_column(0, "item", index.take(bucket.events["item"]))
+        events = events.append_column("split", pa.array(labels))
+
+        users = bucket.users.append_column("events", pa.array(np.diff(offsets)))
+        users = users.append_column(
+            "train_events", pa.array(np.diff(offsets_of(labels == layout.TRAIN)[offsets]))
+        )
+        grouped = 0
+        if self.groups is not None:
+            users, grouped = self.groups.joined(users, span)
+
+        homes = shard_of(users["key"].to_numpy(), span.total_shards)
+        for shard in span.shards:
+            first, stop = np.searchsorted(homes, [shard, shard + 1])
+            layout.write_table(users[first:stop], self.out / layout.users_file(shard))
+            layout.write_table(events[offsets[first] : offsets[stop]], self.out / layout.events_file(shard))
+        return grouped

@@ -1,0 +1,14 @@
+import pytest
+
+from lightning_ccf.data.log import buckets, order_statistics, spill, vocabulary
+
+
+@pytest.fixture
+def tiny_pieces(monkeypatch):
+    """Makes a log of 2,000 rows take the path of a large one: many shards, buckets, batches and merges."""
+    monkeypatch.setattr(buckets, "EVENTS_PER_SHARD", 150)
+    monkeypatch.setattr(buckets, "SHARDS_PER_BUCKET", 3)
+    monkeypatch.setattr(spill, "RUN_ROWS", 1)
+    monkeypatch.setattr(spill, "_BATCH_ROWS", 37)
+    monkeypatch.setattr(order_statistics, "_SAMPLES", 16)
+    monkeypatch.setattr(vocabulary, "_MERGE_ROWS", 1)
