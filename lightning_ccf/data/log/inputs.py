@@ -13,7 +13,6 @@ from lightning_ccf.data.log.splits import split_method
 from lightning_ccf.data.reading.guess import Guess
 
 _PATHS = {"path", "test_path", "item_features", "user_groups", "truth_path", "dataset"}
-_SPLIT_KEYS = ("validation_share", "test_share", "keep_first_likes")
 
 
 @dataclass(frozen=True)
@@ -43,11 +42,6 @@ class LogInputs:
         fingerprint = digest([source and source.fingerprint for source in sources])
         return InputSummary(fingerprint, sum(source.size for source in sources if source))
 
-    def settings(self, seed: int) -> dict[str, Any]:
-        shaping = self.config.model_dump(mode="json", exclude=_PATHS | set(self._unused_keys()))
-        settings = {f"data.{key}": value for key, value in shaping.items()} | {"data.split": self.method}
-        return settings | {"seed": seed} if self.method == "random" else settings
-
     def guesses(self) -> list[str]:
         guesses = _briefly("Guessed", self.main.guesses)
         if self.test is not None:
@@ -66,15 +60,21 @@ class LogInputs:
         where = f"the {self.method} split" + (" with data.test_path" if self.test is not None else "")
         return guesses + [
             f"data.{key} has no effect under {where}."
-            for key in self._unused_keys()
+            for key in _unused_keys(self.config, self.method)
             if getattr(self.config, key) != LogConfig.model_fields[key].default
         ]
 
-    def _unused_keys(self) -> list[str]:
-        used = ["validation_share"] if self.test is not None else ["validation_share", "test_share"]
-        if self.method == "leave_one_out":
-            used = ["keep_first_likes"]
-        return [key for key in _SPLIT_KEYS if key not in used]
+
+def shaping_settings(config: LogConfig, method: str, seed: int) -> dict[str, Any]:
+    shaping = config.model_dump(mode="json", exclude=_PATHS | set(_unused_keys(config, method)))
+    settings = {f"data.{key}": value for key, value in shaping.items()} | {"data.split": method}
+    return settings | {"seed": seed} if method == "random" else settings
+
+
+def _unused_keys(config: LogConfig, method: str) -> list[str]:
+    if method == "leave_one_out":
+        return ["validation_share", "test_share"]
+    return ["keep_first_likes"] if config.test_path is None else ["keep_first_likes", "test_share"]
 
 
 def _open_test_log(config: LogConfig) -> EventSource | None:

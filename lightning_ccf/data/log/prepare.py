@@ -10,15 +10,17 @@ from lightning_ccf.core.formats import PREPARED
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Engine, InputSummary
+from lightning_ccf.data.events.reader import open_events
 from lightning_ccf.data.log import layout, spill, steps
 from lightning_ccf.data.log.buckets import BucketRange
 from lightning_ccf.data.log.config import LogConfig
 from lightning_ccf.data.log.filtering import CoreFilter
-from lightning_ccf.data.log.inputs import LogInputs
+from lightning_ccf.data.log.inputs import LogInputs, shaping_settings
 from lightning_ccf.data.log.item_features import ItemTable
 from lightning_ccf.data.log.layout import SPLIT_NAMES, TRAIN, VALIDATION
+from lightning_ccf.data.log.prepared import PreparedLog
 from lightning_ccf.data.log.scatter import Tally, scatter_events
-from lightning_ccf.data.log.splits import SplitRule, split_rule
+from lightning_ccf.data.log.splits import SplitRule, split_method, split_rule
 from lightning_ccf.data.log.user_groups import UserGroups
 from lightning_ccf.data.log.vocabulary import Vocabulary, total_item_counts
 from lightning_ccf.data.reading.rejections import check_rejected_share
@@ -32,7 +34,14 @@ def summarize_input(config: LogConfig) -> InputSummary:
 
 
 def preparation_settings(config: LogConfig, seed: int) -> dict[str, Any]:
-    return LogInputs.open(config).settings(seed)
+    """`config.path` may be a prepared data set; it is opened only if the split depends on it."""
+    return shaping_settings(config, config.split or split_method(config, _has_time(config)), seed)
+
+
+def _has_time(config: LogConfig) -> bool:
+    if config.path and PREPARED.is_at(Location.of(config.path)):
+        return PreparedLog.open(Location.of(config.path)).has_time
+    return open_events(config).has_time
 
 
 def prepare_log(config: LogConfig, seed: int, out: Location, engine: Engine) -> None:
@@ -73,7 +82,7 @@ class _Preparation:
         return {
             "task": "recommender",
             "fingerprint": inputs.summary().fingerprint,
-            "settings": inputs.settings(self.seed),
+            "settings": shaping_settings(self.config, inputs.method, self.seed),
             "rows": sum(totals[f"{name} events"] for name in SPLIT_NAMES),
             "rejected": dict(sorted(Tally.total(self.rejections).rejected.items())),
             "guesses": self.guesses,

@@ -103,6 +103,11 @@ def test_settings_name_only_what_shapes_the_result(tmp_path):
     assert by_time != preparation_settings(LogConfig(path=path, test_share=0.2), seed=2)
     assert str(tmp_path) not in str(by_time)
     assert preparation_settings(LogConfig(path=path, split="random"), seed=2)["seed"] == 2
+    log = prepared(tmp_path, random_log(100).drop(columns="timestamp"), seed=3)
+    assert (
+        preparation_settings(LogConfig(path=str(log.location), positive_from=4), 3)
+        == log.manifest["settings"]
+    )
 
 
 @pytest.mark.parametrize("key", ["path", "test_path", "item_features", "user_groups"])
