@@ -8,7 +8,7 @@ from typing import Any
 from lightning_ccf.core.errors import LccfError
 from lightning_ccf.core.storage import Location
 
-# `node`, `memory`, `versions` by package, and `storage`: for each address None, or why the node cannot use it.
+# `node`, `memory`, `versions` by package, and `storage`: for each address None, or what is wrong.
 NodeReport = dict[str, Any]
 # For each address: the file that stands for it, and that file's size (None for a folder).
 Witnesses = dict[str, tuple[str, int | None]]
@@ -55,7 +55,7 @@ def obstacle(address: str, size: int | None) -> str | None:
 
 @contextmanager
 def witnesses_of(storage: Sequence[Location]) -> Iterator[Witnesses]:
-    """A folder of the same name may be on every node's own disk; only a fresh file shows that it is shared."""
+    """Each node may have a folder of that name on its own disk; only a fresh file shows sharing."""
     witnesses: Witnesses = {}
     with ExitStack() as stack:
         for place in storage:

@@ -1,4 +1,4 @@
-"""Real Ray nodes for tests. Each is a `ray start --block` that is ended by its process id."""
+"""Real Ray nodes for tests. Each is a process that blocks, and is ended by its process id."""
 
 import os
 import shutil
@@ -11,8 +11,6 @@ from contextlib import suppress
 from pathlib import Path
 
 import psutil
-
-RAY = str(Path(sys.executable).with_name("ray"))
 
 
 def free_port():
@@ -64,40 +62,41 @@ class Node:
             self.process.wait()
 
 
+def node_environment(home):
+    """As quiet as the embedded Ray, with this interpreter first on the path."""
+    from lightning_ccf.runtime.ray_embedded import daemon_environment
+
+    return {
+        **os.environ,
+        **daemon_environment(home),
+        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "PYTHONUNBUFFERED": "1",
+        "OMP_NUM_THREADS": "1",
+    }
+
+
 class Cluster:
     """`address` is for `scaling.address`, and `jobs_address` for `lccf submit`. The head is `nodes[0]`."""
 
-    def __init__(self, host="127.0.0.1", **environment):
-        from lightning_ccf.runtime.ray_embedded import daemon_environment
-
+    def __init__(self):
         # Short, because Ray's socket paths must be.
         self.folder = Path(tempfile.mkdtemp(prefix="ray"))
-        self.environment = {
-            **os.environ,
-            **daemon_environment(self.folder),
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "PYTHONUNBUFFERED": "1",
-            "OMP_NUM_THREADS": "1",
-            **environment,
-        }
-        self.host, self._port, self._jobs_port = host, free_port(), free_port()
-        self.address = f"{host}:{self._port}"
-        self.jobs_address = f"http://{host}:{self._jobs_port}"
+        self.environment = {**node_environment(self.folder), "RAY_TMPDIR": str(self.folder)}
+        self._port, self._jobs_port = free_port(), free_port()
+        self.address = f"127.0.0.1:{self._port}"
+        self.jobs_address = f"http://127.0.0.1:{self._jobs_port}"
         self.nodes = []
 
-    def add_node(self, cpus=2, wrapper=(), host=None, **environment):
-        role = [f"--address={self.address}"]
-        if not self.nodes:
-            role = ["--head", f"--port={self._port}", f"--temp-dir={self.folder}"]
-            role += [f"--dashboard-host={self.host}", f"--dashboard-port={self._jobs_port}"]
-        command = [*wrapper, RAY, "start", "--block", *role, f"--node-ip-address={host or self.host}"]
-        command += [f"--num-cpus={cpus}", "--object-store-memory=200000000"]
-        command += [
-            "--min-worker-port=0",
-            "--max-worker-port=0",
-            f"--dashboard-agent-listen-port={free_port()}",
-        ]
-        node = Node(command, {**self.environment, **environment}, self.folder / f"node{len(self.nodes)}.log")
+    def add_node(self, cpus=2):
+        if self.nodes:
+            command = [sys.executable, Path(__file__).with_name("joining_node.py"), self.address, str(cpus)]
+        else:
+            command = ["ray", "start", "--block", "--head", f"--port={self._port}", f"--num-cpus={cpus}"]
+            command += [f"--dashboard-port={self._jobs_port}", f"--dashboard-agent-listen-port={free_port()}"]
+            command += ["--object-store-memory=200000000", "--min-worker-port=0", "--max-worker-port=0"]
+            command += ["--ray-client-server-port=0"]
+        node = Node(command, self.environment, self.folder / f"node{len(self.nodes)}.log")
         self.nodes.append(node)
         return node.wait_until_up()
 

@@ -1,0 +1,36 @@
+# From the repository's root:
+#   docker build -f docker/Dockerfile -t lightning-ccf:0.1.0-cpu .
+#   docker build -f docker/Dockerfile -t lightning-ccf:0.1.0-cuda --build-arg DEVICE=cuda .
+ARG DEVICE=cpu
+
+FROM python:3.11.13-slim-bookworm AS base
+ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
+# KubeRay's probes call wget. Debian keeps only its newest build, so a pin would soon stop resolving.
+# hadolint ignore=DL3008
+RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
+WORKDIR /src
+COPY constraints.txt ./
+
+FROM base AS torch-cpu
+ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
+RUN pip install --constraint constraints.txt --no-deps --index-url "$TORCH_INDEX" torch
+
+# The default build of torch brings its own CUDA and NCCL libraries; the host gives only the driver.
+FROM base AS torch-cuda
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+RUN pip install --constraint constraints.txt torch
+
+# hadolint ignore=DL3006
+FROM torch-${DEVICE}
+COPY pyproject.toml README.md ./
+COPY configs configs
+COPY lightning_ccf lightning_ccf
+RUN pip install --constraint constraints.txt ".[mlflow]"
+RUN useradd --create-home --uid 1000 lccf && install -d -o lccf /shared
+USER 1000
+WORKDIR /home/lccf
+# Without this file a Ray head asks the cloud metadata addresses who it is. With usage stats off,
+# `ray start` still posts one report, so its address stays on loopback.
+RUN echo '{}' > ray_bootstrap_config.yaml
+ENV RAY_USAGE_STATS_ENABLED=0 RAY_USAGE_STATS_REPORT_URL=http://127.0.0.1:9/
+CMD ["lccf", "--help"]

@@ -1,0 +1,22 @@
+"""A further node on loopback: `ray start` joins a cluster only if it may listen on all interfaces."""
+
+import signal
+import sys
+
+from ray._private.node import Node
+from ray._private.parameter import RayParams
+
+address, cpus = sys.argv[1:]
+settings = RayParams(
+    gcs_address=address,
+    num_cpus=int(cpus),
+    object_store_memory=200_000_000,
+    min_worker_port=0,
+    max_worker_port=0,
+    node_manager_port=0,
+    dashboard_agent_listen_port=0,
+    include_log_monitor=False,
+)
+node = Node(settings, head=False)
+print("Ray runtime started", flush=True)
+signal.pause()
