@@ -1,1 +1,104 @@
-"""The forecaster commands."""
+"""The forecaster's commands."""
+
+import json
+from itertools import count
+from typing import Any
+
+import click
+
+_SHOWN_GROUPS = 20
+_arguments = click.argument("arguments", nargs=-1, metavar="[RUN] [KEY=VALUE]...")
+
+
+def _run_and_settings(
+    arguments: tuple[str, ...], predictions: str | None
+) -> tuple[str | None, tuple[str, ...]]:
+    if not arguments or (predictions and "=" in arguments[0]):
+        return None, arguments
+    return arguments[0], arguments[1:]
+
+
+def _levels(context: click.Context, parameter: click.Parameter, text: str) -> list[float]:
+    try:
+        return [float(level) for level in text.split(",")]
+    except ValueError:
+        raise click.BadParameter("write numbers with commas between them, such as 0.1,0.5,0.9") from None
+
+
+@click.command()
+@_arguments
+@click.option("--input", "rows", metavar="FILE", help="The rows to forecast: a file, folder, glob or s3://.")
+@click.option("--predictions", metavar="FILE", help="Instead of RUN: another model's forecasts, to dial.")
+@click.option(
+    "--quantiles", default="0.05,0.5,0.95", show_default=True, callback=_levels, help="Their levels."
+)
+@click.option(
+    "--out", metavar="FILE", help="A .csv or .parquet file, or a folder that workers fill with Parquet."
+)
+def forecast(
+    arguments: tuple[str, ...],
+    rows: str | None,
+    predictions: str | None,
+    quantiles: list[float],
+    out: str | None,
+) -> None:
+    """Write each row's median, and its randomized quantiles with their r."""
+    from lightning_ccf.core.storage import Location
+    from lightning_ccf.data.writing import csv_text
+    from lightning_ccf.workflows.forecast import forecast_to
+
+    pieces = count()
+
+    def show(table: Any) -> None:
+        click.echo(csv_text(table, header=next(pieces) == 0), nl=False)
+
+    run, settings = _run_and_settings(arguments, predictions)
+    forecast_to(Location.of(out) if out else show, run, settings, rows, predictions, quantiles)
+
+
+@click.command()
+@_arguments
+@click.option("--input", "rows", metavar="FILE", help="Labelled rows to audit RUN on, not its test rows.")
+@click.option(
+    "--predictions", metavar="FILE", help="Instead of RUN: targets with mean and deviation, or quantiles."
+)
+@click.option("--groups", default="", metavar="A,B", help="Columns whose groups are audited by name.")
+@click.option(
+    "--fail-above", type=float, metavar="X", help="Exit with status 3 if the gated error is above X."
+)
+@click.option(
+    "--gate",
+    type=click.Choice(["groups", "worst-group"]),
+    default="groups",
+    show_default=True,
+    help="All rows and each group that errs beyond chance; or the worst 20%, picked with the labels.",
+)
+@click.option(
+    "--out", metavar="DIR", help="For audit.html and audit.json.  [default: RUN, or with a FILE, .]"
+)
+@click.option("--json", "as_json", is_flag=True, help="Print audit.json.")
+def audit(
+    arguments: tuple[str, ...], rows: str | None, predictions: str | None, as_json: bool, **options: Any
+) -> None:
+    """Report calibration by group, with sharpness beside it."""
+    from lightning_ccf.workflows.audit import GateFailed, audit
+
+    try:
+        table = audit(
+            *_run_and_settings(arguments, predictions), input=rows, predictions=predictions, **options
+        )
+    except GateFailed as failure:
+        _print_audit(failure.table, as_json)
+        raise
+    _print_audit(table, as_json)
+
+
+def _print_audit(table: Any, as_json: bool) -> None:
+    if as_json:
+        click.echo(json.dumps(table.attrs, indent=2))
+        return
+    click.echo("\n".join(table.attrs["summary"]) + "\n")
+    shown = table.loc[(table["error"] / table["chance_error"]).nlargest(_SHOWN_GROUPS).index.sort_values()]
+    click.echo(shown.to_string(index=False, float_format="{:.3f}".format))
+    if len(shown) < len(table):
+        click.echo(f"... and {len(table) - len(shown):,} more groups, in audit.json")

@@ -1,0 +1,1 @@
+"""All the measures over a set of rows, as JSON and as a page."""

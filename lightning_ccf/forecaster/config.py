@@ -1,0 +1,151 @@
+"""The forecaster's settings."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BeforeValidator, Field, model_validator
+
+from lightning_ccf.core.config import RunConfig
+from lightning_ccf.core.section import Section
+from lightning_ccf.data.reading.config import SourceConfig
+
+DEFAULT_A = 0.5
+WORST_SHARE = 0.2
+# These take effect after training, so a trained model can be given others.
+APPLIED_LATER = ("a", "worst_group", "recalibration", "group")
+
+# What a key is unless it is set. `paic` has its authors' values.
+_DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
+    "dial": {
+        "forecaster": {},
+        "train": {"max_epochs": 200, "patience": 10, "batch_size": 256, "learning_rate": 0.003},
+    },
+    "paic": {
+        "forecaster": {"width": 100, "depth": 3, "dropout": 0.5},
+        "train": {"max_epochs": 2000, "patience": 100, "batch_size": 128, "learning_rate": 0.0001},
+    },
+}
+
+
+def _as_names(value: Any) -> Any:
+    if isinstance(value, str | int):
+        value = [name.strip() for name in str(value).split(",") if name.strip()]
+    return [str(name) for name in value] if isinstance(value, list | tuple) else value
+
+
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
+
+
+class TableConfig(SourceConfig):
+    test_path: str | None = Field(None, description="A table to test on, in place of a share of `path`.")
+    recommender: str | None = Field(
+        None, description="A recommender's run, in place of `path`: forecast its users' ratings."
+    )
+    target: int | str | None = Field(
+        None, description="The column to forecast, by name or position. Unset: `target`, `y` or `label`."
+    )
+    id: int | str | None = Field(
+        None, description="The column that names a row and decides its `r`. Unset: `id`, if there is one."
+    )
+    user: int | str | None = Field(
+        None, description="Rows that share this column's value are not independent, and stay in one split."
+    )
+    hidden: Names = Field((), description="Columns that the audit sees and the model does not.")
+    ignore: Names = Field((), description="Columns that nothing reads.")
+    categorical: Names = Field((), description="Columns of numbers that are labels, such as postal codes.")
+    target_kind: Literal["auto", "continuous", "discrete"] = Field(
+        "auto", description="`discrete` is for stars and counts; `auto` picks it for few or much tied values."
+    )
+    validation_share: float = Field(0.15, gt=0, lt=1, description="The share of rows that make choices.")
+    test_share: float = Field(0.2, gt=0, lt=1, description="The share of rows that are scored and audited.")
+    fill_missing: bool = Field(
+        False, description="At forecast time, take the median for a gap in a column that never had one."
+    )
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.validation_share + (0 if self.test_path else self.test_share) >= 1:
+            raise ValueError("validation_share and test_share leave no rows to train on; lower them")
+        if self.recommender:
+            unused = ("path", "test_path", "dataset", "target", "id", "user", "ignore", "categorical")
+            if given := [key for key in unused if getattr(self, key) not in (None, ())]:
+                raise ValueError(f"data.recommender makes the table itself; leave data.{given[0]} out")
+        return self
+
+
+class ModelConfig(Section):
+    name: Literal["dial", "paic"] = Field(
+        "dial", description="`paic` is the paper's forecaster; `dial` randomizes a likelihood model."
+    )
+    alpha: float = Field(0.1, gt=0, le=1, description="`paic`: the weight of NLL. 1 does not randomize.")
+    a: float | None = Field(
+        None, gt=0, le=1, description=f"`dial`: 1 does not randomize, less is wider. Unset: {DEFAULT_A}."
+    )
+    worst_group: float | None = Field(
+        None, gt=0, lt=0.5, description="`dial`: choose `a` for this error of the worst 20% of the rows."
+    )
+    recalibration: Literal["none", "global", "group"] = Field(
+        "none", description="Isotonic recalibration on validation rows: of all, or within each `group`."
+    )
+    group: str | None = Field(None, description="The column for `recalibration=group`.")
+    width: int = Field(128, ge=1, description="Units in a hidden layer; 100 for `paic` unless set.")
+    depth: int = Field(2, ge=1, description="Hidden layers; 3 for `paic` unless set.")
+    dropout: float = Field(0.1, ge=0, lt=1, description="The dropout rate; 0.5 for `paic` unless set.")
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.a is not None and self.worst_group is not None:
+            raise ValueError("a and worst_group both set the dial; set one of them to null")
+        if self.recalibration == "group" and not self.group:
+            raise ValueError("recalibration=group needs a column; add forecaster.group=COLUMN")
+        if self.name == "paic" and self.depth < 2:
+            raise ValueError("paic joins r to its second layer, so depth must be 2 or more")
+        return self
+
+    def trained_settings(self) -> dict[str, Any]:
+        return self.model_dump(exclude={*APPLIED_LATER, *(["alpha"] if self.name == "dial" else [])})
+
+    def ignored(self) -> list[str]:
+        """A line for each key that is set and has no effect."""
+        others = {"alpha"} if self.name == "dial" else {"a", "worst_group"}
+        keys = self.model_dump(include=others, exclude_defaults=True)
+        lines = [f"forecaster.{key} has no effect with forecaster.name={self.name}." for key in keys]
+        if self.group and self.recalibration != "group":
+            lines.append("forecaster.group has no effect without forecaster.recalibration=group.")
+        return lines
+
+
+class AuditConfig(Section):
+    groups: Names = Field((), description="Columns whose groups are audited by name. Unset: `data.hidden`.")
+    epsilon: float = Field(
+        0.1, gt=0, lt=0.5, description="The certificate's tolerance. Fix it before seeing the test rows."
+    )
+    confidence: float = Field(
+        0.95, ge=0.5, lt=1, description="Of the certificate, and that a perfect forecaster raises no alarm."
+    )
+
+
+class ForecasterConfig(RunConfig):
+    task: Literal["forecaster"] = Field("forecaster", description="`recommender` or `forecaster`.")
+    data: TableConfig = TableConfig()
+    forecaster: ModelConfig = ModelConfig()
+    evaluation: AuditConfig = AuditConfig()
+
+    @model_validator(mode="before")
+    @classmethod
+    def _defaults_by_name(cls, settings: Any) -> Any:
+        forecaster = settings.get("forecaster", {}) if isinstance(settings, Mapping) else None
+        if not isinstance(forecaster, Mapping):
+            return settings
+        filled = dict(settings)
+        for section, defaults in _DEFAULTS.get(str(forecaster.get("name", "dial")), {}).items():
+            if isinstance(given := filled.get(section, {}), Mapping):
+                filled[section] = {**defaults, **given}
+        return filled
+
+    def named_columns(self) -> list[tuple[str, str]]:
+        """Each key that names a column to group by, with that name."""
+        recalibrated = [self.forecaster.group or ""] if self.forecaster.recalibration == "group" else []
+        return [("forecaster.group", name) for name in recalibrated] + [
+            ("evaluation.groups", name) for name in self.evaluation.groups
+        ]

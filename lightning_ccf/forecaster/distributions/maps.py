@@ -1,0 +1,124 @@
+"""Strictly rising maps. One that ends in a standard normal score `z` is a distribution, with CDF `Phi(z)`.
+
+Parameters are scalars or have one entry a row. Arguments are `[..., rows]`.
+"""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+
+class Map(Protocol):
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        """The image of `x`, and the log of the slope there."""
+
+    def inverse(self, z: Tensor) -> Tensor: ...
+
+
+class Chain:
+    def __init__(self, *maps: Map) -> None:
+        self.maps = maps
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        x, total = self.maps[0].forward(x)
+        for step in self.maps[1:]:
+            x, log_slope = step.forward(x)
+            total = total + log_slope
+        return x, total
+
+    def inverse(self, z: Tensor) -> Tensor:
+        for step in reversed(self.maps):
+            z = step.inverse(z)
+        return z
+
+
+@dataclass(frozen=True)
+class Standardise:
+    """`(x - location) / scale`. Alone, it is a Gaussian."""
+
+    location: Tensor
+    scale: Tensor
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        z = (x - self.location) / self.scale
+        return z, -self.scale.log().expand_as(z)
+
+    def inverse(self, z: Tensor) -> Tensor:
+        return self.location + self.scale * z
+
+
+@dataclass(frozen=True)
+class SkewAndTails:
+    """The sinh-arcsinh map (Jones and Pewsey 2009), moved to pass through 0 with slope 1.
+
+    So skew and tails change neither the median nor the density there. `tails` below 1 makes them heavy.
+    """
+
+    skew: Tensor
+    tails: Tensor
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        stretch = self.skew.cosh()
+        angle = torch.asinh(x * stretch / self.tails + self.skew.sinh())
+        bent = self.tails * (angle - self.skew)
+        return bent.sinh(), (bent.cosh() * stretch / angle.cosh()).log()
+
+    def inverse(self, z: Tensor) -> Tensor:
+        angle = z.asinh() / self.tails + self.skew
+        return (angle.sinh() - self.skew.sinh()) * self.tails / self.skew.cosh()
+
+
+@dataclass(frozen=True)
+class PowerWarp:
+    """`sinh(power * asinh((x - pivot) / width))`: straight at power 1, and a logarithm as it nears 0.
+
+    Outside `low` to `high` it goes on as a straight line, or far quantiles would grow exponentially.
+    """
+
+    pivot: Tensor
+    width: Tensor
+    power: Tensor
+    low: Tensor
+    high: Tensor
+
+    def curve(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        angle = torch.asinh((x - self.pivot) / self.width)
+        bent = self.power * angle
+        return bent.sinh(), bent.cosh() / angle.cosh() * (self.power / self.width)
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        inside = x.clamp(self.low, self.high)
+        value, slope = self.curve(inside)
+        return value + slope * (x - inside), slope.log()
+
+    def inverse(self, z: Tensor) -> Tensor:
+        (bottom, low_slope), (top, high_slope) = self.curve(self.low), self.curve(self.high)
+        inside = z.clamp(bottom, top)
+        x = self.pivot + self.width * torch.sinh(inside.asinh() / self.power)
+        return x + (z - inside) / torch.where(z < bottom, low_slope, high_slope)
+
+
+@dataclass(frozen=True)
+class PiecewiseLinear:
+    """Through the knots `x` to `z`, both `[rows, knots]` and strictly rising. The end pieces go on for ever."""
+
+    x: Tensor
+    z: Tensor
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        value, slope = _interpolate(x, self.x, self.z)
+        return value, slope.log()
+
+    def inverse(self, z: Tensor) -> Tensor:
+        return _interpolate(z, self.z, self.x)[0]
+
+
+def _interpolate(points: Tensor, knots: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
+    shape = torch.broadcast_shapes(points.shape, knots.shape[:1])
+    by_row = points.expand(shape).reshape(shape[:-1].numel(), len(knots)).T.contiguous()
+    piece = (torch.searchsorted(knots.contiguous(), by_row) - 1).clamp(0, knots.shape[1] - 2)
+    left, start = knots.gather(1, piece), images.gather(1, piece)
+    slope = (images.gather(1, piece + 1) - start) / (knots.gather(1, piece + 1) - left)
+    return (start + slope * (by_row - left)).T.reshape(shape), slope.T.reshape(shape)

@@ -1,0 +1,17 @@
+"""Each row's part of the training loss."""
+
+from torch import Tensor
+
+from lightning_ccf.forecaster.distributions.likelihood import Grid, pit_and_nll
+from lightning_ccf.forecaster.distributions.maps import Map
+
+
+def paic_losses(distribution: Map, y: Tensor, r: Tensor, grid: Grid | None, tie: Tensor) -> dict[str, Tensor]:
+    """The two parts of `(1 - alpha) * |h[x, r](y) - r| + alpha * NLL`, each `[rows]`."""
+    pit, nll = pit_and_nll(distribution, y, grid, tie)
+    return {"paic": (pit - r).abs(), "nll": nll}
+
+
+def jittered(y: Tensor, step: float | None, tie: Tensor) -> Tensor:
+    """Rounded targets spread evenly over what rounds to them. Spikes on the rounded values gain nothing here."""
+    return y + (tie - 0.5) * step if step else y

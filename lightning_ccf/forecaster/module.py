@@ -1,0 +1,107 @@
+"""The forecasters as LightningModules."""
+
+import copy
+import math
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_ccf.core.config import TrainConfig
+from lightning_ccf.core.module import TaskModule, Term
+from lightning_ccf.core.task import Batch
+from lightning_ccf.forecaster.distributions.likelihood import Grid, pit_and_nll
+from lightning_ccf.forecaster.losses import jittered, paic_losses
+from lightning_ccf.forecaster.metrics.sharpness import MeanScores
+from lightning_ccf.forecaster.networks.base import Network
+from lightning_ccf.forecaster.table.profile import Target
+
+_VALIDATION_DRAWS = 4
+# The average leans on about the last tenth of the steps so far, and never on more than this many.
+_LONGEST_MEMORY = 2000
+
+
+class ForecasterModule(TaskModule):
+    """Batches hold the standardised target `y`. NLL is logged in the target's own units."""
+
+    model: Network
+
+    def __init__(
+        self, model: Network, train: TrainConfig, target: Target, weights: Mapping[str, float]
+    ) -> None:
+        super().__init__(model, train)
+        self.weights = dict(weights)
+        self.step = target.step / target.values.scale if target.step else None
+        self.grid = Grid(0.0, self.step) if target.discrete and self.step else None
+        self.log_scale = 0.0 if self.grid else math.log(target.values.scale)
+        self.validation_means = MeanScores(list(weights))
+
+    @abstractmethod
+    def training_losses(self, batch: Batch) -> dict[str, Tensor]: ...
+
+    @abstractmethod
+    def validation_losses(self, batch: Batch) -> dict[str, Tensor]: ...
+
+    def terms(self, batch: Batch) -> Mapping[str, Term]:
+        losses = self.training_losses(batch)
+        rows = len(batch["y"])
+        totals = {name: loss.sum() for name, loss in losses.items()}
+        totals["nll"] = totals["nll"] + rows * self.log_scale
+        return {name: Term(total, rows, self.weights[name]) for name, total in totals.items()}
+
+    def update_validation(self, batch: Batch) -> None:
+        self.validation_means.update(self.validation_losses(batch))
+
+    def finish_validation(self) -> dict[str, float]:
+        means = self.validation_means.compute()
+        self.validation_means.reset()
+        means["nll"] += self.log_scale
+        return {"loss": sum(self.weights[name] * mean for name, mean in means.items()), **means}
+
+
+class PaicModule(ForecasterModule):
+    def __init__(self, model: Network, train: TrainConfig, target: Target, alpha: float) -> None:
+        super().__init__(model, train, target, {"paic": 1 - alpha, "nll": alpha})
+
+    def training_losses(self, batch: Batch) -> dict[str, Tensor]:
+        distribution = self.model(batch["numbers"], batch["codes"], batch["r"])
+        return paic_losses(distribution, batch["y"], batch["r"], self.grid, batch["tie"])
+
+    def validation_losses(self, batch: Batch) -> dict[str, Tensor]:
+        # With one draw a row, a small validation set would pick its epoch by the luck of the draws.
+        r = torch.cat([(batch["r"] + stratum) / _VALIDATION_DRAWS for stratum in range(_VALIDATION_DRAWS)])
+        encoded = self.model.encode(batch["numbers"], batch["codes"]).repeat(_VALIDATION_DRAWS, 1)
+        y, tie = batch["y"].repeat(_VALIDATION_DRAWS), batch["tie"].repeat(_VALIDATION_DRAWS)
+        return paic_losses(self.model.distribution(encoded, r), y, r, self.grid, tie)
+
+
+class LikelihoodModule(ForecasterModule):
+    """Trains the dial's base. `model` is a running average of the weights, which needs no schedule to settle."""
+
+    steps_taken: Tensor
+
+    def __init__(self, model: Network, train: TrainConfig, target: Target) -> None:
+        super().__init__(copy.deepcopy(model).requires_grad_(False), train, target, {"nll": 1.0})
+        self.learner = model
+        self.register_buffer("steps_taken", torch.zeros(()))
+
+    def training_losses(self, batch: Batch) -> dict[str, Tensor]:
+        y = batch["y"] if self.grid else jittered(batch["y"], self.step, batch["tie"])
+        return self._nll(self.learner, batch, y)
+
+    def validation_losses(self, batch: Batch) -> dict[str, Tensor]:
+        return self._nll(self.model, batch, batch["y"])
+
+    def _nll(self, network: Network, batch: Batch, y: Tensor) -> dict[str, Tensor]:
+        distribution = network(batch["numbers"], batch["codes"], batch["r"])
+        return {"nll": pit_and_nll(distribution, y, self.grid, batch["tie"])[1]}
+
+    @torch.no_grad()
+    def on_before_optimizer_step(self, optimizer: Any) -> None:
+        # Before the step and not after it, so that no checkpoint can fall between the two.
+        self.steps_taken += 1
+        share = (10 / (9 + self.steps_taken)).clamp(min=1 / _LONGEST_MEMORY)
+        for average, weight in zip(self.model.parameters(), self.learner.parameters(), strict=True):
+            average.lerp_(weight, share)

@@ -1,0 +1,1 @@
+"""Plain torch modules from features to forecast distributions."""

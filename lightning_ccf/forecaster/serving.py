@@ -1,0 +1,127 @@
+"""Forecasts for a file of any size, part by part, in the order of its rows."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+
+import numpy as np
+import pyarrow as pa
+
+from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.progress import say
+from lightning_ccf.core.storage import Location
+from lightning_ccf.core.task import Engine
+from lightning_ccf.data.reading.source import Source
+from lightning_ccf.data.writing import table_writer
+from lightning_ccf.forecaster.calibrating import needs_rows
+from lightning_ccf.forecaster.config import ForecasterConfig, TableConfig
+from lightning_ccf.forecaster.given import given_rows
+from lightning_ccf.forecaster.model import ForecastModel, in_batches
+from lightning_ccf.forecaster.predictor import forecast_columns, serving_typer
+from lightning_ccf.forecaster.table.columns import id_column
+from lightning_ccf.forecaster.table.profile import Numeric, Profile, Target
+from lightning_ccf.forecaster.table.rows import FileRows, count_rows
+
+_FINISHED, _UNFINISHED = "_SUCCESS", "_UNFINISHED"
+
+
+@dataclass(frozen=True)
+class ForecastJob:
+    """Rows are named by their id, or without one by `row`, their place in the input counted from 1."""
+
+    model: ForecastModel
+    rows: FileRows
+    levels: Sequence[float]
+
+    @classmethod
+    def of_model(
+        cls, model: ForecastModel, source: Source, config: TableConfig, levels: Sequence[float]
+    ) -> "ForecastJob":
+        columns = model.profile.columns
+        ids = columns.id
+        if config.id is not None or not ids or not all(name in source.columns for name in ids):
+            found = id_column(source, config, taken=[*columns.numeric, *columns.categorical, columns.target])
+            if found in columns.features:
+                raise InputError(
+                    f"data.id is {found!r}, which the model reads as a feature. Name another column."
+                )
+            if ids and not found:
+                say(f"{source.path} has no column {ids[0]!r}, so each row's r comes from its features.")
+            ids = (found,) if found else ()
+        return cls(model, FileRows(source, serving_typer(model, ids, config.fill_missing)), levels)
+
+    @classmethod
+    def of_given(cls, source: Source, config: ForecasterConfig, levels: Sequence[float]) -> "ForecastJob":
+        if config.forecaster.a is None or needs_rows(config.forecaster):
+            raise InputError(
+                "To apply the dial to a file, give forecaster.a=NUMBER alone. "
+                "`lccf audit --predictions FILE forecaster.worst_group=ERROR` finds the number."
+            )
+        given, rows, notes = given_rows(source, config.data, labelled=False)
+        for note in notes:
+            say(note)
+        # No target is read, so nothing is known of it.
+        target = Target(values=Numeric.of(np.zeros(1)), step=None, discrete=False, tied=0.0)
+        profile = Profile(columns=rows.typer.columns, target=target, numeric={}, categories={})
+        return cls(ForecastModel(profile, given, config.seed, config.forecaster.a), rows, levels)
+
+    def tables(self, engine: Engine) -> Iterator[pa.Table]:
+        done = 0
+        for pieces in engine.map(self._collect, self.rows.parts, "Forecasting"):
+            for piece in pieces:
+                yield self._numbered(piece, done)
+                done += len(piece)
+        self._require_rows(done)
+
+    def write_folder(self, folder: Location, engine: Engine) -> None:
+        """Each worker writes its own Parquet files, and no row passes through this process."""
+        entries = folder.children()
+        if entries and not (folder / _UNFINISHED).exists():
+            raise InputError(
+                f"{folder} holds other files ({entries[0].name}). Give --out a new or empty folder."
+            )
+        for entry in entries:
+            if entry.name.startswith("part-"):
+                entry.delete()
+        (folder / _UNFINISHED).write_bytes(b"")
+        parts = self.rows.parts
+        sizes = [0] * len(parts) if self.rows.typer.columns.id else count_rows(self.rows.source, engine)
+        items = [
+            (part, before, folder) for part, before in zip(parts, accumulate(sizes, initial=0), strict=False)
+        ]
+        self._require_rows(sum(engine.map(self._write, items, "Forecasting")))
+        (folder / _FINISHED).write_bytes(b"")
+        (folder / _UNFINISHED).delete()
+
+    def _pieces(self, part: int) -> Iterator[pa.Table]:
+        for table in self.rows.read(part):
+            batches = [
+                pa.table(forecast_columns(self.model, batch, self.levels)) for batch in in_batches(table)
+            ]
+            forecasts = pa.concat_tables(batches).combine_chunks()
+            for place, name in enumerate(self.rows.typer.columns.id):
+                forecasts = forecasts.add_column(place, name, table[name])
+            yield forecasts
+
+    def _collect(self, part: int) -> list[pa.Table]:
+        return list(self._pieces(part))
+
+    def _write(self, item: tuple[int, int, Location]) -> int:
+        part, before, folder = item
+        file, written = folder / f"part-{part:05}.parquet", 0
+        with table_writer(file) as write:
+            for piece in self._pieces(part):
+                write(self._numbered(piece, before + written))
+                written += len(piece)
+        if not written:
+            file.delete()
+        return written
+
+    def _numbered(self, piece: pa.Table, before: int) -> pa.Table:
+        if self.rows.typer.columns.id:
+            return piece
+        return piece.add_column(0, "row", pa.array(np.arange(before + 1, before + len(piece) + 1)))
+
+    def _require_rows(self, count: int) -> None:
+        if not count:
+            raise InputError(f"{self.rows.source.path} has no rows to forecast.")

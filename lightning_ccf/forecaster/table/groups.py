@@ -1,0 +1,118 @@
+"""A column's values as groups of rows, and all columns as numbers that a search for groups can split."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from lightning_ccf.core.errors import InputError
+from lightning_ccf.data.reading.names import folded, listing
+from lightning_ccf.forecaster.table.profile import Columns, Profile, as_matrix
+
+MOST_SEARCHED = 200
+_CATEGORIES_SEARCHED = 16
+
+
+def group_column(columns: Columns, name: str, key: str) -> str:
+    known = [*columns.numeric, *columns.categorical]
+    matches = [name] if name in known else [column for column in known if folded(column) == folded(name)]
+    if len(matches) != 1:
+        raise InputError(
+            f"{key} names {name!r}, which is no feature or hidden column. These are: {listing(known)}."
+        )
+    return matches[0]
+
+
+@dataclass(frozen=True)
+class Grouping:
+    """A group for each category or each of a few numbers; for many numbers, the four quartiles."""
+
+    profile: Profile
+    column: str
+
+    @classmethod
+    def named(cls, profile: Profile, column: str, key: str) -> "Grouping":
+        return cls(profile, group_column(profile.columns, column, key))
+
+    @property
+    def _edges(self) -> list[float]:
+        column = self.profile.numeric[self.column]
+        return sorted({column.quantile(level) for level in (0.25, 0.5, 0.75)})
+
+    @property
+    def labels(self) -> list[str]:
+        if self.column in self.profile.categories:
+            names = list(self.profile.categories[self.column])
+        elif levels := self.profile.numeric[self.column].levels:
+            names = [f"{level:.10g}" for level in levels]
+        else:
+            edges = [f"{edge:.6g}" for edge in self._edges]
+            between = [f"over {low}, up to {high}" for low, high in zip(edges, edges[1:], strict=False)]
+            names = [f"up to {edges[0]}", *between, f"over {edges[-1]}"]
+        return ["(rare values)", "(missing)", *names]
+
+    def codes(self, table: pa.Table) -> NDArray[np.int64]:
+        if self.column in self.profile.categories:
+            return self.profile.codes(table, self.column)
+        values = table[self.column].to_numpy()
+        if levels := self.profile.numeric[self.column].levels:
+            place = np.searchsorted(levels, values).clip(max=len(levels) - 1)
+            codes = np.where(np.asarray(levels)[place] == values, place + 2, 0)
+        else:
+            codes = np.searchsorted(self._edges, values) + 2
+        return np.where(np.isnan(values), 1, codes)
+
+
+class SearchedColumns:
+    """Numeric columns as they are, and a flag for each common category. Hidden columns come first."""
+
+    def __init__(self, profile: Profile) -> None:
+        self._profile = profile
+        found: list[tuple[str, int | None]] = [(name, None) for name in profile.numeric]
+        for name, values in profile.categories.items():
+            found += [(name, index) for index in range(min(len(values), _CATEGORIES_SEARCHED))]
+        found.sort(key=lambda entry: entry[0] not in profile.columns.hidden)
+        self._entries = found[:MOST_SEARCHED]
+        self.left_out = len(found) - len(self._entries)
+        self.medians = np.array([self._median(name, index) for name, index in self._entries], np.float32)
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+    def _median(self, name: str, index: int | None) -> float:
+        if index is not None:
+            return 0.5
+        column = self._profile.numeric[name]
+        # Nothing lies above a median that is also the largest value.
+        median = column.median
+        if median == column.quantiles[-1]:
+            median = max((value for value in column.quantiles if value < median), default=median)
+        return float(column.standardise(median))
+
+    def matrix(self, table: pa.Table) -> NDArray[np.float32]:
+        profile = self._profile
+        codes = {name: profile.codes(table, name) for name, index in self._entries if index == 0}
+        columns: list[NDArray[Any]] = [
+            profile.numeric[name].standardise(table[name].to_numpy()).clip(-1e30, 1e30)
+            if index is None
+            else codes[name] == index + 2
+            for name, index in self._entries
+        ]
+        return as_matrix(columns, len(table), np.float32)
+
+    def describe(self, feature: int, above: bool, threshold: float, with_missing: bool) -> str:
+        name, index = self._entries[feature]
+        if index is not None:
+            return f"{name} {'is' if above else 'is not'} {self._profile.categories[name][index]}"
+        column = self._profile.numeric[name]
+        if threshold == np.inf:
+            return f"{name} {'is' if above else 'is not'} missing"
+        words = f"{name} {'>' if above else '<='} {_short(column.median + threshold * column.scale, column.scale)}"
+        return f"({words} or missing)" if with_missing and column.gaps else words
+
+
+def _short(value: float, scale: float) -> str:
+    """To about a thousandth of the column's spread."""
+    return f"{round(value, 3 - int(np.floor(np.log10(scale)))) + 0.0:.12g}"

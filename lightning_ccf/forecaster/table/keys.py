@@ -1,0 +1,42 @@
+"""Hashes that give each row its draws. Saved models depend on them, so they must never change."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from lightning_ccf.core.seeds import mix
+from lightning_ccf.data.log.keys import user_keys
+
+Keys = NDArray[np.uint64]
+
+# Decides `r`: from the row's id, or without one from its features.
+SERVING_KEY = "lccf:serving_key"
+# Tells apart even rows that are copies of each other.
+ROW_KEY = "lccf:row_key"
+# Shared by the rows that stay together in one split: those of a user, or of an id.
+UNIT_KEY = "lccf:unit_key"
+
+
+def keys_of(columns: Sequence[pa.Array | pa.ChunkedArray]) -> Keys:
+    return mix(*map(_words, columns))
+
+
+def _words(column: pa.Array | pa.ChunkedArray) -> Keys:
+    if not pa.types.is_floating(column.type):
+        return user_keys(column.fill_null(""))
+    # In float32, a number is the same whether it came from text or from a Parquet column of either width.
+    with np.errstate(over="ignore"):
+        numbers = column.to_numpy(zero_copy_only=False).astype(np.float32) + np.float32(0)
+    return np.where(np.isnan(numbers), np.uint32(0x7FC00000), numbers.view(np.uint32)).astype(np.uint64)
+
+
+def distinct_keys(keys: Keys, place: int) -> Keys:
+    """Repeated keys are numbered, and made unlike those of another `place`. Others are left to content alone."""
+    order = keys.argsort(kind="stable")
+    ordered, positions = keys[order], np.arange(len(keys))
+    repeats = np.concatenate([[False], ordered[1:] == ordered[:-1]])[: len(keys)]
+    number = np.empty(len(keys), np.int64)
+    number[order] = positions - np.maximum.accumulate(np.where(repeats, 0, positions))
+    return mix(keys, number, np.where(number > 0, place, 0))

@@ -1,0 +1,99 @@
+"""A prepared table: typed rows in Parquet files for each split, and the profile of the training rows."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from pydantic import ValidationError
+
+from lightning_ccf.core.formats import PREPARED
+from lightning_ccf.core.storage import Location
+from lightning_ccf.forecaster.table.profile import Profile, Stored
+
+SPLITS = ("train", "validation", "test")
+_SHARD_ROWS, _SHARD_CELLS = 131_072, 4_000_000
+
+
+class Link(Stored):
+    """The recommender whose features a forecaster reads."""
+
+    fingerprint: str
+    like_from: float
+
+
+class Contents(Stored):
+    """The manifest's part that is the forecaster's own."""
+
+    profile: Profile
+    link: Link | None = None
+    notes: tuple[str, ...] = ()
+    # For each split, each file's name and the rows in each of its row groups.
+    files: dict[str, dict[str, tuple[int, ...]]]
+
+
+@dataclass(frozen=True)
+class Shard:
+    rows: int
+    row_groups: tuple[tuple[str, tuple[int, ...]], ...]
+
+
+@dataclass(frozen=True)
+class StoredRows:
+    """One split, in shards of row groups from all over it: a sorted input still gives mixed batches."""
+
+    folder: Location
+    parts: tuple[Shard, ...]
+
+    @property
+    def count(self) -> int:
+        return sum(shard.rows for shard in self.parts)
+
+    def table(self, shard: Shard, columns: list[str] | None = None) -> pa.Table:
+        tables = []
+        for name, row_groups in shard.row_groups:
+            if not (self.folder / name).exists():
+                raise PREPARED.damaged(self.folder, f"{name} is missing")
+            with (self.folder / name).open() as stream:
+                try:
+                    file = pq.ParquetFile(stream, page_checksum_verification=True)
+                    tables.append(file.read_row_groups(row_groups, columns, use_threads=False))
+                except (pa.ArrowException, OSError) as error:
+                    raise PREPARED.damaged(self.folder, f"{name} cannot be read") from error
+        return pa.concat_tables(tables).combine_chunks()
+
+    def read(self, part: Shard) -> Iterator[pa.Table]:
+        yield self.table(part)
+
+
+class PreparedTable:
+    def __init__(self, folder: Location) -> None:
+        self.folder = folder
+        manifest = PREPARED.read_manifest(folder)
+        try:
+            self.contents = Contents.model_validate(manifest)
+        except ValidationError as error:
+            raise PREPARED.damaged(folder, "its manifest does not describe a forecaster's table") from error
+        self.profile = self.contents.profile
+        self.identity = {key: manifest[key] for key in ("fingerprint", "settings")}
+
+    def rows(self, split: str) -> StoredRows:
+        files = self.contents.files[split]
+        groups = [(name, index, rows) for name, sizes in files.items() for index, rows in enumerate(sizes)]
+        columns = self.profile.columns
+        shard_rows = min(_SHARD_ROWS, _SHARD_CELLS // (len(columns.numeric) + len(columns.categorical)))
+        count = min(len(groups), -(-sum(rows for *_, rows in groups) // shard_rows))
+        shards = []
+        for chosen in np.array_split(np.random.default_rng(0).permutation(len(groups)), count):
+            by_file: dict[str, list[int]] = {}
+            for name, index, _ in (groups[place] for place in sorted(chosen)):
+                by_file.setdefault(name, []).append(index)
+            row_groups = tuple((name, tuple(indices)) for name, indices in by_file.items())
+            shards.append(Shard(sum(groups[place][2] for place in chosen), row_groups))
+        return StoredRows(self.folder, tuple(shards))
+
+    def held_out(self) -> pa.Table:
+        """One shard of the validation rows: all of a small table's, and a bounded sample of a large one's."""
+        rows = self.rows("validation")
+        return rows.table(rows.parts[0])

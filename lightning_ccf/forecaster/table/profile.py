@@ -1,0 +1,120 @@
+"""What is learned about a table's columns from its training rows. Prepared data and saved models hold it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from pydantic import BaseModel, ConfigDict
+
+QUANTILE_LEVELS = np.linspace(0, 1, 65)
+_MOST_LEVELS = 12
+
+
+class Stored(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+
+class Columns(Stored):
+    """Each column's part. `hidden` names those of `numeric` and `categorical` that only the audit sees."""
+
+    target: str
+    numeric: tuple[str, ...]
+    categorical: tuple[str, ...] = ()
+    hidden: tuple[str, ...] = ()
+    # The columns that together name a row; none, if its features must do.
+    id: tuple[str, ...] = ()
+    user: str | None = None
+    # Numbers that are read along but are no features: another model's forecasts.
+    carried: tuple[str, ...] = ()
+
+    @property
+    def numeric_features(self) -> list[str]:
+        return [name for name in self.numeric if name not in self.hidden]
+
+    @property
+    def categorical_features(self) -> list[str]:
+        return [name for name in self.categorical if name not in self.hidden]
+
+    @property
+    def features(self) -> list[str]:
+        return self.numeric_features + self.categorical_features
+
+
+class Numeric(Stored):
+    """`levels` lists the values if there are few. `gaps` says whether any row at all lacks one."""
+
+    quantiles: tuple[float, ...]
+    deviation: float
+    levels: tuple[float, ...] = ()
+    gaps: bool = False
+
+    @classmethod
+    def of(cls, values: NDArray[np.float64], gaps: bool = False) -> "Numeric":
+        values = values[~np.isnan(values)]
+        if not len(values):
+            values = np.zeros(1)
+        levels = np.unique(values)
+        return cls(
+            quantiles=tuple(np.quantile(values, QUANTILE_LEVELS, method="lower").tolist()),
+            deviation=float(values.std()) if len(levels) > 1 else 0.0,
+            levels=tuple(levels.tolist()) if len(levels) <= _MOST_LEVELS else (),
+            gaps=gaps,
+        )
+
+    def quantile(self, level: float) -> float:
+        return float(np.interp(level, QUANTILE_LEVELS, self.quantiles))
+
+    @property
+    def median(self) -> float:
+        return self.quantile(0.5)
+
+    @property
+    def scale(self) -> float:
+        """A Gaussian's deviation, but not moved by outliers."""
+        return (self.quantile(0.84) - self.quantile(0.16)) / 2 or self.deviation or 1.0
+
+    def standardise(self, values: Any) -> Any:
+        return (values - self.median) / self.scale
+
+
+class Target(Stored):
+    values: Numeric
+    # The rounding that all values share, if they do.
+    step: float | None
+    discrete: bool
+    # The share of rows that hold the commonest value.
+    tied: float
+    # Ends of a discrete target's scale, where rows pile up: no stars below 1, no count below 0.
+    floor: float | None = None
+    ceiling: float | None = None
+
+
+class Profile(Stored):
+    columns: Columns
+    target: Target
+    numeric: dict[str, Numeric]
+    # For each categorical column, its commonest values first.
+    categories: dict[str, tuple[str, ...]]
+
+    def codes(self, table: pa.Table, name: str) -> NDArray[np.int64]:
+        """0 for a rare or unseen value, 1 for a missing one, and then the categories."""
+        column = table[name]
+        place = pc.index_in(column, value_set=pa.array(self.categories[name], column.type))
+        codes = pc.fill_null(place, -2).to_numpy().astype(np.int64) + 2
+        return np.where(column.is_null().to_numpy(), 1, codes)
+
+    def encode(self, table: pa.Table) -> dict[str, NDArray[Any]]:
+        """A network's input: standardised `numbers`, NaN where missing, and the categories' `codes`."""
+        numeric, categorical = self.columns.numeric_features, self.columns.categorical_features
+        numbers = [self.numeric[name].standardise(table[name].to_numpy()) for name in numeric]
+        return {
+            "numbers": as_matrix(numbers, len(table), np.float64).clip(-1e6, 1e6).astype(np.float32),
+            "codes": as_matrix([self.codes(table, name) for name in categorical], len(table), np.int64),
+        }
+
+
+def as_matrix(columns: Sequence[NDArray[Any]], rows: int, dtype: Any) -> NDArray[Any]:
+    return np.stack(columns, axis=1, dtype=dtype) if columns else np.zeros((rows, 0), dtype)

@@ -1,0 +1,100 @@
+"""From a bounded sample of rows to a profile."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.seeds import derive_seed, mix
+from lightning_ccf.forecaster.table.keys import ROW_KEY, SERVING_KEY
+from lightning_ccf.forecaster.table.profile import Columns, Numeric, Profile, Target
+
+TargetKind = Literal["auto", "continuous", "discrete"]
+
+_SAMPLE_ROWS, _SAMPLE_CELLS = 100_000, 4_000_000
+_MOST_CATEGORIES, _LEAST_CATEGORY_ROWS = 4096, 3
+_FEW_VALUES, _HEAVY_TIES, _PILE = 30, 0.1, 0.01
+
+
+@dataclass
+class TableSample:
+    """The rows with the lowest hashes. Samples of parts merge into the sample of the whole."""
+
+    table: pa.Table | None = None
+    gaps: frozenset[str] = frozenset()
+
+    def note_gaps(self, table: pa.Table) -> None:
+        self.gaps |= {name for name in table.column_names if table[name].null_count}
+
+    def add(self, table: pa.Table) -> None:
+        table = table if self.table is None else pa.concat_tables([self.table, table])
+        limit = max(1000, min(_SAMPLE_ROWS, _SAMPLE_CELLS // table.num_columns))
+        order = mix(derive_seed("sample"), table[ROW_KEY].to_numpy()).argsort()
+        self.table = table.take(order[:limit])
+
+    def merge(self, other: "TableSample") -> None:
+        self.gaps |= other.gaps
+        if other.table is not None:
+            self.add(other.table)
+
+    def share_with_shared_keys(self) -> float:
+        assert self.table is not None
+        counts = np.unique(self.table[SERVING_KEY].to_numpy(), return_counts=True)[1]
+        return float(counts[counts > 1].sum() / counts.sum())
+
+    def profile(self, columns: Columns, kind: TargetKind) -> Profile:
+        assert self.table is not None
+        return Profile(
+            columns=columns,
+            target=describe_target(self.table[columns.target].to_numpy(), columns.target, kind),
+            numeric={n: Numeric.of(self.table[n].to_numpy(), n in self.gaps) for n in columns.numeric},
+            categories={name: _common_values(self.table[name]) for name in columns.categorical},
+        )
+
+
+def _common_values(column: pa.ChunkedArray) -> tuple[str, ...]:
+    counts = pa.Table.from_struct_array(pc.value_counts(column.drop_null()))
+    counts = counts.filter(pc.field("counts") >= _LEAST_CATEGORY_ROWS)
+    ordered = counts.sort_by([("counts", "descending"), ("values", "ascending")])
+    return tuple(ordered["values"][:_MOST_CATEGORIES].to_pylist())
+
+
+def describe_target(y: NDArray[np.float64], name: str, kind: TargetKind) -> Target:
+    values, counts = np.unique(y, return_counts=True)
+    if len(values) < 2:
+        raise InputError(
+            f"The target column {name!r} is constant: it is {values[0]:g} in every row that is learned "
+            "from, so there is nothing to forecast. Name another column with data.target."
+        )
+    step, shares = _rounding(values), counts / len(y)
+    if kind == "discrete" and step is None:
+        raise InputError(
+            f"data.target_kind is discrete, but the values of {name!r} are not evenly spaced. "
+            "Round them, or set data.target_kind=continuous."
+        )
+    coarse = len(values) <= min(_FEW_VALUES, len(y) / 5) or (shares.max() >= _HEAVY_TIES and len(y) >= 100)
+    discrete = kind == "discrete" or (kind == "auto" and step is not None and bool(coarse))
+    return Target(
+        values=Numeric.of(y),
+        step=step,
+        discrete=discrete,
+        tied=float(shares.max()),
+        floor=float(values[0]) if discrete and (shares[0] >= _PILE or values[0] == 0) else None,
+        ceiling=float(values[-1]) if discrete and shares[-1] >= _PILE else None,
+    )
+
+
+def _rounding(values: NDArray[np.float64]) -> float | None:
+    """The smallest gap between the sorted values, if all their gaps are multiples of it."""
+    gaps = np.diff(values)
+    # Values that passed through float32, or through arithmetic, miss their grid a little.
+    gaps = gaps[gaps > 1e-9 * (values[-1] - values[0])]
+    steps = gaps / gaps.min()
+    near = steps < 100
+    if near.mean() < 0.5 or np.abs(steps - steps.round())[near].max() > 0.02:
+        return None
+    return float(f"{gaps[near].sum() / steps[near].round().sum():.7g}")

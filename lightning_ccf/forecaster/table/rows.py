@@ -1,0 +1,105 @@
+"""Typed rows in parts that workers read independently: from files, or from a recommender."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol
+
+import pyarrow as pa
+
+from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.features import RatingFeatures
+from lightning_ccf.core.seeds import derive_seed
+from lightning_ccf.core.task import Engine
+from lightning_ccf.data.reading.source import Block, Source
+from lightning_ccf.forecaster.table.profile import Columns
+from lightning_ccf.forecaster.table.typed import IN_MEMORY, RowTyper
+
+
+class Rows(Protocol):
+    """Picklable, and so is each part."""
+
+    @property
+    def parts(self) -> Sequence[Any]: ...
+
+    def read(self, part: Any) -> Iterator[pa.Table]: ...
+
+
+@dataclass(frozen=True)
+class FileRows:
+    source: Source
+    typer: RowTyper
+
+    def __post_init__(self) -> None:
+        for name in self.typer.needed:
+            try:
+                self.source.require([name])
+            except InputError as error:
+                if name in self.source.columns:
+                    raise
+                raise InputError(
+                    f"Column {name!r} is needed, and every row lacks it. {self.source.describe_columns()}"
+                ) from error
+
+    @property
+    def parts(self) -> Sequence[int]:
+        return range(len(self.source.parts))
+
+    def read(self, part: int, rejected: list[pa.Table] | None = None) -> Iterator[pa.Table]:
+        """Lines that are no rows of the table are added to `rejected`; without that list they are refused."""
+        for number, block in enumerate(self.source.read(self.source.parts[part], self.typer.needed)):
+            if len(block.rejected) and rejected is None:
+                line = block.rejected.slice(0, 1).to_pylist()[0]
+                raise InputError(
+                    f"Line {line['line']} of {line['file']} cannot be read: {line['reason']}. Mend it."
+                )
+            if rejected is not None:
+                rejected.append(block.rejected)
+            if len(block.table):
+                yield self.typer(block.table, self.source, partial(_where, block), derive_seed(part, number))
+
+
+def _where(block: Block, row: int) -> str:
+    return f"row {block.lines[row]} of {block.file}"
+
+
+@dataclass(frozen=True)
+class RatingRows:
+    """A recommender's held-out ratings, with its features for each."""
+
+    features: RatingFeatures
+    typer: RowTyper
+
+    @classmethod
+    def of(cls, features: RatingFeatures, hidden: Sequence[str]) -> "RatingRows":
+        names = tuple(features.feature_names)
+        if unknown := [name for name in hidden if name not in names]:
+            raise InputError(f"data.hidden names {unknown[0]!r}. The recommender gives: {', '.join(names)}.")
+        columns = Columns(
+            target="rating", numeric=names, hidden=tuple(hidden), id=("user", "item"), user="user"
+        )
+        return cls(features, RowTyper(columns))
+
+    @property
+    def parts(self) -> Sequence[int]:
+        return range(self.features.shards)
+
+    def read(self, part: int, rejected: list[pa.Table] | None = None) -> Iterator[pa.Table]:
+        table = self.features.held_out_ratings(part)
+        if len(table):
+            yield self.typer(table, IN_MEMORY, lambda row: f"a rating by user {table['user'][row]}", part)
+
+
+@dataclass(frozen=True)
+class _RowCounter:
+    source: Source
+
+    def __call__(self, part: int) -> int:
+        return sum(
+            len(block.table) for block in self.source.read(self.source.parts[part], self.source.columns[:1])
+        )
+
+
+def count_rows(source: Source, engine: Engine) -> list[int]:
+    """The rows of each part."""
+    return list(engine.map(_RowCounter(source), range(len(source.parts)), "Counting rows"))

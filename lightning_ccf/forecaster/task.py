@@ -1,0 +1,109 @@
+"""The forecaster as a Task. Each method imports what it needs, so that building one loads no torch."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.formats import PREPARED
+from lightning_ccf.core.progress import say
+from lightning_ccf.core.storage import Location
+from lightning_ccf.core.task import Curves, Engine, Evaluation, InputSummary, Split, Stage, StageWeights
+from lightning_ccf.forecaster.config import ForecasterConfig
+
+if TYPE_CHECKING:
+    from lightning_ccf.core.features import RatingFeatures
+    from lightning_ccf.forecaster.predictor import Forecaster
+    from lightning_ccf.forecaster.table.inputs import TableInput
+
+_NOT_OF_PREPARATION = {"path", "test_path", "recommender", "dataset", "fill_missing"}
+
+
+class ForecasterTask:
+    def __init__(self, config: ForecasterConfig, rating_features: Callable[[str], "RatingFeatures"]) -> None:
+        self.config = config
+        self._rating_features = rating_features
+
+    @cached_property
+    def _input(self) -> "TableInput":
+        from lightning_ccf.forecaster.table.inputs import open_input
+
+        return open_input(self.config.data, self._rating_features)
+
+    def check_input(self) -> InputSummary:
+        for line in self.config.forecaster.ignored():
+            say(f"Warning: {line}")
+        self._input.check_groups(self.config)
+        return self._input.summary
+
+    def preparation_settings(self) -> dict[str, Any]:
+        settings = self.config.data.model_dump(mode="json", exclude=_NOT_OF_PREPARATION)
+        return {"seed": self.config.seed} | {f"data.{key}": value for key, value in settings.items()}
+
+    def prepare(self, out: Location, engine: Engine) -> None:
+        from lightning_ccf.forecaster.table.prepare import write_splits
+
+        contents, rows = write_splits(self._input, self.config.data, self.config.seed, out, engine)
+        shared = {"fingerprint": self._input.summary.fingerprint, "settings": self.preparation_settings()}
+        PREPARED.write_manifest(
+            out, {"task": "forecaster", **shared, "rows": rows, **contents.model_dump(mode="json")}
+        )
+
+    def stages(self, prepared: Location) -> Sequence[Stage]:
+        from lightning_ccf.forecaster.stage import ForecasterStage
+        from lightning_ccf.forecaster.table.prepared import PreparedTable
+
+        stage = ForecasterStage(self.config, PreparedTable(prepared))
+        stage.check()
+        return [stage]
+
+    def save(self, prepared: Location, weights: StageWeights, out: Location, engine: Engine) -> None:
+        from lightning_ccf.forecaster.saving import save_model
+        from lightning_ccf.forecaster.table.prepared import PreparedTable
+
+        [file] = weights.values()
+        save_model(self.config, PreparedTable(prepared), file, out)
+
+    def evaluate(
+        self, model: Location, prepared: Location, split: Split, engine: Engine, out: Location | None = None
+    ) -> Evaluation:
+        from lightning_ccf.forecaster.audit.running import score
+        from lightning_ccf.forecaster.audit.subjects import audit_test_rows
+        from lightning_ccf.forecaster.saving import load_model
+        from lightning_ccf.forecaster.table.prepared import PreparedTable
+
+        saved, table = load_model(model, self.config.forecaster, prepared), PreparedTable(prepared)
+        _require_same_columns(saved, table)
+        if split == "validation":
+            card = score(saved.model, table.rows(split), engine)
+            return Evaluation(card.metrics(), card.rows, {}, {"a": saved.model.a})
+        findings = audit_test_rows(saved.model, table, self.config.evaluation, engine)
+        baselines = {name: baseline["metrics"] for name, baseline in findings["baselines"].items()}
+        return Evaluation(findings["metrics"], findings["rows"], baselines, findings)
+
+    def report(self, metrics: Mapping[str, Any], curves: Curves) -> str:
+        from lightning_ccf.forecaster.report import run_page
+
+        return run_page(self.config, metrics, curves)
+
+    def load(self, model: Location, prepared: Location) -> "Forecaster":
+        from lightning_ccf.forecaster.predictor import Forecaster
+        from lightning_ccf.forecaster.saving import load_model
+
+        saved = load_model(model, self.config.forecaster, prepared)
+        return Forecaster(saved.model, saved.link, self.config.data.fill_missing)
+
+
+def _require_same_columns(saved: Any, table: Any) -> None:
+    trained, given = saved.model.profile.columns, table.profile.columns
+    if saved.link != table.contents.link:
+        raise InputError("This forecaster was not made for that recommender. Train one for it.")
+    for kind in ("numeric", "categorical"):
+        if lacking := [name for name in getattr(trained, kind) if name not in getattr(given, kind)]:
+            raise InputError(
+                f"The model reads {lacking[0]!r} as a {kind} column, and this data has no such column."
+            )
+    if trained.target != given.target:
+        raise InputError(
+            f"The model forecasts {trained.target!r}, and this data's target is {given.target!r}."
+        )

@@ -1,0 +1,101 @@
+"""`lccf audit`."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from lightning_ccf.artifacts.run_folder import RunFolder
+from lightning_ccf.core.config_loading import Overrides, parse_overrides
+from lightning_ccf.core.errors import InputError, LccfError
+from lightning_ccf.core.formats import PREPARED, Format
+from lightning_ccf.core.progress import say
+from lightning_ccf.core.storage import Location
+from lightning_ccf.forecaster.config import ForecasterConfig
+from lightning_ccf.runtime.engines import engine_for
+from lightning_ccf.workflows.forecaster_inputs import config_for, model_of, open_subject, opened
+from lightning_ccf.workflows.opening import Place
+from lightning_ccf.workflows.prepare import stored_size
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+GATES = ("groups", "worst-group")
+_AUDIT = Format("calibration audit", 1, "Make it again with `lccf audit`.")
+_COLUMNS = ["kind", "name", "rows", "share", "error", "chance_error", "mean_pit", "alarm"]
+
+
+class GateFailed(LccfError):
+    """The audit was written, and an error in it is above the limit. `table` is what `audit` would return."""
+
+    exit_status = 3
+    table: "pd.DataFrame"
+
+
+def audit(
+    run: Place | None = None,
+    overrides: Overrides = (),
+    *,
+    input: Any = None,
+    predictions: Any = None,
+    groups: str | Sequence[str] = (),
+    fail_above: float | None = None,
+    gate: str = "groups",
+    out: Place | None = None,
+) -> "pd.DataFrame":
+    """Calibration by group: of a run on its test rows or on the labelled rows `input`, or of `predictions`.
+
+    It writes audit.html and audit.json into `out`: by default the run's folder for its test rows, and
+    otherwise the current one. The result has a row a group, and its `attrs` hold all of audit.json.
+    """
+    if gate not in GATES:
+        raise InputError(f"--gate is {gate!r}. Use one of: {', '.join(GATES)}.")
+    if fail_above is not None and not fail_above >= 0:
+        raise InputError(f"--fail-above is {fail_above}. Calibration errors lie between 0 and 0.5.")
+    folder = open_subject("audit", run, predictions, input)
+    config = config_for(
+        folder, parse_overrides(overrides) | ({"evaluation.groups": groups} if groups else {})
+    )
+    if folder and input is None:
+        findings, place = _of_test_rows(folder, config), Location.of(out or folder.root)
+    else:
+        findings, place = _of_file(folder, config, input if folder else predictions), Location.of(out or ".")
+
+    import pandas as pd
+
+    from lightning_ccf.forecaster.audit import page, verdict
+
+    if fail_above is not None:
+        findings["gate"] = verdict.gate(findings, fail_above, gate)
+    table = pd.DataFrame(findings["groups"], columns=_COLUMNS)
+    table.attrs = _AUDIT.stamp({"summary": verdict.summary(findings), **findings})
+    (place / "audit.json").write_json(table.attrs)
+    (place / "audit.html").write_bytes(page.audit_page(findings).encode())
+    say(f"Audit: {place / 'audit.html'}")
+    if fail_above is not None and not findings["gate"]["passed"]:
+        failure = GateFailed(verdict.gate_in_words(findings["gate"]))
+        failure.table = table
+        raise failure
+    return table
+
+
+def _of_test_rows(folder: RunFolder, config: ForecasterConfig) -> dict[str, Any]:
+    if not PREPARED.is_at(folder.prepared):
+        raise InputError(f"The test rows of {folder.root} are gone. Give labelled rows with --input FILE.")
+    from lightning_ccf.forecaster.audit.subjects import audit_test_rows
+    from lightning_ccf.forecaster.table.prepared import PreparedTable
+
+    model = model_of(folder, config)
+    with engine_for(config.scaling, stored_size(folder.prepared), [folder.prepared]) as engine:
+        return audit_test_rows(model, PreparedTable(folder.prepared), config.evaluation, engine)
+
+
+def _of_file(folder: RunFolder | None, config: ForecasterConfig, rows: Any) -> dict[str, Any]:
+    with opened(rows, config) as (source, staged):
+        from lightning_ccf.forecaster.audit.subjects import audit_given, audit_new_rows
+
+        model = folder and model_of(folder, config)
+        with engine_for(config.scaling, source.size, staged) as engine:
+            return (
+                audit_new_rows(model, source, config, engine)
+                if model
+                else audit_given(source, config, engine)
+            )

@@ -1,0 +1,81 @@
+"""What `forecast` and `audit` share: their config, their model and their rows."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from lightning_ccf.artifacts.run_folder import RunFolder
+from lightning_ccf.core.config_loading import Overrides, flatten, parse_overrides, validate, with_overrides
+from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.progress import say
+from lightning_ccf.core.storage import Location
+from lightning_ccf.data.reading.config import SourceConfig
+from lightning_ccf.forecaster.config import APPLIED_LATER, ForecasterConfig
+from lightning_ccf.workflows.opening import Place
+
+if TYPE_CHECKING:
+    from lightning_ccf.data.reading.source import Source
+    from lightning_ccf.forecaster.model import ForecastModel
+
+_READING = {f"data.{key}" for key in SourceConfig.model_fields} - {"data.path", "data.dataset"}
+_OF_A_RUN = {*_READING, "data.id", "data.fill_missing", *(f"forecaster.{key}" for key in APPLIED_LATER)}
+_COLUMN_KEYS = ("target", "user", "hidden", "ignore", "categorical", "target_kind", "validation_share")
+_OF_A_FILE = {*_OF_A_RUN, "seed", *(f"data.{key}" for key in _COLUMN_KEYS)}
+
+
+def config_for(folder: RunFolder | None, overrides: Overrides) -> ForecasterConfig:
+    """A run's config, or with no run the one for a file of forecasts. New rows are sniffed afresh."""
+    changes = flatten(parse_overrides(overrides))
+    settings: dict[str, Any] = {}
+    if folder:
+        stored = folder.settings()
+        if stored["task"] != "forecaster":
+            raise InputError(
+                f"{folder.root} holds a {stored['task']}, not a forecaster. For its ratings, first run "
+                f"`lccf train forecaster data.recommender={folder.root} --out RUN`."
+            )
+        settings = {key: stored[key] for key in ("seed", "forecaster", "evaluation")}
+        if changes.keys() & {"forecaster.a", "forecaster.worst_group"}:
+            settings["forecaster"] |= {"a": None, "worst_group": None}
+    config = validate(ForecasterConfig, with_overrides(settings, changes))
+    for key in changes:
+        if key not in (_OF_A_RUN if folder else _OF_A_FILE) and not key.startswith(
+            ("scaling.", "evaluation.")
+        ):
+            cause = "was settled in training" if folder else "has no effect on a file of forecasts"
+            later = ", ".join(f"forecaster.{name}" for name in APPLIED_LATER)
+            raise InputError(
+                f"{key} {cause}. What can be set here: {later}, scaling.*, evaluation.* and how a file is read."
+            )
+    for line in config.forecaster.ignored():
+        say(f"Warning: {line}")
+    return config
+
+
+def open_subject(verb: str, run: Place | None, predictions: Any, new_rows: Any) -> RunFolder | None:
+    if (run is None) == (predictions is None):
+        raise InputError(f"`lccf {verb}` takes either a RUN or --predictions FILE.")
+    if run is None and new_rows is not None:
+        raise InputError("--input goes with a RUN; --predictions holds its own rows. Leave one of them out.")
+    return None if run is None else RunFolder.open(run)
+
+
+def model_of(folder: RunFolder, config: ForecasterConfig) -> "ForecastModel":
+    from lightning_ccf.forecaster.saving import load_model
+
+    return load_model(folder.model, config.forecaster, folder.prepared).model
+
+
+@contextmanager
+def opened(rows: Any, config: ForecasterConfig) -> Iterator[tuple["Source", list[Location]]]:
+    """A path, or a table in memory, as a source; and the place of ours that every node must see, if any."""
+    from lightning_ccf.data.reading.frames import stage_frame
+    from lightning_ccf.data.reading.source import open_source
+
+    if isinstance(rows, str | os.PathLike):
+        yield open_source(config.data, str(Location.of(rows))), []
+        return
+    with tempfile.TemporaryDirectory(prefix="lccf-") as scratch:
+        yield open_source(config.data, stage_frame(rows, Location.of(scratch))), [Location.of(scratch)]
