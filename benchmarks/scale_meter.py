@@ -1,0 +1,62 @@
+"""The CPU time and peak memory of a command together with every process that it starts. Linux only."""
+
+import os
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from dataclasses import dataclass
+
+import psutil
+
+_INTERVAL = 0.2
+
+
+@dataclass(frozen=True)
+class Usage:
+    cpu_seconds: float
+    wall_seconds: float
+    peak_gib: float
+    largest_gib: float  # the peak of the largest single process
+    output: str
+
+
+def measured(*arguments: object) -> Usage:
+    """Runs Python with these arguments.
+
+    Memory is the sum of proportional set sizes, in which a page that processes share, such as the object
+    store's, counts once. Ray's workers are killed rather than waited for, so their CPU time is sampled too.
+    """
+    started, cpu, peak, largest = time.monotonic(), {}, 0, 0
+    command = [sys.executable, *map(str, arguments)]
+    environment = {"OMP_NUM_THREADS": "1", **os.environ}
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as child:
+        while True:
+            memory = [0]
+            for process in _family(child.pid):
+                with suppress(psutil.Error):
+                    cpu[process] = sum(process.cpu_times()[:2])
+                    memory.append(process.memory_full_info().pss)
+            peak, largest = max(peak, sum(memory)), max(largest, *memory)
+            with suppress(subprocess.TimeoutExpired):
+                output = child.communicate(timeout=_INTERVAL)[0]
+                break
+    if child.returncode:
+        raise SystemExit(f"Exit status {child.returncode} from: {' '.join(command)}")
+    return Usage(sum(cpu.values()), time.monotonic() - started, peak / 2**30, largest / 2**30, output)
+
+
+def family_cpu_seconds(pid: int) -> float:
+    """Of a process and its living descendants, so far."""
+    total = 0.0
+    for process in _family(pid):
+        with suppress(psutil.Error):
+            total += sum(process.cpu_times()[:2])
+    return total
+
+
+def _family(pid: int) -> list[psutil.Process]:
+    try:
+        return [root := psutil.Process(pid), *root.children(recursive=True)]
+    except psutil.Error:
+        return []
