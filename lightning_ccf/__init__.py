@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from lightning_ccf.workflows.init import init
     from lightning_ccf.workflows.inspect import inspect
     from lightning_ccf.workflows.load import load
+    from lightning_ccf.workflows.modules import modules
     from lightning_ccf.workflows.prepare import prepare
     from lightning_ccf.workflows.recommend import recommend
     from lightning_ccf.workflows.simulate import simulate
@@ -37,6 +38,7 @@ __all__ = [
     "init",
     "inspect",
     "load",
+    "modules",
     "prepare",
     "recommend",
     "simulate",

@@ -1,1 +1,69 @@
-"""The recommender commands."""
+"""The commands for a trained recommender."""
+
+import csv
+from typing import Any
+
+import click
+
+from lightning_ccf.cli.options import trust_code_option
+from lightning_ccf.core.errors import InputError
+
+
+@click.command()
+@click.argument("run")
+@click.argument("settings", nargs=-1, metavar="[KEY=VALUE]...")
+@click.option("--user", multiple=True, metavar="ID", help="A user of the log; may be repeated.")
+@click.option("--users", metavar="FILE", help="A list of users.")
+@click.option("--history", metavar="ID,ID", help="A new user's liked items, oldest first.")
+@click.option("--all", "all_users", is_flag=True, help="Every user of the log.")
+@click.option("-k", default=10, show_default=True, type=click.IntRange(min=1), help="Items for each user.")
+@click.option("--items", metavar="FILE", help="Recommend only the items in this list.")
+@click.option("--forecaster", metavar="RUN", help="Add each rating's interval and the chance of a like.")
+@click.option(
+    "--out", metavar="FILE", help="A .csv or .parquet file; with --all also a folder for Parquet parts."
+)
+@trust_code_option
+def recommend(
+    run: str,
+    settings: tuple[str, ...],
+    user: tuple[str, ...],
+    users: str | None,
+    history: str | None,
+    items: str | None,
+    out: str | None,
+    **options: Any,
+) -> None:
+    """Recommend items, in the log's own ids, as CSV."""
+    if user and users:
+        raise InputError("Give --user or --users, not both.")
+    from lightning_ccf.data.writing import csv_text
+    from lightning_ccf.workflows.recommend import recommend, recommendation_tables
+
+    options |= {
+        "users": _id_list(users, "user") if users else user or None,
+        "history": None if history is None else next(csv.reader([history], skipinitialspace=True), []),
+        "items": _id_list(items, "item") if items else None,
+    }
+    if out:
+        recommend(run, settings, out=out, **options)
+        return
+    for index, table in enumerate(recommendation_tables(run, settings, **options)):
+        click.echo(csv_text(table, header=index == 0), nl=False)
+
+
+def _id_list(file: str, role: Any) -> Any:
+    from lightning_ccf.data.reading.id_lists import read_id_list
+
+    return read_id_list(file, role)
+
+
+@click.command()
+@click.argument("run")
+@click.option("--out", required=True, metavar="DIR", help="A new folder for items.parquet and encoder.onnx.")
+@click.option("--onnx/--no-onnx", default=True, help="Write the sequence encoder too (needs the onnx extra).")
+@trust_code_option
+def export(run: str, out: str, onnx: bool, trust_code: bool) -> None:
+    """Write item vectors as Parquet and the encoder as ONNX."""
+    from lightning_ccf.workflows.export import export
+
+    click.echo("\n".join(export(run, out=out, onnx=onnx, trust_code=trust_code)))

@@ -25,7 +25,10 @@ def prepare(config: ConfigSource, overrides: Overrides = (), *, out: Place, data
     if given_prepared(task):
         raise InputError(f"{task.config.data.path} is a prepared data set already. Train on it as it is.")
     summary = task.check_input()
-    with locked(folder), engine_for(task.config.scaling, summary.size, [folder]) as engine:
+    with (
+        locked(folder),
+        engine_for(task.config.scaling, summary.size, [folder, *input_places(task)]) as engine,
+    ):
         ensure_prepared(task, summary, folder, engine)
     (folder / STAGED_INPUT).delete()
     return str(folder)
@@ -35,6 +38,12 @@ def given_prepared(task: Task) -> Location | None:
     """The prepared data set that `data.path` names, if it names one."""
     path = task.config.data.path
     return Location.of(path) if path and PREPARED.is_at(Location.of(path)) else None
+
+
+def input_places(task: Task) -> list[Location]:
+    """What every node must be able to read."""
+    data = task.config.data
+    return [Location.of(place) for key in data.place_keys() if (place := getattr(data, key))]
 
 
 def check_input(task: Task) -> InputSummary:

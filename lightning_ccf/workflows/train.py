@@ -15,7 +15,7 @@ from lightning_ccf.core.task import InputSummary, Stage, Task
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.runtime.job import STAGE_RESULT, FitJob, Observer, Progress
 from lightning_ccf.workflows.opening import Place, open_config
-from lightning_ccf.workflows.prepare import check_input, ensure_prepared, given_prepared
+from lightning_ccf.workflows.prepare import check_input, ensure_prepared, input_places
 from lightning_ccf.workflows.results import finish_run, metrics_table
 
 if TYPE_CHECKING:
@@ -53,8 +53,7 @@ def train(config: ConfigSource, overrides: Overrides = (), *, out: Place, data: 
 
 
 def _run(task: Task, summary: InputSummary, run: RunFolder, started: float) -> dict[str, Any]:
-    storage = [run.root, *filter(None, [given_prepared(task)])]
-    with engine_for(task.config.scaling, summary.size, storage) as engine:
+    with engine_for(task.config.scaling, summary.size, [run.root, *input_places(task)]) as engine:
         prepared = ensure_prepared(task, summary, run.root / "prepared", engine)
         job = FitJob(task.config, task.stages(prepared), run.root)
         if all((job.folder(stage) / STAGE_RESULT).exists() for stage in job.stages):

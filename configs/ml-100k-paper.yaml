@@ -1,0 +1,11 @@
+# MovieLens-100k under the CCF paper's protocol: likes are ranked against 100 items the user never rated.
+task: recommender
+data:
+  dataset: ml-100k
+  split: leave_one_out
+  positive_from: 4
+  keep_first_likes: 5
+evaluation:
+  candidates: sampled
+constraint:
+  name: discrete

@@ -1,0 +1,7 @@
+# MovieLens-100k: every rating is a target, each user's last is the test, the whole catalogue is ranked.
+task: recommender
+data:
+  dataset: ml-100k
+  split: leave_one_out
+constraint:
+  name: discrete

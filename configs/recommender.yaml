@@ -1,0 +1,4 @@
+# For your own interaction log: lccf train recommender data.path=LOG --out RUN
+task: recommender
+constraint:
+  name: discrete

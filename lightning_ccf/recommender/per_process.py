@@ -1,0 +1,24 @@
+"""Lets a picklable job load what it needs once in each process, however many copies of it arrive."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, TypeVar
+from uuid import uuid4
+
+Loaded = TypeVar("Loaded")
+
+# Only the latest job's is kept for each loader, which bounds the memory of a long-lived worker.
+_LATEST: dict[Any, tuple[str, Any]] = {}
+
+
+@dataclass(frozen=True)
+class PerProcess:
+    token: str = field(default_factory=lambda: uuid4().hex)
+
+    def get(self, load: Callable[[Any], Loaded], job: Any) -> Loaded:
+        token, loaded = _LATEST.get(load, (None, None))
+        if token != self.token:
+            _LATEST.pop(load, None)
+            loaded = load(job)
+            _LATEST[load] = (self.token, loaded)
+        return loaded

@@ -1,0 +1,184 @@
+"""A recommender run's report."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from lightning_ccf.core.task import Curves
+from lightning_ccf.recommender.config import LIST_LENGTH, RecommenderConfig
+from lightning_ccf.report.blocks import BarPlot, Block, Section, Table, Text
+from lightning_ccf.report.curves import learning_curves, settings_table
+from lightning_ccf.report.page import render_page
+
+_NDCG, _RECALL = f"ndcg@{LIST_LENGTH}", f"recall@{LIST_LENGTH}"
+_GROUPS_SHOWN = 12
+_PROTOCOLS = {
+    "catalogue": "The whole catalogue is ranked for each user.",
+    "sampled": "Targets are ranked against 100 items that the user never met, which gives far higher figures "
+    "than ranking the whole catalogue.",
+    "rated": "Each user's held-out rated items are ranked; AUC is over all of those rows.",
+}
+_MEANINGS = {
+    "auc": "chance that a liked row outscores a disliked one",
+    "ndcg": "targets found, with more credit near the top",
+    "hit": "users with a target in the list",
+    "recall": "share of a user's targets in the list",
+    "mrr": "1 / rank of the first target",
+    "coverage": "share of the catalogue shown to anyone",
+    "gini": "inequality of exposure (lower is more even)",
+    "long_tail": "places given to items outside the top fifth",
+    "snips_recall": "recall of all targets, weighted against exposure bias",
+    "stability": "share of the list that survives one edited event",
+    "regret": "true chance of a like lost against the best list (lower is better)",
+}
+_CONSTRAINT_PLOTS = (
+    ("gap", "Gap between factual and counterfactual scores", "Mean gap", ""),
+    ("penalty", "Penalty", "Mean gap beyond epsilon", ""),
+    ("violation_rate", "Violations", "Share of targets with gap above epsilon", ""),
+    (
+        "survival",
+        "Edits that survive selection",
+        "Share of reached targets",
+        "The frozen base model selects.",
+    ),
+    ("reached", "Targets that an edit reaches", "Share of targets", ""),
+    ("weight", "Adaptive weight", "Weight", ""),
+)
+
+
+def render_report(config: RecommenderConfig, metrics: Mapping[str, Any], curves: Curves) -> str:
+    split = "test" if metrics["test_rows"] else "validation"
+    goal = config.evaluation.goal or ("auc" if "auc" in metrics["validation"] else _NDCG)
+    details = metrics["details"][split]
+    learning = [
+        *learning_curves(
+            curves, f"validation/{goal}", f"Validation {goal}", goal, "Each stage keeps its best epoch."
+        ),
+        *learning_curves(curves, "train/ranking_loss", "Ranking loss", "Mean loss of a target"),
+    ]
+    constraint = [
+        plot
+        for key, *labels in _CONSTRAINT_PLOTS
+        for plot in learning_curves(curves, f"train/{key}", *labels)
+    ]
+    sections = [
+        Section("Against popularity", _scores(metrics, split)),
+        Section("Learning", learning),
+        Section("The constraint", constraint),
+        Section("By user group", _by_group(details)),
+        Section("Simpson's paradox", _paradoxes(details)),
+        Section("The run", [_stages(metrics), settings_table(config.plain())]),
+    ]
+    return render_page("Recommender report", _summary(config, metrics, curves, split, goal), sections)
+
+
+def _summary(
+    config: RecommenderConfig, metrics: Mapping[str, Any], curves: Curves, split: str, goal: str
+) -> list[str]:
+    own, popular = metrics[split][goal], metrics["baselines"]["popularity"][goal]
+    verdict = "ahead of" if own > popular else "no better than"
+    summary = [
+        f"On {metrics[f'{split}_rows']:,} {split} rows, this {config.backbone.name} model reaches {goal} {own:.3f}. "
+        f"That is {verdict} recommending the most popular items, which reaches {popular:.3f}."
+    ]
+    if "constrained" in curves:
+        best = {name: max(row[f"validation/{goal}"] for row in rows) for name, rows in curves.items()}
+        before = f", from the base model's {best['base']:.3f}" if "base" in best else ""
+        summary.append(
+            f"With the {config.constraint.name} constraint, validation {goal} is {best['constrained']:.3f}{before}. "
+            "One run cannot tell whether the constraint helps; lccf compare tests that over seeds."
+        )
+    return summary
+
+
+def _scores(metrics: Mapping[str, Any], split: str) -> list[Block]:
+    own, baselines, details = metrics[split], metrics["baselines"], metrics["details"][split]
+    shown = [
+        name for name in ("auc", _NDCG, f"hit@{LIST_LENGTH}", _RECALL, f"mrr@{LIST_LENGTH}") if name in own
+    ]
+    series = {
+        scorer: [values[name] for name in shown] for scorer, values in {"model": own, **baselines}.items()
+    }
+    columns = {"Validation": metrics["validation"], "Test": metrics["test"]}
+    columns |= {f"{name} ({split})": values for name, values in baselines.items()}
+    rows = [
+        (name, *(values.get(name) for values in columns.values()), _MEANINGS[name.partition("@")[0]])
+        for name in own
+    ]
+    notes = [
+        _PROTOCOLS[details["candidates"]],
+        f"{details['users']:,} users are scored. For {details['fallback_users']:,} the model knows no earlier event, "
+        f"and popularity stands in. {details['unreachable_targets']:,} targets are new to the model or were seen "
+        "before, and count as misses. A tie never favours a target.",
+    ]
+    if details["users_without_likes"]:
+        notes.append(
+            f"{details['users_without_likes']:,} users liked none of their items, and count only in AUC."
+        )
+    if "snips_effective_rows" in details:
+        notes.append(
+            f"The weighted recall rests on an effective {details['snips_effective_rows']:,.0f} rows."
+        )
+    return [
+        BarPlot(f"Accuracy on the {split} rows", "Metric", "Value (higher is better)", shown, series),
+        *_by_popularity(details),
+        Table(("Metric", *columns, "Meaning"), rows),
+        Text(" ".join(notes), "note"),
+    ]
+
+
+def _by_popularity(details: Mapping[str, Any]) -> list[Block]:
+    bands = {"model": details["by_popularity"], "popularity": details["popularity"]["by_popularity"]}
+    labels = [f"{band} ({values['targets']:,})" for band, values in bands["model"].items()]
+    series = {name: [values[_RECALL] for values in each.values()] for name, each in bands.items()}
+    caption = "The head is the most popular fifth of the trained items."
+    return [
+        BarPlot(
+            "Targets found, by popularity",
+            "Items (targets)",
+            f"Share in the top {LIST_LENGTH}",
+            labels,
+            series,
+            caption,
+        )
+    ]
+
+
+def _by_group(details: Mapping[str, Any]) -> list[Block]:
+    plots: list[Block] = []
+    for column, groups in details["by_group"].items():
+        largest, popular = list(groups)[:_GROUPS_SHOWN], details["popularity"]["by_group"][column]
+        labels = [f"{label} ({groups[label]['users']:,})" for label in largest]
+        series = {
+            name: [each[label][_NDCG] for label in largest]
+            for name, each in (("model", groups), ("popularity", popular))
+        }
+        caption = (
+            f"The {_GROUPS_SHOWN} largest groups; metrics.json has more."
+            if len(groups) > _GROUPS_SHOWN
+            else ""
+        )
+        plots.append(
+            BarPlot(f"By {column}", "Group (users)", _NDCG, labels, series, caption, horizontal=True)
+        )
+    return plots
+
+
+def _paradoxes(details: Mapping[str, Any]) -> list[Block]:
+    rows = [
+        (column, found["pairs"], found["ordered_as_groups"])
+        for column, found in details.get("simpson", {}).items()
+    ]
+    caption = "Item pairs that every group orders one way by mean feedback, and the pooled log the other way."
+    return (
+        [Table(("Grouping", "Reversed pairs", "Share the model orders as the groups do"), rows, caption)]
+        if rows
+        else []
+    )
+
+
+def _stages(metrics: Mapping[str, Any]) -> Table:
+    rows = [
+        (name, each["epochs"], each["best_epoch"], each["steps"]) for name, each in metrics["stages"].items()
+    ]
+    caption = f"{metrics['seconds']:,.0f} seconds in all; workers: {metrics['workers']}."
+    return Table(("Stage", "Epochs", "Best epoch", "Steps"), rows, caption)

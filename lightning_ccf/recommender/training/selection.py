@@ -1,0 +1,106 @@
+"""Discrete counterfactuals: edit a chunk, and keep the targets that the base model would still recommend."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lightning_ccf.core.seeds import mix, uniform
+from lightning_ccf.core.tensors import to_device
+from lightning_ccf.recommender.config import ConstraintConfig
+from lightning_ccf.recommender.model import RecommenderModel, look_up
+from lightning_ccf.recommender.rules import Edit, Rule
+from lightning_ccf.recommender.training.chunks import Chunks
+
+SAMPLED_RIVALS = 100
+_BLOCK_FLOATS = 2**22
+
+
+@dataclass(frozen=True)
+class Counterfactuals:
+    """One edit of each chunk. `tried` and `survived` count a chunk's reached targets over all its tries."""
+
+    edit: Edit
+    counted: NDArray[np.bool_]
+    tried: NDArray[np.int64]
+    survived: NDArray[np.int64]
+
+    def take(self, rows: slice, width: int) -> "Counterfactuals":
+        """These chunks, none of which is longer than `width`."""
+        items, sources, ends, reached = (array[rows, :width] for array in self.edit.arrays())
+        edit = Edit(items, sources, ends, reached)
+        return Counterfactuals(edit, self.counted[rows, :width], self.tried[rows], self.survived[rows])
+
+
+class Selector:
+    """The frozen base model."""
+
+    def __init__(self, base: RecommenderModel, trained_items: int, device: str = "cpu") -> None:
+        self._base = base.to(device)
+        self._device = device
+        self.rows = self._base.item_rows(slice(trained_items))
+
+    @torch.no_grad()
+    def ranks(self, chunks: Chunks, edit: Edit, keys: NDArray[np.uint64], single_events: bool) -> NDArray:
+        """Each target's rank among sampled items, given its edited history. A tie counts against it."""
+        rivals = (uniform(keys[:, None], np.arange(SAMPLED_RIVALS), 2) * len(self.rows)).astype(np.int64)
+        arrays = {
+            "items": edit.items,
+            "signs": np.take_along_axis(chunks.signs, edit.sources, axis=1),
+            "ends": edit.ends,
+            "targets": chunks.items[:, 1:],
+            "rivals": rivals,
+        }
+        size = max(1, _BLOCK_FLOATS // (edit.items.shape[1] * SAMPLED_RIVALS * self._base.floats_per_score))
+        blocks = zip(
+            *(tensor.split(size) for tensor in to_device(arrays, self._device).values()), strict=True
+        )
+        return torch.cat([self._rank_block(*block, single_events) for block in blocks]).cpu().numpy()  # type: ignore[call-arg]
+
+    def _rank_block(
+        self, items: Tensor, signs: Tensor, ends: Tensor, targets: Tensor, rivals: Tensor, single_events: bool
+    ) -> Tensor:
+        events = self._base.embed(self.rows, items, signs)
+        count, width, dim = events.shape
+        states = self._base.backbone.encode(events.view(-1, 1, dim) if single_events else events)
+        starts = torch.arange(count, device=ends.device).unsqueeze(1) * width
+        states = look_up(states.reshape(-1, dim), starts + ends)
+        own = self._base.score_pairs(states, look_up(self.rows, targets))
+        ahead = self._base.score_all(states, look_up(self.rows, rivals)) >= own.unsqueeze(2)
+        return 1 + (ahead & (rivals.unsqueeze(1) != targets.unsqueeze(2))).sum(2, dtype=torch.uint8)
+
+
+def make_counterfactuals(
+    chunks: Chunks,
+    targets: NDArray[np.bool_],
+    rule: Rule,
+    selector: Selector | None,
+    config: ConstraintConfig,
+    seed: int,
+) -> Counterfactuals:
+    """A chunk in which no target counts is edited again, up to `tries` times; then its slot stays masked."""
+    edit = rule(chunks.histories, chunks.lengths, mix(seed, chunks.keys, 0))
+    counted = np.zeros_like(targets)
+    tried, survived = np.zeros((2, len(chunks)), np.int64)
+    rows = np.arange(len(chunks))
+    for attempt in range(config.tries):
+        keys = mix(seed, chunks.keys[rows], attempt)
+        part = chunks.take(rows)
+        cells = (rows, slice(part.histories.shape[1]))
+        fresh = rule(part.histories, part.lengths, keys) if attempt else edit
+        if attempt:
+            for whole, piece in zip(edit.arrays(), fresh.arrays(), strict=True):
+                whole[cells] = piece
+        reached = fresh.reached & targets[cells]
+        selected = reached
+        if selector is not None:
+            selected = reached & (selector.ranks(part, fresh, keys, rule.single_events) <= config.top_k)
+        counted[cells] = selected
+        tried[rows] += reached.sum(axis=1)
+        survived[rows] += selected.sum(axis=1)
+        rows = rows[~selected.any(axis=1) & targets[rows].any(axis=1)]
+        if not len(rows):
+            break
+    return Counterfactuals(edit, counted, tried, survived)
