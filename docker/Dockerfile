@@ -4,7 +4,7 @@
 ARG DEVICE=cpu
 
 FROM python:3.11.13-slim-bookworm AS base
-ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
+ENV PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
 # KubeRay's probes call wget. Debian keeps only its newest build, so a pin would soon stop resolving.
 # hadolint ignore=DL3008
 RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
@@ -13,19 +13,20 @@ COPY constraints.txt ./
 
 FROM base AS torch-cpu
 ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
-RUN pip install --constraint constraints.txt --no-deps --index-url "$TORCH_INDEX" torch
+RUN pip install --no-cache-dir --constraint constraints.txt --no-deps --index-url "$TORCH_INDEX" torch
 
 # The default build of torch brings its own CUDA and NCCL libraries; the host gives only the driver.
 FROM base AS torch-cuda
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
-RUN pip install --constraint constraints.txt torch
+RUN pip install --no-cache-dir --constraint constraints.txt torch
 
 # hadolint ignore=DL3006
 FROM torch-${DEVICE}
+WORKDIR /src
 COPY pyproject.toml README.md ./
 COPY configs configs
 COPY lightning_ccf lightning_ccf
-RUN pip install --constraint constraints.txt ".[mlflow]"
+RUN pip install --no-cache-dir --constraint constraints.txt ".[mlflow]"
 RUN useradd --create-home --uid 1000 lccf && install -d -o lccf /shared
 USER 1000
 WORKDIR /home/lccf

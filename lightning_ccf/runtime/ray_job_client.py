@@ -12,6 +12,7 @@ from urllib.parse import urlsplit
 
 import aiohttp
 import ray
+import requests
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobStatus, JobSubmissionClient
 
@@ -39,6 +40,8 @@ class Jobs:
         logging.getLogger("ray._private.runtime_env").setLevel(logging.ERROR)
         # Ray lets the environment override the address that it is given.
         with self._explained(InputError), environment({"RAY_API_SERVER_ADDRESS": address}):
+            # Ray asks for a token before it knows whether anything is there.
+            requests.get(f"{address.rstrip('/')}/api/version", timeout=_CONNECT_AND_READ_SECONDS)
             self._client = _Client(address)
 
     def start(self, entrypoint: str, folder: Path, command: str) -> str:

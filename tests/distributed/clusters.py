@@ -12,6 +12,8 @@ from pathlib import Path
 
 import psutil
 
+LCCF = [sys.executable, "-m", "lightning_ccf"]
+
 
 def free_port():
     with socket.socket() as probe:
@@ -95,7 +97,7 @@ class Cluster:
             command = ["ray", "start", "--block", "--head", f"--port={self._port}", f"--num-cpus={cpus}"]
             command += [f"--dashboard-port={self._jobs_port}", f"--dashboard-agent-listen-port={free_port()}"]
             command += ["--object-store-memory=200000000", "--min-worker-port=0", "--max-worker-port=0"]
-            command += ["--ray-client-server-port=0"]
+            command += [f"--ray-client-server-port={free_port()}"]
         node = Node(command, self.environment, self.folder / f"node{len(self.nodes)}.log")
         self.nodes.append(node)
         return node.wait_until_up()

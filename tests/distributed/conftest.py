@@ -1,9 +1,12 @@
 import secrets
+import subprocess
 from contextlib import closing
+from types import SimpleNamespace
 
 import pytest
 
-from tests.distributed.clusters import Cluster
+from tests.distributed.clusters import LCCF, Cluster
+from tests.distributed.small_runs import RECOMMENDER, TWO_NODES, write_log
 
 
 @pytest.fixture(scope="session")
@@ -29,3 +32,20 @@ def ray_cluster(ray_token):
         cluster.add_node()
         cluster.add_node()
         yield cluster
+
+
+@pytest.fixture(scope="session")
+def recommender_command(tmp_path_factory):
+    """The words of a small training of two stages on two nodes, without its --out."""
+    log = write_log(tmp_path_factory.mktemp("log"))
+    return ["train", "recommender", f"data.path={log}", *RECOMMENDER, *TWO_NODES]
+
+
+@pytest.fixture(scope="session")
+def submitted_run(ray_cluster, recommender_command, tmp_path_factory):
+    """That training, submitted and left undisturbed: its `folder`, and what `lccf submit` printed."""
+    folder = tmp_path_factory.mktemp("submitted") / "run"
+    command = [*LCCF, "submit", "--address", ray_cluster.jobs_address, "--", *recommender_command]
+    done = subprocess.run([*command, "--out", folder], capture_output=True, text=True, timeout=550)
+    assert done.returncode == 0, done.stderr
+    return SimpleNamespace(folder=folder, out=done.stdout, err=done.stderr)

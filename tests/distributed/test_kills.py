@@ -1,0 +1,106 @@
+"""A training whose worker, node or driver is killed ends with the numbers of an undisturbed one."""
+
+import subprocess
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from tests.distributed.clusters import LCCF, is_alive, wait_until
+from tests.distributed.small_runs import metrics_of
+
+pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1200)]
+
+
+class Training:
+    def __init__(self, command, cluster, folder):
+        self._command = [*LCCF, *command, f"scaling.address={cluster.address}", "--out", folder / "run"]
+        self._cluster = cluster
+        self.run, self.log = folder / "run", folder / "log"
+        self.start()
+
+    def start(self):
+        with self.log.open("a") as log:
+            self.driver = subprocess.Popen(self._command, stdout=log, stderr=log)
+
+    def saved_step(self, stage):
+        files = (self.run / "checkpoints" / stage).glob("step-*.safetensors")
+        return max((int(file.stem.removeprefix("step-")) for file in files), default=0)
+
+    def wait_for_checkpoint(self, stage, past):
+        def is_there():
+            assert self.driver.poll() is None, self.log.read_text()
+            return self.saved_step(stage) > past
+
+        wait_until(is_there, f"a checkpoint of {stage}", seconds=500)
+
+    def workers(self):
+        found = []
+        for node in self._cluster.nodes:
+            with suppress(psutil.NoSuchProcess):
+                found += psutil.Process(node.process.pid).children(recursive=True)
+        return [process for process in found if _is_train_worker(process)]
+
+    def kill_worker(self):
+        self.workers()[0].kill()
+
+    def kill_node(self):
+        self._cluster.nodes[-1].kill()
+        self._cluster.add_node()
+
+    def kill_driver(self):
+        workers = self.workers()
+        self.driver.kill()
+        self.driver.wait()
+        wait_until(lambda: not any(map(is_alive, workers)), "the dead driver's workers to end")
+        self.start()
+
+
+def _is_train_worker(process):
+    with suppress(psutil.Error):
+        return any(word.startswith("ray::RayTrainWorker") for word in process.cmdline())
+    return False
+
+
+@pytest.mark.parametrize(
+    "victims_by_stage",
+    [
+        pytest.param([["worker"], ["node", "driver"]], id="worker-then-node-and-driver"),
+        pytest.param(
+            [["driver", "node"], ["worker"]], id="driver-and-node-then-worker", marks=pytest.mark.exhaustive
+        ),
+    ],
+)
+def test_kills_cost_only_the_steps_since_the_last_checkpoint(
+    victims_by_stage, ray_cluster, recommender_command, submitted_run, tmp_path
+):
+    undisturbed = metrics_of(submitted_run.folder)
+    training = Training(recommender_command, ray_cluster, tmp_path)
+    try:
+        for (stage, length), victims in zip(undisturbed["stages"].items(), victims_by_stage, strict=True):
+            past = length["steps"] // length["epochs"]
+            for victim in victims:
+                training.wait_for_checkpoint(stage, past)
+                launches = training.log.read_text().count("Training with")
+                getattr(training, f"kill_{victim}")()
+                wait_until(
+                    lambda launches=launches: training.log.read_text().count("Training with") > launches,
+                    f"a launch after the {victim} was killed",
+                    seconds=500,
+                )
+                past = training.saved_step(stage)
+                assert past < length["steps"], "the kill came too late to test anything"
+        assert training.driver.wait(500) == 0, training.log.read_text()
+    finally:
+        training.driver.kill()
+
+    log, disturbed = training.log.read_text(), metrics_of(training.run)
+    assert log.count("A worker was lost") == 2, log
+    assert "Traceback" not in log
+    for stage in undisturbed["stages"]:
+        assert log.count(f"{stage}, epoch 1:") == 1, f"{stage} started anew:\n{log}"
+        weights = f"checkpoints/{stage}/best.safetensors"
+        assert (training.run / weights).read_bytes() == (submitted_run.folder / weights).read_bytes()
+    assert disturbed["resumed_from_step"] > 0
+    for key in ("validation", "test", "stages"):
+        assert disturbed[key] == undisturbed[key]

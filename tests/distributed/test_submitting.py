@@ -1,0 +1,116 @@
+"""`lccf submit`, `lccf doctor` and plain `ray job submit` against a cluster of two nodes."""
+
+import io
+import json
+import os
+import subprocess
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import lightning_ccf
+from tests.distributed.clusters import LCCF, wait_until
+from tests.distributed.small_runs import FORECASTER, TWO_NODES, metrics_of, write_table
+
+pytestmark = pytest.mark.cluster
+ROOT = Path(__file__).parents[2]
+
+
+@pytest.fixture
+def submit(lccf, ray_cluster):
+    return lambda *arguments: lccf("submit", "--address", ray_cluster.jobs_address, *arguments)
+
+
+def test_a_job_trains_the_recommender_with_a_rank_on_each_node(submitted_run):
+    assert "Training with 2 CPU workers on 2 nodes." in submitted_run.err
+    metrics = metrics_of(submitted_run.folder)
+    assert (metrics["workers"], metrics["resumed_from_step"], len(metrics["stages"])) == (2, 0, 2)
+    assert f"{metrics['test']['ndcg@10']:.4f}" in submitted_run.out
+    assert "epoch" not in submitted_run.out
+
+
+@pytest.mark.exhaustive
+def test_a_job_trains_the_forecaster_with_a_rank_on_each_node(submit, tmp_path):
+    table = write_table(tmp_path / "table.csv")
+    run = tmp_path / "run"
+    done = submit("--", "train", "forecaster", f"data.path={table}", *FORECASTER, *TWO_NODES, "--out", run)
+    assert done.status == 0, done.err
+    assert "Training with 2 CPU workers on 2 nodes." in done.err
+    assert (
+        submit("--", "forecast", run, "--input", table, "--out", tmp_path / "forecasts.parquet").status == 0
+    )
+    pd.testing.assert_series_equal(
+        pd.read_parquet(tmp_path / "forecasts.parquet")["median"],
+        lightning_ccf.forecast(run, input=table)["median"],
+    )
+
+
+@pytest.mark.exhaustive
+def test_a_job_recommends_what_this_process_does(submit, lccf, submitted_run, tmp_path):
+    there, here = tmp_path / "there.parquet", tmp_path / "here.parquet"
+    assert submit("--", "recommend", submitted_run.folder, "--all", "--out", there).status == 0
+    assert lccf("recommend", submitted_run.folder, "--all", "--out", here).status == 0
+    pd.testing.assert_frame_equal(pd.read_parquet(there), pd.read_parquet(here))
+
+
+def test_a_remote_mistake_comes_back_with_its_exit_status(submit, tmp_path):
+    missing = tmp_path / "it's; missing.csv"
+    done = submit("--", "inspect", missing)
+    assert (done.status, done.out) == (2, "")
+    assert str(missing) in done.err
+    assert "Traceback" not in done.err
+
+
+def test_a_detached_job_runs_shipped_code_and_is_listed_stopped_and_followed(submit, tmp_path):
+    def status_of(job):
+        return pd.read_csv(io.StringIO(submit("--list").out), sep="\t", index_col="job").loc[job, "status"]
+
+    # The job's own copy of a module comes before the installed one, so this holds the job up.
+    (tmp_path / "click.py").write_text("import time\ntime.sleep(600)\n")
+    job = submit("--detach", "--include", tmp_path / "click.py", "--", "doctor").out.strip()
+    wait_until(lambda: status_of(job) == "running", "the job to start")
+    assert submit("--stop", job).status == 0
+    followed = submit("--follow", job)
+    assert followed.status == 1
+    assert f"Job {job} was stopped" in followed.err
+    assert status_of(job) == "stopped"
+    assert submit("--follow", "no-such-job").status == 2
+
+
+@pytest.mark.parametrize("interface", ["jobs", "head"])
+def test_a_wrong_token_is_refused_in_a_few_lines(ray_cluster, interface):
+    command = {
+        "jobs": ["submit", "--address", ray_cluster.jobs_address, "--list"],
+        "head": ["doctor", "--address", ray_cluster.address],
+    }[interface]
+    environment = {**os.environ, "RAY_AUTH_TOKEN": "not-the-token"}
+    done = subprocess.run([*LCCF, *command], env=environment, capture_output=True, text=True, timeout=120)
+    assert done.returncode == 2, done.stderr
+    assert "refused the token" in done.stderr
+    assert "not-the-token" not in done.stderr
+    assert len(done.stderr.splitlines()) <= 3
+
+
+def test_plain_ray_job_submit_runs_an_entry_script(ray_cluster, submitted_run):
+    command = ["ray", "job", "submit", "--address", ray_cluster.jobs_address]
+    command += ["--runtime-env", "ray_jobs/runtime_env.yaml", "--", "python", "recommend.py"]
+    done = subprocess.run(
+        [*command, submitted_run.folder, "--history", "unknown", "-k", "1"],
+        env=ray_cluster.environment,
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        timeout=240,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "fallback" in done.stdout
+
+
+@pytest.mark.exhaustive
+def test_doctor_shows_each_node_through_a_job(lccf, ray_cluster, tmp_path):
+    done = lccf("doctor", "--address", ray_cluster.jobs_address, "--json", tmp_path)
+    assert done.status == 0, done.err
+    nodes = json.loads(done.out)["nodes"]
+    assert [(node["cpus"], node[str(tmp_path)]) for node in nodes] == [(2, "seen"), (2, "seen")]
+    assert list(tmp_path.iterdir()) == []
