@@ -4,14 +4,16 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lightning_ccf.data.reading.values import matches
+from lightning_ccf.data.reading.values import bytes_of, matches
 
 NANOSECONDS = 10**9
 LAST_SECOND = 9_214_646_400  # the start of 2262, where nanoseconds outgrow 64 bits
 
-_MONTH_NAMES = "january february march april may june july august september october november december".split()
+_MONTH_NAMES = "january february march april may june july august september october november december"
 _MONTHS = {
-    **{name[:letters]: number for number, name in enumerate(_MONTH_NAMES, 1) for letters in (3, 4, 9)},
+    **{
+        name[:letters]: number for number, name in enumerate(_MONTH_NAMES.split(), 1) for letters in (3, 4, 9)
+    },
     **{f"{number:0{digits}}": number for number in range(1, 13) for digits in (1, 2)},
 }
 # Abbreviations that mean one thing only; CST and IST do not.
@@ -55,7 +57,8 @@ _SPELLINGS = (
 
 
 def folded_dates(texts: pa.Array) -> pa.Array:
-    return pc.ascii_lower(pc.replace_substring(pc.replace_substring(texts, "\u202f", " "), "\xa0", " "))
+    is_ascii = bytes_of(texts).max(initial=0) < 128
+    return pc.ascii_lower(texts if is_ascii else pc.utf8_normalize(texts, "NFKC"))
 
 
 def parse_dates(texts: pa.Array, day_first: bool | None, zone: str) -> tuple[np.ndarray, np.ndarray]:

@@ -9,12 +9,12 @@ import pyarrow.compute as pc
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.data.events.config import EventConfig
+from lightning_ccf.data.events.meanings import among, check_likes, doubtful_ids, has_type
 from lightning_ccf.data.events.roles import Roles
 from lightning_ccf.data.events.time_guessing import guess_time_parser
 from lightning_ccf.data.events.times import TimeParser
 from lightning_ccf.data.reading.blocks import Block, Part
 from lightning_ccf.data.reading.guess import Guess
-from lightning_ccf.data.reading.names import listing
 from lightning_ccf.data.reading.rejections import IGNORED_EVENT, NO_USER, in_line_order, rejected_rows
 from lightning_ccf.data.reading.source import Source, open_source
 from lightning_ccf.data.reading.values import Column, to_ids, to_numbers, to_text
@@ -43,6 +43,10 @@ class EventSource:
         return "time" in self.columns
 
     @property
+    def time_unit(self) -> str | None:
+        return self.times.label if self.has_time else None
+
+    @property
     def has_rating(self) -> bool:
         return "rating" in self.columns
 
@@ -64,7 +68,7 @@ class EventSource:
     def _events_of(self, block: Block) -> EventBlock:
         config, raw = self.config, {role: block.table[name] for role, name in self.columns.items()}
         try:
-            events = {"user": to_ids(raw["user"]), "item": to_ids(raw["item"])}
+            events = {role: to_ids(raw[role], self.source.decimal) for role in ("user", "item")}
             numbers = {
                 role: to_numbers(raw[role], self.source) for role in ("rating", "propensity") if role in raw
             }
@@ -73,13 +77,12 @@ class EventSource:
         liked = np.ones(len(block.lines), bool)
         faults = {}  # a row is rejected for the first that it has
         if config.ignored_events:
-            faults[IGNORED_EVENT] = _among(_event_types(raw["event"]), _lowered(config.ignored_events))
-        faults[NO_USER] = _is_null(events["user"]) | _among(events["user"], config.anonymous_users)
+            faults[IGNORED_EVENT] = has_type(raw["event"], config.ignored_events)
+        faults[NO_USER] = _is_null(events["user"]) | among(events["user"], config.anonymous_users)
         faults["no item"] = _is_null(events["item"])
         if config.positive_events is not None:
-            types = _event_types(raw["event"])
-            faults["no event type"] = _is_null(types)
-            liked &= _among(types, _lowered(config.positive_events))
+            faults["no event type"] = _is_null(to_text(raw["event"]))
+            liked &= has_type(raw["event"], config.positive_events)
         if self.has_time:
             events["time"], faults["no time"], faults["unreadable time"] = self.times.parse(_stamps(raw))
         if self.has_rating:
@@ -120,20 +123,6 @@ def _is_null(array: pa.Array) -> np.ndarray:
     return array.is_null().to_numpy(zero_copy_only=False)
 
 
-def _among(array: pa.Array, wanted: Sequence[str]) -> np.ndarray:
-    if not wanted:
-        return np.zeros(len(array), bool)
-    return pc.is_in(array, pa.array(wanted, pa.string())).to_numpy(zero_copy_only=False)
-
-
-def _event_types(column: Column) -> pa.Array:
-    return pc.utf8_lower(to_ids(column))
-
-
-def _lowered(names: Sequence[str]) -> list[str]:
-    return [name.lower() for name in names]
-
-
 def open_events(config: EventConfig, path: str | None = None) -> EventSource:
     """Work out how the log is to be read, or say which key has to settle it."""
     source = open_source(config, path)
@@ -147,40 +136,5 @@ def open_events(config: EventConfig, path: str | None = None) -> EventSource:
     if "time" in columns:
         times, time_guesses = guess_time_parser(source, config, columns["time"], sample[columns["time"]])
         guesses += time_guesses
-    return EventSource(
-        source, config, columns, times, guesses + _check_likes(source, config, columns, sample)
-    )
-
-
-def _check_likes(
-    source: Source, config: EventConfig, columns: dict[str, str], sample: pa.Table
-) -> list[Guess]:
-    needs = {"positive_from": "rating", "positive_events": "event", "ignored_events": "event"}
-    for key, role in needs.items():
-        if getattr(config, key) not in (None, []) and role not in columns:
-            raise InputError(
-                f"data.{key} is set, but the log has no {role} column. Set data.{role}, or data.{key}=null. "
-                f"{source.describe_columns()}"
-            )
-    guesses = []
-    if "rating" in columns and config.positive_from is None:
-        guesses.append(Guess("data.positive_from", None, "unset, so an event is a like whatever its rating"))
-    if config.positive_events is not None:
-        _check_events_occur(source, columns["event"], config.positive_events)
-    elif "event" in columns:
-        types = listing(sorted(pc.unique(_event_types(sample[columns["event"]])).drop_null().to_pylist()), 8)
-        guesses.append(Guess("data.positive_events", None, f"unset, so every type is a like: {types}"))
-    return guesses
-
-
-def _check_events_occur(source: Source, column: str, wanted: Sequence[str]) -> None:
-    seen: set[str] = set()
-    for block in source.scan([column]):
-        types = pc.unique(_event_types(block.table[column])).drop_null()
-        if _among(types, _lowered(wanted)).any():
-            return
-        seen.update(types[:30].to_pylist())
-    raise InputError(
-        f"No event of {source.path} has a type in data.positive_events ({listing(wanted)}). "
-        f"Its types: {listing(sorted(seen))}."
-    )
+    guesses += [*check_likes(source, config, columns, sample), *doubtful_ids(config, columns, sample)]
+    return EventSource(source, config, columns, times, guesses)

@@ -23,8 +23,12 @@ _TIME_WORD = re.compile(r"time|date|epoch|(^|[^a-z])(ts|at)($|[^a-z])", re.IGNOR
 _NOTE = re.compile(r"\s*[(\[].*[)\]]$|\s*[*:]$")  # as in "Rating (1-5)"
 
 
+class NoSuchRole(InputError):
+    """No column looks like users, or like items: the input may be no log at all."""
+
+
 class Roles:
-    """`columns` maps each role that the log has to its column. The role `clock` is a time of day beside a date."""
+    """`columns` maps the log's roles to their columns. The role `clock` is a time of day beside a date."""
 
     def __init__(self, source: Source, config: EventConfig, sample: pa.Table) -> None:
         self._source, self._sample = source, sample
@@ -44,7 +48,7 @@ class Roles:
             self._by_position()
         for role in self._open:
             if role in _REQUIRED:
-                raise InputError(f"Cannot tell which column is the {role}. Set data.{role}. {self._help()}")
+                raise NoSuchRole(f"Cannot tell which column is the {role}. Set data.{role}. {self._help()}")
             if role in _ABSENT:
                 self.guesses.append(Guess(f"data.{role}", NO_COLUMN, _ABSENT[role]))
         self._join_date_and_clock()

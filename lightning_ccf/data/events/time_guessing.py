@@ -7,7 +7,7 @@ import pyarrow.compute as pc
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.data.events import dates
 from lightning_ccf.data.events.config import EventConfig
-from lightning_ccf.data.events.times import TimeParser
+from lightning_ccf.data.events.times import RECENT_SECONDS, UNITS, TimeParser
 from lightning_ccf.data.reading import values
 from lightning_ccf.data.reading.guess import Guess
 from lightning_ccf.data.reading.source import Source
@@ -22,15 +22,18 @@ def _present(column: values.Column) -> pa.Array:
 
 
 def _date_share(texts: pa.Array) -> float:
-    either = dates.parse_dates(texts, True, "UTC")[1] | dates.parse_dates(texts, False, "UTC")[1]
-    return float(either.mean()) if len(texts) else 0.0
+    shaped = texts.filter(values.matches(texts, r"^\d{8}$|^\d{12}$|^\d{14}$|\d\D.*\d|\D.*\d{4}"))
+    if 2 * len(shaped) <= len(texts):
+        return 0.0
+    either = dates.parse_dates(shaped, True, "UTC")[1] | dates.parse_dates(shaped, False, "UTC")[1]
+    return float(either.sum() / len(texts))
 
 
 def _typical_number(texts: pa.Array, decimal: str | None) -> float | None:
     numbers = (
         values.with_decimal_point(texts, decimal or ".", False).drop_null().cast(pa.float64()).to_numpy()
     )
-    return float(np.median(np.abs(numbers))) if 2 * len(numbers) > len(texts) else None
+    return float(np.quantile(np.abs(numbers), 0.5, method="lower")) if 2 * len(numbers) > len(texts) else None
 
 
 def holds_dates(column: values.Column) -> bool:
@@ -76,8 +79,12 @@ def guess_time_parser(
         elsewhere = TimeParser(day_first=day_first, zone="Asia/Tokyo").parse(sample[:100])[0]
         if (elsewhere != TimeParser(day_first=day_first).parse(sample[:100])[0]).any():
             guesses.append(Guess("data.time_zone", "UTC", "the times name no zone"))
-    parser = TimeParser(unit, bool(config.time_unit), day_first, None, config.time_zone, source.decimal)
-    return parser, guesses
+    label, is_fixed = "date", bool(config.time_unit)
+    if typical is not None and unit:
+        label = unit if is_fixed or typical >= _FIRST_EPOCH_SECOND else "counter"
+        # Among numbers that are no recent dates, one that looks like a date does so by chance.
+        is_fixed |= not RECENT_SECONDS[0] < typical * UNITS[unit] / dates.NANOSECONDS < RECENT_SECONDS[1]
+    return TimeParser(unit, is_fixed, day_first, None, config.time_zone, source.decimal, label), guesses
 
 
 def _guess_unit(texts: pa.Array, typical: float) -> tuple[str | None, Guess]:

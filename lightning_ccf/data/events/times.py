@@ -1,6 +1,5 @@
-"""A column of times, in any spelling, as whole nanoseconds. No float stands between the file and the order."""
+"""A column of times, in any spelling, as whole nanoseconds. Text never passes through a float."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,8 +12,14 @@ from lightning_ccf.data.reading import values
 from lightning_ccf.data.reading.values import Column
 
 UNITS = {"s": 10**9, "ms": 10**6, "us": 10**3, "ns": 1}
-_RECENT_SECONDS = (6e8, 4.1e9)  # 1989 to 2099: narrow enough that the unit follows from the size
+RECENT_SECONDS = (6e8, 4.1e9)  # 1989 to 2099: narrow enough that the unit follows from the size
 _PROBED = 64  # a cast that fails is slow, so each is first tried on this many values
+_ISO = r"^(19|20)\d\d-[01]\d-[0-3]\d[T ][0-2]\d:[0-5]\d:[0-5]\d(\.\d{1,9})?"
+_CASTS = {
+    pa.int64(): r"^\d{1,18}$",
+    pa.timestamp("ns"): _ISO + "$",
+    pa.timestamp("ns", "UTC"): _ISO + r"(Z|[-+][01]\d:[0-5]\d)$",
+}
 
 Parsed = tuple[np.ndarray, np.ndarray]  # nanoseconds, and where they are valid
 
@@ -22,11 +27,12 @@ Parsed = tuple[np.ndarray, np.ndarray]  # nanoseconds, and where they are valid
 @dataclass(frozen=True)
 class TimeParser:
     unit: str | None = None  # of numbers; None if they are dates like 20240131
-    unit_is_set: bool = False
+    unit_is_fixed: bool = False
     day_first: bool | None = None
     pattern: str | None = None
     zone: str = "UTC"
     decimal: str | None = None
+    label: str = "date"  # for people: a unit, `date` or `counter`
 
     def parse(self, column: Column) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Nanoseconds since 1970 UTC; where the time is missing; where it is there but unreadable."""
@@ -57,11 +63,27 @@ class TimeParser:
     def _texts(self, texts: pa.Array) -> Parsed:
         if self.pattern:
             return self._by_pattern(texts)
-        if self.unit and (whole := _cast(texts, pa.int64())) is not None:
-            return self._numbers(_integers(whole), 0)
-        for kind in (pa.timestamp("ns"), pa.timestamp("ns", "UTC")):
-            if (stamps := _cast(texts, kind)) is not None:
-                return self._typed(stamps)
+        casts = {kind: shape for kind, shape in _CASTS.items() if self.unit or kind != pa.int64()}
+        for kind in casts:
+            if parsed := self._by_cast(texts, kind):
+                return parsed
+        # A few odd values should not send the others down the slow road.
+        for kind, shape in casts.items():
+            if values.matches(texts[:_PROBED], shape).mean() > 0.5:
+                usual = values.matches(texts, shape)
+                if parsed := self._by_cast(texts.filter(usual), kind):
+                    return _joined(usual, parsed, self._by_shape(texts.filter(~usual)))
+        return self._by_shape(texts)
+
+    def _by_cast(self, texts: pa.Array, kind: pa.DataType) -> Parsed | None:
+        try:
+            texts[:_PROBED].cast(kind)
+            array = texts.cast(kind)
+        except pa.ArrowInvalid:
+            return None
+        return self._numbers(_integers(array), 0) if kind == pa.int64() else self._typed(array)
+
+    def _by_shape(self, texts: pa.Array) -> Parsed:
         numbers = texts
         is_number = values.matches(texts, r"^-?\d{1,19}(\.\d{1,18})?$")
         if is_number.sum() + texts.null_count < len(texts):
@@ -69,16 +91,11 @@ class TimeParser:
             spelled = values.with_decimal_point(texts.filter(maybe), self.decimal or ".", False)
             numbers = pc.replace_with_mask(pa.nulls(len(texts), pa.string()), pa.array(maybe), spelled)
             is_number = numbers.is_valid().to_numpy(zero_copy_only=False)
-        times, valid = np.zeros(len(texts), np.int64), np.zeros(len(texts), bool)
         if not self.unit:  # eight digits are a date here, but longer numbers may still be times
             is_number &= ~values.matches(texts, r"^(\d{8}|\d{12}|\d{14}|\d{1,7})(\.0+)?$")
             texts = values.to_ids(texts)
-        times[is_number], valid[is_number] = self._decimals(numbers.filter(is_number))
-        if not is_number.all():
-            times[~is_number], valid[~is_number] = parse_dates(
-                texts.filter(~is_number), self.day_first, self.zone
-            )
-        return times, valid
+        dated = parse_dates(texts.filter(~is_number), self.day_first, self.zone)
+        return _joined(is_number, self._decimals(numbers.filter(is_number)), dated)
 
     def _decimals(self, texts: pa.Array) -> Parsed:
         rough = texts.cast(pa.float64()).to_numpy()
@@ -100,15 +117,15 @@ class TimeParser:
         return times, valid & fits
 
     def _numbers(self, whole: np.ndarray, billionths: np.ndarray | int) -> Parsed:
-        """Unless the user set the unit, a number that is a recent date only in another unit is read in it."""
+        """Unless the unit is fixed, a number that is a recent date only in another unit is read in it."""
         step: np.ndarray | int = UNITS[self.unit or "s"]
         seconds = whole * (step / NANOSECONDS)
         strange = (seconds < 1e8) | (seconds >= LAST_SECOND)
-        if not self.unit_is_set and strange.any():
+        if not self.unit_is_fixed and strange.any():
             for other in UNITS.values():
                 seconds = whole * (other / NANOSECONDS)
                 step = np.where(
-                    strange & (seconds > _RECENT_SECONDS[0]) & (seconds < _RECENT_SECONDS[1]), other, step
+                    strange & (seconds > RECENT_SECONDS[0]) & (seconds < RECENT_SECONDS[1]), other, step
                 )
         return _scaled(whole, billionths, step)
 
@@ -125,11 +142,11 @@ class TimeParser:
         return times, valid & stamps.notna().to_numpy()
 
 
-def _cast(texts: pa.Array, kind: pa.DataType) -> pa.Array | None:
-    with suppress(pa.ArrowInvalid):
-        texts[:_PROBED].cast(kind)
-        return texts.cast(kind)
-    return None
+def _joined(is_first: np.ndarray, first: Parsed, second: Parsed) -> Parsed:
+    times, valid = np.zeros(len(is_first), np.int64), np.zeros(len(is_first), bool)
+    times[is_first], valid[is_first] = first
+    times[~is_first], valid[~is_first] = second
+    return times, valid
 
 
 def _integers(array: pa.Array) -> np.ndarray:

@@ -1,8 +1,8 @@
 """CSV and its relatives. Arrow parses the fields; Python sees only the rows that are amiss."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain, pairwise
 
 import numpy as np
 import pyarrow as pa
@@ -16,9 +16,9 @@ from lightning_ccf.data.reading.config import WHITESPACE
 from lightning_ccf.data.reading.encodings import is_utf8
 from lightning_ccf.data.reading.files import InputFile
 from lightning_ccf.data.reading.guess import Guess
-from lightning_ccf.data.reading.header import Grid, find_grid
+from lightning_ccf.data.reading.header import Grid, find_grid, is_total
 from lightning_ccf.data.reading.records import RecordFinder, Records
-from lightning_ccf.data.reading.rejections import in_line_order, rejected_rows
+from lightning_ccf.data.reading.rejections import REPEATED_HEADER, TOTAL_ROW, in_line_order, rejected_rows
 from lightning_ccf.data.reading.text_file import Lines, TextFile
 from lightning_ccf.data.reading.values import bytes_of
 
@@ -50,8 +50,13 @@ class DelimitedLayout:
         return self.text.parts(self, lambda: (found.cut for found in self._records(Part(self)) if found.cut))
 
     def read(self, part: Part, positions: Sequence[int]) -> Iterator[Block]:
-        for records in self._records(part):
+        ends_file = part.stop in (None, self.file.stored_size)
+        for records, following in pairwise(chain(self._records(part), [None])):
+            assert records is not None
             texts, lines, rejected = self._screen(records)
+            if ends_file and not following and len(texts) and self._is_total(texts[-1].as_py()):
+                rejected.append(self._rejected(texts, lines, np.array([len(texts) - 1]), TOTAL_ROW))
+                texts, lines = texts[:-1], lines[:-1]
             table, ragged = self._parse(texts, positions)
             if ragged:
                 table, lines = self._mend(texts, lines, ragged, positions, rejected)
@@ -71,7 +76,7 @@ class DelimitedLayout:
         keep = (lines >= self.grid.first_line) & ~self._blank(texts)
         faults = {"unclosed quote": records.unclosed}
         if self.header_text and not self.header_text[:1].isdigit():
-            faults["repeated header"] = pc.indices_nonzero(pc.equal(texts, self.header_text)).to_numpy()
+            faults[REPEATED_HEADER] = pc.indices_nonzero(pc.equal(texts, self.header_text)).to_numpy()
         content = bytes_of(texts).tobytes()
         if b"\0" in content or not (content.isascii() or is_utf8(content)):
             broken = [b"\0" in text or not is_utf8(text) for text in texts.to_pylist()]
@@ -83,9 +88,13 @@ class DelimitedLayout:
                 keep[rows] = False
         return (texts, lines, rejected) if keep.all() else (texts.filter(keep), lines[keep], rejected)
 
+    def _is_total(self, record: bytes) -> bool:
+        return self.width > 1 and is_total(separators.split_cells(record, self.separator))
+
     def _blank(self, texts: pa.Array) -> np.ndarray:
         padding = ' \t\n"' + ("" if self.separator == WHITESPACE else self.separator)
-        return pc.match_substring_regex(texts, f"^[{re.escape(padding)}]*$").to_numpy(zero_copy_only=False)
+        blank = pc.equal(pc.binary_length(pc.ascii_ltrim(texts.view(pa.string()), padding)), 0)
+        return blank.to_numpy(zero_copy_only=False)
 
     def _rejected(self, texts: pa.Array, lines: np.ndarray, rows: np.ndarray, reason: str) -> pa.Table:
         shown = [

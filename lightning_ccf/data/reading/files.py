@@ -7,12 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from urllib.parse import unquote
 
-from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.errors import InputError, LccfError
 from lightning_ccf.core.storage import Location
+from lightning_ccf.data.reading.config import SourceConfig
 from lightning_ccf.data.reading.guess import Guess
 from lightning_ccf.data.reading.names import listing
 
 ZIP_MAGIC = b"PK\x03\x04"
+HARMLESS_BYTES = 32 * 2**20
 _WILDCARD = re.compile(r"[*?\[]")
 _DOCUMENT = re.compile(
     r"(readme|licen[sc]e)(\..*)?|manifest(\.json)?|thumbs\.db|desktop\.ini|.*\.(md|pdf|crc|md5|sha256|ya?ml)",
@@ -32,12 +34,27 @@ class InputFile:
         return f"{self.location}/{self.member}" if self.member else str(self.location)
 
 
-def damaged(file: object, cause: object) -> InputError:
+def damaged(file: InputFile, cause: object) -> LccfError:
     cause = " ".join(str(cause).split()).rstrip(".")
+    if "AWS Error" in cause:  # Arrow raises the same class for a lost connection as for a broken file
+        return LccfError(f"Cannot read {file}: {cause}. Run the same command again.")
     return InputError(f"{file} is truncated or damaged ({cause}). Copy or export it again.")
 
 
-def find_files(path: str) -> tuple[list[InputFile], list[Guess]]:
+def check_unpacked_size(file: InputFile, config: SourceConfig, unpacked: int, stored: int) -> None:
+    if unpacked > config.max_decompressed_bytes:
+        raise InputError(
+            f"{file} unpacks to more than {config.max_decompressed_bytes:,} bytes. "
+            "If that is right, raise data.max_decompressed_bytes."
+        )
+    if unpacked > max(HARMLESS_BYTES, config.max_compression_ratio * stored):
+        raise InputError(
+            f"{file} unpacks to more than {config.max_compression_ratio:g} times its size, unlike any usual "
+            "table. If that is right, raise data.max_compression_ratio."
+        )
+
+
+def find_files(path: str, config: SourceConfig) -> tuple[list[InputFile], list[Guess]]:
     """The files in natural order (part-2 before part-10), and a guess that names any left out."""
     root, found = _matches(Location.of(path))
     files: list[InputFile] = []
@@ -46,7 +63,7 @@ def find_files(path: str) -> tuple[list[InputFile], list[Guess]]:
         if _wanted(name, documents):
             location = root / name if name else root
             file = InputFile(location, location.info().size, partitions=_partitions(name))
-            files += _members(file, documents) if file.stored_size else []
+            files += _members(file, config, documents) if file.stored_size else []
     if not files:
         raise InputError(f"{path} is empty: it holds no data. Check data.path.")
     return files, [
@@ -110,7 +127,7 @@ def _partitions(name: str) -> tuple[tuple[str, str], ...]:
     return tuple((unquote(key), "" if value == _HIVE_NULL else unquote(value)) for key, value in pairs)
 
 
-def _members(file: InputFile, documents: list[str]) -> list[InputFile]:
+def _members(file: InputFile, config: SourceConfig, documents: list[str]) -> list[InputFile]:
     with file.location.open() as raw:
         if raw.read(4) != ZIP_MAGIC:
             return [file]
@@ -118,6 +135,7 @@ def _members(file: InputFile, documents: list[str]) -> list[InputFile]:
             entries = zipfile.ZipFile(raw).infolist()
         except (zipfile.BadZipFile, OSError, NotImplementedError) as error:
             raise damaged(file, "the zip archive has no directory") from error
+    check_unpacked_size(file, config, sum(entry.file_size for entry in entries), file.stored_size)
     if any(entry.filename in ("[Content_Types].xml", "mimetype") for entry in entries):
         return [file]  # a workbook is a zip archive too
     return [

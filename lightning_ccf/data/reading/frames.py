@@ -1,6 +1,7 @@
 """Tables in memory, written as Parquet so that they take the same road as files."""
 
 import os
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -29,8 +30,7 @@ def stage_frame(frame: Any, folder: Location) -> str:
     staged = folder / _STAGED
     staged.delete()
     if hasattr(frame, "iter_batches"):
-        # Streamed through this process, since the folder may be on a disk that Ray's workers do not share.
-        tables = frame.iter_batches(batch_size=PART_ROWS, batch_format="pyarrow")
+        tables: Iterable[pa.Table] = _from_ray(frame)
     else:
         tables = [_from_pandas(frame) if hasattr(frame, "iloc") else pa.table(frame)]
     for number, table in enumerate(tables):
@@ -39,6 +39,17 @@ def stage_frame(frame: Any, folder: Location) -> str:
     if not staged.exists():
         raise InputError("The data set is empty: it has no rows.")
     return str(staged)
+
+
+def _from_ray(dataset: Any) -> Iterator[pa.Table]:
+    """Streamed through this process, since the folder may be on a disk that Ray's workers do not share."""
+    options = dataset.context.execution_options
+    # The order of the rows breaks ties in time, and Ray keeps it only when asked.
+    before, options.preserve_order = options.preserve_order, True
+    try:
+        yield from dataset.iter_batches(batch_size=PART_ROWS, batch_format="pyarrow")
+    finally:
+        options.preserve_order = before
 
 
 def _from_pandas(frame: Any) -> pa.Table:

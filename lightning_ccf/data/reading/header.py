@@ -1,4 +1,4 @@
-"""Where the table starts among the first rows of a text file or sheet, and whether a row names its columns."""
+"""Where the table starts among the first rows of a file or sheet, and whether a row names its columns."""
 
 import re
 from collections import Counter
@@ -14,6 +14,8 @@ Row = tuple[int, list[str]]  # the line where it starts, and its cells
 
 _MOST_TITLE_ROWS = 40
 _NUMBER_OR_DATE = re.compile(r"[-+\u2212($€£ ]*[.,]?\d[-+\d.,:/' eETZ%)$€£\xa0]*")
+_WORD_OR_RULE = re.compile(r"\b[^\W\d]{2,}\b|^[-=#*]+$")
+_TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
 _INDEX_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?")
 
 
@@ -84,7 +86,9 @@ def _find_header(
             break  # the data has begun; a header further down is a repeated one
         usual = len({cell for cell in cells if is_usual(cell) or folded(cell) in known} - {""})
         numbers = sum(_is_value(cell) for cell in cells if folded(cell) not in known)
-        if usual > max(most, numbers) and (usual > 1 or (at == top and len(cells) == width)):
+        if usual <= max(most, numbers):
+            continue
+        if (at == top and len(cells) == width) or (usual > 1 and (at <= top or _stands_out(at, rows))):
             best, most = at, usual
     if best is not None:
         return best, f"line {rows[best][0]} holds usual column names"
@@ -94,10 +98,23 @@ def _find_header(
     return None, f"line {rows[top][0]} is like the rows below it"
 
 
+def _stands_out(at: int, rows: Sequence[Row]) -> bool:
+    """Words such as `movie` and `action` are values too, but then they stand beside numbers, or recur."""
+    cells = rows[at][1]
+    others = [row for _, row in rows[at + 1 :] if row != cells]
+    recur = any(cell and _cell(row, c) == cell for row in others for c, cell in enumerate(cells))
+    return not recur and not any(map(_is_value, cells))
+
+
+def is_total(cells: Sequence[str]) -> bool:
+    """For a file's last row: whether it is the sum that spreadsheets put under a table."""
+    return bool(_TOTAL.fullmatch(next(filter(None, cells), "")))
+
+
 def _title_rows(rows: Sequence[Row], width: int) -> int:
     usual_filled = sorted(_filled(cells) for _, cells in rows)[len(rows) // 2]
     for at, (_, cells) in enumerate(rows[: min(_MOST_TITLE_ROWS, len(rows) - 1)]):
-        has_words = any(cell and not _is_value(cell) for cell in cells)
+        has_words = any(map(_WORD_OR_RULE.search, cells))
         sparse = _filled(cells) == 1 < usual_filled or 2 * _filled(cells) <= usual_filled > 3
         misfit = not width - 1 <= len(cells) <= width + 1 and cells[-1] != ""
         # A header that only differs in width from rows of numbers is not a title.

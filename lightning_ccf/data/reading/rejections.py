@@ -1,6 +1,7 @@
 """Rows that could not be used, and the share of them at which a run stops."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -16,6 +17,9 @@ REJECTED_SCHEMA = pa.schema(
 # A sound log has such rows too, so they do not count towards data.max_rejected_share.
 NO_USER = "no user"
 IGNORED_EVENT = "ignored event type"
+TOTAL_ROW = "row of totals"
+REPEATED_HEADER = "repeated header"
+HARMLESS_REASONS = (IGNORED_EVENT, TOTAL_ROW, REPEATED_HEADER)
 
 _TEXT_LENGTH = 300
 
@@ -33,7 +37,11 @@ def in_line_order(tables: Sequence[pa.Table]) -> pa.Table:
 
 
 def check_rejected_share(
-    config: SourceConfig, kept: int, rejected_by_reason: Mapping[str, int], where: Location | None
+    config: SourceConfig,
+    kept: int,
+    rejected_by_reason: Mapping[str, int],
+    where: Location | None,
+    examples: Sequence[Mapping[str, Any]] = (),
 ) -> None:
     """Refuse an input with no usable row, or too many bad ones. `where` lists the rejected rows."""
     counts = {reason: count for reason, count in rejected_by_reason.items() if count}
@@ -42,11 +50,12 @@ def check_rejected_share(
         raise InputError(f"{name} is empty: it has no rows. Check data.path.")
     reasons = "; ".join(f"{counts[reason]:,} {reason}" for reason in sorted(counts, key=lambda r: -counts[r]))
     listed = f"They are listed in {where}." if where else "`lccf inspect` shows the first of them."
+    if examples:
+        listed = "For example, line {line} of {file}: {text!r}.".format_map(examples[0])
     if not kept:
         raise InputError(f"{name} has no usable row ({reasons}). {listed} Check which columns are read.")
     anonymous = counts.pop(NO_USER, 0)
-    counts.pop(IGNORED_EVENT, None)
-    bad = sum(counts.values())
+    bad = sum(count for reason, count in counts.items() if reason not in HARMLESS_REASONS)
     # When most rows have no user, the wrong column is a likelier cause than anonymous visitors.
     if anonymous > kept:
         bad += anonymous

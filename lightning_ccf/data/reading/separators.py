@@ -14,6 +14,7 @@ from lightning_ccf.data.reading.text_file import Lines
 
 EXCEL_HINT = re.compile(rb'"?sep=(.)"?\n')
 _CANDIDATES = ("::", "\t", ";", "|", ",", WHITESPACE)  # the earlier wins a tie
+_SNIFFED_CELLS = 50_000
 _STAND_IN = "\x1f"  # parsers take one byte as the separator
 _BADLY_CUT = re.compile(r'::|[\t;|"]|(?<!\d),|,(?!\d)|,.*,|^[-\d.]+( +[-\d.,]+)+$')
 _QUOTED = rb'("(?:[^"]|"")*+")'
@@ -57,11 +58,13 @@ def split_cells(record: bytes, separator: str) -> list[str]:
 
 def first_rows(lines: Lines, separator: str, most: int) -> list[Row]:
     rows: list[Row] = []
+    size = 0
     for records in RecordFinder(separator, len(lines.content)).records([(lines, 0)]):
         for line, record in zip(records.lines, records.texts, strict=True):
             if any(cells := split_cells(record.as_py(), separator)):
                 rows.append((int(line), cells))
-            if len(rows) == most:
+            size += len(cells)
+            if len(rows) == most or size > _SNIFFED_CELLS:
                 return rows
     return rows
 

@@ -25,7 +25,7 @@ _UNREAD = {
     rb"(?i)\s*<(!doctype|html|\?xml)": "a web page or XML",
     rb"version https://git-lfs": "a Git LFS pointer; run `git lfs pull`",
 }
-_JSON = re.compile(rb'(?:\s*(?:#|//).*\n)*[\s\x1e]*(?:\[\s*)?\{\s*["}]')
+_JSON = re.compile(rb'[\s\x1e]*(?:\[\s*)?\{\s*["}]')
 _CONTROL = re.compile(rb"[\x00-\x08\x0e-\x19]")
 
 
@@ -68,7 +68,8 @@ def _sniff_text(
     if len(_CONTROL.findall(content[:4096].replace(b"\x01", b""))) > len(content[:4096]) / 25:
         raise _not_a_table(file, "not text (if it is, set data.encoding)")
     lines = Lines.of(content, 1)
-    if _JSON.match(content):
+    first_lines = content.split(b"\n", 20)[:20]
+    if _JSON.match(content) or 2 * sum(bool(_JSON.match(line)) for line in first_lines) >= len(first_lines):
         return sniff_json_lines(text, lines, head.size, guesses)
     return sniff_delimited(text, lines, head.size, guesses, known_names)
 

@@ -162,7 +162,7 @@ def open_source(config: SourceConfig, path: str | None = None) -> Source:
     path = config.path if path is None else os.fspath(path)
     if not path:
         raise InputError("data.path is not set. Add data.path=FILE, or a folder, glob or s3:// address.")
-    files, guesses = find_files(path)
+    files, guesses = find_files(path, config)
     layouts: list[Layout] = []
     for file in files:
         first = layouts[0] if layouts else None

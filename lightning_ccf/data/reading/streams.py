@@ -14,11 +14,11 @@ import pyarrow as pa
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.data.reading.config import SourceConfig
-from lightning_ccf.data.reading.files import InputFile, damaged
+from lightning_ccf.data.reading.files import HARMLESS_BYTES, InputFile, check_unpacked_size, damaged
 
 PIECE_BYTES = 4 * 2**20
 HEAD_BYTES = 2**18
-_HARMLESS_BYTES = 32 * 2**20
+_USUAL_RATIO = 30
 _DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile)
 
 
@@ -43,31 +43,16 @@ class Head:
     size: int  # of the whole content; an estimate if that is packed
 
 
-def check_unpacked_size(file: InputFile, config: SourceConfig, unpacked: int, stored: int) -> None:
-    if unpacked > config.max_decompressed_bytes:
-        raise InputError(
-            f"{file} unpacks to more than {config.max_decompressed_bytes:,} bytes. "
-            "If that is right, raise data.max_decompressed_bytes."
-        )
-    if unpacked > max(_HARMLESS_BYTES, config.max_compression_ratio * stored):
-        raise InputError(
-            f"{file} unpacks to more than {config.max_compression_ratio:g} times its size, unlike any usual "
-            "table. If that is right, raise data.max_compression_ratio."
-        )
-
-
 @contextmanager
-def _opened(file: InputFile, config: SourceConfig) -> Iterator[tuple[Any, Callable[[], int] | None]]:
+def _opened(file: InputFile) -> Iterator[tuple[Any, Callable[[], int] | None]]:
     """The content, and for a packed file a function that tells how many stored bytes have been read."""
     with ExitStack() as stack:
         stream = raw = stack.enter_context(file.location.open())
         try:
             if file.member:
                 archive = stack.enter_context(zipfile.ZipFile(raw))
-                entry = archive.getinfo(file.member)
-                check_unpacked_size(file, config, entry.file_size, entry.compress_size)
                 try:
-                    stream = stack.enter_context(archive.open(entry))
+                    stream = stack.enter_context(archive.open(file.member))
                 except RuntimeError as error:
                     raise InputError(f"{file} is encrypted or packed unusually. Unzip it first.") from error
             start = stream.read(10)
@@ -83,7 +68,7 @@ def _opened(file: InputFile, config: SourceConfig) -> Iterator[tuple[Any, Callab
 
 def pieces(file: InputFile, config: SourceConfig, start: int = 0, stop: int | None = None) -> Iterator[bytes]:
     """The content, a few megabytes at a time. Only a file that is not packed can be read in part."""
-    with _opened(file, config) as (stream, stored):
+    with _opened(file) as (stream, stored):
         if start:
             stream.seek(start)
         position = start
@@ -97,21 +82,27 @@ def pieces(file: InputFile, config: SourceConfig, start: int = 0, stop: int | No
 
 
 def read_head(file: InputFile, config: SourceConfig, length: int = HEAD_BYTES) -> Head:
-    with _opened(file, config) as (stream, stored):
+    with _opened(file) as (stream, stored):
         content = stream.read(length + 1)
         if len(content) <= length:
             return Head(content, True, bool(stored), len(content))
         size = file.stored_size
         if stored:
-            # Unpackers read ahead, so the ratio of the head alone would be too low.
-            unpacked = len(content) + len(stream.read(PIECE_BYTES))
+            # Unpackers read ahead, so the ratio of the head alone would be too low. A high one is followed
+            # up, to refuse a bomb before any of it is parsed.
+            unpacked = len(content)
+            while unpacked <= HARMLESS_BYTES and (piece := stream.read(PIECE_BYTES)):
+                unpacked += len(piece)
+                check_unpacked_size(file, config, unpacked, stored())
+                if unpacked < _USUAL_RATIO * stored():
+                    break
             size = max(unpacked, size * unpacked // max(stored(), 1))
         return Head(content[:length], False, bool(stored), size)
 
 
 def open_seekable(file: InputFile, config: SourceConfig) -> pa.NativeFile:
     """For formats whose directory is at their end. One that was packed again is unpacked into memory."""
-    with _opened(file, config) as (_, stored):
+    with _opened(file) as (_, stored):
         if not stored:
             return file.location.open()
     with closing(pa.BufferOutputStream()) as memory:

@@ -41,10 +41,10 @@ _WITH_POINT = r"^[-+]?(\d*|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d*)?([eE][-+]?\d+)?
 _WITH_COMMA = r"^[-+]?(\d*|[1-9]\d{0,2}(\.\d{3})+)(,\d*)?([eE][-+]?\d+)?$"
 _RESPELLINGS = (
     (r"\x{2212}|^\x{2013}", "-"),
-    (r"^'|[\s\x{a0}\x{202f}]*[$€£¥%][\s\x{a0}\x{202f}]*", ""),
+    (r"^'|\s*[$€£¥%]\s*", ""),
     (r"^\((.+)\)$", r"-\1"),
     (r"^([\d.,]+)-$", r"-\1"),
-    (r"[ '\x{2019}\x{a0}\x{202f}\x{2009}](\d{3})\b", r"\1"),
+    (r"[ '\x{2019}](\d{3})\b", r"\1"),
     (r"(?i)^true$", "1"),
     (r"(?i)^false$", "0"),
 )
@@ -69,6 +69,8 @@ def bytes_of(texts: pa.Array) -> np.ndarray:
 
 
 def matches(texts: pa.Array, pattern: str) -> np.ndarray:
+    if not len(texts):  # compiling a pattern takes longer than matching thousands of values
+        return np.zeros(0, bool)
     return pc.match_substring_regex(texts, pattern).fill_null(False).to_numpy(zero_copy_only=False)
 
 
@@ -92,7 +94,7 @@ def _spelled(value: object) -> str | None:
     return None if value is None else str(value)
 
 
-def to_ids(column: Column) -> pa.Array:
+def to_ids(column: Column, decimal: str | None = None) -> pa.Array:
     """Ids as text, null when missing. `007` stays apart from `7`, and `123.0` is `123`."""
     array = plain(column)
     if pa.types.is_integer(array.type):
@@ -103,8 +105,12 @@ def to_ids(column: Column) -> pa.Array:
         return pa.array([raw and str(uuid.UUID(bytes=raw)) for raw in array.to_pylist()], pa.string())
     texts = to_text(array)
     content = bytes_of(texts)
-    if (content == ord(".")).any() and pc.ends_with(texts, "0").true_count:
-        texts = pc.replace_substring_regex(texts, r"^(-?(?:0|[1-9]\d*))\.0+$", r"\1")
+    if (
+        any((content == ord(mark)).any() for mark in {".", decimal or "."})
+        and pc.ends_with(texts, "0").true_count
+    ):
+        ending = r"(,0|\.0)" if decimal == "," else r"\.0+"
+        texts = pc.replace_substring_regex(texts, rf"^(-?(?:0|[1-9]\d*)){ending}$", r"\1")
     return texts
 
 
@@ -156,7 +162,9 @@ def _floats(array: pa.Array) -> np.ndarray:
 def _respelled(texts: pa.Array) -> pa.Array:
     """Without currency signs, spaces between thousands, or an accountant's way with negatives."""
     unusual = pa.array(~matches(texts, r"^-?[\d.,]*$"))
-    changed = texts.filter(unusual)
+    if not unusual.true_count:
+        return texts
+    changed = pc.utf8_normalize(texts.filter(unusual), "NFKC")
     for pattern, replacement in _RESPELLINGS:
         changed = pc.replace_substring_regex(changed, pattern, replacement)
     return pc.replace_with_mask(texts, unusual, changed)
@@ -189,7 +197,7 @@ def _parse(texts: pa.Array, source: "Source") -> pa.Array:
 def guess_decimal(sample: pa.Table, separator: str | None) -> Guess | None:
     """None if nothing tells, or nothing depends on it."""
     votes, unsure = {".": 0, ",": 0}, None
-    for column in sample.columns:
+    for column in sample.columns[:100]:
         if pa.types.is_string(column.type):
             texts = without_missing_words(to_text(column[:2000])).drop_null()
             texts = _respelled(texts) if matches(texts, "[.,]").any() else texts[:0]

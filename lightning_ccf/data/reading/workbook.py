@@ -16,11 +16,12 @@ import pyarrow as pa
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.data.reading.blocks import Block, Part
 from lightning_ccf.data.reading.config import SourceConfig
-from lightning_ccf.data.reading.files import InputFile, damaged
+from lightning_ccf.data.reading.files import InputFile, check_unpacked_size, damaged
 from lightning_ccf.data.reading.guess import Guess
-from lightning_ccf.data.reading.header import Grid, Row, find_grid
+from lightning_ccf.data.reading.header import Grid, Row, find_grid, is_total
 from lightning_ccf.data.reading.names import folded, is_usual, listing
-from lightning_ccf.data.reading.streams import check_unpacked_size, open_seekable
+from lightning_ccf.data.reading.rejections import TOTAL_ROW, rejected_rows
+from lightning_ccf.data.reading.streams import open_seekable
 
 _BLOCK_ROWS = 10_000
 _DAMAGE = (OSError, EOFError, KeyError, SyntaxError, TypeError, ValueError, zipfile.BadZipFile, zlib.error)
@@ -47,14 +48,24 @@ class WorkbookLayout:
         return [Part(self)]
 
     def read(self, part: Part, positions: Sequence[int]) -> Iterator[Block]:
-        cells = [self.grid.kept[position] for position in positions]
         with _opened(self.file, self.config) as book:
             rows = _rows(book[self.sheet], self.grid.first_line)
-            while batch := list(islice(rows, _BLOCK_ROWS)):
-                columns = {str(c): [row[c] if c < len(row) else "" for _, row in batch] for c in cells}
-                yield Block(
-                    pa.table(columns), str(self.file), np.array([line for line, _ in batch], np.int64)
-                )
+            batch = list(islice(rows, _BLOCK_ROWS))
+            while following := list(islice(rows, _BLOCK_ROWS)):
+                yield self._block(batch, [], positions)
+                batch = following
+        totals = [batch.pop()] if batch and self.width > 1 and is_total(batch[-1][1]) else []
+        yield self._block(batch, totals, positions)
+
+    def _block(self, rows: list[Row], totals: list[Row], positions: Sequence[int]) -> Block:
+        cells, file = [self.grid.kept[position] for position in positions], str(self.file)
+        columns = {
+            str(c): pa.array([row[c] if c < len(row) else "" for _, row in rows], pa.string()) for c in cells
+        }
+        rejected = rejected_rows(
+            file, [line for line, _ in totals], TOTAL_ROW, [",".join(row) for _, row in totals]
+        )
+        return Block(pa.table(columns), file, np.array([line for line, _ in rows], np.int64), rejected)
 
 
 @contextmanager

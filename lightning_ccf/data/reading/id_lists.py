@@ -1,0 +1,62 @@
+"""Lists of users or items: one id a line, or a column of any table."""
+
+from typing import Literal
+
+import pyarrow as pa
+
+from lightning_ccf.core.errors import InputError
+from lightning_ccf.data.reading.config import WHITESPACE, SourceConfig
+from lightning_ccf.data.reading.names import USUAL_NAMES, folded, listing
+from lightning_ccf.data.reading.rejections import HARMLESS_REASONS
+from lightning_ccf.data.reading.source import Source, open_source
+from lightning_ccf.data.reading.values import to_ids
+
+_WHOLE_LINES = SourceConfig(separator="\x1e", header=False, skip_rows=0)
+
+
+def read_id_list(path: str, role: Literal["user", "item"]) -> pa.Array:
+    """The ids in file order, repeats included. A first line is a header only if it has a usual name."""
+    try:
+        ids = _read(path, role).drop_null()
+    except InputError as error:
+        raise InputError(str(error).replace("data.path", "the path")) from error
+    if not len(ids):
+        raise InputError(f"{path} holds no {role} id. Write one a line.")
+    return ids
+
+
+def _read(path: str, role: str) -> pa.Array:
+    ranks = (*USUAL_NAMES[role], {"id", "ids", f"{role}s", f"{role}ids"})
+    lines = open_source(_WHOLE_LINES, path)
+    first = lines.sample()[:1]
+    if not lines.has_names and first.shape == (1, 1) and any(folded(first[0][0].as_py()) in r for r in ranks):
+        return _column(open_source(_WHOLE_LINES.model_copy(update={"header": True}), path))
+    table = open_source(SourceConfig(), path)
+    for names in ranks:
+        found = [name for name in table.columns if folded(name) in names]
+        if len(found) > 1:
+            raise InputError(
+                f"In {path}, any of these columns may be the {role}: {listing(found)}. Keep one."
+            )
+        if found:
+            return _column(table, found[0])
+    separator = next((guess.value for guess in table.guesses if guess.key == "data.separator"), None)
+    if len(table.columns) == 1:
+        # With a separator, the other column was a pandas index, and there is a header above both.
+        return _column(table if separator not in (None, WHITESPACE) and table.has_names else lines)
+    if separator == WHITESPACE or any(len(block.rejected) for block in table.scan()):
+        return _column(lines)  # the ids themselves hold spaces or commas
+    raise InputError(
+        f"{path} has {len(table.columns)} columns, and none is named for the {role}. Write one id a line, "
+        f"or put the header `{role}` above the ids."
+    )
+
+
+def _column(source: Source, name: str | None = None) -> pa.Array:
+    ids = [pa.array([], pa.string())]
+    for block in source.scan([name or source.columns[0]]):
+        for row in block.rejected.to_pylist():
+            if row["reason"] not in HARMLESS_REASONS:
+                raise InputError("Line {line} of {file} cannot be read: {reason}. Mend it.".format_map(row))
+        ids.append(to_ids(block.table[0], source.decimal))
+    return pa.concat_arrays(ids)
