@@ -46,6 +46,7 @@ def _overview(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
             yield "time unit", facts["time_unit"]
             yield "times", "{} to {}".format(*facts["time_range"])
             yield "ties", share("ties", " share their time with another event of the same user")
+        yield "split", facts["split"]
         yield "repeats", share("repeats", " repeat a pair of user and item")
     yield "memory", f"about {facts['training_memory_bytes'] / 2**30:.1f} GiB for each training worker"
 

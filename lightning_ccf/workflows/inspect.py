@@ -15,6 +15,7 @@ from lightning_ccf.core.storage import Location
 from lightning_ccf.data.events.reader import open_events
 from lightning_ccf.data.events.roles import NoSuchRole
 from lightning_ccf.data.events.summary import RejectedTally, summarise
+from lightning_ccf.data.log.splits import split_method
 from lightning_ccf.data.reading.frames import stage_frame
 from lightning_ccf.data.reading.guess import Guess
 from lightning_ccf.data.reading.rejections import check_rejected_share
@@ -85,12 +86,14 @@ def _log_facts(config: RecommenderConfig) -> dict[str, Any]:
         log = open_events(config.data)
     except NoSuchRole as error:
         raise InputError(f"{error}\nIf this is a table to forecast from, set data.target.") from error
+    split = split_method(config.data, log.has_time)
     summary = summarise(log)
     item_table = summary["items"] * (config.backbone.dim + 1) * 4
     return {
         **_source_facts(config, log.source, log.guesses),
         "columns": log.columns,
         "time_unit": log.time_unit,
+        "split": split,
         **summary,
         "training_memory_bytes": _PROCESS_BYTES + _TABLE_COPIES * item_table,
     }

@@ -33,6 +33,10 @@ def _event_types(column: Column) -> pa.Array:
 
 def doubtful_ids(config: EventConfig, columns: dict[str, str], sample: pa.Table) -> Iterator[Guess]:
     for role in ("user", "item"):
+        if pa.types.is_nested(sample[columns[role]].type):
+            raise InputError(
+                f"The {role} column, {columns[role]}, holds lists or records. Write one event a row."
+            )
         if pa.types.is_floating(sample[columns[role]].type):
             continue
         ids = pc.unique(to_text(sample[columns[role]]))
@@ -65,6 +69,10 @@ def check_likes(
     elif "event" in columns:
         types = listing(sorted(pc.unique(_event_types(sample[columns["event"]])).drop_null().to_pylist()), 8)
         guesses.append(Guess("data.positive_events", None, f"unset, so every type is a like: {types}"))
+    for key in ("positive_events", "ignored_events"):
+        named = getattr(config, key) or ()
+        if unseen := [name for name in named if not has_type(sample[columns["event"]], [name]).any()]:
+            guesses.append(Guess(f"data.{key}", None, f"not among the first rows' types: {listing(unseen)}"))
     return guesses
 
 

@@ -15,6 +15,7 @@ from lightning_ccf.data.reading.source import Source
 from lightning_ccf.data.reading.values import matches, to_text
 
 _REQUIRED = ("user", "item")
+_FEW_VALUES = 21
 _ABSENT = {
     "rating": "no column looks like ratings",
     "time": "no column looks like times",
@@ -107,11 +108,11 @@ class Roles:
     def _by_position(self) -> None:
         """The order of MovieLens: user, item, and then what the values look like."""
         reason = "without a header, the order is taken to be user, item, rating, time"
-        if "time" in self._open:
-            self._choose(
-                "time", [name for name in self._free() if holds_dates(self._sample[name])], "it holds dates"
-            )
-        if len(self._free()) > len(self._open) and set(_REQUIRED) & set(self._open):
+        texts = [name for name in self._free() if not self._is_numeric(name)]
+        clocks = [name for name in texts if holds_clock_times(self._sample[name])]
+        self._choose("time", [name for name in texts if holds_dates(self._sample[name])], "it holds dates")
+        slots = len(set(self._open) - {"event"}) + bool(set(texts) & set(self._free()[2:]))
+        if len(self._free()) > slots and set(_REQUIRED) & set(self._open) and not clocks:
             return
         if "user" in self._open and "time" in self._open and len(self._free()) > 2:
             first, *later = (holds_times(self._sample[name]) for name in self._free())
@@ -133,9 +134,9 @@ class Roles:
                 f"Set data.rating={numeric[0]} or data.time={numeric[0]}, or both keys to {NO_COLUMN}."
             )
         else:
-            self._choose("rating", numeric, reason)
-        words = [name for name in self._free() if not self._is_numeric(name) and self._is_scale(name)]
-        if len(words) == 1 and not holds_clock_times(self._sample[words[0]]):
+            self._choose("rating", [name for name in numeric if self._is_scale(name)], reason)
+        words = [name for name in self._free() if name in texts and name not in clocks]
+        if len(words) == 1 and len(pc.unique(to_text(self._sample[words[0]]))) <= _FEW_VALUES:
             self._choose("event", words, "it holds a few different words")
 
     def _is_numeric(self, name: str) -> bool:
@@ -143,9 +144,10 @@ class Roles:
         return bool(2 * np.sum(matches(texts, r"(?i)^([-+]?[\d.,]+(e[-+]?\d+)?|true|false)$")) > len(texts))
 
     def _is_scale(self, name: str) -> bool:
-        """Few different values, or only small ones."""
+        """Numbers up to 10, or a few different ones below 1,000."""
         texts = to_text(self._sample[name]).drop_null()
-        return len(pc.unique(texts)) <= 21 or bool(matches(texts, r"^-?(10|\d)?([.,]\d*)?$").mean() > 0.95)
+        whole = r"\d{0,3}" if len(pc.unique(texts)) <= _FEW_VALUES else r"(10|\d)?"
+        return bool(matches(texts, rf"(?i)^(-?{whole}([.,]\d*)?|true|false)$").mean() > 0.8)
 
     def _join_date_and_clock(self) -> None:
         chosen = self.columns.get("time")

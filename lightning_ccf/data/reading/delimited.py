@@ -14,7 +14,7 @@ from lightning_ccf.data.reading import separators
 from lightning_ccf.data.reading.blocks import Block, Part
 from lightning_ccf.data.reading.config import WHITESPACE
 from lightning_ccf.data.reading.encodings import is_utf8
-from lightning_ccf.data.reading.files import InputFile
+from lightning_ccf.data.reading.files import InputFile, check_width
 from lightning_ccf.data.reading.guess import Guess
 from lightning_ccf.data.reading.header import Grid, find_grid, is_total
 from lightning_ccf.data.reading.records import RecordFinder, Records
@@ -201,6 +201,7 @@ def sniff_delimited(
     rows = separators.first_rows(head, separator, _SNIFFED_ROWS)
     if not rows:
         return None
+    check_width(text.file, config, min(len(cells) for _, cells in rows))
     grid = find_grid(rows, config, known_names)
     at = None if grid.header_line is None else grid.header_line - head.first
     header_text = None if at is None else head.between(at, at + 1)

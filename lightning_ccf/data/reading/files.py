@@ -54,6 +54,14 @@ def check_unpacked_size(file: InputFile, config: SourceConfig, unpacked: int, st
         )
 
 
+def check_width(file: InputFile, config: SourceConfig, width: int) -> None:
+    if width > config.max_columns:
+        raise InputError(
+            f"{file} has {width:,} columns, and the limit is {config.max_columns:,}. "
+            "Check data.separator, or raise data.max_columns."
+        )
+
+
 def find_files(path: str, config: SourceConfig) -> tuple[list[InputFile], list[Guess]]:
     """The files in natural order (part-2 before part-10), and a guess that names any left out."""
     root, found = _matches(Location.of(path))

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from lightning_ccf.data.reading.config import SourceConfig
 from lightning_ccf.data.reading.guess import Guess
@@ -16,6 +17,7 @@ _MOST_TITLE_ROWS = 40
 _NUMBER_OR_DATE = re.compile(r"[-+\u2212($€£ ]*[.,]?\d[-+\d.,:/' eETZ%)$€£\xa0]*")
 _WORD_OR_RULE = re.compile(r"\b[^\W\d]{2,}\b|^[-=#*]+$")
 _TOTAL = re.compile(r"((grand )?totals?|sum):?", re.IGNORECASE)
+_DATE_THEN_CLOCK = re.compile(r"\d+[-/.]\d+[-/.]\d+ \d+:\d\d")
 _INDEX_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?")
 
 
@@ -127,7 +129,7 @@ def _title_rows(rows: Sequence[Row], width: int) -> int:
 
 def _names_columns(first: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
     named = [cell for cell in first if cell]
-    if len(named) > 2 and named == [str(position) for position in range(len(named))]:
+    if (len(named) > 2 or not first[0]) and named == [str(position) for position in range(len(named))]:
         return True  # pandas numbers the columns that have no name
     votes = 0
     for position, cell in enumerate(first):
@@ -155,6 +157,10 @@ def _aligned(header: list[str], body: Sequence[Sequence[str]], width: int) -> li
         return header[:width]
     if len(header) < width and not any(any(row[len(header) :]) for row in body if len(row) == width):
         return header + [""] * (width - len(header))
+    if len(header) == width - 1 and body:
+        for c, (day, clock) in enumerate(pairwise(body[0][:width])):
+            if _DATE_THEN_CLOCK.match(f"{day} {clock}"):  # a space between columns, and one inside a time
+                return [*header[: c + 1], "time of day", *header[c + 1 :]]
     if len(header) == width - 1 and [row[0] for row in body] == [str(n + 1) for n in range(len(body))]:
         return ["", *header]  # R gives its row numbers no header cell
     return header

@@ -22,6 +22,14 @@ REPEATED_HEADER = "repeated header"
 HARMLESS_REASONS = (IGNORED_EVENT, TOTAL_ROW, REPEATED_HEADER)
 
 _TEXT_LENGTH = 300
+_KEYS_TO_CHECK = {
+    "fields": "data.separator and data.skip_rows",
+    "encoding": "data.encoding",
+    NO_USER: "data.user",
+    "no item": "data.item",
+    "rating": "data.rating (`none` leaves ratings out)",
+    " time": "data.time (`none` leaves times out), data.time_unit and data.time_format",
+}
 
 
 def rejected_rows(
@@ -52,8 +60,10 @@ def check_rejected_share(
     listed = f"They are listed in {where}." if where else "`lccf inspect` shows the first of them."
     if examples:
         listed = "For example, line {line} of {file}: {text!r}.".format_map(examples[0])
+    commonest = max(counts, key=lambda reason: counts[reason], default="")
+    listed += "".join(f" Check {keys}." for word, keys in _KEYS_TO_CHECK.items() if word in commonest)
     if not kept:
-        raise InputError(f"{name} has no usable row ({reasons}). {listed} Check which columns are read.")
+        raise InputError(f"{name} has no usable row ({reasons}). {listed}")
     anonymous = counts.pop(NO_USER, 0)
     bad = sum(count for reason, count in counts.items() if reason not in HARMLESS_REASONS)
     # When most rows have no user, the wrong column is a likelier cause than anonymous visitors.

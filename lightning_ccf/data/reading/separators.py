@@ -88,9 +88,9 @@ def _score(rows: Sequence[Row], separator: str) -> float:
     width, count = widths.most_common(1)[0]
     even = count / len(table)
     named = any(len(cells) > 1 and all(map(is_usual, cells[:2])) for cells in table[:1]) or any(
-        len(cells) == width and sum(map(is_usual, cells)) > 1 for cells in table[:40]
+        len(cells) == width and sum(map(is_usual, cells[:200])) > 1 for cells in table[:40]
     )
-    if separator == WHITESPACE and (is_usual(" ".join(table[0])) or (even < 0.7 and not named)):
+    if separator == WHITESPACE and (is_usual(" ".join(table[0][:5])) or (even < 0.7 and not named)):
         return 0  # one column of names with spaces in them
     if even < 0.5 and not named and any(len(cells) == 1 for cells in table[-3:]):
         return 0

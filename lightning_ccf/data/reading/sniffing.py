@@ -8,7 +8,7 @@ from lightning_ccf.data.reading import encodings
 from lightning_ccf.data.reading.blocks import Layout
 from lightning_ccf.data.reading.config import SourceConfig
 from lightning_ccf.data.reading.delimited import sniff_delimited
-from lightning_ccf.data.reading.files import ZIP_MAGIC, InputFile
+from lightning_ccf.data.reading.files import ZIP_MAGIC, InputFile, check_width
 from lightning_ccf.data.reading.json_lines import sniff_json_lines
 from lightning_ccf.data.reading.parquet import sniff_parquet
 from lightning_ccf.data.reading.streams import Head, read_head
@@ -39,11 +39,8 @@ def sniff(file: InputFile, config: SourceConfig, known_names: Sequence[str] = ()
         layout = sniff_workbook(file, config, known_names)
     else:
         layout = _sniff_text(file, config, head, known_names)
-    if layout and layout.width > config.max_columns:
-        raise InputError(
-            f"{file} has {layout.width:,} columns, and the limit is {config.max_columns:,}. "
-            "Check data.separator, or raise data.max_columns."
-        )
+    if layout:
+        check_width(file, config, layout.width)
     return layout
 
 

@@ -90,7 +90,10 @@ def to_text(column: Column) -> pa.Array:
 
 def _spelled(value: object) -> str | None:
     if isinstance(value, bytes):
-        return value.hex()
+        try:
+            return value.decode()
+        except UnicodeDecodeError:
+            return value.hex()
     return None if value is None else str(value)
 
 

@@ -19,6 +19,9 @@ SHOP = "visitorid,event,itemid\na,view,1\na,Cart,1\n,view,2\nguest,view,2\na,pur
         ("1,2,5,1\n3,4,1,2\n", "user item rating time"),
         ("2024-01-01,a1,b2\n2024-01-02,a2,b1\n", "time user item"),
         ("1,2,view,1700000000\n3,4,cart,1700000001\n", "user item event time"),
+        ("20240101,1,4,1700000000\n20240102,2,3,1700000001\n", "user item rating time"),
+        ("1,2,2520377,view,1700000000\n3,4,2520771,buy,1700000001\n", "user item - event time"),
+        ("user item ts\n1 2 2024-01-01 10:00\n2 2 2024-01-01 11:00\n", "user item time clock"),
         ("session_id,user_id,product,product_id\n1,2,Hat,3\n", "- user - item"),
         ("user,item,seen,price\n1,2,2024-01-01,1700000000\n", "user item time -"),
         ("user,item,date,ts\n1,2,2024-01-01,1700000000\n", "user item - time"),
@@ -29,7 +32,7 @@ def test_roles(tmp_path, content, roles):
     assert log.columns == {
         r: name for r, name in zip(roles.split(), log.source.columns, strict=True) if r != "-"
     }
-    assert {f"data.{role}" for role in log.columns} <= {guess.key for guess in log.guesses}
+    assert {f"data.{role}" for role in log.columns if role != "clock"} <= {guess.key for guess in log.guesses}
 
 
 @pytest.mark.parametrize(
@@ -38,7 +41,7 @@ def test_roles(tmp_path, content, roles):
         ("user,sku,movie_id\n1,2,3\n", {}, r"sku, movie_id\. Set data\.item"),
         ("who,what\n1,2\n", {}, r"Set data\.user.*who, what"),
         ("user,item,ts,timestamp\n1,2,3,4\n", {}, r"Set data\.time"),
-        ("1,2,3,4,5,6,7\n", {}, r"Set data\.user.*positions 0 to 6"),
+        ("0,1,2,4,1700000000\n", {}, r"Set data\.user.*positions 0 to 4"),
         ("".join(f"1,2,{n * 7}\n" for n in range(50)), {}, r"data\.rating=2 or data\.time=2"),
         (CLEAN, {"item": "sku"}, r"data\.item is 'sku'.*user, item, rating, time"),
         (CLEAN, {"user": 1, "item": "item"}, "both the column item"),
@@ -76,6 +79,7 @@ def test_event_types_repeats_and_rows_without_a_user(tmp_path):
     events, rejected = read(file)
     assert ([event["liked"] for event in events], rejected) == ([True] * 5, [(4, "no user")])
     assert "data.positive_events" in guesses(file)
+    assert str(opened(file, positive_events="cart,purchse").guesses[-1]).endswith("types: purchse")
     events, rejected = read(file, positive_events="cart,purchase", anonymous_users="guest")
     assert [event["liked"] for event in events] == [False, True, True, True]
     assert rejected == [(4, "no user"), (5, "no user")]

@@ -4,7 +4,7 @@ import tempfile
 from contextlib import suppress
 from pathlib import Path
 
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from lightning_ccf import InputError
@@ -39,7 +39,6 @@ def cells(rows, decimal):
     ]
 
 
-@settings(max_examples=100)
 @given(rows, separators, ends, encodings, st.sampled_from(".,"), st.permutations(range(5)), st.data())
 def test_a_log_with_a_header_is_read_back(rows, separator, end, encoding, decimal, order, data):
     table = [["userId", "SKU", "Rating", "ts", "note"], *cells(rows, decimal)]
@@ -53,14 +52,12 @@ def test_a_log_with_a_header_is_read_back(rows, separator, end, encoding, decima
     assert read_content(pack(text.replace("\n", end).encode(encoding))) == expected(rows)
 
 
-@settings(max_examples=100)
 @given(rows, separators | st.just("::"), ends, encodings, st.sampled_from(".,"))
 def test_a_log_without_a_header_is_read_back(rows, separator, end, encoding, decimal):
     text = as_text((row[:4] for row in cells(rows, decimal)), separator, end)
     assert read_content(text.encode(encoding)) == expected(rows)
 
 
-@settings(max_examples=100)
 @given(
     st.lists(st.text('1a ,;"\t', max_size=12).filter(lambda line: line.strip(' ,"\t')), max_size=5), st.data()
 )
@@ -75,7 +72,6 @@ def test_every_line_is_kept_or_rejected(junk, data):
     assert len(events) >= 40
 
 
-@settings(max_examples=150)
 @given(
     st.binary(max_size=40) | st.text('1a.,;: "\t\n\r{}[#', max_size=40), st.sampled_from(["", "user,item\n"])
 )
