@@ -11,6 +11,7 @@ TWO_NODES = ["scaling.workers=2", "scaling.placement=spread"]
 RECOMMENDER = [
     "backbone.name=gru4rec",
     "backbone.dim=8",
+    "backbone.max_history=10",
     "constraint.name=discrete",
     "train.max_epochs=8",
     "train.patience=8",

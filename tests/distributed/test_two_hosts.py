@@ -20,7 +20,7 @@ COPY = """
 import os, sys, pyarrow.fs as fs
 s3 = fs.S3FileSystem(endpoint_override=os.environ["AWS_ENDPOINT_URL"], allow_bucket_creation=True)
 s3.create_dir("bucket")
-ends = [(s3, place[5:]) if place.startswith("s3://") else (fs.LocalFileSystem(), place) for place in sys.argv[1:]]
+ends = [(s3, end[5:]) if end.startswith("s3://") else (fs.LocalFileSystem(), end) for end in sys.argv[1:]]
 (source, origin), (target, goal) = ends
 for file in source.get_file_info(fs.FileSelector(origin, recursive=True)):
     if file.is_file:
