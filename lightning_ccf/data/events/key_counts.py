@@ -35,19 +35,23 @@ class KeyCounts:
     @property
     def repeats(self) -> int:
         """Additions of a key that had been added before."""
-        return self._total - self.distinct if self._any_repeated() else 0
+        return self._remainder(self.distinct, additions=1)
 
     @property
     def shared(self) -> int:
         """Additions of a key that was added more than once."""
-        if not self._any_repeated():
-            return 0
-        single = int(np.count_nonzero(~self._keys & np.uint64(1)))
-        return max(self._total - (single << self._zero_bits), 0)
+        return self._remainder(self.distinct - self._repeated_keys(), additions=2)
 
-    def _any_repeated(self) -> bool:
-        self._merge()
-        return bool((self._keys & np.uint64(1)).any())
+    def _repeated_keys(self) -> int:
+        return int(np.count_nonzero(self._keys & np.uint64(1))) << self._zero_bits
+
+    def _remainder(self, estimate: int, additions: int) -> int:
+        """The total less the estimate. If that is lost in the sample's noise, few keys repeat, and each of
+        them is taken to account for so many additions."""
+        noise = 4 * (self._total * (2**self._zero_bits - 1)) ** 0.5
+        return (
+            self._total - estimate if self._total - estimate >= noise else additions * self._repeated_keys()
+        )
 
     def _sampled(self, keys: NDArray[np.uint64]) -> NDArray[np.uint64]:
         return keys[keys <= np.uint64(2**64 - 1 >> self._zero_bits)] if self._zero_bits else keys

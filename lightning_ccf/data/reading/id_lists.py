@@ -11,11 +11,12 @@ from lightning_ccf.data.reading.rejections import HARMLESS_REASONS
 from lightning_ccf.data.reading.source import Source, open_source
 from lightning_ccf.data.reading.values import to_ids
 
+_TITLE_LINES = 6
 _WHOLE_LINES = SourceConfig(separator="\x1e", header=False, skip_rows=0)
 
 
 def read_id_list(path: str, role: Literal["user", "item"]) -> pa.Array:
-    """The ids in file order, repeats included. A first line is a header only if it has a usual name."""
+    """The ids in file order, repeats included. A line is a header only if it has a usual name."""
     try:
         ids = _read(path, role).drop_null()
     except InputError as error:
@@ -28,9 +29,15 @@ def read_id_list(path: str, role: Literal["user", "item"]) -> pa.Array:
 def _read(path: str, role: str) -> pa.Array:
     ranks = (*USUAL_NAMES[role], {"id", "ids", f"{role}s", f"{role}ids"})
     lines = open_source(_WHOLE_LINES, path)
-    first = lines.sample()[:1]
-    if not lines.has_names and first.shape == (1, 1) and any(folded(first[0][0].as_py()) in r for r in ranks):
-        return _column(open_source(_WHOLE_LINES.model_copy(update={"header": True}), path))
+    if not lines.has_names and len(lines.columns) == 1:
+        top = next(lines.scan())
+        for line, text in zip(top.lines[:_TITLE_LINES], top.table[0], strict=False):
+            if any(
+                folded(text.as_py()) in names
+                for names in (ranks if line == top.lines[0] else [{role, f"{role}id"}])
+            ):
+                below = _WHOLE_LINES.model_copy(update={"header": True, "skip_rows": int(line) - 1})
+                return _column(open_source(below, path))
     table = open_source(SourceConfig(), path)
     for names in ranks:
         found = [name for name in table.columns if folded(name) in names]
@@ -42,8 +49,8 @@ def _read(path: str, role: str) -> pa.Array:
             return _column(table, found[0])
     separator = next((guess.value for guess in table.guesses if guess.key == "data.separator"), None)
     if len(table.columns) == 1:
-        # With a separator, the other column was a pandas index, and there is a header above both.
-        return _column(table if separator not in (None, WHITESPACE) and table.has_names else lines)
+        # With a separator, the other column was empty or a pandas index.
+        return _column(lines if separator in (None, WHITESPACE) else table)
     if separator == WHITESPACE or any(len(block.rejected) for block in table.scan()):
         return _column(lines)  # the ids themselves hold spaces or commas
     raise InputError(

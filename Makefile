@@ -1,0 +1,38 @@
+# RUN is put in front of whatever runs after the set-up: make test RUN=WRAPPER
+RUN ?=
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALLED := .venv/.installed
+
+.PHONY: setup demo test test-cluster lint bench docs
+
+setup: $(INSTALLED)
+
+$(INSTALLED): pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[dev]'
+	touch $@
+
+demo: setup
+	$(RUN) $(BIN)/lccf demo
+
+test: setup
+	$(RUN) $(BIN)/pytest -m 'not cluster' $(ARGS)
+
+# ALL=1 adds the further cases of each kind of fault.
+test-cluster: setup
+	$(RUN) $(BIN)/pytest -m '$(if $(ALL),cluster,cluster and not exhaustive)' $(ARGS)
+
+lint: setup
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# The peers are installed first, since a wrapper may cut off the package index.
+bench: setup
+	$(BIN)/python -m benchmarks.speed --install $(ARGS)
+	$(RUN) $(BIN)/python -m benchmarks.speed $(ARGS)
+
+docs: setup
+	$(BIN)/python docs/config_reference.py > docs/config.md
