@@ -1,0 +1,119 @@
+"""`lccf tune`."""
+
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from lightning_ccf.artifacts.run_folder import RunFolder
+from lightning_ccf.artifacts.run_lock import locked
+from lightning_ccf.core.config import RunConfig
+from lightning_ccf.core.config_loading import ConfigSource, Overrides, flatten, parse_overrides, to_yaml
+from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.formats import MANIFEST
+from lightning_ccf.core.progress import say
+from lightning_ccf.core.seeds import digest
+from lightning_ccf.core.storage import Location
+from lightning_ccf.core.task import Task
+from lightning_ccf.runtime.engines import engine_for
+from lightning_ccf.runtime.job import TrainingEngine
+from lightning_ccf.tasks import task_for
+from lightning_ccf.workflows.opening import Place, open_config
+from lightning_ccf.workflows.prepare import check_input, ensure_prepared, input_places
+from lightning_ccf.workflows.results import finish_run
+from lightning_ccf.workflows.tuning.space import Limit, Space, load_space
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from lightning_ccf.workflows.tuning.search import Search
+
+
+@dataclass(frozen=True)
+class _SearchFolder(RunFolder):
+    """The run folder of the best trial, in which report.html is the search's."""
+
+    @property
+    def report_file(self) -> Location:
+        return self.root / "best.html"
+
+
+def tune(config: ConfigSource, overrides: Overrides = (), *, out: Place, data: Any = None) -> "pd.DataFrame":
+    """Search on validation rows, and leave `out` as the best trial's run. The same call again resumes.
+
+    The result is trials.parquet, a row a trial. Its `attrs` hold `summary` (the finding in sentences),
+    `best` (that trial's settings) and `metrics` (its metrics.json).
+    """
+    started = time.monotonic()
+    run = _SearchFolder(Location.of(out))
+    task = open_config(config, overrides, data, run.root)
+    space = _space_of(task.config)
+    for key in parse_overrides(overrides).keys() & space.keys.keys():
+        say(f"Warning: {key} is searched. To keep your value in all trials, add tune.fixed={key}.")
+    if task.config.logging.mlflow_uri:
+        from lightning_ccf.runtime.mlflow_logging import check_mlflow
+
+        check_mlflow(task.config.logging)
+    plan = {"trials": task.config.tune.trials, "space": space.model_dump(mode="json")}
+    with many_trainings(task, run, "tune", plan) as (prepared, engine):
+        from lightning_ccf.workflows.tuning.findings import write_findings
+        from lightning_ccf.workflows.tuning.search import Search
+        from lightning_ccf.workflows.tuning.trials import Workshop
+
+        workshop = Workshop(prepared, run.root / "stages")
+        search = Search(task.config, space, task.config.tune.trials, workshop, run.root / "trials")
+        search.run(engine)
+        if not run.metrics_file.exists():
+            _adopt_the_best(search, run, engine, started)
+        table = write_findings(search, run.metrics(), run.root)
+    say(f"Report: {run.root / 'report.html'}")
+    return table
+
+
+@contextmanager
+def many_trainings(
+    task: Task, run: RunFolder, verb: str, plan: Mapping[str, Any]
+) -> Iterator[tuple[Location, TrainingEngine]]:
+    """The folder claimed for this verb and plan, and the data prepared once."""
+    summary = check_input(task)
+    with locked(run.root):
+        # A claim compares only stored keys: `task` tells verbs apart, and the digest finds additions.
+        also = {"task": f"{verb} {task.config.task}", verb: {**plan, "digest": digest(plan)}}
+        run.claim(task.config, summary.fingerprint, also)
+        with engine_for(task.config.scaling, summary.size, [run.root, *input_places(task)]) as engine:
+            try:
+                yield ensure_prepared(task, summary, run.root / "prepared", engine), engine
+            except InputError:
+                if not any((run.root / name).exists() for name in ("trials", "runs")):
+                    run.release_if_untrained()
+                raise
+
+
+def _space_of(config: RunConfig) -> Space:
+    settings = config.tune
+    space = load_space(settings.space, config, settings.fixed)
+    if unknown := set(settings.fixed) - set(flatten(config.plain())):
+        raise InputError(f"tune.fixed names {min(unknown)}, which is not a key.")
+    if not space.keys:
+        raise InputError("No key is left to search. Shorten tune.fixed, or add keys to the space.")
+    if settings.limit is None:
+        return space
+    if space.limit is None:
+        raise InputError(
+            "tune.limit is set, but the search space limits no metric. Give the space a `limit`."
+        )
+    return space.model_copy(update={"limit": Limit(metric=space.limit.metric, at_most=settings.limit)})
+
+
+def _adopt_the_best(search: "Search", run: RunFolder, engine: TrainingEngine, started: float) -> None:
+    """Only here are test rows read."""
+    from lightning_ccf.workflows.tuning.trials import copy_file
+
+    job = search.job(search.best_first()[0])
+    files = sorted((job.out / "model").children(recursive=True), key=lambda file: file.name == MANIFEST)
+    for file in files:
+        copy_file(file, run.root / file.address.removeprefix(f"{job.out}/"))
+    for file in (run.config_file, run.root / "best.yaml"):
+        file.write_bytes(to_yaml(job.config.plain()))
+    finish_run(task_for(job.config), job, search.runner.workshop.prepared, run, engine, started)

@@ -1,0 +1,152 @@
+"""A search's state, which is all in its trials' folders, and the loop that runs it on either engine."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+
+import optuna
+
+from lightning_ccf.core.config import RunConfig
+from lightning_ccf.core.config_loading import flatten
+from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.progress import say
+from lightning_ccf.core.seeds import derive_seed
+from lightning_ccf.core.storage import Location
+from lightning_ccf.core.task import Goal
+from lightning_ccf.runtime.job import FitJob, TrainingEngine
+from lightning_ccf.runtime.local import LocalEngine
+from lightning_ccf.tasks import task_for
+from lightning_ccf.workflows.tuning.choosing import propose, ranked
+from lightning_ccf.workflows.tuning.halving import Halving, Rung
+from lightning_ccf.workflows.tuning.space import Space, changed
+from lightning_ccf.workflows.tuning.trials import (
+    RECORD,
+    STOP,
+    Trial,
+    TrialRunner,
+    Workshop,
+    describe,
+    stage_digests,
+)
+
+
+class Search:
+    """The space's control, if it has one, comes first; then the config as given; then Optuna's draws."""
+
+    def __init__(
+        self, config: RunConfig, space: Space, size: int, workshop: Workshop, folder: Location
+    ) -> None:
+        self.config, self.space, self.size = config, space, size
+        self.runner = TrialRunner(config, workshop, folder, space.halving)
+        control = space.control_settings(config)
+        self._opening = [Trial(0, "control", control)] if control else []
+        if not control or changed(config, control) != config:
+            self._opening.append(Trial(len(self._opening), "given", {}))
+        first, objective = self.job(self._opening[0]), space.objective
+        self.goal = Goal(objective.metric, objective.mode) if objective else first.stages[-1].goal
+        self._first_stages = set(stage_digests(first))
+        stored = (Trial.read(entry) for entry in folder.children() if (entry / RECORD).exists())
+        self.trials = {trial.number: trial for trial in stored}
+        self._running: set[int] = set()
+        self._held: int | None = None
+        self._halving = Halving(space.halving.first_epoch if space.halving else 1)
+
+    def job(self, trial: Trial) -> FitJob:
+        task = task_for(changed(self.config, trial.settings))
+        return self.runner.workshop.job(task, self.runner.folder(trial.number))
+
+    def best_first(self) -> list[Trial]:
+        return ranked(list(self.trials.values()), self.goal, self.space.limit)
+
+    @property
+    def is_over(self) -> bool:
+        """Whether no trial is left to start."""
+        return self._next_number() is None
+
+    def run(self, engine: TrainingEngine) -> None:
+        self._require_metrics()
+        if self.is_over:
+            return
+        if done := len(self.best_first()):
+            say(f"{done} of {self.size} trials have ended already.")
+        with _quiet_optuna():
+            for trial in self.trials.values():
+                for rung in trial.rungs:
+                    self._halving.stops(trial.number, rung)
+            if not isinstance(engine, LocalEngine):
+                from lightning_ccf.runtime.ray_tune import run_trials
+
+                run_trials(self, self.runner, self.config.scaling, self.config.tune.parallel)
+                return
+            while (number := self.start()) is not None:
+                self.runner(number, partial(self.judge, number))
+                self.collect(number)
+
+    def start(self) -> int | None:
+        """The next trial to run; None if there is none, or if it is to wait for the first trial's stage."""
+        number = self._next_number()
+        if number is None:
+            return None
+        if number not in self.trials:
+            self.trials[number] = self._new_trial(number)
+            self.trials[number].write(self.runner.folder(number))
+        if 0 in self._running and (number == self._held or self._needs_the_first(self.trials[number])):
+            self._held = number
+            return None
+        self._running.add(number)
+        return number
+
+    def judge(self, number: int, rung: Rung) -> None:
+        if self._halving.stops(number, rung) and self.trials[number].kind == "drawn":
+            (self.runner.folder(number) / STOP).write_bytes(b"")
+
+    def collect(self, number: int) -> None:
+        self._running.discard(number)
+        trial = self.trials[number] = Trial.read(self.runner.folder(number))
+        self._require_metrics()
+        outcome = trial.error or ", ".join(f"{name} {trial.metrics[name]:.4f}" for name in self.watched)
+        what = describe(trial.settings) or "as configured"
+        say(f"Trial {number} {trial.status} ({len(self.best_first())} of {self.size}): {outcome} | {what}")
+
+    @property
+    def watched(self) -> list[str]:
+        return [self.goal.metric, *([self.space.limit.metric] if self.space.limit else [])]
+
+    def _next_number(self) -> int | None:
+        idle = (number for number in range(self.size) if number not in self._running)
+        return next((n for n in idle if n not in self.trials or self.trials[n].status == "open"), None)
+
+    def _new_trial(self, number: int) -> Trial:
+        if number < len(self._opening):
+            return self._opening[number]
+        seed = derive_seed(self.config.seed, "search", self.runner.trials.name, number)
+        return Trial(
+            number, "drawn", propose(self.space, flatten(self.config.plain()), self.best_first(), seed)
+        )
+
+    def _needs_the_first(self, trial: Trial) -> bool:
+        try:
+            job = self.job(trial)
+        except InputError:
+            return False  # The trial itself will fail of this, and say so.
+        stages = zip(job.stages, stage_digests(job), strict=True)
+        return any(key in self._first_stages and job.folder(s).parent != job.shared for s, key in stages)
+
+    def _require_metrics(self) -> None:
+        for trial in self.trials.values():
+            missing = [name for name in self.watched if name not in trial.metrics]
+            if missing and trial.status in ("finished", "stopped"):
+                raise InputError(
+                    f"The search ranks trials by {missing[0]}, and validation measures only "
+                    f"{', '.join(trial.metrics)}. Correct the space, and give --out a new folder."
+                )
+
+
+@contextmanager
+def _quiet_optuna() -> Iterator[None]:
+    before = optuna.logging.get_verbosity()
+    optuna.logging.set_verbosity(optuna.logging.WARNING)
+    try:
+        yield
+    finally:
+        optuna.logging.set_verbosity(before)
