@@ -93,10 +93,10 @@ class Source:
         layout, names = part.layout, list(dict.fromkeys(self.columns if columns is None else columns))
         positions = self._positions(layout, names, required=columns is not None)
         stored = sorted({at for at in positions if at is not None and at < layout.width}) or [0]
-        folder_values = [value for _, value in layout.file.partitions]
+        constants: dict[int | None, str | None] = {None: None}
+        constants |= {at: value for at, (_, value) in enumerate(layout.file.partitions, layout.width)}
         for block in layout.read(part, stored):
             arrays = dict(zip(stored, block.table.columns, strict=True))
-            constants = {None: None, **dict(enumerate(folder_values, layout.width))}
             table = [
                 arrays[at]
                 if at in arrays

@@ -2,7 +2,7 @@
 
 import re
 import uuid
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -14,7 +14,7 @@ from lightning_ccf.data.reading.guess import Guess
 if TYPE_CHECKING:
     from lightning_ccf.data.reading.source import Source
 
-Column = pa.Array | pa.ChunkedArray
+Column: TypeAlias = pa.Array | pa.ChunkedArray
 
 # In a column of numbers or times. Among ids only the empty text is missing: NA is Namibia.
 MISSING_WORDS = (

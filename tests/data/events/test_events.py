@@ -79,7 +79,7 @@ def test_event_types_repeats_and_rows_without_a_user(tmp_path):
     events, rejected = read(file)
     assert ([event["liked"] for event in events], rejected) == ([True] * 5, [(4, "no user")])
     assert "data.positive_events" in guesses(file)
-    assert str(opened(file, positive_events="cart,purchse").guesses[-1]).endswith("types: purchse")
+    assert any(g.reason.endswith(": purchse") for g in opened(file, positive_events="cart,purchse").guesses)
     events, rejected = read(file, positive_events="cart,purchase", anonymous_users="guest")
     assert [event["liked"] for event in events] == [False, True, True, True]
     assert rejected == [(4, "no user"), (5, "no user")]

@@ -17,7 +17,7 @@ def test_counts_are_exact_within_the_capacity_and_close_past_it(capacity, tolera
     assert counts.is_exact == (tolerance == 0)
 
 
-def test_sampling_invents_no_repeats():
+def test_the_noise_of_sampling_is_not_taken_for_repeats():
     counts = KeyCounts(100)
     assert counts.distinct == 0
     counts.add(mix(np.arange(10_000)))

@@ -14,11 +14,13 @@ from tests.data.saved_logs import save
         ('Lee, Ann\nNA\n"x"\n', ["Lee, Ann", "NA", "x"]),
         ("User ID\na|1\nb|2\n", ["a|1", "b|2"]),
         ("item;customer_id\n1;007\n2;\n", ["007"]),
+        ("Loyal customers\n\nuser\n1\n", ["1"]),
+        ("1,\n2,\n", ["1", "2"]),
         (",0\n0,a\n1,b\n", ["a", "b"]),
         ('{"user": 7, "item": 1}\n', ["7"]),
         (pd.DataFrame({"who": [3, 4]}).to_parquet(), ["3", "4"]),
     ],
-    ids=range(8),
+    ids=range(10),
 )
 def test_lists_and_tables(tmp_path, content, ids):
     assert read_id_list(str(save(tmp_path, content)), "user").to_pylist() == ids
