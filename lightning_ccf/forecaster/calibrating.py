@@ -11,9 +11,8 @@ from torch.special import ndtr
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.forecaster.config import DEFAULT_A, WORST_SHARE, ModelConfig
-from lightning_ccf.forecaster.distributions.likelihood import cell_scores, pit_score
-from lightning_ccf.forecaster.distributions.maps import Standardise
-from lightning_ccf.forecaster.distributions.randomized import Dial, stratified_draws
+from lightning_ccf.forecaster.distributions.likelihood import cell_scores, pit_score, score_between
+from lightning_ccf.forecaster.distributions.randomized import dial_map, stratified_draws
 from lightning_ccf.forecaster.distributions.recalibration import LEAST_ROWS, fit_groups
 from lightning_ccf.forecaster.metrics.uniformity import calibration_error
 from lightning_ccf.forecaster.model import ForecastModel
@@ -66,7 +65,7 @@ def recalibrated(model: ForecastModel, settings: ModelConfig, held_out: HeldOut)
 
 
 def solve_a(model: ForecastModel, table: pa.Table, wanted: float) -> float:
-    """The largest `a` whose worst group of a fifth of the rows has the wanted error, over many draws of `r`."""
+    """The largest `a` at which the worst fifth of the rows has the wanted error, over many draws of `r`."""
     from scipy.optimize import brentq
 
     base = replace(model, a=1.0).family(table).at(torch.zeros(()))
@@ -75,14 +74,10 @@ def solve_a(model: ForecastModel, table: pa.Table, wanted: float) -> float:
     size = max(1, round(WORST_SHARE * len(table)))
     r = stratified_draws(max(32, _PITS_IN_A_GROUP // size))[:, None]
     ties = torch.rand(len(r), size, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
-    identity = Standardise(r.new_zeros(()), r.new_ones(()))
+    groups = [score_between(low, high, ties) for low, high in (scores[:, :size], scores[:, -size:])]
 
     def excess(a: float) -> float:
-        dial = Dial(identity, a).at(r)
-        ends = (ndtr(dial.forward(group[:, None])[0]) for group in (scores[:, :size], scores[:, -size:]))
-        return (
-            max(calibration_error(torch.lerp(low.expand_as(ties), high, ties)) for low, high in ends) - wanted
-        )
+        return max(calibration_error(ndtr(dial_map(a, r).forward(z)[0])) for z in groups) - wanted
 
     if excess(1.0) <= 0:
         return 1.0

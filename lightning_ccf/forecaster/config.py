@@ -18,7 +18,7 @@ APPLIED_LATER = ("a", "worst_group", "recalibration", "group")
 _DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
     "dial": {
         "forecaster": {},
-        "train": {"max_epochs": 200, "patience": 10, "batch_size": 256, "learning_rate": 0.003},
+        "train": {"max_epochs": 200, "patience": 10, "batch_size": 256, "learning_rate": 0.01},
     },
     "paic": {
         "forecaster": {"width": 100, "depth": 3, "dropout": 0.5},
@@ -54,7 +54,7 @@ class TableConfig(SourceConfig):
     ignore: Names = Field((), description="Columns that nothing reads.")
     categorical: Names = Field((), description="Columns of numbers that are labels, such as postal codes.")
     target_kind: Literal["auto", "continuous", "discrete"] = Field(
-        "auto", description="`discrete` is for stars and counts; `auto` picks it for few or much tied values."
+        "auto", description="`discrete` is for stars and counts; `auto` picks it for few or tied values."
     )
     validation_share: float = Field(0.15, gt=0, lt=1, description="The share of rows that make choices.")
     test_share: float = Field(0.2, gt=0, lt=1, description="The share of rows that are scored and audited.")

@@ -50,7 +50,7 @@ class GivenForecasts:
         levels = tuple(level for level, _ in found)
         if len(levels) < 2 or levels[0] <= 0 or len(set(levels)) < len(levels):
             raise InputError(
-                "A file of forecasts needs the columns mean and deviation, or two or more quantiles at distinct "
+                "Forecasts need the columns mean and deviation, or two or more quantiles at distinct "
                 f"levels between 0 and 1, such as q0.05, q0.5 and q0.95. {source.describe_columns()}"
             )
         return cls(tuple(name for _, name in found), levels, names.get("r"))
@@ -59,8 +59,8 @@ class GivenForecasts:
     def notes(self) -> list[str]:
         if self.levels:
             notes = [
-                f"Forecasts are read from the quantiles {', '.join(self.names)}. Between and beyond them the CDF "
-                "is taken to be a Gaussian's, so few quantiles can misjudge a skewed forecast"
+                f"Forecasts are read from the quantiles {', '.join(self.names)}. Between and beyond them "
+                "the CDF is taken to be a Gaussian's, so few quantiles can misjudge a skewed forecast"
             ]
         else:
             notes = [
@@ -68,7 +68,7 @@ class GivenForecasts:
             ]
         if self.r_column:
             notes.append(
-                f"Column {self.r_column!r} is taken for the draws of randomized forecasts (if not, list it in "
+                f"Column {self.r_column!r} is taken for the draws of randomized forecasts (if not, add it to "
                 "data.ignore). The file has one draw a row, so the worst-group curve overstates their error"
             )
         return notes
@@ -98,8 +98,9 @@ class GivenForecasts:
         if len(crossings := np.argwhere(np.diff(values) < 0)):
             row, left = crossings[0]
             raise InputError(
-                f"Quantiles cross in {where(row)}: column {self.names[left + 1]!r} ({values[row, left + 1]:g}) is "
-                f"below {self.names[left]!r} ({values[row, left]:g}). Sort each row's quantiles."
+                f"Quantiles cross in {where(row)}: column {self.names[left + 1]!r} "
+                f"({values[row, left + 1]:g}) is below {self.names[left]!r} ({values[row, left]:g}). "
+                "Sort each row's quantiles."
             )
         if len(rows := np.flatnonzero(values[:, -1] == values[:, 0])):
             raise InputError(

@@ -5,6 +5,8 @@ from torch import Tensor
 from lightning_ccf.forecaster.distributions.likelihood import Grid, pit_and_nll
 from lightning_ccf.forecaster.distributions.maps import Map
 
+_OUTLIER_NLL = 12.0
+
 
 def paic_losses(distribution: Map, y: Tensor, r: Tensor, grid: Grid | None, tie: Tensor) -> dict[str, Tensor]:
     """The two parts of `(1 - alpha) * |h[x, r](y) - r| + alpha * NLL`, each `[rows]`."""
@@ -13,5 +15,13 @@ def paic_losses(distribution: Map, y: Tensor, r: Tensor, grid: Grid | None, tie:
 
 
 def jittered(y: Tensor, step: float | None, tie: Tensor) -> Tensor:
-    """Rounded targets spread evenly over what rounds to them. Spikes on the rounded values gain nothing here."""
+    """Rounded targets spread evenly over what rounds to them. Spikes on tied values gain nothing here."""
     return y + (tie - 0.5) * step if step else y
+
+
+def softened(nll: Tensor) -> Tensor:
+    """The NLL of a standardised target, growing only as its logarithm for gross outliers.
+
+    One such row would otherwise swamp Adam's running moments, and decide alone when training stops.
+    """
+    return nll.clamp(max=_OUTLIER_NLL) + (nll - _OUTLIER_NLL).clamp(min=0).log1p()

@@ -1,7 +1,7 @@
 """Typed rows in, randomized forecasts out: a source of distributions, then recalibration, then the dial."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pyarrow as pa
@@ -24,6 +24,8 @@ from lightning_ccf.forecaster.table.profile import Profile
 Source = Callable[[pa.Table], Callable[[Tensor], Map]]
 
 _BATCH_ROWS = 4096
+# The network's activations for this many rows stay in the processor's cache.
+_CACHED_ROWS = 256
 
 
 def in_batches(table: pa.Table) -> Iterator[pa.Table]:
@@ -39,7 +41,10 @@ class NetworkSource:
 
     def __call__(self, table: pa.Table) -> Callable[[Tensor], Map]:
         inputs = {name: torch.from_numpy(array) for name, array in self._profile.encode(table).items()}
-        encoded = self._network.encode(inputs["numbers"].double(), inputs["codes"])
+        pieces = zip(
+            inputs["numbers"].double().split(_CACHED_ROWS), inputs["codes"].split(_CACHED_ROWS), strict=True
+        )
+        encoded = torch.cat([self._network.encode(*piece) for piece in pieces])
         target = self._profile.target.values
         units = Standardise(encoded.new_tensor(target.median), encoded.new_tensor(target.scale))
         return lambda r: Chain(units, self._network.distribution(encoded, r))
@@ -79,6 +84,11 @@ class ForecastModel:
         if self.a is None:
             return family
         return Dial(family.at(torch.full((len(table),), 0.5, dtype=torch.float64)), self.a)
+
+    def bound_to(self, table: pa.Table) -> "ForecastModel":
+        """For this table alone, with its source already run, so that other settings of `a` cost little."""
+        given = self.source(table)
+        return replace(self, source=lambda _: given)
 
     def draws(self, name: str, keys: pa.ChunkedArray) -> NDArray[np.float64]:
         return uniform(derive_seed(self.seed, "serving", name), keys.to_numpy())

@@ -12,13 +12,14 @@ from torch import Tensor
 from lightning_ccf.core.config import TrainConfig
 from lightning_ccf.core.module import TaskModule, Term
 from lightning_ccf.core.task import Batch
-from lightning_ccf.forecaster.distributions.likelihood import Grid, pit_and_nll
-from lightning_ccf.forecaster.losses import jittered, paic_losses
+from lightning_ccf.forecaster.distributions.likelihood import Grid, pit_and_nll, pit_score
+from lightning_ccf.forecaster.losses import jittered, paic_losses, softened
 from lightning_ccf.forecaster.metrics.sharpness import MeanScores
 from lightning_ccf.forecaster.networks.base import Network
 from lightning_ccf.forecaster.table.profile import Target
 
 _VALIDATION_DRAWS = 4
+_OUTLIER_SQUARE = 22.0
 # The average leans on about the last tenth of the steps so far, and never on more than this many.
 _LONGEST_MEMORY = 2000
 
@@ -78,25 +79,44 @@ class PaicModule(ForecasterModule):
 
 
 class LikelihoodModule(ForecasterModule):
-    """Trains the dial's base. `model` is a running average of the weights, which needs no schedule to settle."""
+    """Trains the dial's base. `model` is a running average of the weights, which settles with no schedule."""
 
     steps_taken: Tensor
 
     def __init__(self, model: Network, train: TrainConfig, target: Target) -> None:
         super().__init__(copy.deepcopy(model).requires_grad_(False), train, target, {"nll": 1.0})
         self.learner = model
+        self.validation_means = MeanScores(["nll", "square"])
         self.register_buffer("steps_taken", torch.zeros(()))
 
     def training_losses(self, batch: Batch) -> dict[str, Tensor]:
         y = batch["y"] if self.grid else jittered(batch["y"], self.step, batch["tie"])
-        return self._nll(self.learner, batch, y)
+        distribution = self.learner(batch["numbers"], batch["codes"], batch["r"])
+        return {"nll": softened(pit_and_nll(distribution, y, self.grid, batch["tie"])[1])}
 
     def validation_losses(self, batch: Batch) -> dict[str, Tensor]:
-        return self._nll(self.model, batch, batch["y"])
+        scored = (
+            self.model(batch["numbers"], batch["codes"], batch["r"]),
+            batch["y"],
+            self.grid,
+            batch["tie"],
+        )
+        return {
+            "nll": softened(pit_and_nll(*scored)[1]),
+            "square": pit_score(*scored).square().clamp(max=_OUTLIER_SQUARE),
+        }
 
-    def _nll(self, network: Network, batch: Batch, y: Tensor) -> dict[str, Tensor]:
-        distribution = network(batch["numbers"], batch["codes"], batch["r"])
-        return {"nll": pit_and_nll(distribution, y, self.grid, batch["tie"])[1]}
+    def finish_validation(self) -> dict[str, float]:
+        """Rescale the model's scores `z` to variance 1 on the validation rows, and give its NLL after that.
+
+        A network grows surer of its training rows than it should be of others. Without this, training would
+        stop as soon as that sets in, while the locations are still improving.
+        """
+        means = self.validation_means.compute()
+        self.validation_means.reset()
+        variance = max(means["square"], 1e-4)
+        self.model.get_buffer("temperature").mul_(math.sqrt(variance))
+        return {"loss": means["nll"] + self.log_scale + (1 - variance + math.log(variance)) / 2}
 
     @torch.no_grad()
     def on_before_optimizer_step(self, optimizer: Any) -> None:

@@ -42,7 +42,7 @@ class Forecaster:
         return self._model.forecast(self._typed(rows))
 
     def forecast_ratings(self, table: pa.Table, recommender_fingerprint: str) -> pa.Table:
-        """For rows of `user`, `item` and a recommender's features: the 90% interval and the chance of a like."""
+        """For `user`, `item` and a recommender's features: the 90% interval and the chance of a like."""
         if self._link is None:
             raise InputError(
                 "This forecaster was trained on a table, not on a recommender's ratings. "
@@ -75,7 +75,8 @@ class Forecaster:
         typer = serving_typer(self._model, ids if all(map(find, ids)) else (), self._fill_missing or lenient)
         if lacking := [name for name in typer.needed if find(name) is None]:
             raise InputError(
-                f"Column {lacking[0]!r} is needed, and every row lacks it. They have: {listing(cells.column_names)}."
+                f"Column {lacking[0]!r} is needed, and every row lacks it. "
+                f"They have: {listing(cells.column_names)}."
             )
         cells = pa.table({name: cells[find(name)] for name in typer.needed})
         return typer(cells, IN_MEMORY, lambda row: f"row {row + 1} (counting from 1)")
@@ -105,8 +106,8 @@ def forecast_columns(
 ) -> dict[str, Floats]:
     """What `lccf forecast` writes beside a row's id. A discrete target's values stay on its scale."""
     forecast, target = model.forecast(table), model.profile.target
-    low = -np.inf if target.floor is None else target.floor
-    high = np.inf if target.ceiling is None else target.ceiling
+    low = -np.inf if target.floor is None or not target.discrete else target.floor
+    high = np.inf if target.ceiling is None or not target.discrete else target.ceiling
     columns = {"median": forecast.median, **forecast.quantile_columns(levels)}
     return {name: values.clip(low, high) for name, values in columns.items()} | {"r": forecast.r}
 

@@ -20,7 +20,10 @@ _STARTING_ROWS = 4096
 class ForecasterStage:
     config: ForecasterConfig
     prepared: PreparedTable
-    goal: Goal = Goal("loss", "min")
+
+    @property
+    def goal(self) -> Goal:
+        return Goal("loss", "min")
 
     @property
     def name(self) -> str:

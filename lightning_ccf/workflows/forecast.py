@@ -27,7 +27,7 @@ def forecast(
     quantiles: Sequence[float] = _LEVELS,
     out: Place | None = None,
 ) -> "pd.DataFrame | str":
-    """Beside each row's id: `median`, which does not depend on `r`, and the randomized quantiles with their `r`.
+    """Beside each row's id: `median`, which does not depend on `r`, and randomized quantiles with their `r`.
 
     `input` is a path, DataFrame, Arrow table or Ray data set of rows for the run's model. `predictions`, in
     place of both, holds another model's forecasts, to which the dial is applied. With `out`, a CSV or

@@ -47,7 +47,8 @@ def config_for(folder: RunFolder | None, overrides: Overrides) -> ForecasterConf
             cause = "was settled in training" if folder else "has no effect on a file of forecasts"
             later = ", ".join(f"forecaster.{name}" for name in APPLIED_LATER)
             raise InputError(
-                f"{key} {cause}. What can be set here: {later}, scaling.*, evaluation.* and how a file is read."
+                f"{key} {cause}. What can be set here: {later}, scaling.*, evaluation.* "
+                "and how a file is read."
             )
     for line in config.forecaster.ignored():
         say(f"Warning: {line}")

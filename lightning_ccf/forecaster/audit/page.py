@@ -55,7 +55,8 @@ def audit_sections(findings: Findings) -> list[Section]:
 def _price(findings: Findings) -> list[Block]:
     label = "These forecasts" if findings["a"] in (None, 1) else f"These forecasts (a = {findings['a']:g})"
     columns = {label: findings["metrics"]}
-    columns |= {"Not randomized (a = 1)": base["metrics"] for base in findings["baselines"].values()}
+    if base := findings["baselines"].get("unrandomized"):
+        columns["Not randomized (a = 1)"] = base["metrics"]
     rows = [(words, *(metrics[key] for metrics in columns.values())) for key, words in MEASURES.items()]
     caption = "Randomizing lowers the worst group's error by widening the forecasts. It adds no knowledge."
     blocks: list[Block] = [Table(("Measure", *columns), rows, caption)]
@@ -153,7 +154,7 @@ def _searched(findings: Findings) -> list[Block]:
         Series("chance", shares, [chance_error(share * findings["rows"]) for share in shares], "reference")
     )
     caption = (
-        "These groups are picked with the labels in hand, so even a perfect forecaster that does not randomize "
+        "These groups are picked with the labels, so even a perfect forecaster that does not randomize "
         "has an error of 0.4 at a share of 0.2. The curve raises no alarm."
     )
     return [*blocks, LinePlot("Worst-group curve", "Share of the rows", "Calibration error", series, caption)]

@@ -20,15 +20,19 @@ _TRADE_OFF_ROWS = 4096
 
 @dataclass(frozen=True)
 class _PartScorer:
+    """Each of `cards` is a setting of `a`, and a maker of what scores the model at it."""
+
+    model: ForecastModel
     rows: Rows
-    cards: Mapping[str, tuple[ForecastModel, Callable[[], Scorecard]]]
+    cards: Mapping[str, tuple[float | None, Callable[[], Scorecard]]]
 
     def __call__(self, part: Any) -> dict[str, Scorecard]:
         cards = {name: make() for name, (_, make) in self.cards.items()}
         for table in self.rows.read(part):
             for batch in in_batches(table):
-                for name, (model, _) in self.cards.items():
-                    cards[name].update(model, batch)
+                model = self.model.bound_to(batch)
+                for name, (a, _) in self.cards.items():
+                    cards[name].update(replace(model, a=a), batch)
         return cards
 
     def run(self, engine: Engine, label: str) -> dict[str, Scorecard]:
@@ -41,19 +45,19 @@ class _PartScorer:
 
 
 def score(model: ForecastModel, rows: Rows, engine: Engine) -> Scorecard:
-    return _PartScorer(rows, {"model": (model, Scorecard)}).run(engine, "Scoring")["model"]
+    return _PartScorer(model, rows, {"model": (model.a, Scorecard)}).run(engine, "Scoring")["model"]
 
 
 def audit_rows(
     model: ForecastModel, rows: Rows, count: int, config: AuditConfig, engine: Engine
 ) -> dict[str, Any]:
     """The content of audit.json. `count` is about how many rows there are."""
-    cards: dict[str, tuple[ForecastModel, Callable[[], Scorecard]]] = {
-        "model": (model, partial(Auditor, model.profile, config, count))
+    cards: dict[str, tuple[float | None, Callable[[], Scorecard]]] = {
+        "model": (model.a, partial(Auditor, model.profile, config, count))
     }
     if model.a is not None and model.a < 1:
-        cards["unrandomized"] = (replace(model, a=1.0), Scorecard)
-    merged = _PartScorer(rows, cards).run(engine, "Auditing")
+        cards["unrandomized"] = (1.0, Scorecard)
+    merged = _PartScorer(model, rows, cards).run(engine, "Auditing")
     auditor = merged.pop("model")
     assert isinstance(auditor, Auditor)
     return {
@@ -70,9 +74,10 @@ def audit_rows(
 
 def trade_off(model: ForecastModel, held_out: pa.Table) -> list[dict[str, float]]:
     """The dial's measures at other settings, on some of the rows that may be used to choose one."""
-    points = []
+    table = held_out.slice(0, _TRADE_OFF_ROWS)
+    model, points = model.bound_to(table), []
     for a in _DIAL_SETTINGS:
         card = Scorecard()
-        card.update(replace(model, a=a), held_out.slice(0, _TRADE_OFF_ROWS))
+        card.update(replace(model, a=a), table)
         points.append({"a": a, **card.metrics()})
     return points

@@ -33,12 +33,12 @@ def row_scores(model: ForecastModel, table: pa.Table) -> dict[str, Tensor]:
     tie = torch.from_numpy(model.draws("tie", table[ROW_KEY]))
     family = model.family(table)
     distribution = family.at(r)
-    pit, nll = pit_and_nll(distribution, y, grid, tie)
+    _, nll = pit_and_nll(distribution, y, grid, tie)
     rounded = target.step is not None and grid is None
     median = family.at(torch.full_like(r, 0.5)).inverse(torch.zeros_like(r))
     return {
         "r": r,
-        "pit": pit,
+        "pit": family.pit(y, r, grid, tie),
         "mean_pit": family.mean_pit(y),
         "nll": nll,
         "nll_jittered": pit_and_nll(distribution, jittered(y, target.step, tie), None, tie)[1]

@@ -28,8 +28,8 @@ def summary(findings: Findings) -> list[str]:
     metrics, raised = findings["metrics"], alarms(findings)
     if raised:
         told = [
-            f"{group['name']} ({group['share']:.0%} of the rows; error {group['error']:.3f} where chance gives "
-            f"{group['chance_error']:.3f}; {direction(group)})"
+            f"{group['name']} ({group['share']:.0%} of the rows; error {group['error']:.3f} "
+            f"where chance gives {group['chance_error']:.3f}; {direction(group)})"
             for group in raised[:_NAMED_IN_SUMMARY]
         ]
         more = f"; and {len(raised) - len(told)} more" if len(raised) > len(told) else ""
@@ -37,7 +37,8 @@ def summary(findings: Findings) -> list[str]:
     else:
         finding = "No group that was named or searched for is off by more than chance."
     return [
-        f"{finding} A perfect forecaster raises an alarm in at most {1 - findings['confidence']:.1%} of audits.",
+        f"{finding} A perfect forecaster raises an alarm in at most "
+        f"{1 - findings['confidence']:.1%} of audits.",
         f"On {findings['rows']:,} rows the average error is {metrics['average_error']:.3f}. For the worst "
         f"{WORST_SHARE:.0%} of them, picked with the labels in hand, it is "
         f"{metrics[f'worst_group@{WORST_SHARE}']:.3f}. An error of 0 is perfect and 0.5 the worst possible.",
@@ -93,4 +94,7 @@ def gate(findings: Findings, limit: float, measure: str) -> dict[str, Any]:
 
 def gate_in_words(result: Mapping[str, Any]) -> str:
     outcome = "passed" if result["passed"] else "failed"
-    return f"The gate {outcome}: the error for {result['group']} is {result['error']:.3f}, and the limit {result['limit']:g}."
+    return (
+        f"The gate {outcome}: the error for {result['group']} is {result['error']:.3f}, "
+        f"and the limit {result['limit']:g}."
+    )

@@ -72,9 +72,9 @@ class Forecast:
         return (-nll).masked_fill(impossible, -torch.inf).numpy()
 
     def pit(self, y: ArrayLike) -> Floats:
-        """`cdf(y)`; for a discrete target, a keyed uniform draw between `chance_below(y)` and `cdf(y)`."""
+        """`cdf(y)`; for a discrete target, a keyed draw between `chance_below(y)` and `cdf(y)`."""
         ties = torch.from_numpy(uniform(derive_seed("ties"), self._keys))
-        return pit_and_nll(self._distribution, self._by_row(y), self._grid, ties)[0].numpy()
+        return self._family.pit(self._by_row(y), torch.tensor(self.r), self._grid, ties).numpy()
 
     def quantile_columns(self, levels: Sequence[float] = LEVELS) -> dict[str, Floats]:
         values = self.quantile(np.asarray(levels)[:, None])

@@ -44,7 +44,7 @@ def log_normal_mass(low: Tensor, high: Tensor) -> Tensor:
 
 
 def pit_and_nll(distribution: Map, y: Tensor, grid: Grid | None, tie: Tensor) -> tuple[Tensor, Tensor]:
-    """On a grid, the uniform draw `tie` places the PIT between `CDF(y-)` and `CDF(y)`, and NLL is of a mass."""
+    """On a grid, NLL is of a mass, and the uniform `tie` places the PIT between `CDF(y-)` and `CDF(y)`."""
     if grid is None:
         z, log_slope = distribution.forward(y)
         return ndtr(z), 0.5 * z.square() + _LOG_ROOT_TWO_PI - log_slope
@@ -56,6 +56,8 @@ def pit_score(distribution: Map, y: Tensor, grid: Grid | None, tie: Tensor) -> T
     """`ndtri` of the PIT, finite even where the PIT rounds to 0 or 1."""
     if grid is None:
         return distribution.forward(y)[0]
-    low, high = cell_scores(distribution, y, grid.step)
-    z = ndtri(torch.lerp(ndtr(low), ndtr(high), tie))
-    return torch.where(z.isfinite(), z, torch.where(z > 0, low, high))
+    return score_between(*cell_scores(distribution, y, grid.step), tie)
+
+
+def score_between(low: Tensor, high: Tensor, tie: Tensor) -> Tensor:
+    return ndtri(torch.lerp(ndtr(low), ndtr(high), tie)).clamp(low, high)

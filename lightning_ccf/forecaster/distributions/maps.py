@@ -71,6 +71,31 @@ class SkewAndTails:
 
 
 @dataclass(frozen=True)
+class Wall:
+    """A hyperbola: the identity far on one side of `at`, and `exp(|steepness|)` times as steep on the other.
+
+    That is above `at` for a positive steepness, and below for a negative one. It squeezes the mass that
+    would lie beyond an end of the target's scale.
+    """
+
+    at: float
+    width: float
+    steepness: Tensor
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        angle, turn = torch.asinh((x - self.at) / self.width), self.steepness / 2
+        value = self.at + self.width * turn.abs().exp() * (angle + turn).sinh()
+        return value, turn.abs() + ((angle + turn).cosh() / angle.cosh()).log()
+
+    def inverse(self, z: Tensor) -> Tensor:
+        turn = self.steepness / 2
+        return (
+            self.at
+            + self.width * (torch.asinh((z - self.at) / (self.width * turn.abs().exp())) - turn).sinh()
+        )
+
+
+@dataclass(frozen=True)
 class PowerWarp:
     """`sinh(power * asinh((x - pivot) / width))`: straight at power 1, and a logarithm as it nears 0.
 
@@ -102,7 +127,7 @@ class PowerWarp:
 
 @dataclass(frozen=True)
 class PiecewiseLinear:
-    """Through the knots `x` to `z`, both `[rows, knots]` and strictly rising. The end pieces go on for ever."""
+    """Through the knots `x` to `z`, both `[rows, knots]` and strictly rising. The end pieces go on."""
 
     x: Tensor
     z: Tensor

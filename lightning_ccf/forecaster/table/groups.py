@@ -1,6 +1,7 @@
 """A column's values as groups of rows, and all columns as numbers that a search for groups can split."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -49,7 +50,7 @@ class Grouping:
             names = [f"{level:.10g}" for level in levels]
         else:
             edges = [f"{edge:.6g}" for edge in self._edges]
-            between = [f"over {low}, up to {high}" for low, high in zip(edges, edges[1:], strict=False)]
+            between = [f"over {low}, up to {high}" for low, high in pairwise(edges)]
             names = [f"up to {edges[0]}", *between, f"over {edges[-1]}"]
         return ["(rare values)", "(missing)", *names]
 
@@ -109,7 +110,8 @@ class SearchedColumns:
         column = self._profile.numeric[name]
         if threshold == np.inf:
             return f"{name} {'is' if above else 'is not'} missing"
-        words = f"{name} {'>' if above else '<='} {_short(column.median + threshold * column.scale, column.scale)}"
+        value = _short(column.median + threshold * column.scale, column.scale)
+        words = f"{name} {'>' if above else '<='} {value}"
         return f"({words} or missing)" if with_missing and column.gaps else words
 
 

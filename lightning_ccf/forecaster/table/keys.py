@@ -33,7 +33,7 @@ def _words(column: pa.Array | pa.ChunkedArray) -> Keys:
 
 
 def distinct_keys(keys: Keys, place: int) -> Keys:
-    """Repeated keys are numbered, and made unlike those of another `place`. Others are left to content alone."""
+    """Repeats are numbered, and made unlike those of another `place`. Other keys depend on content alone."""
     order = keys.argsort(kind="stable")
     ordered, positions = keys[order], np.arange(len(keys))
     repeats = np.concatenate([[False], ordered[1:] == ordered[:-1]])[: len(keys)]

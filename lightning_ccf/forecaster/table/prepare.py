@@ -135,9 +135,7 @@ def _require_rows(counts: dict[str, int], user: str | None) -> None:
 
 def target_notes(profile: Profile, config: TableConfig) -> list[str]:
     if profile.target.discrete and config.target_kind == "auto":
-        return [
-            f"data.target_kind=discrete: the target has few or much tied values, {profile.target.step:g} apart"
-        ]
+        return [f"data.target_kind=discrete: it has few or often tied values, {profile.target.step:g} apart"]
     return []
 
 

@@ -87,7 +87,7 @@ class Target(Stored):
     discrete: bool
     # The share of rows that hold the commonest value.
     tied: float
-    # Ends of a discrete target's scale, where rows pile up: no stars below 1, no count below 0.
+    # The ends of the target's scale, if rows pile up there: no stars above 5, no claim below 0.
     floor: float | None = None
     ceiling: float | None = None
 

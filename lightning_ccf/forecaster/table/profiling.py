@@ -17,7 +17,8 @@ TargetKind = Literal["auto", "continuous", "discrete"]
 
 _SAMPLE_ROWS, _SAMPLE_CELLS = 100_000, 4_000_000
 _MOST_CATEGORIES, _LEAST_CATEGORY_ROWS = 4096, 3
-_FEW_VALUES, _HEAVY_TIES, _PILE = 30, 0.1, 0.01
+_FEW_VALUES, _HEAVY_TIES = 30, 0.1
+_PILE, _LEAST_PILE_ROWS = 0.01, 10
 
 
 @dataclass
@@ -78,13 +79,14 @@ def describe_target(y: NDArray[np.float64], name: str, kind: TargetKind) -> Targ
         )
     coarse = len(values) <= min(_FEW_VALUES, len(y) / 5) or (shares.max() >= _HEAVY_TIES and len(y) >= 100)
     discrete = kind == "discrete" or (kind == "auto" and step is not None and bool(coarse))
+    piled = (shares >= _PILE) & (counts >= _LEAST_PILE_ROWS)
     return Target(
         values=Numeric.of(y),
         step=step,
         discrete=discrete,
         tied=float(shares.max()),
-        floor=float(values[0]) if discrete and (shares[0] >= _PILE or values[0] == 0) else None,
-        ceiling=float(values[-1]) if discrete and shares[-1] >= _PILE else None,
+        floor=float(values[0]) if piled[0] or (discrete and values[0] == 0) else None,
+        ceiling=float(values[-1]) if piled[-1] else None,
     )
 
 

@@ -76,7 +76,8 @@ class RowTyper:
             value = str(cells[_first(bad)].as_py())[:60]
             fix = ", or train with the column in data.categorical" if is_feature else ""
             raise InputError(
-                f"{subject} holds {value!r} in {where(_first(bad))}, which is not a finite number. Mend it{fix}."
+                f"{subject} holds {value!r} in {where(_first(bad))}, which is not a finite number. "
+                f"Mend it{fix}."
             )
         if missing.any() and not is_feature:
             raise InputError(

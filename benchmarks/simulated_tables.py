@@ -1,0 +1,40 @@
+"""Tables whose true distribution is known, for the forecaster's benchmarks and tests."""
+
+import numpy as np
+import pandas as pd
+
+
+def hidden_group(rows: int, seed: int = 0) -> pd.DataFrame:
+    """A fifth of the rows have targets 1.5 noise deviations higher. No feature but `group` tells which."""
+    random = np.random.default_rng(seed)
+    x = random.normal(size=(rows, 3))
+    minority = random.random(rows) < 0.2
+    y = x[:, 0] + np.sin(2 * x[:, 1]) + 0.5 * (random.normal(size=rows) + 1.5 * minority)
+    return pd.DataFrame(x, columns=["a", "b", "c"]).assign(group=np.where(minority, "few", "most"), y=y)
+
+
+def perfect_forecasts(rows: int, seed: int = 0, planted_shift: float = 0.0) -> pd.DataFrame:
+    """Targets beside their true mean and deviation; but shifted where `age` > 60 and `region` is north."""
+    random = np.random.default_rng(seed)
+    table = pd.DataFrame(
+        {
+            "age": random.uniform(18, 90, rows),
+            "income": random.lognormal(10, 0.5, rows),
+            "tenure": random.exponential(5, rows),
+            "region": random.choice(["north", "south", "west"], rows),
+            "mean": random.normal(size=rows),
+            "deviation": random.uniform(0.5, 2, rows),
+        }
+    )
+    planted = (table["age"] > 60) & (table["region"] == "north")
+    noise = random.normal(size=rows) + planted_shift * planted
+    return table.assign(y=table["mean"] + table["deviation"] * noise)
+
+
+def friedman(rows: int, seed: int = 0) -> pd.DataFrame:
+    """Friedman's (1991) first function of 5 features among 10, with Gaussian noise whose spread varies."""
+    random = np.random.default_rng(seed)
+    x = random.random((rows, 10))
+    mean = 10 * np.sin(np.pi * x[:, 0] * x[:, 1]) + 20 * (x[:, 2] - 0.5) ** 2 + 10 * x[:, 3] + 5 * x[:, 4]
+    y = mean + (0.5 + 2 * x[:, 5]) * random.normal(size=rows)
+    return pd.DataFrame(x, columns=[f"x{index}" for index in range(10)]).assign(y=y)
