@@ -13,6 +13,7 @@ from urllib.parse import urlsplit
 import aiohttp
 import ray
 import requests
+from ray.dashboard.modules.dashboard_sdk import SubmissionClient
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobStatus, JobSubmissionClient
 
@@ -36,8 +37,8 @@ class Jobs:
         if urlsplit(address).scheme not in ("http", "https"):
             raise InputError(f"--address is {address}. Give the Jobs API's URL, such as http://HEAD:8265.")
         self._address = address
-        logging.getLogger("ray.dashboard").setLevel(logging.ERROR)
-        logging.getLogger("ray._private.runtime_env").setLevel(logging.ERROR)
+        for client_class in (JobSubmissionClient, SubmissionClient):
+            logging.getLogger(client_class.__module__).setLevel(logging.ERROR)
         # Ray lets the environment override the address that it is given.
         with self._explained(InputError), environment({"RAY_API_SERVER_ADDRESS": address}):
             # Ray asks for a token before it knows whether anything is there.

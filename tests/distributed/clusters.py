@@ -93,6 +93,7 @@ class Cluster:
     def add_node(self, cpus=2):
         if self.nodes:
             command = [sys.executable, Path(__file__).with_name("joining_node.py"), self.address, str(cpus)]
+            command.append(self.folder / str(len(self.nodes)))
         else:
             command = ["ray", "start", "--block", "--head", f"--port={self._port}", f"--num-cpus={cpus}"]
             command += [f"--dashboard-port={self._jobs_port}", f"--dashboard-agent-listen-port={free_port()}"]

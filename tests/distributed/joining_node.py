@@ -6,9 +6,11 @@ import sys
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
-address, cpus = sys.argv[1:]
+address, cpus, folder = sys.argv[1:]
 settings = RayParams(
     gcs_address=address,
+    # In one folder, each node would unpack a job's code over the other's copy.
+    temp_dir=folder,
     num_cpus=int(cpus),
     object_store_memory=200_000_000,
     min_worker_port=0,

@@ -28,6 +28,7 @@ def test_a_job_trains_the_recommender_with_a_rank_on_each_node(submitted_run):
     assert (metrics["workers"], metrics["resumed_from_step"], len(metrics["stages"])) == (2, 0, 2)
     assert f"{metrics['test']['ndcg@10']:.4f}" in submitted_run.out
     assert "epoch" not in submitted_run.out
+    assert submitted_run.err.startswith("Submitted job ")
 
 
 @pytest.mark.exhaustive
@@ -62,14 +63,19 @@ def test_a_remote_mistake_comes_back_with_its_exit_status(submit, tmp_path):
     assert "Traceback" not in done.err
 
 
-def test_a_detached_job_runs_shipped_code_and_is_listed_stopped_and_followed(submit, tmp_path):
+def test_a_detached_job_runs_shipped_code_and_is_listed_stopped_and_followed(
+    submit, recommender_command, tmp_path
+):
     def status_of(job):
         return pd.read_csv(io.StringIO(submit("--list").out), sep="\t", index_col="job").loc[job, "status"]
 
-    # The job's own copy of a module comes before the installed one, so this holds the job up.
-    (tmp_path / "click.py").write_text("import time\ntime.sleep(600)\n")
-    job = submit("--detach", "--include", tmp_path / "click.py", "--", "doctor").out.strip()
-    wait_until(lambda: status_of(job) == "running", "the job to start")
+    imported = tmp_path / "imported"
+    (tmp_path / "mine.py").write_text(f"import time\nopen({str(imported)!r}, 'w')\ntime.sleep(600)\n")
+    command = [*recommender_command[:3], "backbone.name=mine:Backbone", "scaling.engine=local"]
+    started = submit("--detach", "--include", tmp_path / "mine.py", "--", *command, "--out", tmp_path / "run")
+    job = started.out.strip()
+    wait_until(imported.exists, "the job to import the shipped backbone")
+    assert status_of(job) == "running"
     assert submit("--stop", job).status == 0
     followed = submit("--follow", job)
     assert followed.status == 1
