@@ -5,10 +5,13 @@ limit: {metric: worst_group@0.2, at_most: 0.25}
 control:
   forecaster.a: {value: 1.0, when: {forecaster.name: dial}}
   forecaster.alpha: {value: 1.0, when: {forecaster.name: paic}}
+  forecaster.worst_group: null
 halving:
   first_epoch: 10
   within: [forecaster.alpha]
 keys:
+  # It would set `a` too.
+  forecaster.worst_group: [null]
   forecaster.a: {low: 0.2, high: 0.9, when: {forecaster.name: dial}}
   forecaster.alpha: {low: 0.03, high: 0.5, log: true, when: {forecaster.name: paic}}
   forecaster.recalibration: [none, global]

@@ -5,6 +5,7 @@ no memory for each user, and gives every run the same resamples without aligning
 """
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -83,6 +84,7 @@ class Difference:
         return float(low), float(high)
 
 
+@cache
 def _t_quantiles(freedom: int, count: int) -> NDArray[np.float64]:
     from scipy.special import stdtrit
 

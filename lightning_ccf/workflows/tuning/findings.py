@@ -36,10 +36,11 @@ def trials_table(search: Search) -> pd.DataFrame:
     table = pd.DataFrame(rows)
     if limit:
         table["front"] = table["trial"].isin([trial.number for trial in front(trials, search.goal, limit)])
-    values = pd.DataFrame([_values(search, trial) for trial in trials], dtype=object)
-    for key in (key for key in dict.fromkeys([*search.space.keys, *values]) if key in values):
-        column = values[key].convert_dtypes(convert_integer=all(type(v) is int for v in values[key].dropna()))
-        table[key] = column.astype("string") if column.dtype == object else column
+    values = [_values(search, trial) for trial in trials]
+    for key in dict.fromkeys([*search.space.keys, *search.space.control]):
+        column = pd.Series(pd.array([own.get(key) for own in values]))
+        if column.notna().any():
+            table[key] = column.astype("string") if column.dtype == object else column
     scores = pd.DataFrame([trial.metrics for trial in trials], index=table.index, dtype=float)
     costs = pd.DataFrame([{name: getattr(trial, name) for name in _COSTS} for trial in trials])
     costs = costs.assign(started=pd.to_datetime(costs["started"], unit="s", utc=True)).astype(

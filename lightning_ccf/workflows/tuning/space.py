@@ -144,6 +144,11 @@ def _check(space: Space, config: RunConfig) -> None:
             if condition in later or condition not in known:
                 raise InputError(f"{key} depends on {condition}, which is not a key or is drawn after it.")
         later.remove(key)
+        ends = (dimension.low, dimension.high)
+        if type(known.get(key)) is int and any(isinstance(end, float) for end in ends):
+            raise InputError(f"{key} takes whole numbers. Write the ends of its range without a point.")
+        if type(known.get(key)) is float and all(isinstance(end, int) for end in ends):
+            raise InputError(f"That range of {key} holds whole numbers only. Write its ends with a point.")
     for settings in _probes(space, config):
         try:
             changed(config, settings)
@@ -156,9 +161,11 @@ def _probes(space: Space, config: RunConfig) -> Iterator[dict[str, Any]]:
     """The control, and each choice and each end of a range that the search can come to."""
     yield space.control_settings(config)
     given = flatten(config.plain())
+    constant = {
+        key: one.choices[0] for key, one in space.keys.items() if len(one.choices) == 1 and not one.when
+    }
     for key, dimension in space.keys.items():
         needed = {name: value for name, value in dimension.when.items() if name in space.keys}
         if dimension.applies(given | needed):
-            yield from (
-                needed | {key: value} for value in dimension.choices or (dimension.low, dimension.high)
-            )
+            values = dimension.choices or (dimension.low, dimension.high)
+            yield from (constant | needed | {key: value} for value in values)
