@@ -98,7 +98,7 @@ def _whole_lines(pieces: Iterable[bytes], longest: int) -> Iterator[bytes]:
     for piece in pieces:
         rest += piece
         # A carriage return at the very end may be half of a CRLF.
-        cut = rest.rfind(b"\n") + 1 or rest.rfind(b"\r", 0, -1) + 1
+        cut = max(rest.rfind(b"\n"), rest.rfind(b"\r", 0, -1)) + 1
         if len(rest) - cut > longest + 4:
             cut = len(rest)  # hand the endless line on now, to be refused
         if cut:

@@ -1,6 +1,5 @@
 """From a column, as text or typed, to ids or numbers."""
 
-import re
 import uuid
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -210,9 +209,13 @@ def guess_decimal(sample: pa.Table, separator: str | None) -> Guess | None:
                 votes[","] += (comma & ~point).sum()
                 both = texts.filter(point & comma & matches(texts, "[.,]"))
                 unsure = unsure or (both[0].as_py() if len(both) else None)
+    if min(votes.values()) > 0.05 * max(votes.values()):
+        return Guess(
+            "data.decimal", "," if separator == ";" else ".", "both marks occur; this is the usual one"
+        )
     if votes["."] != votes[","]:
         mark = max(votes, key=lambda mark: votes[mark])
         return Guess("data.decimal", mark, "the first numbers are written so")
-    if unsure and re.search(",", unsure):
+    if unsure and "," in unsure:
         return Guess("data.decimal", ",", "as usual between semicolons") if separator == ";" else None
     return Guess("data.decimal", ".", f"{unsure} is taken for a fraction") if unsure else None

@@ -1,5 +1,6 @@
 """With pieces and parts of a few bytes, so that every boundary falls everywhere."""
 
+import csv
 import json
 import pickle
 
@@ -42,6 +43,14 @@ def test_text_is_never_cut_inside_a_field(tmp_path, tiny_parts, end, encoding):
     assert rows == ROWS
     assert lines == [3 + 6 * (n // 3) + (0, 1, 3)[n % 3] for n in range(30)]
     assert parts == 1 if encoding == "utf-16" else parts > 2
+
+
+def test_line_feeds_inside_the_fields_of_a_file_with_carriage_returns(tmp_path, monkeypatch):
+    monkeypatch.setattr(streams, "PIECE_BYTES", 101)
+    rows = [["ann", "two\nlines"], *([f"user{n}", "plain"] for n in range(30))]
+    file = save(tmp_path, as_text([["user", "note"], *rows], end="\r", quoting=csv.QUOTE_ALL))
+    sample = open_source(SourceConfig(path=str(file), max_line_bytes=30)).sample()
+    assert [list(row.values()) for row in sample.to_pylist()] == rows
 
 
 def test_json_lines_and_parquet_are_split_too(tmp_path, tiny_parts):

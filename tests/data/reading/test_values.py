@@ -80,6 +80,11 @@ def test_a_comma_before_three_digits_is_not_guessed(tmp_path):
     assert numbers(tmp_path, ["1,234", "7"], decimal=".")[0][0] == 1234
 
 
+def test_a_column_of_lists_does_not_decide_the_decimal_mark(tmp_path):
+    source = open_source(SourceConfig(path=str(save(tmp_path, 'tags,x\n"1,2",1.250\n"3,4",0.5\n'))))
+    assert to_numbers(source.sample()["x"], source)[0].tolist() == [1.25, 0.5]
+
+
 def test_the_share_of_bad_rows():
     config = SourceConfig(path="log.csv")
     check_rejected_share(config, 95, {"too few fields": 5, NO_USER: 90, IGNORED_EVENT: 5000}, None)
