@@ -7,5 +7,8 @@ data:
 backbone:
   name: pooled
   dim: 16
+train:
+  max_epochs: 100
+  patience: 10
 constraint:
   name: discrete

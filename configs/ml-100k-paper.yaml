@@ -7,5 +7,9 @@ data:
   keep_first_likes: 5
 evaluation:
   candidates: sampled
+backbone:
+  dropout: 0.3
+train:
+  weight_decay: 0.1
 constraint:
   name: discrete

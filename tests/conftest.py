@@ -45,3 +45,30 @@ def pytest_collection_modifyitems(items):
 
         for item in needing_gpu:
             item.add_marker(pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU"))
+
+
+@pytest.fixture(scope="session")
+def simulated(tmp_path_factory):
+    """The settings for a small simulated log, with its randomized test, groups, features and truth."""
+    import lightning_ccf
+
+    return lightning_ccf.simulate(4000, users=160, items=120, out=tmp_path_factory.mktemp("simulated"))
+
+
+@pytest.fixture(scope="session")
+def prepared_log(simulated, tmp_path_factory):
+    """That log under the time split, with its user groups."""
+    import lightning_ccf
+
+    settings = {key: simulated[key] for key in ("data.path", "data.positive_from", "data.user_groups")}
+    return lightning_ccf.prepare("recommender", settings, out=tmp_path_factory.mktemp("prepared"))
+
+
+@pytest.fixture(scope="session")
+def recommender_run(prepared_log, tmp_path_factory):
+    """A finished run with a discrete constraint. Tests that change it work on a copy."""
+    from tests.recommenders import train_tiny
+
+    run = tmp_path_factory.mktemp("recommender")
+    train_tiny(prepared_log, run, {"constraint.name": "discrete", "logging.tensorboard": True})
+    return run

@@ -13,12 +13,35 @@ from torch import Tensor
 from lightning_ccf.core.formats import CHECKPOINT, Format
 from lightning_ccf.core.storage import Location
 
+_TYPE_NAMES = {
+    torch.float64: "F64",
+    torch.float32: "F32",
+    torch.float16: "F16",
+    torch.bfloat16: "BF16",
+    torch.int64: "I64",
+    torch.int32: "I32",
+    torch.uint8: "U8",
+    torch.bool: "BOOL",
+}
+
 
 def write_tensors(file: Location, tensors: Mapping[str, Tensor], note: Any = None) -> None:
+    """Streams the tensors' own memory; the library's writer would first copy a large model twice."""
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     text = json.dumps(note)
-    metadata = {"lccf": f"{_checksum(plain, text)} {text}"}
-    file.write_bytes(safetensors.torch.save(plain, metadata))
+    header: dict[str, Any] = {"__metadata__": {"lccf": f"{_checksum(plain, text)} {text}"}}
+    # The widest types come first, which keeps every tensor aligned.
+    names, end = sorted(plain, key=lambda name: -plain[name].element_size()), 0
+    for name in names:
+        tensor = plain[name]
+        span = [end, end := end + tensor.nbytes]
+        header[name] = {"dtype": _TYPE_NAMES[tensor.dtype], "shape": list(tensor.shape), "data_offsets": span}
+    encoded = json.dumps(header).encode()
+    encoded += b" " * (-len(encoded) % 8)
+    with file.writer() as stream:
+        stream.write(len(encoded).to_bytes(8, "little") + encoded)
+        for name in names:
+            stream.write(_raw(plain[name]))
 
 
 def read_tensors(file: Location, kind: Format = CHECKPOINT) -> tuple[dict[str, Tensor], Any]:
@@ -40,6 +63,9 @@ def read_tensors(file: Location, kind: Format = CHECKPOINT) -> tuple[dict[str, T
 def _checksum(tensors: Mapping[str, Tensor], text: str) -> str:
     checksum = zlib.crc32(text.encode())
     for name in sorted(tensors):
-        if tensors[name].numel():
-            checksum = zlib.crc32(tensors[name].reshape(-1).view(torch.uint8).numpy().data, checksum)
+        checksum = zlib.crc32(_raw(tensors[name]), checksum)
     return f"{checksum:08x}"
+
+
+def _raw(tensor: Tensor) -> memoryview:
+    return tensor.reshape(-1).view(torch.uint8).numpy().data if tensor.numel() else memoryview(b"")

@@ -15,7 +15,7 @@ class DataConfig(Section):
 class TrainConfig(Section):
     max_epochs: int = Field(50, ge=1, description="The most epochs of each stage.")
     batch_size: int = Field(32, ge=1, description="Chunks (or table rows) in a step, over all workers.")
-    learning_rate: float = Field(0.003, gt=0, description="AdamW's step size.")
+    learning_rate: float = Field(0.005, gt=0, description="AdamW's step size.")
     weight_decay: float = Field(0.0, ge=0, description="AdamW's decoupled weight decay.")
     patience: int = Field(5, ge=1, description="A stage stops after this many epochs without a better one.")
     checkpoint_epochs: int = Field(1, ge=1, description="Epochs between checkpoints.")

@@ -130,7 +130,10 @@ def dotted_keys(config_class: type[BaseModel], prefix: str = "") -> dict[str, An
 
 def validate(config_class: type[ConfigT], settings: Mapping[str, Any]) -> ConfigT:
     try:
-        return config_class.model_validate(settings)
+        # A section with nothing under it, as when all its keys are commented out, keeps its defaults.
+        return config_class.model_validate(
+            {key: value for key, value in settings.items() if value is not None}
+        )
     except ValidationError as error:
         known = list(dotted_keys(config_class))
         raise InputError("\n".join(_describe(mistake, known) for mistake in error.errors())) from None

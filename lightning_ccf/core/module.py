@@ -29,7 +29,7 @@ def world_size() -> int:
 class TaskModule(pl.LightningModule, ABC):
     """Minimises a weighted sum of means over the global batch, however its rows fall among the ranks.
 
-    `model` holds the weights that are saved. A step never waits for the device.
+    A step never waits for the device.
     """
 
     def __init__(self, model: nn.Module, train: TrainConfig) -> None:
@@ -40,6 +40,11 @@ class TaskModule(pl.LightningModule, ABC):
         # Row 0 holds each term's total since the epoch began, and row 1 its number of rows.
         self.term_totals: Tensor | None = None
         self.validation_scores: dict[str, float] = {}
+
+    @property
+    def saved_model(self) -> nn.Module:
+        """The weights that validation scores, and that are kept from the best epoch."""
+        return self.model
 
     @abstractmethod
     def terms(self, batch: Batch) -> Mapping[str, Term]:

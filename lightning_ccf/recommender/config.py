@@ -47,7 +47,7 @@ class LossConfig(Section):
     name: Literal["auto", "softmax", "sampled_softmax", "pairwise", "pointwise"] = Field(
         "auto",
         description="`auto`: `pointwise` where rated items are ranked; else `pairwise` for a backbone whose "
-        "score is no dot product; else `softmax` up to 5,000 items and `sampled_softmax` above.",
+        "score is no dot product; else `softmax` up to 1,000 items and `sampled_softmax` above.",
     )
     negatives: int = Field(256, ge=1, description="Items that `sampled_softmax` draws at each step.")
     ips: bool = Field(False, description="Weight each target by its inverse propensity, self-normalised.")

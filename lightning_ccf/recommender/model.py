@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from lightning_ccf.recommender.backbones.base import Backbone
 from lightning_ccf.recommender.backbones.registry import backbone_class
 from lightning_ccf.recommender.config import BackboneConfig
+from lightning_ccf.recommender.products import dot_rows
 
 
 class RecommenderModel(nn.Module):
@@ -59,6 +60,8 @@ class RecommenderModel(nn.Module):
     def score_all(self, states: Tensor, rows: Tensor) -> Tensor:
         """States [..., N, D] against rows [..., M, D + 1], to [..., N, M]."""
         if self.backbone.scores_by_dot_product():
+            if rows.dim() == 2 and not torch.is_grad_enabled():
+                return dot_rows(with_ones(states), rows)
             return with_ones(states) @ rows.transpose(-1, -2)
         return self.backbone.score(states, rows[..., :-1]) + rows[..., -1].unsqueeze(-2)
 

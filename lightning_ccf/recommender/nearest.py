@@ -7,6 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from lightning_ccf.recommender.products import dot_rows
+
 # The exact search is quadratic in time. Past this size it looks only within cells of similar items.
 EXACT_UP_TO = 50_000
 _PARTITIONS = 4
@@ -42,7 +44,7 @@ def _most_similar(queries: Tensor, pool: Tensor, skip_self: bool) -> tuple[Tenso
     indices = torch.empty(len(queries), dtype=torch.int64, device=queries.device)
     rows = max(1, _BLOCK_FLOATS // len(pool))
     for start in range(0, len(queries), rows):
-        block = queries[start : start + rows] @ pool.T
+        block = dot_rows(queries[start : start + rows], pool)
         if skip_self:
             block.diagonal(start).fill_(-math.inf)
         torch.max(block, dim=1, out=(values[start : start + rows], indices[start : start + rows]))

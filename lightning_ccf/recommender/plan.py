@@ -7,7 +7,8 @@ from lightning_ccf.data.log.prepared import PreparedLog
 from lightning_ccf.recommender.backbones.registry import backbone_class
 from lightning_ccf.recommender.config import LIST_LENGTH, RecommenderConfig
 
-_SMALL_CATALOGUE = 5_000
+_FULL_SOFTMAX_UP_TO = 1_000
+_DENSE_UP_TO = 5_000
 
 
 @dataclass(frozen=True)
@@ -20,14 +21,14 @@ class Plan:
     def of(cls, config: RecommenderConfig, log: PreparedLog) -> "Plan":
         rated = candidates_of(config, log) == "rated"
         sparse = config.train.sparse_items
-        large = sparse or log.trained_items > _SMALL_CATALOGUE
+        large = log.trained_items > _DENSE_UP_TO
         loss: str = config.loss.name
         if loss == "auto" and rated:
             loss = "pointwise"
         elif loss == "auto" and not backbone_class(config.backbone.name).scores_by_dot_product():
             loss = "pairwise"
         elif loss == "auto":
-            loss = "sampled_softmax" if large else "softmax"
+            loss = "sampled_softmax" if sparse or log.trained_items > _FULL_SOFTMAX_UP_TO else "softmax"
         goal = config.evaluation.goal or ("auc" if rated else f"ndcg@{LIST_LENGTH}")
         if goal == "auc" and not rated:
             raise InputError("evaluation.goal=auc needs rated test items. Set evaluation.candidates=rated.")

@@ -68,7 +68,7 @@ class StageControl(pl.Callback):
         if best is None or goal.prefers(scores[key], position.curve[best - 1][key]):
             best = position.best_epoch = position.epoch + 1
             if trainer.is_global_zero:
-                weights = self._module.model.state_dict().items()
+                weights = self._module.saved_model.state_dict().items()
                 self._checkpoint.best = {name: value.to("cpu", copy=True) for name, value in weights}
         if trainer.is_global_zero:
             self._tell(scores)

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 from lightning_ccf.artifacts.run_folder import RunFolder
-from lightning_ccf.core.config_loading import Overrides, parse_overrides
+from lightning_ccf.core.config_loading import Overrides, flatten, parse_overrides
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.formats import PREPARED
 from lightning_ccf.core.storage import Location
@@ -22,7 +22,7 @@ from lightning_ccf.workflows.results import metrics_table, scores
 if TYPE_CHECKING:
     import pandas as pd
 
-_SCORING_SECTIONS = ("data", "evaluation", "scaling")
+_SCORING_KEYS = ("data.", "evaluation.", "scaling.", "constraint.rule")
 
 
 def evaluate(
@@ -33,14 +33,14 @@ def evaluate(
     Row-level results go into the folder `out`. `trust_code` allows a custom backbone to be imported.
     """
     folder, task = open_run(run, overrides, trust_code)
-    sections = {key: key.partition(".")[0] for key in parse_overrides(overrides)}
-    if fixed := [key for key, section in sections.items() if section not in _SCORING_SECTIONS]:
+    keys = flatten(parse_overrides(overrides))
+    if fixed := [key for key in keys if not key.startswith(_SCORING_KEYS)]:
         raise InputError(
             f"{fixed[0]} was settled in training and cannot change a saved model. "
-            f"evaluate takes keys under {', '.join(_SCORING_SECTIONS)}."
+            "evaluate takes keys under data, evaluation and scaling."
         )
     summary = None
-    if "data" in sections.values():
+    if any(key.startswith("data.") for key in keys):
         task = task_for(with_absolute_paths(task.config), trust_code)
         summary = check_input(task)
     else:

@@ -31,6 +31,8 @@ class FoldInMF(Backbone):
         return vectors * signs.unsqueeze(-1)
 
     def encode(self, events: Tensor) -> Tensor:
+        if torch.onnx.is_in_onnx_export():
+            return self._encode_step_by_step(events)
         # In the dual form u = E' (E E' + ridge I)^-1 1. A prefix's Cholesky factor is a corner of the whole
         # sequence's, so one factorisation solves every prefix.
         with torch.autocast("cuda" if events.is_cuda else "cpu", enabled=False):
@@ -40,3 +42,14 @@ class FoldInMF(Backbone):
             right_side = torch.cat([events, torch.ones_like(events[..., :1])], -1)
             solved = torch.linalg.solve_triangular(factor, right_side, upper=False)
             return (solved[..., :-1] * solved[..., -1:]).cumsum(1) * self.log_scale.exp()
+
+    def _encode_step_by_step(self, events: Tensor) -> Tensor:
+        """The same by recursive least squares, since ONNX has no Cholesky factorisation."""
+        inverse = (torch.eye(events.shape[2]) / self.ridge).unsqueeze(0)
+        users = [torch.zeros_like(events[:, :1])]
+        for event in events.split(1, dim=1):
+            direction = event @ inverse
+            gain = direction / (1 + (direction * event).sum(2, keepdim=True))
+            users.append(users[-1] + gain * (1 - (users[-1] * event).sum(2, keepdim=True)))
+            inverse = inverse - gain.transpose(1, 2) @ direction
+        return torch.cat(users[1:], 1) * self.log_scale.exp()

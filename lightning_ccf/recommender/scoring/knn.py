@@ -78,4 +78,4 @@ class _SparseScores:
         return torch.from_numpy(self.matrix[:, columns].toarray(order="C")).float()
 
     def paired(self, rows: Tensor, items: Tensor) -> Tensor:
-        return torch.from_numpy(self.matrix[rows.numpy(), items.numpy()]).float()
+        return torch.from_numpy(self.matrix[rows.numpy().copy(), items.numpy().copy()]).float()

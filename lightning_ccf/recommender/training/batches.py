@@ -22,6 +22,7 @@ from lightning_ccf.recommender.training.selection import Counterfactuals
 POOL_ROWS = 2**12
 _ITEM_KEYS = ("items", "targets", "negatives", "rivals", "margin_rivals", "edited_items")
 _POPULARITY_POWER = 0.75
+_WEIGHTLESS = 1e4
 
 
 @dataclass(frozen=True)
@@ -58,10 +59,8 @@ class BatchMaker:
             batch["labels"] = chunks.liked[:, 1:][is_target].astype(np.float32)
         elif self.plan.loss == "pairwise":
             batch["rivals"] = self._rivals(batch["targets"], uniform(bits[is_target], 1))
-        elif self.plan.loss == "sampled_softmax":
-            batch |= self._negatives(
-                derive_seed(self.config.seed, "negatives", epoch, step), batch["targets"]
-            )
+        else:
+            batch |= self._softmax_arrays(batch, derive_seed(self.config.seed, "negatives", epoch, step))
         if self.constraint.name != "none" and self.constraint.gap == "margin":
             batch["margin_rivals"] = self._rivals(batch["targets"], uniform(bits[is_target], 2))
         if self.constraint.name == "discrete":
@@ -99,20 +98,35 @@ class BatchMaker:
         chances = (popular / popular.sum() + 1 / len(popular)) / 2
         return chances, np.cumsum(chances)
 
-    def _negatives(self, seed: int, targets: NDArray[np.int64]) -> Batch:
+    def _softmax_arrays(self, batch: Batch, seed: int) -> Batch:
+        """The columns, among the M rivals, of the targets and of the items that would not be recommended."""
+        arrays, count = {}, self.catalogue.trained
+        own, seen = batch["targets"], batch["items"]
+        if self.plan.loss == "sampled_softmax":
+            count = self.config.loss.negatives
+            negatives, log_q = self._negatives(seed, count)
+            own, seen = (_columns(items, negatives, count) for items in (own, seen))
+            # Repeats are merged; padding that weighs nothing keeps the shape the same at every step.
+            padding = (0, count - len(negatives))
+            arrays["negatives"] = np.pad(negatives, padding)  # [M]
+            arrays["log_q"] = np.pad(log_q, padding, constant_values=_WEIGHTLESS)
+        # Seen items never compete in a ranking, so learning to push them down would be wasted.
+        seen = seen if self.config.evaluation.exclude_seen else np.full_like(seen, count)
+        return arrays | {"own_columns": own, "seen_columns": seen}
+
+    def _negatives(self, seed: int, count: int) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
         """The same on every rank. One draw from each equal slice of probability lowers the variance."""
         chances, cumulative = self._proposal
-        count = self.config.loss.negatives
         draws = (np.arange(count) + uniform(seed, np.arange(count))) / count
         negatives, repeats = np.unique(
             np.searchsorted(cumulative, draws * cumulative[-1]), return_counts=True
         )
-        place = np.minimum(np.searchsorted(negatives, targets), len(negatives) - 1)
-        return {
-            "negatives": negatives,  # [M]
-            "log_q": np.log(count * chances[negatives] / repeats).astype(np.float32),
-            "own_negative": np.where(negatives[place] == targets, place, -1),  # [T]
-        }
+        return negatives, np.log(count * chances[negatives] / repeats).astype(np.float32)
+
+
+def _columns(items: NDArray[np.int64], sorted_rivals: NDArray[np.int64], absent: int) -> NDArray[np.int64]:
+    place = np.minimum(np.searchsorted(sorted_rivals, items), len(sorted_rivals) - 1)
+    return np.where(sorted_rivals[place] == items, place, absent)
 
 
 def _pool_rows(bits: NDArray[np.uint64]) -> NDArray[np.int64]:

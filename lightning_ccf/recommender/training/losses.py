@@ -1,16 +1,20 @@
 """Ranking losses. Each returns the weighted sum over T targets, so that ranks can add theirs up."""
 
-from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
+from lightning_ccf.recommender.model import RecommenderModel, with_ones
+from lightning_ccf.recommender.products import dot_rows
+
 # Logits held at a time: on a CPU few enough to stay in its cache.
-_BLOCK_FLOATS = {"cpu": 2**18}
+_BLOCK_FLOATS = {"cpu": 2**19}
 _DEVICE_BLOCK_FLOATS = 2**27
+_ROW_MULTIPLE = 64
+_LEFT_OUT = -1e30
 
 
 def pairwise_loss(own: Tensor, rival: Tensor, weights: Tensor) -> Tensor:
@@ -23,33 +27,50 @@ def pointwise_loss(scores: Tensor, labels: Tensor, weights: Tensor) -> Tensor:
     return functional.binary_cross_entropy_with_logits(scores, labels, weights, reduction="sum")
 
 
-def sampled_softmax_loss(own: Tensor, sampled: Tensor, own_negative: Tensor, weights: Tensor) -> Tensor:
-    """log(e^s_target + sum_j e^(s_j - log Q_j)) - s_target, with Q_j the expected draws of item j.
+class LeftOut(NamedTuple):
+    """The rivals that a target does not compete with: itself, and those that its history holds already.
 
-    `sampled` [T, M] has the correction applied. The column `own_negative` [T] is the target itself and is
-    left out (-1 for none), which makes the sum an unbiased estimate of the one over all other items.
+    `own` [T] is the target's column among the M rivals, or M. `first_seen` [B, M + 1] is each rival's first
+    position in each chunk, and `chunks` and `positions` [T] say where the targets' histories end.
     """
-    is_own = own_negative.unsqueeze(1) == torch.arange(sampled.shape[1], device=sampled.device)
-    others = sampled.masked_fill(is_own, torch.finfo(sampled.dtype).min).logsumexp(1)
-    return functional.softplus(others - own) @ weights
+
+    own: Tensor
+    first_seen: Tensor
+    chunks: Tensor
+    positions: Tensor
+
+    @classmethod
+    def of(cls, own: Tensor, history: Tensor, flat_positions: Tensor, rivals: int) -> "LeftOut":
+        """`history` [B, L] is each event's column among the rivals, or M to leave it in."""
+        count, length = history.shape
+        steps = torch.arange(length, device=history.device, dtype=torch.float32).expand(count, length)
+        first_seen = steps.new_full((count, rivals + 1), length).scatter_reduce_(1, history, steps, "amin")
+        return cls(own, first_seen, flat_positions // length, (flat_positions % length).float())
+
+    def of_targets(self, rows: slice) -> Tensor:
+        """[targets, M]: 1 where left out, else 0."""
+        since = self.first_seen.index_select(0, self.chunks[rows]).le_(self.positions[rows, None])
+        return since.scatter_(1, self.own[rows, None], 1.0)[:, :-1]
 
 
-def softmax_loss(states: Tensor, rows: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-    """log sum_j e^s_j - s_target for s = states @ rows', without ever holding all the logits."""
-    return _BlockedSoftmax.apply(states, rows, targets, weights)
-
-
-def softmax_loss_of(
-    score: Callable[[Tensor], Tensor], floats_per_state: int, states: Tensor, targets: Tensor, weights: Tensor
+def softmax_loss(
+    model: RecommenderModel, states: Tensor, own: Tensor, rivals: Tensor, left_out: LeftOut, weights: Tensor
 ) -> Tensor:
-    """The same for any score of states [N, D] against all items; blocks are scored again on the way back."""
+    """log(e^own + sum_j e^s_j) - own, over the rows `rivals` [M, D + 1], without ever holding all logits.
 
-    def block_loss(block: Tensor, own: Tensor, weight: Tensor) -> Tensor:
-        return functional.cross_entropy(score(block), own, reduction="none") @ weight
+    With all items as rivals this is the full softmax. With sampled ones whose bias is lowered by log Q,
+    their expected number of draws, the sum is an unbiased estimate of the full one.
+    """
+    if model.backbone.scores_by_dot_product():
+        return _BlockedSoftmax.apply(with_ones(states), own, rivals, left_out, weights)
 
-    size = max(1, 16 * _block_floats(states) // floats_per_state)
-    blocks = zip(states.split(size), targets.split(size), weights.split(size), strict=True)
-    return torch.stack([checkpoint(block_loss, *block, use_reentrant=False) for block in blocks]).sum()
+    def block_loss(block: slice) -> Tensor:
+        logits = model.score_all(states[block], rivals) + _LEFT_OUT * left_out.of_targets(block)
+        return functional.softplus(logits.logsumexp(1) - own[block]) @ weights[block]
+
+    size = max(1, 16 * _block_floats(states) // (len(rivals) * model.floats_per_score))
+    blocks = (slice(start, start + size) for start in range(0, max(len(states), 1), size))
+    return torch.stack([checkpoint(block_loss, block, use_reentrant=False) for block in blocks]).sum()
 
 
 def _block_floats(like: Tensor) -> int:
@@ -57,27 +78,33 @@ def _block_floats(like: Tensor) -> int:
 
 
 class _BlockedSoftmax(torch.autograd.Function):
-    """The gradient of the logits is softmax minus one-hot, so each block's is used up as soon as it is made."""
+    """The logits' gradient is their softmax, so each block of them is used up as soon as it is made."""
 
     @staticmethod
-    def forward(ctx: Any, states: Tensor, rows: Tensor, targets: Tensor, weights: Tensor) -> Tensor:
-        weighted = states * weights.unsqueeze(1)
-        own_rows = rows.index_select(0, targets)
-        by_state, by_row = -own_rows, torch.zeros_like(rows).index_add_(0, targets, weighted, alpha=-1)
-        normalisers = torch.empty_like(weights)
-        size = max(64, _block_floats(states) // len(rows))
+    def forward(
+        ctx: Any, states: Tensor, own: Tensor, rivals: Tensor, left_out: LeftOut, weights: Tensor
+    ) -> Tensor:
+        count = len(states)
+        # Padding, of weight 0, keeps the blocks to a few shapes, each of which costs a kernel.
+        padding = -count % _ROW_MULTIPLE
+        states = functional.pad(states, (0, 0, 0, padding))
+        own, weights = (functional.pad(part, (0, padding)) for part in (own, weights))
+        by_state, by_rival = torch.empty_like(states), rivals.new_zeros(rivals.shape[1], len(rivals))
+        margins, pulls = torch.empty_like(own), torch.empty_like(own)
+        size = max(1, _block_floats(states) // len(rivals) // _ROW_MULTIPLE) * _ROW_MULTIPLE
         for start in range(0, len(states), size):
             block = slice(start, start + size)
-            logits = states[block] @ rows.T
+            logits = dot_rows(states[block], rivals)
+            logits[: count - start].add_(left_out.of_targets(block), alpha=_LEFT_OUT)
             chances = logits.softmax(1)
-            # The largest chance is e^(largest logit) / Z, and cannot underflow.
-            torch.sub(logits.amax(1), chances.amax(1).log_(), out=normalisers[block])
-            by_state[block].addmm_(chances, rows)
-            by_row.addmm_(chances.T, weighted[block])
-        ctx.save_for_backward(by_state.mul_(weights.unsqueeze(1)), by_row)
-        return (normalisers - (states * own_rows).sum(1)) @ weights
+            # The largest chance is e^(largest logit) / sum, and cannot underflow.
+            margins[block] = logits.amax(1) - chances.amax(1).log_() - own[block]
+            pulls[block] = margins[block].sigmoid() * weights[block]
+            by_state[block] = dot_rows(chances, rivals.T)
+            by_rival += dot_rows((states[block] * pulls[block, None]).T, chances.T)
+        ctx.save_for_backward((by_state * pulls.unsqueeze(1))[:count], -pulls[:count], by_rival.T)
+        return functional.softplus(margins) @ weights
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, None, None]:  # type: ignore[override]
-        by_state, by_row = ctx.saved_tensors
-        return by_state * upstream, by_row * upstream, None, None
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+        return *(gradient * upstream for gradient in ctx.saved_tensors), None, None

@@ -11,12 +11,13 @@ from lightning_ccf.core.task import Batch
 from lightning_ccf.core.tensors import seed_device
 from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.config import ConstraintConfig, RecommenderConfig
-from lightning_ccf.recommender.model import RecommenderModel, look_up, with_ones
+from lightning_ccf.recommender.model import RecommenderModel, look_up
 from lightning_ccf.recommender.plan import Plan
 from lightning_ccf.recommender.scoring.metric_sets import AccuracyMetrics
 from lightning_ccf.recommender.scoring.ranking import answer
 from lightning_ccf.recommender.scoring.scorers import ModelScorer
 from lightning_ccf.recommender.training import constraints, losses
+from lightning_ccf.recommender.training.averaging import WeightAverage
 from lightning_ccf.recommender.training.batches import POOL_ROWS
 from lightning_ccf.recommender.training.row_adam import RowAdam
 
@@ -35,11 +36,13 @@ class RecommenderModule(TaskModule):
         constraint: ConstraintConfig,
         plan: Plan,
         candidates: str,
+        steps_before: int = 0,
     ) -> None:
         super().__init__(model, config.train)
         self.catalogue, self.config, self.constraint, self.plan = catalogue, config, constraint, plan
         self.metrics = AccuracyMetrics(config.evaluation, with_auc=candidates == "rated")
         self.row_adam = RowAdam(*model.table.shape, config.train) if plan.sparse_items else None  # type: ignore[call-arg]
+        self.average = WeightAverage(model, steps_before)
         self._touched: tuple[Any, Tensor] | None = None
         self._scorer: ModelScorer | None = None
         pools = torch.Generator().manual_seed(derive_seed(config.seed, "pools"))
@@ -50,13 +53,21 @@ class RecommenderModule(TaskModule):
         self.register_buffer("noise", torch.cat([noise, -noise, torch.zeros(1, dim)]), persistent=False)
         self.register_buffer("weight", torch.tensor(constraint.weight))
 
+    @property
+    def saved_model(self) -> RecommenderModel:
+        self.average.catch_up(self.model)
+        return self.average.model.eval()
+
     def terms(self, batch: Batch) -> dict[str, Term]:
+        self.average.before_step(self.model)
         rows = self._item_rows(batch)
-        events = self.model.embed(rows, batch["items"], batch["signs"]) * self.masks[batch["event_masks"]]
+        events = self.model.embed(rows, batch["items"], batch["signs"]) * look_up(
+            self.masks, batch["event_masks"]
+        )
         factual, edited = self._encode(events, self._edited_events(rows, events, batch), batch["seed"])
         with torch.autocast("cuda" if rows.is_cuda else "cpu", enabled=False):
             rows = rows.to(self.masks.dtype)
-            state_masks = self.masks[batch["state_masks"]]
+            state_masks = look_up(self.masks, batch["state_masks"])
             undropped = look_up(factual.flatten(0, -2), batch["positions"]).to(rows.dtype)
             states = undropped * state_masks
             terms = {
@@ -84,7 +95,9 @@ class RecommenderModule(TaskModule):
     def _edited_events(self, rows: Tensor, events: Tensor, batch: Batch) -> Tensor | None:
         """[n * B, L, D], under the dropout masks of the events that they stand for."""
         if self.constraint.name == "continuous":
-            return (events + constraints.in_ball(self.noise[batch["noise"]], batch["radii"])).flatten(0, 1)
+            return (
+                events + constraints.in_ball(look_up(self.noise, batch["noise"]), batch["radii"])
+            ).flatten(0, 1)
         if self.constraint.name == "none":
             return None
         if self.constraint.rule == "keep_one":
@@ -93,7 +106,7 @@ class RecommenderModule(TaskModule):
         edited = self.model.embed(
             rows, batch["edited_items"].flatten(0, 1), batch["edited_signs"].flatten(0, 1)
         )
-        return edited * self.masks[batch["edited_masks"].flatten(0, 1)]
+        return edited * look_up(self.masks, batch["edited_masks"].flatten(0, 1))
 
     def _encode(self, events: Tensor, edited: Tensor | None, seed: int) -> tuple[Tensor, Tensor | None]:
         backbone = self.model.backbone
@@ -113,13 +126,6 @@ class RecommenderModule(TaskModule):
 
     def _ranking_loss(self, states: Tensor, rows: Tensor, batch: Batch) -> Tensor:
         model, targets, weights = self.model, batch["targets"], batch["weights"]
-        if self.plan.loss == "softmax":
-            if model.backbone.scores_by_dot_product():
-                return losses.softmax_loss(with_ones(states), rows, targets, weights)
-            floats = len(rows) * model.floats_per_score
-            return losses.softmax_loss_of(
-                lambda part: model.score_all(part, rows), floats, states, targets, weights
-            )
         own = model.score_pairs(states, look_up(rows, targets))
         if self.plan.loss == "pointwise":
             return losses.pointwise_loss(own, batch["labels"], weights)
@@ -127,11 +133,13 @@ class RecommenderModule(TaskModule):
             return losses.pairwise_loss(
                 own, model.score_pairs(states, look_up(rows, batch["rivals"])), weights
             )
-        negatives = look_up(rows, batch["negatives"])
-        corrected = torch.cat([negatives[:, :-1], negatives[:, -1:] - batch["log_q"].unsqueeze(1)], 1)
-        return losses.sampled_softmax_loss(
-            own, model.score_all(states, corrected), batch["own_negative"], weights
+        if self.plan.loss == "sampled_softmax":
+            drawn = look_up(rows, batch["negatives"])
+            rows = torch.cat([drawn[:, :-1], drawn[:, -1:] - batch["log_q"].unsqueeze(1)], 1)
+        left_out = losses.LeftOut.of(
+            batch["own_columns"], batch["seen_columns"], batch["positions"], len(rows)
         )
+        return losses.softmax_loss(model, states, own, rows, left_out, weights)
 
     def _constraint_terms(
         self, states: Tensor, edited: Tensor, state_masks: Tensor, rows: Tensor, batch: Batch
@@ -173,9 +181,11 @@ class RecommenderModule(TaskModule):
 
     def update_validation(self, batch: Batch) -> None:
         if self._scorer is None:
-            self._scorer = ModelScorer(self.model, self.catalogue)
+            self._scorer = ModelScorer(self.saved_model, self.catalogue)
         self.metrics.add(answer(self._scorer, batch["questions"], self.config.evaluation))
 
     def finish_validation(self) -> dict[str, float]:
+        # A rank that had no batch must keep in step with the others.
+        self.average.catch_up(self.model)
         self._scorer = None
         return self.metrics.finish()

@@ -13,6 +13,7 @@ from lightning_ccf.recommender.config import ConstraintConfig, RecommenderConfig
 from lightning_ccf.recommender.model import RecommenderModel
 from lightning_ccf.recommender.plan import Plan, candidates_of
 from lightning_ccf.recommender.saved import catalogue_for_training
+from lightning_ccf.recommender.training.averaging import HORIZON_DIVISOR
 from lightning_ccf.recommender.training.feed import Piece, RecommenderFeed, pieces_of
 from lightning_ccf.recommender.training.warm_start import inherit_weights
 
@@ -68,8 +69,12 @@ class RecommenderStage:
             model.initialise(catalogue.trained, biases, features)
             if config.train.warm_start:
                 inherit_weights(model, catalogue, config)
+        # A second stage's average starts out as if it covered one epoch of the base model.
+        epoch = sum(piece.chunks for piece in self.pieces) // config.train.batch_size + 1
+        steps_before = HORIZON_DIVISOR * epoch if self.from_base else 0
+        candidates = candidates_of(config, self.log)
         return RecommenderModule(
-            model, catalogue, config, self.constraint, self.plan, candidates_of(config, self.log)
+            model, catalogue, config, self.constraint, self.plan, candidates, steps_before
         )
 
     def feed(self, earlier: StageWeights) -> RecommenderFeed:

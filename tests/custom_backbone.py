@@ -1,0 +1,17 @@
+"""A backbone as a user would write one, with dropout of its own."""
+
+from torch import nn
+
+from lightning_ccf.recommender.backbones.base import Backbone
+
+
+class Convolved(Backbone):
+    def __init__(self, config):
+        super().__init__(config)
+        self.reach = config.options.get("reach", 3)
+        self.convolve = nn.Conv1d(config.dim, config.dim, self.reach)
+        self.dropout = nn.Dropout(0.3)
+
+    def encode(self, events):
+        padded = nn.functional.pad(events.transpose(1, 2), (self.reach - 1, 0))
+        return self.dropout(self.convolve(padded).transpose(1, 2))

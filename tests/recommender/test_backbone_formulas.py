@@ -1,0 +1,39 @@
+import numpy as np
+import pytest
+import torch
+
+from lightning_ccf.recommender.backbones.gru_steps import run_gru
+from lightning_ccf.recommender.backbones.mf import FoldInMF
+from lightning_ccf.recommender.backbones.pooled import Pooled
+from lightning_ccf.recommender.config import BackboneConfig
+
+
+@pytest.mark.parametrize(("layers", "length"), [(1, 1), (1, 7), (2, 5)])
+def test_the_fast_gru_has_the_values_and_gradients_of_torchs(layers, length):
+    torch.manual_seed(0)
+    gru = torch.nn.GRU(4, 4, layers, batch_first=True).double()
+    inputs = torch.randn(3, length, 4, dtype=torch.float64, requires_grad=True)
+    upstream = torch.randn(3, length, 4, dtype=torch.float64)
+    results = [run_gru(gru, inputs), gru(inputs)[0]]
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(
+        *(torch.autograd.grad(out, [inputs, *gru.parameters()], upstream) for out in results)
+    )
+
+
+def test_fold_in_solves_each_prefixs_ridge_regression():
+    backbone = FoldInMF(BackboneConfig(name="mf", dim=4)).double()
+    random = np.random.default_rng(0)
+    vectors, signs = random.normal(size=(7, 4)), random.choice([-1.0, 1.0], 7)
+    with torch.no_grad():
+        states = backbone.encode(backbone.embed(torch.tensor(vectors)[None], torch.tensor(signs)[None]))[0]
+        ridge, scale = float(backbone.ridge), float(backbone.log_scale.exp())
+    for length in range(1, 8):
+        seen = vectors[:length]
+        user = np.linalg.solve(seen.T @ seen + ridge * np.eye(4), seen.T @ signs[:length])
+        np.testing.assert_allclose(states[length - 1], scale * user)
+
+
+def test_pooling_ignores_order():
+    backbone, events = Pooled(BackboneConfig(name="pooled", dim=4)), torch.randn(1, 6, 4)
+    torch.testing.assert_close(backbone.encode(events)[:, -1], backbone.encode(events.flip(1))[:, -1])

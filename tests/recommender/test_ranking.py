@@ -1,0 +1,65 @@
+from dataclasses import dataclass
+
+import numpy as np
+import pyarrow as pa
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from lightning_ccf.recommender.catalogue import Catalogue
+from lightning_ccf.recommender.config import EvaluationConfig
+from lightning_ccf.recommender.scoring.questions import questions_of
+from lightning_ccf.recommender.scoring.ranking import answer
+from tests.recommenders import sequences
+
+ITEMS = 14
+
+
+def catalogue_of(size):
+    return Catalogue(pa.table({"id": list(map(str, range(size))), "events": [1] * size, "likes": [1] * size}))
+
+
+@dataclass
+class Matrix:
+    values: torch.Tensor
+    block_items: int
+    catalogue = catalogue_of(ITEMS)
+
+    def scores(self, history):
+        return self
+
+    def against(self, items):
+        return self.values[:, items].clone()
+
+
+some_items = st.lists(st.integers(0, ITEMS + 1), min_size=1, max_size=6)
+
+
+@given(
+    st.lists(st.tuples(some_items, some_items), min_size=1, max_size=4),
+    st.integers(1, 20),
+    st.integers(0, 99),
+)
+def test_ranking_in_blocks_equals_sorting_each_user_with_ties_against_the_target(users, block, seed):
+    values = np.random.default_rng(seed).integers(-2, 2, (len(users), ITEMS)).astype(np.float32)
+    splits = [[0] * len(seen) + [2] * len(targets) for seen, targets in users]
+    log = sequences(*(seen + targets for seen, targets in users), splits=splits)
+    (questions,) = questions_of(log, 2, "catalogue", Matrix.catalogue)
+    answers = answer(Matrix(torch.tensor(values), block), questions, EvaluationConfig())
+    assert questions.events == sum(len(targets) for _, targets in users)
+    for row, (seen, targets) in enumerate(users):
+        order = sorted((-values[row, item], item in targets) for item in range(ITEMS) if item not in seen)[
+            :10
+        ]
+        assert answers.relevant[row].tolist() == [hit for _, hit in order] + [False] * (10 - len(order))
+        assert answers.positives[row] == len(set(targets))
+        assert not set(answers.items[row]) & set(seen)
+
+
+def test_sampled_candidates_are_100_distinct_items_that_the_user_never_met():
+    log = sequences(range(90), range(100, 290), splits=[[0] * 88 + [1, 2], [0] * 188 + [1, 2]])
+    (questions,) = questions_of(log, 1, "sampled", catalogue_of(290))
+    first, second = (set(questions.sampled.items[questions.sampled.rows == row]) for row in (0, 1))
+    assert len(first) == 100
+    assert min(first) >= 90
+    assert second == set(range(100))

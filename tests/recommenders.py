@@ -1,0 +1,64 @@
+"""Small recommenders for tests."""
+
+import numpy as np
+import pyarrow as pa
+import torch
+
+import lightning_ccf
+from lightning_ccf.core.dealing import Dealer
+from lightning_ccf.core.storage import Location
+from lightning_ccf.core.tensors import to_device
+from lightning_ccf.data.log.prepared import Sequences
+from lightning_ccf.tasks import load_config, task_for
+
+TINY = {
+    "backbone.dim": 8,
+    "backbone.max_history": 10,
+    "constraint.name": "none",
+    "logging.tensorboard": False,
+    "train.batch_size": 64,
+    "train.learning_rate": 0.02,
+    "train.max_epochs": 2,
+}
+
+
+def train_tiny(prepared, out, settings=()):
+    return lightning_ccf.train("recommender", {**TINY, "data.path": prepared, **dict(settings)}, out=out)
+
+
+def last_stage(prepared, settings=()):
+    task = task_for(load_config("recommender", {**TINY, "data.path": prepared, **dict(settings)}))
+    return task.stages(Location.of(prepared))[-1]
+
+
+def module_and_batches(prepared, folder, settings=(), rank=0, world_size=1):
+    """The last stage's module and first epoch. An untrained model stands in `folder` as its base."""
+    from lightning_ccf.artifacts.tensor_file import write_tensors
+
+    torch.manual_seed(0)
+    earlier = {"base": Location.of(folder) / f"base-{rank}.safetensors"}
+    base = last_stage(prepared, {**dict(settings), "constraint.name": "none"})
+    write_tensors(earlier["base"], base.module({}).model.state_dict())
+    stage = last_stage(prepared, settings)
+    module, feed = stage.module(earlier), stage.feed(earlier)
+    dealer = Dealer(feed.shard_rows, stage.config.train.batch_size, feed.rows_per_fetch, 0, world_size)
+    batches = [batch for fetch in dealer.fetches(0, rank) for batch in feed.train_batches(fetch)]
+    return module, [{**to_device(batch, "cpu"), "seed": step} for step, batch in enumerate(batches)]
+
+
+def sequences(*item_lists, splits=None):
+    items = np.array([item for each in item_lists for item in each], np.int64)
+    split = np.array([s for each in splits for s in each] if splits else np.zeros(len(items)), np.int8)
+    offsets = np.concatenate([[0], np.cumsum([len(each) for each in item_lists])]).astype(np.int64)
+    users = pa.array([f"u{row}" for row in range(len(item_lists))])
+    return Sequences(
+        users, np.arange(len(users), dtype=np.uint64), offsets, items, np.ones(len(items), bool), split
+    )
+
+
+def weights_of(run):
+    return lightning_ccf.load(run, trust_code=True).scorer.model.state_dict()
+
+
+def same_weights(first, second):
+    return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
