@@ -24,7 +24,7 @@ _MEANS = ("mean", "mu", "loc", "predmean", "prediction", "pred", "ypred")
 _DEVIATIONS = ("deviation", "std", "sd", "sigma", "stddev", "stdev", "scale", "predstd", "ystd")
 # q0.05 and quantile_0.05 are fractions; q5, q05 and p95 are percentages.
 _QUANTILE = re.compile(r"(?:q|p|quantile)[ _]?(?:(0?\.\d+)|(\d\d?(?:\.\d+)?))", re.IGNORECASE)
-_TIE_GAP = 1e-7
+_TIE_GAP, _ROUNDING = 1e-7, 1e-15
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,8 @@ class GivenForecasts:
         if not self.levels:
             return lambda r: Standardise(values[:, 0], values[:, 1])
         # Equal quantiles are an atom, which becomes a very steep stretch of the CDF.
-        knots = values + _TIE_GAP * (values[:, -1:] - values[:, :1]) * torch.arange(len(self.levels))
+        gap = _TIE_GAP * (values[:, -1:] - values[:, :1]) + _ROUNDING * values[:, :1].abs()
+        knots = values + gap * torch.arange(len(self.levels))
         return lambda r: PiecewiseLinear(knots, ndtri(values.new_tensor(self.levels)).expand_as(knots))
 
     def check(self, table: pa.Table, where: Where) -> None:

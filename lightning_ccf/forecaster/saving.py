@@ -35,6 +35,18 @@ class SavedModel:
     model: ForecastModel
     link: Link | None
 
+    def require_fits(self, prepared: PreparedTable) -> None:
+        trained, given = self.model.profile.columns, prepared.profile.columns
+        if self.link != prepared.contents.link:
+            raise InputError("This forecaster was not made for that recommender. Train one for it.")
+        if trained.target != given.target:
+            raise InputError(
+                f"The model forecasts {trained.target!r}, not {given.target!r}. Set data.target."
+            )
+        for kind in ("numeric", "categorical"):
+            if lacking := [name for name in getattr(trained, kind) if name not in getattr(given, kind)]:
+                raise InputError(f"The model reads a {kind} column {lacking[0]!r}. Add it to this data.")
+
 
 def save_model(config: ForecasterConfig, prepared: PreparedTable, weights: Location, out: Location) -> None:
     tensors, _ = read_tensors(weights)

@@ -73,7 +73,7 @@ class ForecasterTask:
         from lightning_ccf.forecaster.table.prepared import PreparedTable
 
         saved, table = load_model(model, self.config.forecaster, prepared), PreparedTable(prepared)
-        _require_same_columns(saved, table)
+        saved.require_fits(table)
         if split == "validation":
             card = score(saved.model, table.rows(split), engine)
             return Evaluation(card.metrics(), card.rows, {}, {"a": saved.model.a})
@@ -92,18 +92,3 @@ class ForecasterTask:
 
         saved = load_model(model, self.config.forecaster, prepared)
         return Forecaster(saved.model, saved.link, self.config.data.fill_missing)
-
-
-def _require_same_columns(saved: Any, table: Any) -> None:
-    trained, given = saved.model.profile.columns, table.profile.columns
-    if saved.link != table.contents.link:
-        raise InputError("This forecaster was not made for that recommender. Train one for it.")
-    for kind in ("numeric", "categorical"):
-        if lacking := [name for name in getattr(trained, kind) if name not in getattr(given, kind)]:
-            raise InputError(
-                f"The model reads {lacking[0]!r} as a {kind} column, and this data has no such column."
-            )
-    if trained.target != given.target:
-        raise InputError(
-            f"The model forecasts {trained.target!r}, and this data's target is {given.target!r}."
-        )

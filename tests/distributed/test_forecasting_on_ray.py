@@ -1,0 +1,21 @@
+import pandas as pd
+import pytest
+
+import lightning_ccf
+from tests.forecasters import fitted, mixed_table
+
+pytestmark = pytest.mark.cluster
+
+
+def test_ray_data_gives_the_forecasts_and_the_audit_of_one_process(ray_cluster, tmp_path):
+    run, rows, on_ray = tmp_path / "run", tmp_path / "rows", [f"scaling.address={ray_cluster.address}"]
+    fitted(mixed_table(), run, {"data.hidden": "sex"})
+    rows.mkdir()
+    for seed in (1, 2, 3):
+        mixed_table(500, seed).to_parquet(rows / f"{seed}.parquet")
+    lightning_ccf.forecast(run, on_ray, input=rows, out=tmp_path / "forecasts")
+    assert len(list((tmp_path / "forecasts").glob("*.parquet"))) == 3
+    here = lightning_ccf.forecast(run, input=rows)
+    pd.testing.assert_frame_equal(pd.read_parquet(tmp_path / "forecasts"), here, rtol=1e-12)
+    audits = [lightning_ccf.audit(run, settings, input=rows, out=tmp_path) for settings in (on_ray, [])]
+    pd.testing.assert_frame_equal(*audits)

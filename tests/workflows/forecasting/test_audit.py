@@ -1,0 +1,178 @@
+import json
+import re
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+from benchmarks.calibration_simulated import alarm_rate
+from benchmarks.simulated_tables import perfect_forecasts
+from lightning_ccf import audit, forecast
+from lightning_ccf.core.storage import Location
+from lightning_ccf.data.reading.frames import stage_frame
+from lightning_ccf.data.reading.source import open_source
+from lightning_ccf.forecaster.audit import verdict
+from lightning_ccf.forecaster.audit.subjects import audit_given
+from lightning_ccf.runtime.local import LocalEngine
+from lightning_ccf.workflows.forecaster_inputs import config_for
+from tests.forecasters import mixed_table
+
+PERFECT = perfect_forecasts(4000)
+
+
+@pytest.fixture
+def findings_of(tmp_path):
+    """An audit without its page, whose plots take most of the time."""
+
+    def run(table, *settings):
+        config = config_for(None, settings)
+        path = stage_frame(table, Location.of(tmp_path)) if isinstance(table, pd.DataFrame) else table
+        return audit_given(open_source(config.data, path), config, LocalEngine())
+
+    return run
+
+
+def as_quantiles(table, names):
+    levels = dict(zip(names, (0.05, 0.5, 0.9), strict=True))
+    columns = {
+        name: stats.norm.ppf(level, table["mean"], table["deviation"]) for name, level in levels.items()
+    }
+    return table.drop(columns=["mean", "deviation"]).assign(**columns)
+
+
+def test_a_planted_group_is_named_and_fails_the_gate(lccf, tmp_path):
+    table = perfect_forecasts(6000, planted_shift=1.0)
+    table.assign(team=np.where(table["tenure"] > 5, "<script>x</script>", "b")).to_csv(tmp_path / "p.csv")
+    options = ["--groups", "region,team", "--fail-above", "0.1", "--out", tmp_path, "--json"]
+    result = lccf("audit", "--predictions", tmp_path / "p.csv", *options)
+    findings, page = json.loads(result.out), (tmp_path / "audit.html").read_text()
+    assert result.status == 3
+    assert findings == json.loads((tmp_path / "audit.json").read_text())
+    adversary = findings["groups"][-1]
+    age, region = sorted(adversary["name"].split(" and "))
+    assert (float(age.removeprefix("age > ")), region) == (pytest.approx(60, abs=2), "region is north")
+    assert findings["gate"]["group"] == adversary["name"]
+    assert adversary["name"] in result.err
+    named = [group["name"] for group in findings["groups"] if group["kind"] == "named" and group["alarm"]]
+    assert [name for name in named if name.startswith("region")] == ["region: north"]
+    assert "<script>" not in page
+    for words in (
+        "Reliability diagram",
+        "PIT histogram",
+        "Worst-group curve",
+        "too low",
+        "tells nothing",
+        "CRPS",
+    ):
+        assert words in page
+
+
+def test_a_perfect_forecaster_passes_the_gate_on_groups_only(findings_of):
+    findings = findings_of(
+        PERFECT.assign(tiny=np.arange(4000) % 1000), "data.categorical=tiny", "evaluation.groups=tiny"
+    )
+    assert max(group["error"] for group in findings["groups"]) > 0.3
+    assert verdict.gate(findings, 0.05, "groups")["passed"]
+    assert not verdict.gate(findings, 0.3, "worst-group")["passed"]
+    true_nll = -stats.norm.logpdf(PERFECT["y"], PERFECT["mean"], PERFECT["deviation"]).mean()
+    assert findings["metrics"]["nll"] == pytest.approx(true_nll)
+
+
+def test_false_alarms_stay_within_the_stated_rate(tmp_path):
+    assert alarm_rate(audits=40, rows=400, planted_shift=0, folder=tmp_path) <= 0.05
+
+
+def test_a_users_repeated_rows_raise_no_alarm_once_the_user_is_named(findings_of):
+    repeated = perfect_forecasts(150).rename_axis("person").reset_index().loc[np.arange(6000) // 40]
+    assert verdict.alarms(findings_of(repeated, "data.ignore=person"))
+    findings = findings_of(repeated, "data.user=person")
+    assert not verdict.alarms(findings)
+    assert findings["certificate"]["rows"] == 150
+
+
+def test_forecasts_that_are_too_narrow_are_found_by_their_deviation(findings_of):
+    findings = findings_of(
+        PERFECT.assign(deviation=PERFECT["deviation"].mask(PERFECT["deviation"] > 1.6, 0.4))
+    )
+    worst = verdict.alarms(findings)[0]
+    assert re.fullmatch(r"deviation <= 0\.[45]\d*", worst["name"])
+    assert verdict.direction(worst) == "the spread is wrong"
+
+
+@pytest.mark.parametrize("names", [("q0.05", "q0.5", "q0.9"), ("P05", "P50", "quantile_0.9")])
+def test_quantiles_give_the_audit_of_the_gaussians_that_they_come_from(findings_of, names):
+    assert findings_of(as_quantiles(PERFECT, names))["metrics"] == pytest.approx(
+        findings_of(PERFECT)["metrics"], abs=1e-4
+    )
+
+
+def test_an_audit_of_many_files_is_the_audit_of_one(findings_of, tmp_path):
+    (tmp_path / "in").mkdir()
+    for index in range(3):
+        PERFECT[index::3].to_parquet(tmp_path / "in" / f"{index}.parquet")
+    settings = ("forecaster.a=0.5", "evaluation.groups=age")
+    whole, parts = findings_of(PERFECT, *settings), findings_of(tmp_path / "in", *settings)
+    assert parts["metrics"] == pytest.approx(whole["metrics"])
+    assert (parts["groups"], parts["certificate"]) == (whole["groups"], whole["certificate"])
+
+
+def test_the_dial_is_fitted_on_rows_of_a_file_that_are_not_audited(findings_of):
+    findings = findings_of(perfect_forecasts(6000, planted_shift=1.0), "forecaster.worst_group=0.03")
+    assert findings["rows"] == findings["certificate"]["rows"] == pytest.approx(5100, abs=100)
+    assert findings["metrics"]["worst_group@0.2"] < 0.05
+    assert "every group of 20% or more" in verdict.summary(findings)[2]
+
+
+def test_served_forecasts_can_be_certified_later_from_their_r(findings_of):
+    served = forecast(predictions=PERFECT, overrides=["forecaster.a=0.05"])
+    findings = findings_of(served.drop(columns=["row"]).assign(y=PERFECT["y"], age=PERFECT["age"]))
+    assert findings["certificate"]["violations"] == 0
+    assert not verdict.alarms(findings)
+
+
+def test_a_run_is_audited_into_its_folder_with_its_hidden_columns(lccf, forecaster_run):
+    result = lccf("audit", forecaster_run, "--fail-above", "0.3", "--gate", "worst-group")
+    findings = json.loads((forecaster_run / "audit.json").read_text())
+    assert result.status == 0
+    assert re.search(r"sex: f .* True", result.out)
+    assert findings["metrics"] == json.loads((forecaster_run / "metrics.json").read_text())["test"]
+    assert "The gate passed" in (forecaster_run / "audit.html").read_text()
+
+
+def test_a_run_is_audited_on_new_rows_at_another_setting(forecaster_run, tmp_path):
+    rows = mixed_table(3000, seed=2)
+    table = audit(forecaster_run, ["forecaster.a=0.05"], input=rows, groups=["sex", "age"], out=tmp_path)
+    sizes = table.set_index("name")["rows"]
+    assert (sizes["all rows"], sizes["sex: f"]) == (3000, (rows["sex"] == "f").sum())
+    assert sizes["age: (missing)"] == rows["age"].isna().sum()
+    assert table.set_index("name")["error"]["sex: f"] < 0.03
+
+
+def with_cell(table, column, value):
+    return table.assign(**{column: table[column].mask(table.index == 11, value)})
+
+
+QUANTILES = as_quantiles(PERFECT[:50], ("q0.05", "q0.5", "q0.9"))
+
+
+@pytest.mark.parametrize(
+    ("table", "extra", "words"),
+    [
+        (with_cell(PERFECT[:50], "deviation", 0), [], ["'deviation' is 0 in row 13", "positive"]),
+        (with_cell(PERFECT[:50], "mean", np.nan), [], ["'mean' is missing in row 13"]),
+        (with_cell(PERFECT[:50], "y", np.nan), [], ["'y' is missing in row 13"]),
+        (with_cell(QUANTILES, "q0.9", -99), [], ["cross in row 13", "'q0.9'"]),
+        (PERFECT[:50].drop(columns="deviation"), [], ["mean and deviation"]),
+        (PERFECT[:50].assign(y=1), [], ["constant"]),
+        (PERFECT[:5], [], ["at least 10"]),
+        (PERFECT[:50], ["--groups", "race"], ["'race'", "region"]),
+        (PERFECT[:50], ["train.max_epochs=3"], ["no effect"]),
+        (PERFECT[:50], ["some-run"], ["either a RUN or --predictions"]),
+    ],
+)
+def test_bad_forecasts_are_told_with_their_column_and_row(lccf, tmp_path, table, extra, words):
+    table.to_csv(tmp_path / "p.csv", index=False)
+    result = lccf("audit", *extra, "--predictions", tmp_path / "p.csv", "--out", tmp_path)
+    assert result.status == 2
+    assert all(word in result.err for word in words), result.err
