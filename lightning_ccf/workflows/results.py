@@ -58,10 +58,10 @@ def finish_run(
 
 
 def scores(evaluations: Mapping[Split, Evaluation]) -> dict[str, Any]:
-    """The part of metrics.json that comes from scoring. `baselines` are on the last split."""
+    """The part of metrics.json that comes from scoring. `baselines` are on the test rows, if any."""
     metrics: dict[str, Any] = {split: evaluation.metrics for split, evaluation in evaluations.items()}
     metrics |= {f"{split}_rows": evaluation.rows for split, evaluation in evaluations.items()}
-    metrics["baselines"] = list(evaluations.values())[-1].baselines
+    metrics["baselines"] = evaluations["test" if evaluations["test"].rows else "validation"].baselines
     metrics["details"] = {split: evaluation.details for split, evaluation in evaluations.items()}
     return metrics
 

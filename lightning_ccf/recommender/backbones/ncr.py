@@ -30,7 +30,7 @@ class NCR(Backbone):
                 # The default shrinks unit vectors until the biases drown them.
                 nn.init.orthogonal_(layer.weight)
                 if layer.bias is not None:
-                    nn.init.zeros_(layer.bias)
+                    nn.init.normal_(layer.bias, std=0.2 * dim**-0.5)
         self.register_buffer("true", normalize(torch.randn(dim), dim=0))
 
     def logical_not(self, expression: Tensor) -> Tensor:

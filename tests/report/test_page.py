@@ -1,0 +1,41 @@
+import base64
+import re
+from xml.etree import ElementTree
+
+from lightning_ccf.report.blocks import BarPlot, LinePlot, Section, Series, Table, Text
+from lightning_ccf.report.page import render_page
+
+NASTY = "<script>$\\x$ & 用户"
+
+
+def plots_of(page):
+    return [ElementTree.fromstring(base64.b64decode(data)) for data in re.findall(r'base64,([^"]+)"', page)]
+
+
+def test_users_text_stays_text_everywhere():
+    blocks = [
+        Text(NASTY),
+        Table([NASTY], [[NASTY]], NASTY),
+        BarPlot(NASTY, "Group", "Error", [NASTY], {"a": [1.0]}),
+        LinePlot("Lines", NASTY, "y", [Series("a", [1, 2], [1, 2])], NASTY),
+    ]
+    page = render_page(NASTY, NASTY, [Section(NASTY, blocks)])
+    assert "<script" not in page
+    assert [NASTY in "".join(plot.itertext()) for plot in plots_of(page)] == [True, True]
+
+
+def test_a_runs_report_has_its_findings_and_needs_no_network(recommender_run):
+    page = (recommender_run / "report.html").read_text()
+    assert page.index("most popular items") < page.index("<h2>")
+    assert not re.search(r"""(src|href)="(?!data:)""", page)
+    drawn = " ".join(text for plot in plots_of(page) for text in plot.itertext())
+    for label in (
+        "Validation ndcg@10",
+        "Ranking loss",
+        "Penalty",
+        "Violations",
+        "survive selection",
+        "popularity",
+        "Epoch",
+    ):
+        assert label in drawn
