@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import pandas as pd
@@ -59,7 +60,7 @@ def rectools(prepared, folder):
     for _ in range(8):
         marks.append(now())
         lightning_ccf.recommend(folder / "run", all_users=True)
-    ours = [end - start for start, end in zip(marks, marks[1:], strict=False)]
+    ours = [end - start for start, end in pairwise(marks)]
     ratio_row(
         "`recommend --all`, against RecTools'", ours, runs[0]["recommend"], "2 times faster", faster=True
     )

@@ -1,11 +1,11 @@
 """A recommender run's report."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lightning_ccf.core.task import Curves
 from lightning_ccf.recommender.config import LIST_LENGTH, RecommenderConfig
-from lightning_ccf.report.blocks import BarPlot, Block, Section, Table, Text
+from lightning_ccf.report.blocks import BarPlot, Block, LinePlot, Section, Series, Table, Text
 from lightning_ccf.report.curves import learning_curves, settings_table
 from lightning_ccf.report.page import render_page
 
@@ -31,17 +31,23 @@ _MEANINGS = {
     "regret": "true chance of a like lost against the best list (lower is better)",
 }
 _CONSTRAINT_PLOTS = (
-    ("gap", "Gap between factual and counterfactual scores", "Mean gap", ""),
-    ("penalty", "Penalty", "Mean gap beyond epsilon", ""),
-    ("violation_rate", "Violations", "Share of targets with gap above epsilon", ""),
     (
-        "survival",
-        "Edits that survive selection",
-        "Share of reached targets",
-        "The frozen base model selects.",
+        "Factual against counterfactual scores",
+        "Mean over targets",
+        {"gap": "Gap", "penalty": "Penalty"},
+        "The penalty is the part of the gap beyond epsilon.",
     ),
-    ("reached", "Targets that an edit reaches", "Share of targets", ""),
-    ("weight", "Adaptive weight", "Weight", ""),
+    (
+        "Shares of targets",
+        "Share",
+        {
+            "violation_rate": "Violations",
+            "reached": "Reached by an edit",
+            "survival": "Edits that survive selection",
+        },
+        "A violation is a gap above epsilon.",
+    ),
+    ("Adaptive weight", "Weight", {"weight": "Weight"}, ""),
 )
 
 
@@ -55,15 +61,10 @@ def render_report(config: RecommenderConfig, metrics: Mapping[str, Any], curves:
         ),
         *learning_curves(curves, "train/ranking_loss", "Ranking loss", "Mean loss of a target"),
     ]
-    constraint = [
-        plot
-        for key, *labels in _CONSTRAINT_PLOTS
-        for plot in learning_curves(curves, f"train/{key}", *labels)
-    ]
     sections = [
         Section("Against popularity", _scores(metrics, split)),
         Section("Learning", learning),
-        Section("The constraint", constraint),
+        Section("The constraint", _constraint(curves.get("constrained", []))),
         Section("By user group", _by_group(details)),
         Section("Simpson's paradox", _paradoxes(details)),
         Section("The run", [_stages(metrics), settings_table(config.plain())]),
@@ -106,10 +107,16 @@ def _scores(metrics: Mapping[str, Any], split: str) -> list[Block]:
     ]
     notes = [
         _PROTOCOLS[details["candidates"]],
-        f"{details['users']:,} users are scored. For {details['fallback_users']:,} the model knows no earlier event, "
-        f"and popularity stands in. {details['unreachable_targets']:,} targets are new to the model or were seen "
-        "before, and count as misses. A tie never favours a target.",
+        f"{details['users']:,} users are scored, and a tie never favours a target.",
     ]
+    if details["fallback_users"]:
+        notes.append(
+            f"For {details['fallback_users']:,} the model knows no earlier event, and popularity stands in."
+        )
+    if details["unreachable_targets"]:
+        notes.append(
+            f"Counted as misses, being new to the model or seen before: {details['unreachable_targets']:,} targets."
+        )
     if details["users_without_likes"]:
         notes.append(
             f"{details['users_without_likes']:,} users liked none of their items, and count only in AUC."
@@ -124,6 +131,21 @@ def _scores(metrics: Mapping[str, Any], split: str) -> list[Block]:
         Table(("Metric", *columns, "Meaning"), rows),
         Text(" ".join(notes), "note"),
     ]
+
+
+def _constraint(curve: Sequence[Mapping[str, float]]) -> list[Block]:
+    plots: list[Block] = []
+    epochs = [int(row["epoch"]) for row in curve]
+    for title, y_label, terms, caption in _CONSTRAINT_PLOTS:
+        logged = {
+            label: f"train/{term}" for term, label in terms.items() if curve and f"train/{term}" in curve[0]
+        }
+        series = [Series(label, epochs, [row[key] for row in curve]) for label, key in logged.items()]
+        if series:
+            plots.append(
+                LinePlot(title, "Epoch under the constraint", y_label, series, caption, from_zero=True)
+            )
+    return plots
 
 
 def _by_popularity(details: Mapping[str, Any]) -> list[Block]:

@@ -40,6 +40,7 @@ class LinePlot:
     series: Sequence[Series]
     caption: str = ""
     log_x: bool = False
+    from_zero: bool = False
 
 
 @dataclass(frozen=True)

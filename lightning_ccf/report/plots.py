@@ -67,6 +67,8 @@ def _draw_lines(axes: Axes, plot: LinePlot) -> None:
         if series.band:
             axes.fill_between(series.x, *series.band, color=line.get_color(), alpha=0.15, linewidth=0)
     axes.set(xlabel=plot.x_label, ylabel=plot.y_label)
+    if plot.from_zero:
+        axes.set_ylim(0, 1.05 * axes.get_ylim()[1])
     if plot.log_x:
         axes.set_xscale("log")
         axes.xaxis.set_major_formatter("{x:g}")

@@ -1,5 +1,6 @@
 """The only Trainer. Every rank of every engine runs its stages through here."""
 
+import gc
 import logging
 import signal
 import threading
@@ -21,6 +22,7 @@ from lightning_ccf.runtime.stage_control import StageControl
 
 # Buffers start equal and stay equal on all ranks, and a large item table is one of them.
 DDP_OPTIONS: dict[str, Any] = {"broadcast_buffers": False, "gradient_as_bucket_view": True}
+_LARGE_MODEL_BYTES = 2**24
 
 
 def _one_process() -> dict[str, Any]:
@@ -43,6 +45,9 @@ def fit_stages(
             with _training_process():
                 _fit_stage(job, stage, dict(earlier), observer, stream, cluster(), steps_found)
             steps_found = None
+            if (folder / BEST_WEIGHTS).info().size > _LARGE_MODEL_BYTES:
+                # The Trainer's reference cycles would keep the model and its optimiser through the next stage.
+                gc.collect()
         elif steps_found is not None and folder.parent != job.shared:
             steps_found += (folder / STAGE_RESULT).read_json()["steps"]
         earlier[stage.name] = folder / BEST_WEIGHTS

@@ -36,7 +36,7 @@ def demo(*, out: Place = "runs/demo") -> str:
         [
             shown.to_string(float_format="{:.3f}".format, index_names=False),
             lists.to_string(index=False, float_format="{:.2f}".format),
-            str(findings),
+            "\n".join(findings.attrs["summary"]),
             f"Audit:  {forecaster}/audit.html\nReport: {recommender}/report.html",
         ]
     )

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from lightning_ccf.recommender.config import EvaluationConfig
 from lightning_ccf.recommender.ragged import places
 from lightning_ccf.recommender.scoring.questions import Pairs, Questions
-from lightning_ccf.recommender.scoring.scorers import Scorer, Scores, item_blocks
+from lightning_ccf.recommender.scoring.scorers import SameForAll, Scorer, Scores, item_blocks
 
 _PAIRS_PER_BLOCK = 2**15
 
@@ -44,6 +44,10 @@ def top_items(
     product as their rivals', since another route could round a tie apart.
     """
     watched = watched or Pairs(*np.zeros((2, 0), np.int64))
+    if allowed is None and isinstance(scores, SameForAll):
+        # One order serves all users, so only its head can be listed.
+        passed_over = np.bincount(np.concatenate([hidden.rows, watched.rows])).max(initial=0)
+        allowed = np.union1d(scores.best(k + int(passed_over)), watched.items[watched.items < size])
     watched_scores = np.full(len(watched.items), -math.inf, np.float32)
     hidden_at, watched_at = _Columns(hidden, allowed), _Columns(watched, allowed)
     best = columns = None

@@ -55,18 +55,21 @@ def block_items(users: int, floats_per_score: int = 1, device: str = "cpu") -> i
 class PopularityScorer:
     catalogue: Catalogue
 
-    def scores(self, history: Sequences) -> "_SameForAll":
-        return _SameForAll(torch.from_numpy(self.catalogue.log_popularity), len(history))
+    def scores(self, history: Sequences) -> "SameForAll":
+        return SameForAll(torch.from_numpy(self.catalogue.log_popularity), len(history))
 
 
 @dataclass(frozen=True)
-class _SameForAll:
+class SameForAll:
     by_item: Tensor
     users: int
 
     @property
     def block_items(self) -> int:
         return block_items(self.users)
+
+    def best(self, count: int) -> NDArray[np.int64]:
+        return self.by_item.topk(min(count, len(self.by_item))).indices.numpy()
 
     def against(self, items: slice | Tensor) -> Tensor:
         return self.by_item[items].repeat(self.users, 1)

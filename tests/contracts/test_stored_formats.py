@@ -1,0 +1,101 @@
+"""What a released version stored must open in every later one."""
+
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import pytest
+
+import lightning_ccf
+from lightning_ccf.artifacts.tensor_file import read_tensors, write_tensors
+from lightning_ccf.core.formats import CHECKPOINT, MODEL, PREPARED
+from lightning_ccf.core.storage import Location
+from tests.make_samples import SAMPLES, answers
+
+RUNS = sorted(SAMPLES.glob("*/*"))
+
+
+@pytest.fixture(params=RUNS, ids=lambda path: f"{path.parent.name}-{path.name}")
+def run(request, tmp_path):
+    return shutil.copytree(request.param, tmp_path / "run")
+
+
+def expected(run):
+    return json.loads((run / "expected.json").read_text())
+
+
+def resume(run):
+    """Take the run back to its last stage's checkpoint, and train on."""
+    prepared = shutil.move(run / "prepared", run.parent / "prepared")
+    shutil.rmtree(run / "model")
+    (newest_checkpoint(run).parent / "result.json").unlink()
+    return lightning_ccf.train(run / "config.yaml", {"data.path": prepared}, out=run)
+
+
+def newest_checkpoint(run):
+    return max(run.glob("checkpoints/*/step-*"))
+
+
+def test_the_current_versions_have_samples():
+    newest = max(each.version for each in (CHECKPOINT, MODEL, PREPARED))
+    assert {path.name for path in (SAMPLES / f"v{newest}").iterdir()} == {"forecaster", "recommender"}
+
+
+def test_a_model_gives_the_answers_that_it_gave(run):
+    now, then = answers(run), expected(run)["answers"]
+    assert now["columns"][: len(then["columns"])] == then["columns"]
+    for new, old in zip(now["data"], then["data"], strict=True):
+        assert new[: len(old)] == pytest.approx(old, abs=1e-4)
+
+
+def test_prepared_data_gives_the_scores_that_it_gave(run):
+    now, then = lightning_ccf.evaluate(run).attrs, expected(run)
+    assert now["test_rows"] == then["test_rows"]
+    assert {name: now["test"][name] for name in then["test"]} == pytest.approx(then["test"], abs=0.01)
+
+
+def test_a_config_and_a_checkpoint_resume(run):
+    then, now = expected(run), resume(run).attrs
+    assert now["resumed_from_step"] > 0
+    assert now["test_rows"] == then["test_rows"]
+
+
+@pytest.mark.parametrize("folder", ["model", "prepared"])
+@pytest.mark.parametrize(
+    ("content", "message"), [({"version": 99}, "Upgrade"), ({"version": None}, "damaged")]
+)
+def test_a_newer_or_unversioned_manifest_is_refused(run, folder, content, message):
+    manifest = run / folder / "manifest.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_text()) | content))
+    with pytest.raises(lightning_ccf.InputError, match=message):
+        lightning_ccf.evaluate(run)
+
+
+def test_a_newer_checkpoint_is_refused(run):
+    file = Location.of(newest_checkpoint(run))
+    tensors, note = read_tensors(file)
+    write_tensors(file, tensors, note | {"version": 99})
+    with pytest.raises(lightning_ccf.InputError, match="version 99"):
+        resume(run)
+
+
+class Trap:
+    def __init__(self, file):
+        self.file = file
+
+    def __reduce__(self):
+        return Path.touch, (self.file,)
+
+
+@pytest.mark.parametrize("damage", ["cut", "flipped", "pickled"])
+def test_damaged_weights_are_refused_and_run_no_code(run, damage):
+    weights = run / "model/weights.safetensors"
+    content = weights.read_bytes()
+    flipped = content[:-1] + bytes([content[-1] ^ 1])
+    weights.write_bytes(
+        {"cut": content[:-9], "flipped": flipped, "pickled": pickle.dumps(Trap(run / "ran"))}[damage]
+    )
+    with pytest.raises(lightning_ccf.InputError, match="damaged"):
+        lightning_ccf.load(run)
+    assert not (run / "ran").exists()

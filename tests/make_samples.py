@@ -1,0 +1,74 @@
+"""Writes the stored-format samples for a new format version:  python -m tests.make_samples v2
+
+Samples of a released version are never made again or edited.
+"""
+
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+import lightning_ccf
+
+SAMPLES = Path(__file__).with_name("samples")
+_SHORT = {"train.max_epochs": 2, "train.checkpoint_epochs": 1, "logging.tensorboard": False}
+TABLE = pd.DataFrame({"id": ["a", "b"], "size": [0.3, -1.0], "kind": ["x", "unseen"]})
+
+
+def answers(run):
+    """What a sample's model says, in JSON's terms."""
+    if (Path(run) / "model/items.parquet").exists():
+        table = lightning_ccf.load(run).recommend(history=["i1", "i2"], k=5)
+    else:
+        table = lightning_ccf.forecast(run, input=TABLE)
+    return json.loads(table.to_json(orient="split"))
+
+
+def make(task, data, settings, scratch, sample):
+    prepared = lightning_ccf.prepare(task, data, out=scratch / f"{task}-data")
+    scores = lightning_ccf.train(task, data | _SHORT | settings | {"data.path": prepared}, out=scratch / task)
+    unneeded = shutil.ignore_patterns(".lock", "logs", "per_*", "baselines", "*.html", "metrics.json")
+    shutil.copytree(scratch / task, sample, ignore=unneeded)
+    shutil.copytree(prepared, sample / "prepared", ignore=unneeded)
+    for file in [*sample.rglob("*.json"), sample / "config.yaml"]:
+        file.write_text(file.read_text().replace(f"{scratch}/", ""))
+    expected = {
+        "answers": answers(sample),
+        "test": scores.attrs["test"],
+        "test_rows": scores.attrs["test_rows"],
+    }
+    (sample / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
+
+
+def main(version):
+    with tempfile.TemporaryDirectory() as folder:
+        scratch, out = Path(folder), SAMPLES / version
+        log = lightning_ccf.simulate(1200, users=60, items=40, out=scratch / "simulated")
+        data = {
+            key: log[key]
+            for key in ("data.path", "data.positive_from", "data.item_features", "data.user_groups")
+        }
+        sparse = {
+            "backbone.dim": 4,
+            "backbone.max_history": 8,
+            "train.sparse_items": True,
+            "constraint.start": "base",
+        }
+        make("recommender", data, sparse | {"constraint.name": "discrete"}, scratch, out / "recommender")
+        random = np.random.default_rng(0)
+        table = pd.DataFrame(
+            {"id": range(400), "size": random.normal(size=400), "kind": random.choice(["x", "y"], 400)}
+        )
+        table.assign(target=table["size"] + random.normal(size=400)).round(4).to_csv(
+            scratch / "table.csv", index=False
+        )
+        small = {"forecaster.width": 4, "forecaster.recalibration": "global"}
+        make("forecaster", {"data.path": str(scratch / "table.csv")}, small, scratch, out / "forecaster")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
