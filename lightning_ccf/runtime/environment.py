@@ -4,8 +4,7 @@ import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 
-# Ray Train puts these into its workers' environment. Giving them to the whole job lets a process
-# that has prepared data, and has its imports done, go on to make training batches.
+# Ray Train hands these on to its workers. Restarts and messages go through the driver, not through Train.
 TRAIN_SETTINGS = {
     "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",

@@ -11,13 +11,17 @@ from typing import Any
 import ray
 import ray.data
 from ray import cloudpickle
-from ray.data import DataContext, ExecutionResources, TaskPoolStrategy
+from ray.data import ActorPoolStrategy, DataContext, ExecutionResources, TaskPoolStrategy
 
+from lightning_ccf.runtime.environment import TRAIN_SETTINGS
 from lightning_ccf.runtime.ray_nodes import on_this_node
-from lightning_ccf.runtime.ray_tasks import Call, Outcome
+from lightning_ccf.runtime.ray_tasks import Call, CallingActor, Outcome
 
 _WINDOW = 256
 _MAP_BUFFER_BYTES = 256 * 2**20
+# Torch, Arrow and BLAS all take their threads from OMP_NUM_THREADS. With Train's settings too, a process
+# that has prepared data, and has its imports done, can go on to make a training worker's batches.
+_TASK_ENVIRONMENT = {"env_vars": {"OMP_NUM_THREADS": "1", **TRAIN_SETTINGS}}
 
 
 def mapped(
@@ -64,7 +68,13 @@ def _run(
         return
     dataset = ray.data.from_items(rows, override_num_blocks=len(rows))
     _configure(dataset.context, buffer_bytes)
-    dataset = dataset.map_batches(call.run, batch_size=None, batch_format="pyarrow", **options)
+    function: Any = call.run
+    on_actors = isinstance(options.get("compute"), ActorPoolStrategy)
+    if on_actors:
+        function, options = CallingActor, {**options, "fn_constructor_args": [call]}
+    dataset = dataset.map_batches(
+        function, batch_size=1, batch_format="pyarrow", runtime_env=_TASK_ENVIRONMENT, **options
+    )
     # The public iterators keep threads of their own, and cannot stop an execution that is under way.
     bundles, _, executor = dataset._execute_to_iterator()
     try:
@@ -73,7 +83,8 @@ def _run(
                 yield from (memoryview(outcome.as_buffer()) for outcome in block["outcome"])
     finally:
         if executor is not None:
-            executor.shutdown(force=False)
+            # Actors would keep their GPUs until the garbage collector has run.
+            executor.shutdown(force=on_actors)
 
 
 def _configure(context: DataContext, buffer_bytes: int) -> None:

@@ -18,7 +18,7 @@ from ray._private import ray_constants
 from ray._private.utils import get_num_cpus
 from ray._raylet import AuthenticationTokenLoader
 
-from lightning_ccf.runtime.environment import TRAIN_SETTINGS, environment
+from lightning_ccf.runtime.environment import environment
 
 _LOOPBACK_INTERFACE = "lo" if sys.platform == "linux" else "lo0"
 # Only small results and a few batches pass through the store; Ray's default is 30% of the memory.
@@ -55,7 +55,7 @@ def daemon_environment(private_home: Path) -> dict[str, str]:
 def embedded_ray(extra_cpus: int = 0) -> Iterator[None]:
     """`extra_cpus` are declared beyond the real ones, for actors that hold a CPU and mostly wait."""
     cpus = usable_cpus()
-    worker_environment = {"HOME": str(Path.home()), **TRAIN_SETTINGS}
+    worker_environment = {"HOME": str(Path.home())}
     with ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lccf-ray-")))
         stack.enter_context(_own_token())

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import closing
+from typing import Any
 from weakref import WeakSet
 
 import ray
+from ray.data import ActorPoolStrategy, TaskPoolStrategy
 
 from lightning_ccf.core.config import ScalingConfig
 from lightning_ccf.core.progress import progress_bar, say
@@ -29,13 +31,10 @@ class RayEngine:
     def _map(
         self, function: Callable[[Item], Result], items: Sequence[Item], label: str, on_gpu: bool
     ) -> Generator[Result, None, None]:
-        # Inside a task or a trial the caller's peers may hold every CPU, so the map shares the caller's.
-        nested = ray.get_runtime_context().worker.mode == ray.WORKER_MODE
-        needs = {"num_cpus": 0 if nested else 1, "num_gpus": int(on_gpu)}
-        if nested:
-            needs["compute"] = ray.data.TaskPoolStrategy(1)
-        elif items:
-            _tell_if_busy(label, "GPU" if on_gpu else "CPU")
+        needs = _needs(len(items), on_gpu)
+        resource = "GPU" if on_gpu else "CPU"
+        if items and (on_gpu or needs["num_cpus"]) and ray.available_resources().get(resource, 0) < 1:
+            say(f"{label}: waiting for a free {resource} in the cluster.")
         with progress_bar() as show, closing(mapped(function, items, **needs)) as results:
             show(label, 0, len(items))
             for done, result in enumerate(results, 1):
@@ -54,6 +53,11 @@ class RayEngine:
             results.close()
 
 
-def _tell_if_busy(label: str, resource: str) -> None:
-    if ray.available_resources().get(resource, 0) < 1:
-        say(f"{label}: waiting for a free {resource} in the cluster.")
+def _needs(items: int, on_gpu: bool) -> dict[str, Any]:
+    # Inside a task or a trial the caller's peers may hold every CPU, so the map shares the caller's.
+    nested = ray.get_runtime_context().worker.mode == ray.WORKER_MODE
+    if on_gpu:
+        actors = 1 if nested else max(1, min(items, int(ray.cluster_resources().get("GPU", 0))))
+        pool = ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=1)
+        return {"num_cpus": 0, "num_gpus": 1, "compute": pool}
+    return {"num_cpus": 0, "compute": TaskPoolStrategy(1)} if nested else {"num_cpus": 1}

@@ -18,7 +18,7 @@ from ray.exceptions import AuthenticationError
 from ray.job_submission import JobStatus, JobSubmissionClient
 
 from lightning_ccf.core.errors import InputError, LccfError
-from lightning_ccf.runtime.environment import TRAIN_SETTINGS, environment
+from lightning_ccf.runtime.environment import environment
 from lightning_ccf.runtime.job_output import RESULT_MARK
 from lightning_ccf.runtime.ray_session import TOKEN_ADVICE
 
@@ -55,7 +55,7 @@ class Jobs:
         with self._explained():
             return self._client.submit_job(
                 entrypoint=entrypoint,
-                runtime_env={"working_dir": str(folder), "env_vars": TRAIN_SETTINGS},
+                runtime_env={"working_dir": str(folder)},
                 metadata={"lccf": command},
             )
 

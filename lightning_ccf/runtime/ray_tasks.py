@@ -1,7 +1,6 @@
 """What runs inside a Ray Data task: one call of a pickled function, and how its outcome travels back."""
 
 import io
-import os
 import pickle
 import sys
 import threading
@@ -70,13 +69,19 @@ class Call:
             return Outcome(None, portable(error), messages.getvalue())
 
 
+class CallingActor:
+    """For GPUs, where Ray would start a new process, and with it CUDA, for each task."""
+
+    def __init__(self, call: Call) -> None:
+        self._call = call
+
+    def __call__(self, block: pa.Table) -> pa.Table:
+        return self._call.run(block)
+
+
 @lru_cache(maxsize=1)
 def _function_of(call: Call) -> Callable[[Any], Any]:
     """One object for all items, as in the local engine, so that what it has loaded stays loaded."""
-    os.environ["OMP_NUM_THREADS"] = "1"
-    pa.set_cpu_count(1)
-    if "torch" in sys.modules:
-        sys.modules["torch"].set_num_threads(1)
     function: Callable[[Any], Any] = pickle.loads(call.function)
     return function
 

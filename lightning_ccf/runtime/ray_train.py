@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import ray
-from ray.actor import ActorHandle
 from ray.exceptions import RayError
 from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 
@@ -61,7 +60,7 @@ class _Launch:
         self._observer = observer
         self._stopping = stopping
         self._relay: Any = Relay.options(label_selector=on_this_node()).remote()
-        self._controller: Any = None
+        self._controller: Any = None  # A reference to the handle of Train's controller.
         self._worker_errors: list[Exception] = []
         self._train_error: BaseException | None = None
         self._remind_at: float | None = time.monotonic() + _REMINDER_SECONDS
@@ -99,8 +98,8 @@ class _Launch:
 
     def _handle_events(self, wait_seconds: float) -> None:
         for event in ray.get(self._relay.events.remote(wait_seconds)):
-            if isinstance(event, ActorHandle):
-                self._controller = event
+            if isinstance(event, list):
+                (self._controller,) = event
                 continue
             self._remind_at = None
             if isinstance(event, Progress):
@@ -133,9 +132,10 @@ class _Launch:
         deadline = time.monotonic() + 2 * _ABORT_SECONDS
         while self._controller is None and thread.is_alive() and time.monotonic() < deadline:
             events = ray.get(self._relay.events.remote(_POLL_SECONDS))
-            self._controller = next((event for event in events if isinstance(event, ActorHandle)), None)
+            self._controller = next((event[0] for event in events if isinstance(event, list)), None)
         if self._controller is not None:
             with suppress(RayError):
-                ray.get(self._controller.abort.remote(), timeout=_ABORT_SECONDS)
-            ray.kill(self._controller)
+                controller = ray.get(self._controller, timeout=_ABORT_SECONDS)
+                ray.wait([controller.abort.remote()], timeout=_ABORT_SECONDS)
+                ray.kill(controller)
         thread.join(_ABORT_SECONDS)

@@ -10,6 +10,8 @@ from ray.train import FailureConfig, RunConfig
 from ray.train import ScalingConfig as TrainScaling
 from ray.train.torch import TorchConfig, TorchTrainer
 from ray.train.torch.config import _set_torch_distributed_env_vars, _setup_torch_process_group, _TorchBackend
+from ray.train.v2._internal.callbacks.datasets import DatasetsCallback
+from ray.train.v2._internal.callbacks.placement_group_callback import PlacementGroupCleanerCallback
 from ray.train.v2._internal.execution.callback import ControllerCallback, WorkerGroupCallback
 
 from lightning_ccf.core.config import ScalingConfig
@@ -23,7 +25,7 @@ PLACEMENT_MINUTES = 20
 
 def torch_trainer(job: FitJob, scaling: ScalingConfig, relay: Any, scratch: Path) -> TorchTrainer:
     """`scratch` is on this node only, which will do: no checkpoint goes through Train."""
-    return TorchTrainer(
+    return _LeanTrainer(
         work,
         train_loop_config={
             "job": cloudpickle.dumps(job),
@@ -48,6 +50,18 @@ def torch_trainer(job: FitJob, scaling: ScalingConfig, relay: Any, scratch: Path
     )
 
 
+class _LeanTrainer(TorchTrainer):
+    """Without the helpers that would have nothing to do; each is a process that takes seconds to start."""
+
+    def _create_default_callbacks(self) -> list[Any]:
+        # Workers build their own streams, and the cleaner works only through the dashboard.
+        has_dashboard = bool(ray.get_runtime_context().worker.node.webui_url)
+        idle = (DatasetsCallback,) if has_dashboard else (DatasetsCallback, PlacementGroupCleanerCallback)
+        return [
+            callback for callback in super()._create_default_callbacks() if not isinstance(callback, idle)
+        ]
+
+
 class _TellDriver(ControllerCallback, WorkerGroupCallback):
     def __init__(self, relay: Any, device: str) -> None:
         self._relay = relay
@@ -55,7 +69,8 @@ class _TellDriver(ControllerCallback, WorkerGroupCallback):
 
     def after_controller_start(self, train_run_context: Any) -> None:
         # Only the controller can end a run cleanly, and Train gives the driver no handle on it.
-        self._relay.tell.remote(ray.get_runtime_context().current_actor)
+        # It goes by reference, or the relay would import Train to open it.
+        self._relay.tell.remote([ray.put(ray.get_runtime_context().current_actor)])
 
     def after_worker_group_start(self, worker_group: Any) -> None:
         nodes = [worker.metadata.node_id for worker in worker_group.get_workers()]

@@ -96,6 +96,7 @@ class Cluster:
             command.append(self.folder / str(len(self.nodes)))
         else:
             command = ["ray", "start", "--block", "--head", f"--port={self._port}", f"--num-cpus={cpus}"]
+            command += ["--num-gpus=0"]
             command += [f"--dashboard-port={self._jobs_port}", f"--dashboard-agent-listen-port={free_port()}"]
             command += ["--object-store-memory=200000000", "--min-worker-port=0", "--max-worker-port=0"]
             command += [f"--ray-client-server-port={free_port()}"]

@@ -12,6 +12,7 @@ settings = RayParams(
     # In one folder, each node would unpack a job's code over the other's copy.
     temp_dir=folder,
     num_cpus=int(cpus),
+    num_gpus=1,  # Declared only, for the tests of scheduling.
     object_store_memory=200_000_000,
     min_worker_port=0,
     max_worker_port=0,

@@ -64,6 +64,17 @@ def test_map_passes_on_messages_and_raises_errors_as_themselves_in_their_turn(en
     assert "in fussy" in raised.value.__notes__[0]
 
 
+def test_a_map_on_the_device_holds_one_gpu_in_one_process_and_gives_it_back(engine):
+    def place(_):
+        return os.getpid(), len(ray.get_gpu_ids())
+
+    with engine_for(ScalingConfig(engine="ray", use_gpu=True), 0) as gpus:
+        ((_, held),) = set(gpus.map(place, range(3), "scoring", on_device=True))
+        assert (gpus.device, held) == ("cuda", 1)
+        assert next(gpus.map(place, [0], "reading"))[1] == 0
+    wait_until(lambda: ray.available_resources().get("GPU") == 1, "the GPU to be freed", seconds=60)
+
+
 def test_an_endless_stream_stays_just_ahead_of_its_reader(engine, tmp_path):
     def make(number):
         (tmp_path / str(number)).touch()
@@ -80,8 +91,8 @@ def test_an_endless_stream_stays_just_ahead_of_its_reader(engine, tmp_path):
 def test_sessions_nest_and_refuse_what_can_never_fit(engine):
     with engine_for(ScalingConfig(engine="ray"), 0):
         pass
-    for scaling in ({"workers": 5}, {"threads": 3}, {"use_gpu": True}):
-        with pytest.raises(InputError, match="can never fit: Ray has 4 CPUs and 0 GPUs"):
+    for scaling in ({"workers": 5}, {"threads": 3}, {"use_gpu": True, "workers": 2}):
+        with pytest.raises(InputError, match="can never fit: Ray has 4 CPUs and 1 GPUs"):
             engine_for(ScalingConfig(engine="ray", **scaling), 0).__enter__()
     assert ray.is_initialized()
 
