@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from pathlib import PurePosixPath
 
 from lightning_ccf.core.config import RunConfig, ScalingConfig
-from lightning_ccf.core.config_loading import parse_overrides, validate, with_overrides
+from lightning_ccf.core.config_loading import parse_overrides, read_yaml, validate, with_overrides
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.section import Section
 from lightning_ccf.core.storage import Location
 from lightning_ccf.runtime.mlflow_logging import refuse_credentials
-from lightning_ccf.tasks import load_config
+from lightning_ccf.tasks import config_from, load_config
 
 _CONFIG_VERBS = ("prepare", "train", "tune", "compare")
 _FOLDER_VERBS = (*_CONFIG_VERBS, "demo", "simulate", "export")
 _PATH_VERBS = ("evaluate", "recommend", "forecast", "audit", "export", "inspect", "init")
-_PATH_OPTIONS = ("--out", "--input", "--users", "--items", "--predictions")
+_PATH_OPTIONS = ("--out", "--input", "--users", "--items", "--predictions", "--forecaster")
 _SETTING = re.compile(r"[A-Za-z_][\w.]*=")
 
 
@@ -46,14 +46,14 @@ def remote_command(command: Sequence[str]) -> RemoteCommand:
     if verb in _CONFIG_VERBS:
         if words[0].startswith("-"):
             raise InputError(f"Put CONFIG right after the verb: {verb} CONFIG [KEY=VALUE]... --out DIR")
-        config = load_config(words[0], settings)
+        config = _with_search_space(load_config(words[0], settings))
         refuse_credentials(config.logging)
         words = [word for word in words[1:] if word not in settings]
         scaling, places = config.scaling, options | dict(_config_places(config))
     else:
         scaling = validate(ScalingConfig, with_overrides({}, settings).get("scaling", {}))
         places = options | {k: v for k, v in parse_overrides(settings).items() if k.endswith("path") and v}
-        if verb in _PATH_VERBS and words and not words[0].startswith("-"):
+        if verb in _PATH_VERBS and words and not words[0].startswith("-") and words[0] not in settings:
             places[f"The path after {verb}"] = words[0]
     for name, place in places.items():
         if Location.of(place).is_local and not PurePosixPath(place).is_absolute():
@@ -62,6 +62,16 @@ def remote_command(command: Sequence[str]) -> RemoteCommand:
                 "Give an absolute path that the cluster's nodes share, or an s3:// address."
             )
     return RemoteCommand(verb, config, words, scaling, list(places.values()))
+
+
+def _with_search_space(config: RunConfig) -> RunConfig:
+    """A space in a file on this machine travels inside the config."""
+    if not isinstance(config.tune.space, str):
+        return config
+    file = Location.of(config.tune.space)
+    if not file.is_local or not file.exists() or file.is_folder():
+        return config
+    return config_from(with_overrides(config.plain(), {"tune.space": read_yaml(file.read_bytes(), file)}))
 
 
 def _path_options(words: Sequence[str]) -> Iterator[tuple[str, str]]:

@@ -27,6 +27,12 @@ def test_the_config_is_resolved_from_a_local_file_and_its_overrides(tmp_path):
     assert (remote.config.seed, remote.config.train.max_epochs) == (3, 7)
 
 
+def test_a_local_search_space_travels_in_the_config(tmp_path):
+    (tmp_path / "space.yaml").write_text("keys: {forecaster.a: [0.2, 0.5]}\n")
+    remote = remote_command(["tune", "forecaster", f"tune.space={tmp_path}/space.yaml", "--out=/shared/a"])
+    assert remote.config.tune.space == {"keys": {"forecaster.a": [0.2, 0.5]}}
+
+
 @pytest.mark.parametrize(
     ("command", "message"),
     [
