@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from benchmarks.peer_environments import peer_python
+from benchmarks.peer_setups import ngboost_python
 from lightning_ccf.core.storage import Location
 from lightning_ccf.forecaster.table.prepared import SPLITS, PreparedTable
 
@@ -29,7 +29,7 @@ def run_ngboost(prepared: Path, configs: Sequence[dict[str, float]], seconds: fl
     with tempfile.TemporaryDirectory() as scratch:
         np.savez(file := Path(scratch) / "splits.npz", **arrays)
         command = [
-            peer_python("ngboost", ["ngboost==0.6.2"]),
+            ngboost_python(),
             Path(__file__).with_name("ngboost_peer.py"),
             file,
         ]

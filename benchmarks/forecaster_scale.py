@@ -1,4 +1,4 @@
-"""Peak memory and CPU time of the forecaster's commands on simulated tables of growing size. Linux only.
+"""Peak memory and CPU time of training and auditing a forecaster on simulated tables. Linux only.
 
 python -m benchmarks.forecaster_scale [--rows 1000000,10000000] [--engine local|ray]
 """
@@ -42,7 +42,6 @@ def main() -> None:
             commands = {
                 "train (prepare, one epoch, score, report)": ["train", "forecaster", *training, "--out", run],
                 "audit all rows": ["audit", run, "--input", table, "--out", run],
-                "forecast all rows": ["forecast", run, "--input", table, "--out", run / "forecasts"],
             }
             for name, words in commands.items():
                 usage = measured("-m", "lightning_ccf", *words, f"scaling.engine={options.engine}")

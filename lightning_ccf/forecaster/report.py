@@ -7,7 +7,7 @@ from lightning_ccf.core.task import Curves
 from lightning_ccf.forecaster.audit.page import MEASURES, audit_sections
 from lightning_ccf.forecaster.audit.verdict import summary
 from lightning_ccf.forecaster.config import ForecasterConfig
-from lightning_ccf.report.blocks import Section, Table
+from lightning_ccf.report.blocks import Block, Section, Table
 from lightning_ccf.report.curves import learning_curves, settings_table
 from lightning_ccf.report.page import render_page
 
@@ -15,7 +15,7 @@ from lightning_ccf.report.page import render_page
 def run_page(config: ForecasterConfig, metrics: Mapping[str, Any], curves: Curves) -> str:
     findings = metrics["details"]["test"]
     rows = [(words, metrics["validation"][key], metrics["test"][key]) for key, words in MEASURES.items()]
-    training = [
+    training: list[Block] = [
         *learning_curves(curves, "validation/loss", "Validation loss", "Loss", "The lowest picks the epoch."),
         Table(
             ("Measure", "Validation", "Test"),

@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.formats import PREPARED
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location

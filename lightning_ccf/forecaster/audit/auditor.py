@@ -46,7 +46,9 @@ class Auditor(Scorecard):
         self.groupings = named_groupings(profile, config)
         self.searched = SearchedColumns(profile)
         features = len(self.searched)
-        self.named = nn.ModuleList(GroupErrors(len(grouping.labels)) for grouping in self.groupings)
+        self.named = [GroupErrors(len(grouping.labels)) for grouping in self.groupings]
+        # As submodules they are found, and merged, with the other metrics.
+        self.named_errors = nn.ModuleList(self.named)
         self.quadrants = WorstQuadrant(features)
         self.adversary = LearnedAdversary(
             features, min(_ADVERSARY_ROWS, _ADVERSARY_CELLS / (features + 1)) / rows
@@ -103,7 +105,7 @@ class Auditor(Scorecard):
         filled = [
             (grouping.column, label, counts)
             for grouping, errors in zip(self.groupings, self.named, strict=True)
-            for label, counts in zip(grouping.labels, errors.metric_state["counts"], strict=True)
+            for label, counts in zip(grouping.labels, errors.counts, strict=True)
             if counts.any()
         ]
         return [

@@ -6,7 +6,6 @@ from typing import Any
 from lightning_ccf.forecaster.config import WORST_SHARE
 
 Findings = Mapping[str, Any]
-_NAMED_IN_SUMMARY = 3
 _CLEAR_BIAS = 0.6
 
 
@@ -27,13 +26,12 @@ def direction(group: Mapping[str, Any]) -> str:
 def summary(findings: Findings) -> list[str]:
     metrics, raised = findings["metrics"], alarms(findings)
     if raised:
-        told = [
-            f"{group['name']} ({group['share']:.0%} of the rows; error {group['error']:.3f} "
-            f"where chance gives {group['chance_error']:.3f}; {direction(group)})"
-            for group in raised[:_NAMED_IN_SUMMARY]
-        ]
-        more = f"; and {len(raised) - len(told)} more" if len(raised) > len(told) else ""
-        finding = f"Calibration is off by more than chance for: {'; '.join(told)}{more}."
+        worst = raised[0]
+        finding = (
+            f"Calibration is off by more than chance, most of all for {worst['name']} "
+            f"({worst['share']:.0%} of the rows): {direction(worst)}, with an error of {worst['error']:.3f} "
+            f"where chance gives {worst['chance_error']:.3f}. Groups with an alarm: {len(raised):,}."
+        )
     else:
         finding = "No group that was named or searched for is off by more than chance."
     return [

@@ -69,7 +69,7 @@ def _departures(pit: NDArray[np.float64]) -> NDArray[np.float64]:
 def _paths(tree: Any) -> dict[int, list[tuple[int, bool, float, bool]]]:
     """The conditions that lead to each node but the root."""
     paths: dict[int, list[tuple[int, bool, float, bool]]] = {0: []}
-    for node in np.flatnonzero(tree.children_left >= 0):
+    for node in np.flatnonzero(tree.children_left >= 0).tolist():
         feature, threshold = int(tree.feature[node]), float(tree.threshold[node])
         missing_above = not tree.missing_go_to_left[node]
         for child, above in ((tree.children_left[node], False), (tree.children_right[node], True)):
