@@ -57,6 +57,7 @@ def main(version):
             "backbone.max_history": 8,
             "train.sparse_items": True,
             "constraint.start": "base",
+            "constraint.select": True,
         }
         make("recommender", data, sparse | {"constraint.name": "discrete"}, scratch, out / "recommender")
         random = np.random.default_rng(0)

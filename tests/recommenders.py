@@ -9,12 +9,14 @@ from lightning_ccf.core.dealing import Dealer
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.tensors import to_device
 from lightning_ccf.data.log.prepared import Sequences
+from lightning_ccf.recommender.config import ConstraintConfig
 from lightning_ccf.tasks import load_config, task_for
 
 TINY = {
     "backbone.dim": 8,
     "backbone.max_history": 10,
-    "constraint.name": "none",
+    # No constraint, and the classes' defaults for one, whatever the preset has been tuned to.
+    **{f"constraint.{key}": value for key, value in ConstraintConfig().model_dump().items()},
     "logging.tensorboard": False,
     "train.batch_size": 64,
     "train.learning_rate": 0.02,

@@ -50,7 +50,7 @@ class Feed(Protocol):
         """About how many rows one call of `train_batches` should make."""
 
     def train_batches(self, fetch: Fetch) -> list[Batch]:
-        """One batch for each of `fetch.batch_sizes`; a pure function of the fetch."""
+        """One batch for each of `fetch.batch_sizes`; a pure function of the fetch, safe in threads."""
 
     def validation_batches(self, rank: int, world_size: int) -> Iterator[Batch]:
         """This rank's share, which may be empty. Together the ranks see each row once."""

@@ -17,7 +17,7 @@ from lightning_ccf.core.data_module import FeedDataModule
 from lightning_ccf.core.seeds import derive_seed
 from lightning_ccf.core.task import Stage, StageWeights, Stream
 from lightning_ccf.runtime.job import BEST_WEIGHTS, STAGE_RESULT, FitJob, Observer
-from lightning_ccf.runtime.prefetch import prefetching
+from lightning_ccf.runtime.prefetch import in_threads, prefetching
 from lightning_ccf.runtime.stage_control import StageControl
 
 # Buffers start equal and stay equal on all ranks, and a large item table is one of them.
@@ -72,7 +72,7 @@ def _fit_stage(
     trainer = _trainer(config.scaling.use_gpu, config.train.max_epochs - position.epoch, control, cluster)
     if stream is not None or config.scaling.use_gpu:
         gpu = trainer.strategy.root_device.index if config.scaling.use_gpu else None
-        stream = prefetching(stream or map, gpu)
+        stream = prefetching(stream or in_threads, gpu)
     start = (position.epoch, position.step)
     data = FeedDataModule(
         stage.feed(earlier),

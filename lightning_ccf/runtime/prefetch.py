@@ -1,9 +1,12 @@
-"""Makes batches in a background thread while the model trains."""
+"""Makes batches in the background while the model trains."""
 
 import queue
 import threading
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from itertools import islice
 
 import torch
 
@@ -13,6 +16,17 @@ from lightning_ccf.core.tensors import to_device
 
 _FETCHES_AHEAD = 2
 _POLL_SECONDS = 0.1
+_THREADS = 4
+
+
+def in_threads(function: Callable[[Fetch], list[Batch]], fetches: Iterator[Fetch]) -> Iterator[list[Batch]]:
+    """The stream for a GPU in this process, which one thread cannot keep busy. NumPy releases the GIL."""
+    with ThreadPoolExecutor(_THREADS, "lccf-feed") as pool:
+        running = deque(pool.submit(function, fetch) for fetch in islice(fetches, _THREADS))
+        while running:
+            batches = running.popleft().result()
+            running.extend(pool.submit(function, fetch) for fetch in islice(fetches, 1))
+            yield batches
 
 
 def prefetching(stream: Stream, gpu: int | None) -> Stream:

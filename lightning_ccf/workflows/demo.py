@@ -7,7 +7,14 @@ from lightning_ccf.core.storage import Location
 from lightning_ccf.workflows.opening import Place
 
 _EVENTS = 40_000
-_RECOMMENDER = {"backbone.dim": 32, "train.max_epochs": 8, "train.patience": 3}
+_RECOMMENDER = {
+    "backbone.dim": 32,
+    "constraint.name": "discrete",
+    "constraint.start": "base",
+    "constraint.select": True,
+    "train.max_epochs": 8,
+    "train.patience": 3,
+}
 
 
 def demo(*, out: Place = "runs/demo") -> str:

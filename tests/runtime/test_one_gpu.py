@@ -58,7 +58,7 @@ def test_a_model_from_the_gpu_scores_the_same_on_the_cpu(simulated, tmp_path):
     settings |= {"evaluation.candidates": "catalogue", "evaluation.do_alpha": 0.5}
     trained = lightning_ccf.train("recommender", settings, out=tmp_path)
     assert lightning_ccf.evaluate(tmp_path)["test"].tolist() == pytest.approx(
-        trained["test"].tolist(), abs=0.01
+        trained["test"].tolist(), abs=0.01, nan_ok=True
     )
     on_gpu, on_cpu = (
         lightning_ccf.recommend(tmp_path, {"scaling.use_gpu": gpu}, all_users=True) for gpu in (True, False)

@@ -6,6 +6,7 @@ from functools import cache, cached_property
 from itertools import pairwise
 
 import numpy as np
+import torch
 
 from lightning_ccf.artifacts.tensor_file import read_tensors
 from lightning_ccf.core.dealing import Fetch
@@ -128,17 +129,21 @@ class _Loaded:
         self.rule = Rule(feed.constraint.rule, feed.constraint.edit_rate, feed.log.trained_items, nearest)
 
     def training_events(self, shard: int) -> Sequences:
-        if self._shard is None or self._shard[0] != shard:
+        # Read once, since another thread may replace it.
+        latest = self._shard
+        if latest is None or latest[0] != shard:
             users = self._feed.log.sequences(shard)
-            self._shard = (shard, users.only(users.split == TRAIN))
-        return self._shard[1]
+            latest = self._shard = (shard, users.only(users.split == TRAIN))
+        return latest[1]
 
     @cached_property
     def selector(self) -> Selector:
         feed = self._feed
         assert feed.base_weights is not None
         base = RecommenderModel.from_weights(feed.config.backbone, read_tensors(feed.base_weights)[0])
-        return Selector(base, feed.log.trained_items)
+        # A Ray Data task is given no GPU. The process that trains has one in use already.
+        on_gpu = feed.config.scaling.use_gpu and torch.cuda.is_initialized()
+        return Selector(base, feed.log.trained_items, "cuda" if on_gpu else "cpu")
 
     @cached_property
     def validation(self) -> list[Batch]:

@@ -15,7 +15,7 @@ from lightning_ccf.recommender.rules import Edit, Rule
 from lightning_ccf.recommender.training.chunks import Chunks
 
 SAMPLED_RIVALS = 100
-_BLOCK_FLOATS = 2**22
+_BLOCK_FLOATS = {"cpu": 2**21, "cuda": 2**26}
 
 
 @dataclass(frozen=True)
@@ -53,7 +53,11 @@ class Selector:
             "targets": chunks.items[:, 1:],
             "rivals": rivals,
         }
-        size = max(1, _BLOCK_FLOATS // (edit.items.shape[1] * SAMPLED_RIVALS * self._base.floats_per_score))
+        size = max(
+            1,
+            _BLOCK_FLOATS[self._device]
+            // (edit.items.shape[1] * SAMPLED_RIVALS * self._base.floats_per_score),
+        )
         blocks = zip(
             *(tensor.split(size) for tensor in to_device(arrays, self._device).values()), strict=True
         )

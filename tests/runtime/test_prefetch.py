@@ -1,0 +1,22 @@
+import threading
+from itertools import count, islice
+
+import pytest
+
+from lightning_ccf.runtime.prefetch import in_threads, prefetching
+
+
+def test_batches_keep_their_order_and_closing_ends_the_threads():
+    fetches = count()
+    stream = prefetching(in_threads, gpu=None)(lambda fetch: [{"step": fetch}], fetches)
+    assert [batch["step"] for (batch,) in islice(stream, 30)] == list(range(30))
+    stream.close()
+    assert next(fetches) < 45
+    assert not [
+        thread for thread in threading.enumerate() if thread.name.startswith(("lccf-feed", "lccf-prefetch"))
+    ]
+
+
+def test_an_error_in_the_feed_reaches_the_trainer():
+    with pytest.raises(ZeroDivisionError):
+        list(prefetching(in_threads, gpu=None)(lambda fetch: [{"step": 1 / fetch}], iter([1, 0])))
