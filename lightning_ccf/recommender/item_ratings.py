@@ -1,6 +1,6 @@
 """Each item's mean training rating, which is saved with the model for a forecaster of ratings to read."""
 
-from functools import partial
+from functools import partial, reduce
 
 import numpy as np
 import pyarrow as pa
@@ -23,9 +23,8 @@ def with_rating_sums(catalogue: Catalogue, log: PreparedLog, engine: Engine) -> 
     ]
     sums = partial(_rating_sums, log, len(catalogue))
     # One group is quicker done here than sent anywhere.
-    counts, totals = (
-        sums(groups[0]) if len(groups) == 1 else sum(engine.map(sums, groups, "Averaging ratings"))
-    )  # type: ignore[misc]
+    parts = map(sums, groups) if len(groups) == 1 else engine.map(sums, groups, "Averaging ratings")
+    counts, totals = reduce(np.add, parts)
     return catalogue.table.append_column("ratings", [counts.astype(np.int64)]).append_column(
         "rating_sum", [totals]
     )

@@ -15,6 +15,7 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 
 from lightning_ccf.core.data_module import FeedDataModule
 from lightning_ccf.core.seeds import derive_seed
+from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Stage, StageWeights, Stream
 from lightning_ccf.runtime.job import BEST_WEIGHTS, STAGE_RESULT, FitJob, Observer
 from lightning_ccf.runtime.prefetch import in_threads, prefetching
@@ -37,7 +38,7 @@ def fit_stages(
     cluster: Callable[[], dict[str, Any]] = _one_process,
 ) -> None:
     """Run the stages that have no result yet, each from its newest checkpoint."""
-    earlier = {}
+    earlier: dict[str, Location] = {}
     steps_found: int | None = 0
     for stage in job.stages:
         folder = job.folder(stage)

@@ -26,7 +26,7 @@ def open_config(source: ConfigSource, overrides: Overrides, data: Any, out: Loca
 def open_run(run: Place, overrides: Overrides = (), trust_code: bool = False) -> tuple[RunFolder, Task]:
     folder = RunFolder.open(run)
     # How a model was trained says nothing of the machines that now use it.
-    settings = folder.settings() | {"scaling": {}, "logging": {}}
+    settings: dict[str, Any] = folder.settings() | {"scaling": {}, "logging": {}}
     config = config_from(with_overrides(settings, overrides))
     return folder, task_for(config, trust_code)
 

@@ -42,7 +42,7 @@ class _Recurrence(torch.autograd.Function):
         return states[1:]
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:  # type: ignore[override]
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         gates, new, states, weight = ctx.saved_tensors
         length, batch, dim = new.shape
         reset, update, from_state = gates.chunk(3, -1)

@@ -85,6 +85,7 @@ class BatchMaker:
         loss = self.config.loss
         if not loss.ips:
             return np.ones(len(targets), np.float32)
+        propensities: NDArray[np.floating]
         if chunks.propensities is None:
             propensities = self.catalogue.propensities(targets, loss.propensity_power)
         else:

@@ -106,5 +106,5 @@ class _BlockedSoftmax(torch.autograd.Function):
         return functional.softplus(margins) @ weights
 
     @staticmethod
-    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:  # type: ignore[override]
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         return *(gradient * upstream for gradient in ctx.saved_tensors), None, None
