@@ -1,9 +1,9 @@
 """How preparation, training and ranking behave on large logs. docs/scale.md has the figures.
 
-    python benchmarks/scale.py --work DIR [prepare] [training] [ranking] [skew]
+    python -m benchmarks.scale --work DIR [prepare] [training] [ranking] [skew]
 
 Logs are made in DIR once (about 3 GB, and 8 GB more while the largest is prepared). Each command runs in a
-fresh process, and its figures cover everything that it starts. `--shrink 100` tries it all on tiny logs.
+fresh process, and its figures cover everything that it starts.
 """
 
 import argparse
@@ -11,10 +11,11 @@ import json
 import shutil
 from pathlib import Path
 
-from scale_logs import HUGE_USER, Logs
-from scale_meter import Usage, measured
+from benchmarks.scale_logs import HUGE_USER, Logs
+from benchmarks.scale_meter import Usage, measured
 
-PROBES = Path(__file__).with_name("scale_probes.py")
+PROBES = ("-m", "benchmarks.scale_probes")
+STEPS = 400
 SIMULATED = ("data.positive_from=4",)
 ONE_EPOCH = ("train.max_epochs=1", "scaling.engine=local")
 
@@ -61,7 +62,9 @@ def prepare(logs: Logs) -> None:
 def prepare_one(logs: Logs, rows: int, kind: str, engine: str) -> None:
     log = logs.simulated(rows, 10**6, kind)
     out = emptied(log.with_name("prepared"))
-    usage = lccf("prepare", "recommender", f"data.path={log}", *SIMULATED, f"scaling.engine={engine}", "--out", out)
+    usage = lccf(
+        "prepare", "recommender", f"data.path={log}", *SIMULATED, f"scaling.engine={engine}", "--out", out
+    )
     kept = json.loads((out / "manifest.json").read_text())["rows"]
     row(f"{kept:,}", kind, engine, *cost(usage), f"{round(kept / usage.cpu_seconds, -3):,.0f}")
 
@@ -76,7 +79,7 @@ def training(logs: Logs) -> None:
 
 def train_one(logs: Logs, rows: int, items: int, ranks: int) -> None:
     data = prepared(logs.simulated(rows, items), *SIMULATED)
-    usage = measured(PROBES, "steps", data, ranks, emptied(data.with_name("steps")), logs.sized(1500))
+    usage = measured(*PROBES, "steps", data, ranks, emptied(data.with_name("steps")), STEPS)
     found = json.loads(usage.output)
     times = (f"{1000 * found[key]:.1f}" for key in ("cpu_seconds", "wall_seconds"))
     sizes = (found["state_gib"], usage.largest_gib - found["state_gib"], usage.peak_gib)
@@ -90,8 +93,15 @@ def ranking(logs: Logs) -> None:
         emptied(data.with_name("run")),
         ("constraint.name=discrete", "constraint.rule=replace_nearest"),
     )
-    row("train", *cost(lccf("train", "recommender", f"data.path={data}", *rule, *ONE_EPOCH, "--out", run)))
-    row("evaluate", *cost(lccf("evaluate", run)))
+    settings = (
+        f"data.path={data}",
+        *rule,
+        "evaluation.sample_users=200",
+        "evaluation.max_users=200",
+        *ONE_EPOCH,
+    )
+    row("train", *cost(lccf("train", "recommender", *settings, "--out", run)))
+    row("evaluate", *cost(lccf("evaluate", run, "evaluation.max_users=null")))
     row("recommend --all", *cost(lccf("recommend", run, "--all", "--out", run / "top.parquet")))
 
 
@@ -101,10 +111,11 @@ def skew(logs: Logs) -> None:
     for name, log in (("even", logs.skewed(False)), ("skewed", logs.skewed(True))):
         data, run = emptied(log.with_name("prepared")), emptied(log.with_name("run"))
         row(name, "prepare", *cost(lccf("prepare", "recommender", f"data.path={log}", "--out", data)))
-        settings = (f"data.path={data}", "constraint.name=none", "train.batch_size=1024", *ONE_EPOCH)
+        settings = (f"data.path={data}", "constraint.name=none", "train.batch_size=1024", "backbone.dim=16")
+        settings += ("evaluation.max_users=20000", *ONE_EPOCH)
         row(name, "train", *cost(lccf("train", "recommender", *settings, "--out", run)))
         row(name, "recommend --user", *cost(lccf("recommend", run, "--user", HUGE_USER)))
-        balances[name] = json.loads(measured(PROBES, "balance", data, 1024).output)
+        balances[name] = json.loads(measured(*PROBES, "balance", data, 1024).output)
     header("Log", "Ranks", "Busiest rank's work over the mean", "The same, step by step")
     for name, by_ranks in balances.items():
         for ranks, ratios in by_ranks.items():
@@ -120,12 +131,11 @@ def main() -> None:
     )
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}. Default: all.")
     parser.add_argument("--work", type=Path, required=True, help="A folder for the logs and the runs.")
-    parser.add_argument("--shrink", type=int, default=1, help="Divide every size by this.")
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}; choose from {', '.join(PARTS)}")
     for name in arguments.parts or PARTS:
-        PARTS[name](Logs(arguments.work.resolve(), arguments.shrink))
+        PARTS[name](Logs(arguments.work.resolve()))
 
 
 if __name__ == "__main__":

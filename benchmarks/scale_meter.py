@@ -46,15 +46,6 @@ def measured(*arguments: object) -> Usage:
     return Usage(sum(cpu.values()), time.monotonic() - started, peak / 2**30, largest / 2**30, output)
 
 
-def family_cpu_seconds(pid: int) -> float:
-    """Of a process and its living descendants, so far."""
-    total = 0.0
-    for process in _family(pid):
-        with suppress(psutil.Error):
-            total += sum(process.cpu_times()[:2])
-    return total
-
-
 def _family(pid: int) -> list[psutil.Process]:
     try:
         return [root := psutil.Process(pid), *root.children(recursive=True)]
