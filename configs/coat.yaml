@@ -12,3 +12,7 @@ train:
   patience: 10
 constraint:
   name: discrete
+  start: scratch
+  select: false
+  weight: 1.5
+  radius: 5.0 # for constraint.name=continuous

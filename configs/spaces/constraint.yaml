@@ -8,7 +8,7 @@ halving:
 keys:
   constraint.name: [discrete, continuous]
   constraint.start: [base, scratch]
-  constraint.weight: {low: 0.1, high: 4.0, log: true}
+  constraint.weight: {low: 0.15, high: 2.5, log: true}
   constraint.epsilon: [0.0, 0.03, 0.1, 0.3]
   constraint.n: [1, 2]
   constraint.rule:
@@ -17,4 +17,4 @@ keys:
   constraint.edit_rate: {low: 0.05, high: 0.5, log: true, when: {constraint.name: discrete}}
   constraint.select: {choices: [false, true], when: {constraint.name: discrete}}
   constraint.top_k: {low: 20, high: 90, when: {constraint.name: discrete, constraint.select: true}}
-  constraint.radius: {low: 0.3, high: 10.0, log: true, when: {constraint.name: continuous}}
+  constraint.radius: {low: 0.5, high: 8.0, log: true, when: {constraint.name: continuous}}
