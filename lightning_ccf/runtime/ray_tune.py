@@ -4,6 +4,7 @@ The search keeps its own state, so Tune's goes to a temporary folder. A trial th
 end itself: one that Tune stopped would lose its model, and could leave its Ray Train workers holding CPUs.
 """
 
+import io
 import pickle
 import sys
 import tempfile
@@ -61,7 +62,8 @@ def run_trials(schedule: Schedule, function: TrialFunction, scaling: ScalingConf
     with (
         tempfile.TemporaryDirectory(prefix="lccf-tune-") as scratch,
         environment(_TUNE_SETTINGS),
-        redirect_stdout(sys.stderr),
+        # Tune's banner would point to that folder.
+        redirect_stdout(io.StringIO()),
     ):
         results = tune.Tuner(
             tune.with_resources(trainable, tune.PlacementGroupFactory([needs])),

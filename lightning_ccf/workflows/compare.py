@@ -32,6 +32,8 @@ def compare(
         raise InputError(
             f"compare is for recommenders. For a {task.config.task}, use `lccf tune` and `lccf audit`."
         )
+    if task.config.logging.mlflow_uri:
+        say("Warning: compare logs nothing to MLflow. To log an arm, train its file under arms/.")
     spaces = {name: checked_space(name, arm, task.config) for name, arm in plan.named_arms.items()}
     # More seeds may be added to a finished comparison, so their number is not part of the claim.
     claimed = {

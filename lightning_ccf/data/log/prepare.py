@@ -2,10 +2,11 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from functools import partial
 from typing import Any
 
-from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.errors import InputError, LccfError
 from lightning_ccf.core.formats import PREPARED
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
@@ -50,8 +51,12 @@ def prepare_log(config: LogConfig, seed: int, out: Location, engine: Engine) -> 
         (out / leftover).delete()
     try:
         manifest = _Preparation(inputs, seed, out, engine).run()
-    finally:
-        (out / _SCRATCH).delete()
+    except BaseException:
+        # Workers may still be writing there, and a failure to tidy up must not hide the cause.
+        with suppress(LccfError):
+            (out / _SCRATCH).delete()
+        raise
+    (out / _SCRATCH).delete()
     PREPARED.write_manifest(out, manifest)
     _announce(manifest, out)
 
