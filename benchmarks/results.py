@@ -11,10 +11,10 @@ from functools import partial
 from pathlib import Path
 
 import pandas as pd
-from benchmarks.results_data import data_set
-from benchmarks.results_grids import backbones, header, row, variants
 
 import lightning_ccf
+from benchmarks.results_data import data_set
+from benchmarks.results_grids import backbones, header, row, variants
 
 # Trials an arm, and seeds.
 BUDGETS = {
@@ -25,13 +25,19 @@ BUDGETS = {
     "movietweetings": (4, 3),
     "ml-100k": (3, 3),
 }
-STUDIES = {"variants-coat": partial(variants, "coat", 3), "variants-ml-100k": partial(variants, "ml-100k", 1), "backbones": backbones}
+STUDIES = {
+    "variants-coat": partial(variants, "coat", 3),
+    "variants-ml-100k": partial(variants, "ml-100k", 1),
+    "backbones": backbones,
+}
 
 
 def comparison(name: str, work: Path) -> None:
     preset, settings = data_set(name, work)
     trials, seeds = BUDGETS[name]
-    table = lightning_ccf.compare(preset, settings | {"compare.trials": trials, "compare.seeds": seeds}, out=work / name)
+    table = lightning_ccf.compare(
+        preset, settings | {"compare.trials": trials, "compare.seeds": seeds}, out=work / name
+    )
     main = table.attrs["main_metrics"]
     metrics = [metric for metric in main if metric == main[0] or metric != "ndcg@10"]
     header("Arm", *(part for metric in metrics for part in (metric, "Less the control")))

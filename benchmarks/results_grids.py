@@ -4,9 +4,8 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from benchmarks.results_data import data_set
-
 import lightning_ccf
+from benchmarks.results_data import data_set
 from lightning_ccf.core.seeds import digest
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Evaluation, Split

@@ -1,6 +1,6 @@
 """What a one-worker trial on Ray Tune costs beyond its training. docs/tuning.md has the figure.
 
-    python -m benchmarks.results_trial_cost --work DIR
+python -m benchmarks.results_trial_cost --work DIR
 """
 
 import argparse
@@ -21,7 +21,9 @@ def main() -> None:
     by_actor = trials.sort_values("started").groupby("process")
     between = (by_actor["started"].shift(-1) - trials["started"]).dt.total_seconds()
     beyond = (between - trials["training_seconds"])[by_actor.cumcount() > 0].dropna()
-    print(f"{len(trials)} trials in {by_actor.ngroups} actors. Beyond its training, a trial after an actor's first")
+    print(
+        f"{len(trials)} trials in {by_actor.ngroups} actors. Beyond its training, a trial after an actor's first"
+    )
     print(f"took {beyond.median():.2f} s at the median and {beyond.max():.2f} s at most.")
 
 
