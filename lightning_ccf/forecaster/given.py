@@ -15,6 +15,7 @@ from lightning_ccf.data.reading.names import folded
 from lightning_ccf.data.reading.source import Source
 from lightning_ccf.forecaster.config import TableConfig
 from lightning_ccf.forecaster.distributions.maps import Map, PiecewiseLinear, Standardise
+from lightning_ccf.forecaster.metrics.uniformity import calibration_error, chance_of_error
 from lightning_ccf.forecaster.table.columns import choose_columns
 from lightning_ccf.forecaster.table.profile import as_matrix
 from lightning_ccf.forecaster.table.rows import FileRows
@@ -25,6 +26,7 @@ _DEVIATIONS = ("deviation", "std", "sd", "sigma", "stddev", "stdev", "scale", "p
 # q0.05 and quantile_0.05 are fractions; q5, q05 and p95 are percentages.
 _QUANTILE = re.compile(r"(?:q|p|quantile)[ _]?(?:(0?\.\d+)|(\d\d?(?:\.\d+)?))", re.IGNORECASE)
 _TIE_GAP, _ROUNDING = 1e-7, 1e-15
+_UNEVEN_DRAWS, _BEYOND_CHANCE = 0.01, 1e-6
 
 
 @dataclass(frozen=True)
@@ -53,13 +55,19 @@ class GivenForecasts:
                 "Forecasts need the columns mean and deviation, or two or more quantiles at distinct "
                 f"levels between 0 and 1, such as q0.05, q0.5 and q0.95. {source.describe_columns()}"
             )
+        if levels[-1] < 0.1 and not any("." in name for _, name in found):
+            raise InputError(
+                f"{', '.join(name for _, name in found)} could be quartiles, deciles or percentiles. "
+                "Name each column by its level, such as q0.25."
+            )
         return cls(tuple(name for _, name in found), levels, names.get("r"))
 
     @property
     def notes(self) -> list[str]:
         if self.levels:
             notes = [
-                f"Forecasts are read from the quantiles {', '.join(self.names)}. Between and beyond them "
+                f"Forecasts are read from the quantiles {', '.join(self.names)}, at the levels "
+                f"{', '.join(f'{level:g}' for level in self.levels)}. Between and beyond them "
                 "the CDF is taken to be a Gaussian's, so few quantiles can misjudge a skewed forecast"
             ]
         else:
@@ -72,6 +80,23 @@ class GivenForecasts:
                 "data.ignore). The file has one draw a row, so the worst-group curve overstates their error"
             )
         return notes
+
+    def require_unrandomized(self) -> None:
+        if self.r_column:
+            raise InputError(
+                "These forecasts are randomized already. "
+                f"To dial them again, add data.ignore={self.r_column}."
+            )
+
+    def require_uniform_draws(self, sample: pa.Table) -> None:
+        """The certificate's bound holds only if `r` is uniform."""
+        if self.r_column:
+            error = calibration_error(torch.tensor(sample[self.r_column].to_numpy()))
+            if error > _UNEVEN_DRAWS and chance_of_error(error, len(sample)) < _BEYOND_CHANCE:
+                raise InputError(
+                    f"Column {self.r_column!r} is not spread evenly between 0 and 1, so it holds no "
+                    f"independent draws. To audit without them, add data.ignore={self.r_column}."
+                )
 
     def __call__(self, table: pa.Table) -> Callable[[Tensor], Map]:
         values = torch.from_numpy(self._values(table))

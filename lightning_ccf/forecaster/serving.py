@@ -39,7 +39,7 @@ class ForecastJob:
     ) -> "ForecastJob":
         columns = model.profile.columns
         ids = columns.id
-        if config.id is not None or not ids or not all(name in source.columns for name in ids):
+        if config.id is not None or not ids or not all(map(source.has_column, ids)):
             found = id_column(source, config, taken=[*columns.numeric, *columns.categorical, columns.target])
             if found in columns.features:
                 raise InputError(
@@ -48,6 +48,9 @@ class ForecastJob:
             if ids and not found:
                 say(f"{source.path} has no column {ids[0]!r}, so each row's r comes from its features.")
             ids = (found,) if found else ()
+        for guess in source.guesses:
+            if guess.key == "data.decimal":
+                say(str(guess))
         return cls(model, FileRows(source, serving_typer(model, ids, config.fill_missing)), levels)
 
     @classmethod
@@ -58,6 +61,7 @@ class ForecastJob:
                 "`lccf audit --predictions FILE forecaster.worst_group=ERROR` finds the number."
             )
         given, rows, notes = given_rows(source, config.data, labelled=False)
+        given.require_unrandomized()
         for note in notes:
             say(note)
         # No target is read, so nothing is known of it.
@@ -94,7 +98,7 @@ class ForecastJob:
         (folder / _UNFINISHED).delete()
 
     def _pieces(self, part: int) -> Iterator[pa.Table]:
-        for table in self.rows.read(part):
+        for table in self.rows.read(part, by_place=not self.rows.typer.columns.id):
             batches = [
                 pa.table(forecast_columns(self.model, batch, self.levels)) for batch in in_batches(table)
             ]

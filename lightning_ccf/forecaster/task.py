@@ -37,6 +37,7 @@ class ForecasterTask:
 
     def preparation_settings(self) -> dict[str, Any]:
         settings = self.config.data.model_dump(mode="json", exclude=_NOT_OF_PREPARATION)
+        settings["test_path"] = self.config.data.test_path and "given"
         return {"seed": self.config.seed} | {f"data.{key}": value for key, value in settings.items()}
 
     def prepare(self, out: Location, engine: Engine) -> None:

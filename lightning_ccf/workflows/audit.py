@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from lightning_ccf.artifacts.run_folder import RunFolder
-from lightning_ccf.core.config_loading import Overrides, parse_overrides
+from lightning_ccf.core.config_loading import Overrides, flatten, parse_overrides
 from lightning_ccf.core.errors import InputError, LccfError
 from lightning_ccf.core.formats import PREPARED, Format
 from lightning_ccf.core.progress import say
@@ -51,9 +51,11 @@ def audit(
     if fail_above is not None and not fail_above >= 0:
         raise InputError(f"--fail-above is {fail_above}. Calibration errors lie between 0 and 0.5.")
     folder = open_subject("audit", run, predictions, input)
-    config = config_for(
-        folder, parse_overrides(overrides) | ({"evaluation.groups": groups} if groups else {})
-    )
+    changes = flatten(parse_overrides(overrides))
+    config = config_for(folder, changes | ({"evaluation.groups": groups} if groups else {}))
+    for key in changes:
+        if folder and (key == "data.id" or (input is None and key.startswith("data."))):
+            raise InputError(f"{key} was settled in training, and has no effect on this audit. Leave it out.")
     if folder and input is None:
         findings, place = _of_test_rows(folder, config), Location.of(out or folder.root)
     else:

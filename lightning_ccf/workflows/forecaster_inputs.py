@@ -26,7 +26,7 @@ _OF_A_FILE = {*_OF_A_RUN, "seed", *(f"data.{key}" for key in _COLUMN_KEYS)}
 
 
 def config_for(folder: RunFolder | None, overrides: Overrides) -> ForecasterConfig:
-    """A run's config, or with no run the one for a file of forecasts. New rows are sniffed afresh."""
+    """A run's config, or with no run the one for a file of forecasts. New files' layout is sniffed afresh."""
     changes = flatten(parse_overrides(overrides))
     settings: dict[str, Any] = {}
     if folder:
@@ -37,6 +37,7 @@ def config_for(folder: RunFolder | None, overrides: Overrides) -> ForecasterConf
                 f"`lccf train forecaster data.recommender={folder.root} --out RUN`."
             )
         settings = {key: stored[key] for key in ("seed", "forecaster", "evaluation")}
+        settings["data"] = {key: stored["data"][key] for key in ("decimal", "fill_missing")}
         if changes.keys() & {"forecaster.a", "forecaster.worst_group"}:
             settings["forecaster"] |= {"a": None, "worst_group": None}
     config = validate(ForecasterConfig, with_overrides(settings, changes))

@@ -13,6 +13,7 @@ from lightning_ccf.forecaster.distributions.maps import Standardise
 from lightning_ccf.forecaster.metrics.adversary import LearnedAdversary
 from lightning_ccf.forecaster.metrics.calibration import AverageError, GroupErrors, WorstGroupCurve
 from lightning_ccf.forecaster.metrics.certificate import Certificate, group_bound
+from lightning_ccf.forecaster.metrics.dependence import UnitSample
 from lightning_ccf.forecaster.metrics.quadrants import WorstQuadrant
 from lightning_ccf.forecaster.metrics.sharpness import MeanScores, spread_scores
 from lightning_ccf.forecaster.metrics.uniformity import (
@@ -172,3 +173,14 @@ def test_the_bound_for_groups_covers_the_worst_group():
     pit = stats.norm.cdf(0.06 * z + np.sqrt(1 - 0.06**2) * stats.norm.ppf(r))
     bound = group_bound(0.1, (np.abs(pit - r) >= 0.1).mean(), 0.2)
     assert reference_error(pit[-10_000:]) < bound < 0.25
+
+
+@pytest.mark.parametrize("rate", [1.0, 0.2])
+def test_the_dependence_within_a_group_is_its_own(rate):
+    row = torch.arange(30_000)
+    group = row // 10_000
+    units = torch.where(group == 0, -1, torch.where(group == 1, row // 10, row))
+    sample = UnitSample(1, rate)
+    sample.update(torch.from_numpy(np.random.default_rng(0).random(len(row))), units, group)
+    found = [sample.compute().within_group(0, code) for code in range(3)]
+    assert found == pytest.approx([10_000, 10, 1], rel=0.1)

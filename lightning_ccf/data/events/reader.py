@@ -11,7 +11,7 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.data.events.config import EventConfig
 from lightning_ccf.data.events.meanings import among, check_likes, doubtful_ids, has_type
 from lightning_ccf.data.events.roles import Roles
-from lightning_ccf.data.events.time_guessing import guess_time_parser
+from lightning_ccf.data.events.time_guessing import days_of, guess_time_parser
 from lightning_ccf.data.events.times import TimeParser
 from lightning_ccf.data.reading.blocks import Block, Part
 from lightning_ccf.data.reading.guess import Guess
@@ -116,7 +116,7 @@ def _without_faults(events: pa.Table, faults: dict[str, np.ndarray], block: Bloc
 def _stamps(raw: dict[str, Column]) -> Column:
     if "clock" not in raw:
         return raw["time"]
-    return pc.binary_join_element_wise(to_text(raw["time"]), to_text(raw["clock"]).fill_null(""), " ")
+    return pc.binary_join_element_wise(days_of(raw["time"]), to_text(raw["clock"]).fill_null(""), " ")
 
 
 def _is_null(array: pa.Array) -> np.ndarray:

@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.data.events.config import NO_COLUMN, EventConfig
-from lightning_ccf.data.events.time_guessing import holds_clock_times, holds_dates, holds_times
+from lightning_ccf.data.events.time_guessing import days_of, holds_clock_times, holds_dates, holds_times
 from lightning_ccf.data.reading.guess import Guess
 from lightning_ccf.data.reading.names import USUAL_NAMES, folded, listing
 from lightning_ccf.data.reading.source import Source
@@ -155,7 +155,7 @@ class Roles:
             return
         if holds_clock_times(self._sample[chosen]):
             clocks, days = [chosen], [name for name in self._free() if holds_dates(self._sample[name])]
-        elif holds_dates(self._sample[chosen]) and not matches(to_text(self._sample[chosen]), ":").any():
+        elif holds_dates(self._sample[chosen]) and not matches(days_of(self._sample[chosen]), ":").any():
             named = [n for n in self._free() if not self._source.has_names or _TIME_WORD.search(n)]
             clocks, days = [name for name in named if holds_clock_times(self._sample[name])], [chosen]
         else:

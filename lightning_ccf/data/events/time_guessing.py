@@ -40,6 +40,11 @@ def holds_dates(column: values.Column) -> bool:
     return _date_share(_present(column[:500])) > 0.8
 
 
+def days_of(column: values.Column) -> pa.Array:
+    """As text, less the midnight that workbooks and typed columns give a date."""
+    return pc.replace_substring_regex(values.to_text(column), r"[T ]00:00:00(\.0+)?$", "")
+
+
 def holds_times(column: values.Column) -> bool:
     """Dates, or numbers of the size of a date since 1973 in some unit."""
     typical = _typical_number(_present(column[:500]), None) or 0

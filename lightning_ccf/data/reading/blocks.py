@@ -21,6 +21,7 @@ class Block:
     file: str
     lines: np.ndarray  # int64: the 1-based line, or row, where each row of the table starts
     rejected: pa.Table = field(default_factory=REJECTED_SCHEMA.empty_table)
+    first_empty_line: int | None = None  # of cells that are all empty, which is passed over like a blank one
 
 
 @dataclass(frozen=True)

@@ -9,6 +9,7 @@ from lightning_ccf.core.config import DataConfig
 
 WHITESPACE = "whitespace"
 SEPARATOR_NAMES = {"comma": ",", "tab": "\t", "semicolon": ";", "pipe": "|"}
+_COLUMN_KEYS = ("user", "item", "rating", "time", "event", "propensity", "target", "id")
 
 
 class SourceConfig(DataConfig):
@@ -33,6 +34,12 @@ class SourceConfig(DataConfig):
     max_compression_ratio: float = Field(
         200, ge=1, description="A file that unpacks to over 32 MiB and this many times its size is refused."
     )
+
+    def named_columns(self) -> list[str]:
+        """The names and positions that keys give. They are looked for beyond a file's first lines."""
+        return [
+            str(value) for key in _COLUMN_KEYS if (value := getattr(self, key, None)) not in (None, "none")
+        ]
 
     @field_validator("separator")
     @classmethod

@@ -53,14 +53,16 @@ class DelimitedLayout:
         ends_file = part.stop in (None, self.file.stored_size)
         for records, following in pairwise(chain(self._records(part), [None])):
             assert records is not None
-            texts, lines, rejected = self._screen(records)
+            blank = self._blank(records.texts)
+            empty_line = self._first_of_empty_cells(records, np.flatnonzero(blank))
+            texts, lines, rejected = self._screen(records, blank)
             if ends_file and not following and len(texts) and self._is_total(texts[-1].as_py()):
                 rejected.append(self._rejected(texts, lines, np.array([len(texts) - 1]), TOTAL_ROW))
                 texts, lines = texts[:-1], lines[:-1]
             table, ragged = self._parse(texts, positions)
             if ragged:
                 table, lines = self._mend(texts, lines, ragged, positions, rejected)
-            yield Block(table, str(self.file), lines, in_line_order(rejected))
+            yield Block(table, str(self.file), lines, in_line_order(rejected), empty_line)
 
     def _records(self, part: Part) -> Iterator[Records]:
         finder = RecordFinder(self.separator, self.text.config.max_line_bytes)
@@ -70,10 +72,16 @@ class DelimitedLayout:
     def _top(self) -> int:
         return self.grid.header_line or self.grid.first_line
 
-    def _screen(self, records: Records) -> tuple[pa.Array, np.ndarray, list[pa.Table]]:
+    def _first_of_empty_cells(self, records: Records, blank: np.ndarray) -> int | None:
+        blank = blank[records.lines[blank] >= self.grid.first_line]
+        padding = " \t\n".replace(self.separator, "")
+        cells = pc.binary_length(pc.ascii_ltrim(records.texts.take(blank).view(pa.string()), padding))
+        return next(iter(records.lines[blank[cells.to_numpy() > 0]].tolist()), None)
+
+    def _screen(self, records: Records, blank: np.ndarray) -> tuple[pa.Array, np.ndarray, list[pa.Table]]:
         """Take out the header, blank rows and the records that must not reach the parser."""
         texts, lines = records.texts, records.lines
-        keep = (lines >= self.grid.first_line) & ~self._blank(texts)
+        keep = (lines >= self.grid.first_line) & ~blank
         faults = {"unclosed quote": records.unclosed}
         if self.header_text and not self.header_text[:1].isdigit():
             faults[REPEATED_HEADER] = pc.indices_nonzero(pc.equal(texts, self.header_text)).to_numpy()

@@ -32,7 +32,7 @@ def stage_frame(frame: Any, folder: Location) -> str:
     if hasattr(frame, "iter_batches"):
         tables: Iterable[pa.Table] = _from_ray(frame)
     else:
-        tables = [_from_pandas(frame) if hasattr(frame, "iloc") else pa.table(frame)]
+        tables = [from_pandas(frame) if hasattr(frame, "iloc") else pa.table(frame)]
     for number, table in enumerate(tables):
         with (staged / f"part-{number:05}.parquet").writer() as stream:
             pq.write_table(table.replace_schema_metadata(), stream, row_group_size=PART_ROWS // 4)
@@ -52,7 +52,7 @@ def _from_ray(dataset: Any) -> Iterator[pa.Table]:
         options.preserve_order = before
 
 
-def _from_pandas(frame: Any) -> pa.Table:
+def from_pandas(frame: Any) -> pa.Table:
     frame = frame.to_frame() if frame.ndim == 1 else frame
     named_levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
     frame = frame.reset_index(named_levels) if named_levels else frame

@@ -47,7 +47,11 @@ def find_grid(rows: Sequence[Row], config: SourceConfig, known_names: Sequence[s
     if body:
         kept = [c for c in kept if (header and header[c]) or any(_cell(row, c) for row in body)] or kept
     if header is None:
-        kept = list(range(kept[0], kept[-1] + 1))
+        named = [kept[0] + int(name) for name in config.named_columns() if name.isdecimal()]
+        kept = list(range(kept[0], max([kept[-1], *(c for c in named if c < cells)]) + 1))
+        if kept[-1] < cells - 1:
+            note = f"column {len(kept)} is empty in the first rows; it is left out unless a key names it"
+            guesses.append(Guess("data.header", None, note))
     while header and len(kept) > 1 and _is_index(header[kept[0]], [_cell(row, kept[0]) for row in body]):
         del kept[0]
         note = (

@@ -1,6 +1,7 @@
 """JSON Lines. Every value becomes text, as in a CSV, so that ids keep their digits when types drift."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,6 +20,7 @@ from lightning_ccf.data.reading.rejections import rejected_rows
 from lightning_ccf.data.reading.text_file import Lines, TextFile
 
 _ARROW_TYPES = {int: pa.int64(), float: pa.float64(), str: pa.string(), bool: pa.bool_()}
+_SNIFFED_LINES = 1000
 _AS_WRITTEN = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None, strict=False)
 
 
@@ -122,11 +124,16 @@ def _values(record: dict[str, Any], keys: Sequence[str]) -> list[bytes]:
     return [b"" if v is None else (v if isinstance(v, str) else json.dumps(v)).encode() for v in values]
 
 
+def _has_key(text: TextFile, name: str) -> bool:
+    key = re.compile(re.escape(f'"{name.rpartition(".")[2]}"'.encode()) + rb"\s*:")
+    return any(key.search(lines.content) for lines, _ in text.chunks())
+
+
 def sniff_json_lines(text: TextFile, head: Lines, size: int, guesses: list[Guess]) -> JsonLinesLayout:
     kinds: dict[str, set[type]] = {}
     spellings: dict[str, str] = {}
     decoder = json.JSONDecoder(strict=False)
-    for line in head.content.split(b"\n")[:1000]:
+    for line in head.content.split(b"\n")[:_SNIFFED_LINES]:
         try:
             record = _object(line, decoder)
             flat = _flat(record)
@@ -142,6 +149,9 @@ def sniff_json_lines(text: TextFile, head: Lines, size: int, guesses: list[Guess
             f"{text.file} looks like JSON, but not one object a line. Save it as JSON Lines "
             "(pandas: orient='records', lines=True), CSV or Parquet."
         )
+    for name in text.config.named_columns():
+        if folded(name) not in spellings and not name.removeprefix("-").isdecimal() and _has_key(text, name):
+            kinds[name] = set()
     found = [{float} if kind == {int, float} else kind for kind in kinds.values()]
     types = tuple(_ARROW_TYPES.get(next(iter(kind))) if len(kind) == 1 else None for kind in found)
     return JsonLinesLayout(text, tuple(kinds), types, size, tuple(guesses))

@@ -50,14 +50,14 @@ class WorkbookLayout:
     def read(self, part: Part, positions: Sequence[int]) -> Iterator[Block]:
         with _opened(self.file, self.config) as book:
             rows = _rows(book[self.sheet], self.grid.first_line)
-            batch = list(islice(rows, _BLOCK_ROWS))
+            batch, after = list(islice(rows, _BLOCK_ROWS)), self.grid.first_line - 1
             while following := list(islice(rows, _BLOCK_ROWS)):
-                yield self._block(batch, [], positions)
-                batch = following
+                yield self._block(batch, [], positions, after)
+                batch, after = following, batch[-1][0]
         totals = [batch.pop()] if batch and self.width > 1 and is_total(batch[-1][1]) else []
-        yield self._block(batch, totals, positions)
+        yield self._block(batch, totals, positions, after)
 
-    def _block(self, rows: list[Row], totals: list[Row], positions: Sequence[int]) -> Block:
+    def _block(self, rows: list[Row], totals: list[Row], positions: Sequence[int], after: int) -> Block:
         cells, file = [self.grid.kept[position] for position in positions], str(self.file)
         columns = {
             str(c): pa.array([row[c] if c < len(row) else "" for _, row in rows], pa.string()) for c in cells
@@ -65,7 +65,9 @@ class WorkbookLayout:
         rejected = rejected_rows(
             file, [line for line, _ in totals], TOTAL_ROW, [",".join(row) for _, row in totals]
         )
-        return Block(pa.table(columns), file, np.array([line for line, _ in rows], np.int64), rejected)
+        lines = np.array([line for line, _ in rows], np.int64)
+        empty = np.setdiff1d(np.arange(after + 1, lines.max(initial=0)), lines)
+        return Block(pa.table(columns), file, lines, rejected, next(iter(empty.tolist()), None))
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor, nn
@@ -13,6 +12,7 @@ from lightning_ccf.forecaster.config import AuditConfig
 from lightning_ccf.forecaster.metrics.adversary import LearnedAdversary
 from lightning_ccf.forecaster.metrics.calibration import GroupErrors
 from lightning_ccf.forecaster.metrics.certificate import Certificate
+from lightning_ccf.forecaster.metrics.dependence import Dependence, UnitSample, rows_per_unit
 from lightning_ccf.forecaster.metrics.quadrants import WorstQuadrant
 from lightning_ccf.forecaster.metrics.uniformity import (
     chance_error,
@@ -50,16 +50,18 @@ class Auditor(Scorecard):
         # As submodules they are found, and merged, with the other metrics.
         self.named_errors = nn.ModuleList(self.named)
         self.quadrants = WorstQuadrant(features)
-        self.adversary = LearnedAdversary(
-            features, min(_ADVERSARY_ROWS, _ADVERSARY_CELLS / (features + 1)) / rows
-        )
+        # At one rate these two keep the same rows.
+        rate = min(_ADVERSARY_ROWS, _ADVERSARY_CELLS / (features + 1)) / rows
+        self.adversary = LearnedAdversary(features, rate)
+        self.units = UnitSample(len(self.groupings), rate)
         self.certificate = Certificate(config.epsilon, config.confidence, _CERTIFICATE_ROWS / rows)
 
     def update(self, model: ForecastModel, table: pa.Table) -> dict[str, Tensor]:
         scores = super().update(model, table)
         pit = scores["pit"]
-        for grouping, errors in zip(self.groupings, self.named, strict=True):
-            errors.update(pit, torch.from_numpy(grouping.codes(table)))
+        groups = [torch.from_numpy(grouping.codes(table)) for grouping in self.groupings]
+        for codes, errors in zip(groups, self.named, strict=True):
+            errors.update(pit, codes)
         features = self.searched.matrix(table)
         self.quadrants.update(pit, torch.from_numpy(features > self.searched.medians))
         # Rows that are served the same `r` are no more independent than the rows of one user.
@@ -68,28 +70,28 @@ class Auditor(Scorecard):
         row_key = torch.from_numpy(model.draws("sampled rows", table[ROW_KEY]))
         unit_key = torch.from_numpy(model.draws("sampled units", units))
         self.adversary.update(pit, torch.from_numpy(features), row_key, unit_key)
+        self.units.update(row_key, unit_key, *groups)
         self.certificate.update(pit, scores["r"], row_key, unit_key)
         return scores
 
     def findings(self) -> dict[str, Any]:
-        certificate = self.certificate.compute()
-        judge = _Judge(self.config.confidence, certificate["rows_per_unit"])
-        named = self._named(judge)
-        groups = [judge("all", "all rows", self.average.counts, self.rows), *named]
+        dependence, judge = self.units.compute(), self._judge
+        groups = [judge("all", "all rows", self.average.counts, self.rows, dependence.overall)]
+        groups += self._named(dependence)
         if quadrant := self.quadrants.compute():
             conditions = [
                 (at, above, float(self.searched.medians[at]), not above)
                 for at, above in quadrant["conditions"]
             ]
+            features = self.adversary.sampled_features()
+            sides = [(features[:, at] > median) == above for at, above, median, _ in conditions]
+            per_unit, name = dependence.within(torch.stack(sides).all(0)), self._words(conditions)
             groups.append(
-                judge(
-                    "quadrant", self._words(conditions), quadrant["histogram"], self.rows, quadrant["tried"]
-                )
+                judge("quadrant", name, quadrant["histogram"], self.rows, per_unit, quadrant["tried"])
             )
         if found := self.adversary.compute():
-            groups.append(
-                judge("adversary", self._words(found["conditions"]), found["histogram"], found["rows"])
-            )
+            per_unit, name = rows_per_unit(found["units"]), self._words(found["conditions"])
+            groups.append(judge("adversary", name, found["histogram"], found["rows"], per_unit))
         return {
             "rows": self.rows,
             "metrics": self.metrics(),
@@ -97,21 +99,21 @@ class Auditor(Scorecard):
             "groups": groups,
             "worst_group_curve": [{"share": share, "error": error} for share, error in self.curve().items()],
             "pit_histogram": self.average.counts.view(50, -1).sum(1).long().tolist(),
-            "certificate": certificate,
+            "certificate": self.certificate.compute(),
             "columns_not_searched": self.searched.left_out,
         }
 
-    def _named(self, judge: "_Judge") -> list[dict[str, Any]]:
+    def _named(self, dependence: Dependence) -> list[dict[str, Any]]:
         filled = [
-            (grouping.column, label, counts)
-            for grouping, errors in zip(self.groupings, self.named, strict=True)
-            for label, counts in zip(grouping.labels, errors.counts, strict=True)
+            (grouping.column, label, counts, dependence.within_group(index, code))
+            for index, (grouping, errors) in enumerate(zip(self.groupings, self.named, strict=True))
+            for code, (label, counts) in enumerate(zip(grouping.labels, errors.counts, strict=True))
             if counts.any()
         ]
         return [
-            judge("named", f"{column}: {label}", counts, self.rows, len(filled))
+            self._judge("named", f"{column}: {label}", counts, self.rows, per_unit, len(filled))
             | {"column": column, "value": label}
-            for column, label, counts in filled
+            for column, label, counts, per_unit in filled
         ]
 
     def _words(self, conditions: Sequence[tuple[int, bool, float, bool]]) -> str:
@@ -119,18 +121,12 @@ class Auditor(Scorecard):
         last = {condition[:2]: condition for condition in conditions}
         return " and ".join(self.searched.describe(*condition) for condition in last.values())
 
-
-class _Judge:
-    def __init__(self, confidence: float, rows_per_unit: float) -> None:
-        self._level = (1 - confidence) / _FAMILIES
-        self._rows_per_unit = rows_per_unit
-
-    def __call__(
-        self, kind: str, name: str, histogram: Tensor, out_of: int, tried: int = 1
+    def _judge(
+        self, kind: str, name: str, histogram: Tensor, out_of: int, per_unit: float, tried: int = 1
     ) -> dict[str, Any]:
         """One group's entry. It was the worst of, or is one of, `tried` groups of its kind."""
         rows, error = int(histogram.sum()), float(histogram_error(histogram))
-        independent = float(np.maximum(rows / self._rows_per_unit, 1))
+        independent = max(rows / per_unit, 1)
         return {
             "kind": kind,
             "name": name,
@@ -139,5 +135,5 @@ class _Judge:
             "error": error,
             "chance_error": chance_error(independent),
             "mean_pit": float(histogram_mean(histogram)),
-            "alarm": chance_of_error(error, independent) * tried <= self._level,
+            "alarm": chance_of_error(error, independent) * tried <= (1 - self.config.confidence) / _FAMILIES,
         }

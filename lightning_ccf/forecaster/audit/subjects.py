@@ -58,16 +58,15 @@ def audit_given(source: Source, config: ForecasterConfig, engine: Engine) -> dic
         group_column(columns, name, key)
     if settings.a is None and settings.worst_group is None:
         settings = settings.model_copy(update={"a": 1.0})
-    if given.r_column and settings.a != 1:
-        raise InputError(
-            f"These forecasts are randomized already. To dial them again, add data.ignore={given.r_column}."
-        )
+    if settings.a != 1:
+        given.require_unrandomized()
     sample, count = TableSample(), 0
     for part_sample, part_count in engine.map(_Sampler(rows), rows.parts, "Reading rows"):
         sample.merge(part_sample)
         count += part_count
     _enough(count, source)
     assert sample.table is not None
+    given.require_uniform_draws(sample.table)
     profile = sample.profile(columns, config.data.target_kind)
     notes += target_notes(profile, config.data)
     audited = _Unfitted(rows, config.seed, config.data.validation_share if needs_rows(settings) else 0.0)

@@ -7,6 +7,7 @@ from lightning_ccf.forecaster.config import WORST_SHARE
 
 Findings = Mapping[str, Any]
 _CLEAR_BIAS = 0.6
+_ROWS_ARE_UNITS = 1.01
 
 
 def alarms(findings: Findings) -> list[dict[str, Any]]:
@@ -52,9 +53,15 @@ def certificate_in_words(certificate: Mapping[str, Any]) -> str:
             f"The certificate tells nothing about groups of {WORST_SHARE:.0%}: its bound reaches 0.5. "
             "A bound needs a forecaster that randomizes more, such as a dial with a smaller a."
         )
-    return (
+    claim = (
         f"With {certificate['confidence']:.1%} confidence, every group of {WORST_SHARE:.0%} or more of this "
         f"population, named or not, has an error of at most {bound:.3f}."
+    )
+    if certificate["rows_per_unit"] <= _ROWS_ARE_UNITS:
+        return claim
+    return (
+        f"Rows that share a user, an id, or without an id all their features, are not independent. So the "
+        f"certificate counts each such set once, and a group counted in rows can exceed it. {claim}"
     )
 
 

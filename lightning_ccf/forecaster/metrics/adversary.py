@@ -26,8 +26,11 @@ class LearnedAdversary(SamplingMetric):
         """The keys are uniform draws. Rows that are not independent share `unit_key`, and so a half."""
         self.keep(row_key, torch.column_stack([row_key, unit_key, pit, features]))
 
+    def sampled_features(self) -> Tensor:
+        return self.sample()[:, 3:]
+
     def compute(self) -> dict[str, Any]:
-        """The group's `conditions`, its PIT `histogram` on the second half, and that half's `rows`.
+        """The group's `conditions`, its PIT `histogram` and `units` on the second half, of `rows` rows.
 
         A condition is (feature, above, threshold, whether missing values meet it). The result is empty
         if there are too few rows, or nothing to tell them apart by.
@@ -54,10 +57,16 @@ class LearnedAdversary(SamplingMetric):
             return {}
         best = max(paths, key=evidence)
         rows = members[:, best].indices
-        histogram = torch.bincount(pit_bin(pit[rows[~fitting[rows]]]), minlength=BINS).double()
+        rows = rows[~fitting[rows]]
+        histogram = torch.bincount(pit_bin(pit[rows]), minlength=BINS).double()
         if not histogram.any():
             return {}
-        return {"conditions": paths[best], "histogram": histogram, "rows": int((~fitting).sum())}
+        return {
+            "conditions": paths[best],
+            "histogram": histogram,
+            "units": sample[rows, 1],
+            "rows": int((~fitting).sum()),
+        }
 
 
 def _departures(pit: NDArray[np.float64]) -> NDArray[np.float64]:

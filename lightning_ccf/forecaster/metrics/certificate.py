@@ -63,6 +63,6 @@ class Certificate(SamplingMetric):
                 {"error": round(error, 10), "share_beyond": individuals_beyond(self.epsilon, bound, error)}
                 for error in errors
             ],
-            # If a unit's rows were copies of each other, this many would be worth one independent row.
+            # Above 1, shares of units are not shares of rows.
             "rows_per_unit": float((sizes**2).sum() / sizes.sum()) if rows else 1.0,
         }

@@ -103,11 +103,14 @@ def write_splits(
     writers += [_PartWriter(test_rows, out, "given", seed, (0.0, 0.0))] if test_rows else []
     written = _Written()
     for writer in writers:
+        kept, rejected = 0, Counter[str]()
         for result in engine.map(writer, writer.rows.parts, "Reading rows"):
             written.merge(result)
+            kept, rejected = kept + sum(map(result.rows, SPLITS)), rejected + result.rejected
+        if isinstance(writer.rows, FileRows):
+            of_file = config.model_copy(update={"path": writer.rows.source.path})
+            check_rejected_share(of_file, kept, rejected, out / "rejected")
     counts = {split: written.rows(split) for split in SPLITS}
-    if not link:
-        check_rejected_share(config, sum(counts.values()), written.rejected, out / "rejected")
     _require_rows(counts, rows.typer.columns.user)
     profile = written.sample.profile(rows.typer.columns, config.target_kind)
     found = target_notes(profile, config) + ([] if link else _feature_notes(profile, written.sample))

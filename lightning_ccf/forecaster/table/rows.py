@@ -9,8 +9,10 @@ import pyarrow as pa
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.features import RatingFeatures
+from lightning_ccf.core.progress import say
 from lightning_ccf.core.seeds import derive_seed
 from lightning_ccf.core.task import Engine
+from lightning_ccf.data.reading.rejections import HARMLESS_REASONS
 from lightning_ccf.data.reading.source import Block, Source
 from lightning_ccf.forecaster.table.profile import Columns
 from lightning_ccf.forecaster.table.typed import IN_MEMORY, RowTyper
@@ -45,18 +47,37 @@ class FileRows:
     def parts(self) -> Sequence[int]:
         return range(len(self.source.parts))
 
-    def read(self, part: int, rejected: list[pa.Table] | None = None) -> Iterator[pa.Table]:
-        """Lines that are no rows of the table are added to `rejected`; without that list they are refused."""
+    def read(
+        self, part: int, rejected: list[pa.Table] | None = None, by_place: bool = False
+    ) -> Iterator[pa.Table]:
+        """Lines that are no rows of the table are added to `rejected`; without that list they are refused.
+
+        With `by_place` rows are known by their number, which a row of empty cells would put in doubt.
+        """
+        empty_line = None
         for number, block in enumerate(self.source.read(self.source.parts[part], self.typer.needed)):
-            if len(block.rejected) and rejected is None:
-                line = block.rejected.slice(0, 1).to_pylist()[0]
-                raise InputError(
-                    f"Line {line['line']} of {line['file']} cannot be read: {line['reason']}. Mend it."
-                )
-            if rejected is not None:
+            if rejected is None:
+                _require_readable(block.rejected)
+            else:
                 rejected.append(block.rejected)
+            empty_line = empty_line or block.first_empty_line
+            if by_place and empty_line and (block.lines > empty_line).any():
+                raise InputError(
+                    f"Line {empty_line} of {block.file} has only empty cells, so the numbers of later rows "
+                    "are in doubt. Remove it, or give the rows an id."
+                )
             if len(block.table):
                 yield self.typer(block.table, self.source, partial(_where, block), derive_seed(part, number))
+
+
+def _require_readable(rejected: pa.Table) -> None:
+    for line in rejected.to_pylist():
+        if line["reason"] in HARMLESS_REASONS:
+            say(f"Line {line['line']} of {line['file']} is passed over: {line['reason']}.")
+        else:
+            raise InputError(
+                f"Line {line['line']} of {line['file']} cannot be read: {line['reason']}. Mend it."
+            )
 
 
 def _where(block: Block, row: int) -> str:

@@ -91,6 +91,28 @@ def test_a_users_repeated_rows_raise_no_alarm_once_the_user_is_named(findings_of
     assert findings["certificate"]["rows"] == 150
 
 
+def test_one_heavy_user_neither_raises_an_alarm_nor_silences_one(findings_of):
+    row = np.arange(len(PERFECT))
+    team = np.select([row < 800, row < 1200], ["guests", "missed"], "others")
+    table = PERFECT.assign(person=row * (row >= 800), team=team, y=PERFECT["y"] + 5 * (team != "others"))
+    findings = findings_of(table, "data.user=person", "evaluation.groups=team")
+    assert [g["name"] for g in verdict.alarms(findings) if g["kind"] == "named"] == ["team: missed"]
+    assert not verdict.gate(findings, 0.1, "groups")["passed"]
+
+
+def test_the_certificate_says_when_it_counts_sets_of_rows(findings_of):
+    table = PERFECT.assign(person=np.arange(len(PERFECT)) // 2)
+    for key, counts_sets in (("data.ignore=person", False), ("data.user=person", True)):
+        words = verdict.certificate_in_words(findings_of(table, key, "forecaster.a=0.05")["certificate"])
+        assert ("each such set once" in words) == counts_sets
+
+
+@pytest.mark.parametrize("key", ["data.id=town", "data.separator=pipe"])
+def test_a_key_without_effect_is_refused(key, lccf, forecaster_run):
+    result = lccf("audit", forecaster_run, key)
+    assert (result.status, "no effect" in result.err) == (2, True)
+
+
 def test_forecasts_that_are_too_narrow_are_found_by_their_deviation(findings_of):
     findings = findings_of(
         PERFECT.assign(deviation=PERFECT["deviation"].mask(PERFECT["deviation"] > 1.6, 0.4))
@@ -166,6 +188,8 @@ QUANTILES = as_quantiles(PERFECT[:50], ("q0.05", "q0.5", "q0.9"))
         (PERFECT[:50].drop(columns="deviation"), [], ["mean and deviation"]),
         (PERFECT[:50].assign(y=1), [], ["constant"]),
         (PERFECT[:5], [], ["at least 10"]),
+        (PERFECT[:200].assign(r=0.5), [], ["'r' is not spread evenly"]),
+        (as_quantiles(PERFECT[:50], ("Q1", "Q2", "Q3")), [], ["quartiles", "q0.25"]),
         (PERFECT[:50], ["--groups", "race"], ["'race'", "region"]),
         (PERFECT[:50], ["train.max_epochs=3"], ["no effect"]),
         (PERFECT[:50], ["some-run"], ["either a RUN or --predictions"]),

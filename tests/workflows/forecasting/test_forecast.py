@@ -123,6 +123,8 @@ def test_the_dial_is_applied_to_another_models_forecasts():
     result = forecast(predictions=given, overrides=["forecaster.a=0.6"])
     z = (result["q0.95"] - given["mean"]) / given["std"]
     np.testing.assert_allclose(stats.norm.cdf(0.6 * z + 0.8 * stats.norm.ppf(result["r"])), 0.95)
+    with pytest.raises(InputError, match="randomized already"):
+        forecast(predictions=result, overrides=["forecaster.a=0.6"])
 
 
 def test_a_damaged_model_is_told(forecaster_run, tmp_path):
@@ -144,3 +146,32 @@ def test_serving_imports_no_training_library(forecaster_run):
     assert (
         subprocess.check_output([sys.executable, "-c", script, forecaster_run], text=True) == "(1,) set()\n"
     )
+
+
+def test_an_id_is_found_in_any_case_and_as_an_index_and_the_decimal_mark_is_kept(tmp_path):
+    table = mixed_table(300).drop(columns="id").rename_axis("home").reset_index()
+    fitted(table, tmp_path, {"data.id": "home", "data.decimal": ","})
+    rows = pd.DataFrame({"home": [4, 5, 6], "size": 1000.0, "age": 30, "town": "Ely", "sex": "f"})
+    (tmp_path / "rows.csv").write_text("HOME;size;age;town;sex\n4;1.000;30;Ely;f\nTotal;1.000;;;\n")
+    wanted = forecast(tmp_path, input=rows)
+    pd.testing.assert_frame_equal(forecast(tmp_path, input=tmp_path / "rows.csv"), wanted[:1])
+    np.testing.assert_array_equal(
+        lightning_ccf.load(tmp_path).forecast(rows.set_index("home")).r, wanted["r"]
+    )
+
+
+@pytest.mark.parametrize("suffix", ["csv", "xlsx"])
+def test_an_empty_row_cannot_shift_the_numbers_of_later_ones(suffix, forecaster_run, tmp_path):
+    file, rows = tmp_path / f"rows.{suffix}", ROWS[:3].drop(columns="id")
+    save = pd.DataFrame.to_csv if suffix == "csv" else pd.DataFrame.to_excel
+    save(rows.reindex([0, 1, 2, 9]), file, index=False)
+    assert list(forecast(forecaster_run, input=file)["row"]) == [1, 2, 3]
+    save(rows.reindex([0, 9, 1, 2]), file, index=False)
+    with pytest.raises(InputError, match=r"Line 3 .* only empty cells"):
+        forecast(forecaster_run, input=file)
+
+
+def test_a_test_file_is_held_to_the_limit_on_bad_rows_by_itself(tmp_path):
+    (tmp_path / "test.csv").write_text(mixed_table(20, seed=1).to_csv(index=False) + "1,2\n" * 5)
+    with pytest.raises(InputError, match=r"20\.0% of the rows of .*test\.csv"):
+        fitted(mixed_table(), tmp_path / "run", {"data.test_path": tmp_path / "test.csv"})
