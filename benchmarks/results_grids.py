@@ -1,4 +1,4 @@
-"""The two grids of docs/results.md. Each cell is what `lccf train` gives, but cells share their base stage."""
+"""The two grids of docs/results.md. Each cell is what `lccf train` gives, but they share base stages."""
 
 from pathlib import Path
 from statistics import fmean

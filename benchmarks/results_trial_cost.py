@@ -21,9 +21,7 @@ def main() -> None:
     by_actor = trials.sort_values("started").groupby("process")
     between = (by_actor["started"].shift(-1) - trials["started"]).dt.total_seconds()
     beyond = (between - trials["training_seconds"])[by_actor.cumcount() > 0].dropna()
-    print(
-        f"{len(trials)} trials in {by_actor.ngroups} actors. Beyond its training, a trial after an actor's first"
-    )
+    print(f"{len(trials)} trials in {by_actor.ngroups} actors. Beyond its training, a later trial")
     print(f"took {beyond.median():.2f} s at the median and {beyond.max():.2f} s at most.")
 
 

@@ -11,9 +11,10 @@ INTRODUCTION = """\
 
 <!-- Generated from the config classes by `make docs`. -->
 
-CONFIG is a preset's name or a YAML file, and any `key=value` after it overrides a dotted key. An unknown key is an
-error. On the command line, `null` unsets a key, and lists and maps are written as in YAML: `evaluation.k=[5,20]`.
-The defaults below are the classes'; a preset may set others, and a run's `config.yaml` has every resolved value.
+CONFIG is a preset's name or a YAML file, and any `key=value` after it overrides a dotted key. An unknown key
+is an error. On the command line, `null` unsets a key, and lists and maps are written as in YAML:
+`evaluation.k=[5,20]`. The defaults below are the classes'; a preset may set others, and a run's `config.yaml`
+has every resolved value.
 
 | Preset | For |
 |---|---|

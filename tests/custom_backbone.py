@@ -15,3 +15,12 @@ class Convolved(Backbone):
     def encode(self, events):
         padded = nn.functional.pad(events.transpose(1, 2), (self.reach - 1, 0))
         return self.dropout(self.convolve(padded).transpose(1, 2))
+
+
+class Masked(Backbone):
+    def __init__(self, config):
+        super().__init__(config)
+        self.register_buffer("mask", nn.Transformer.generate_square_subsequent_mask(config.max_history))
+
+    def encode(self, events):
+        return self.mask[: events.shape[1], : events.shape[1]].softmax(1) @ events

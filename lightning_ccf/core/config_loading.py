@@ -55,7 +55,8 @@ def read_settings(source: ConfigSource) -> dict[str, Any]:
     file = Location.of(source)
     if not file.exists() or file.is_folder():
         raise InputError(
-            f"{os.fspath(source)} is neither a preset nor a YAML file. The presets: {', '.join(preset_names())}."
+            f"{os.fspath(source)} is neither a preset nor a YAML file. "
+            f"The presets: {', '.join(preset_names())}."
         )
     return with_overrides({}, read_yaml(file.read_bytes(), file))
 
@@ -113,7 +114,9 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def differences(before: Mapping[str, Any], now: Mapping[str, Any], only_known: bool = False) -> list[str]:
     """A line for each dotted key whose value differs; with `only_known`, of the keys in `before`."""
     old, new = flatten(before), flatten(now)
-    changed = (key for key in sorted(old if only_known else old | new) if old.get(key) != new.get(key))
+    # A backbone's options are the user's own, so a new one is a change and not a later release's key.
+    keys = {key for key in old | new if key in old or not only_known or key.startswith("backbone.options.")}
+    changed = (key for key in sorted(keys) if old.get(key) != new.get(key))
     return [f"  {key}: was {old.get(key)!r}, now {new.get(key)!r}" for key in changed]
 
 

@@ -86,8 +86,8 @@ class ConstraintConfig(Section):
     adaptive_rate: float = Field(0.01, gt=0, description="The step size of that ascent.")
     start: Literal["auto", "base", "scratch"] = Field(
         "auto",
-        description="Go on from the trained base model, or constrain from the first epoch. `auto`: `base` for "
-        "`discrete`, `scratch` for `continuous`.",
+        description="Go on from the trained base model, or constrain from the first epoch. `auto`: "
+        "`base` for `discrete`, `scratch` for `continuous`.",
     )
 
     @property
@@ -118,13 +118,15 @@ class RecommenderTrainConfig(TrainConfig):
 class EvaluationConfig(Section):
     candidates: Literal["auto", "catalogue", "sampled", "rated"] = Field(
         "auto",
-        description="Rank the whole catalogue, the targets against 100 items the user never met, or the user's "
-        "held-out rated items. `auto`: `rated` with `data.test_path` and dislikes, else `catalogue`.",
+        description="Rank the whole catalogue, the targets against 100 items the user never met, or "
+        "the user's held-out rated items. `auto`: `rated` with `data.test_path` and dislikes, else "
+        "`catalogue`.",
     )
     k: tuple[PositiveInt, ...] = Field((1, 5, 10), description="Cut-offs of the metrics; 10 is always one.")
     goal: str | None = Field(
         None,
-        description="The validation metric that picks the best epoch. Unset: `auc` for `rated`, else `ndcg@10`.",
+        description="The validation metric that picks the best epoch. "
+        "Unset: `auc` for `rated`, else `ndcg@10`.",
     )
     exclude_seen: bool = Field(
         True, description="Leave a user's earlier items out of the catalogue's ranking."

@@ -37,8 +37,8 @@ class _Encoder(nn.Module):
 def encoder_onnx(backbone: Backbone) -> bytes:
     if not backbone.scores_by_dot_product():
         raise InputError(
-            f"The score of {backbone.config.name} is no dot product, so a state and item vectors cannot serve "
-            "it. Serve it with lightning_ccf.load, or export the vectors alone with --no-onnx."
+            f"The score of {backbone.config.name} is no dot product, so a state and item vectors cannot "
+            "serve it. Serve it with lightning_ccf.load, or export the vectors alone with --no-onnx."
         )
     if not all(importlib.util.find_spec(name) for name in ("onnx", "onnxscript")):
         raise InputError(

@@ -51,9 +51,9 @@ class Recommender:
     ) -> "pd.DataFrame":
         """The top `k` unseen items as rows of `user, rank, item, score, fallback`.
 
-        Give `users` of the log, or a new user's `history` of item ids, oldest first (all likes, unless `liked`
-        says otherwise). `items` is an allow-list. Where the model knows no event of a user, the most popular
-        items stand in, and `fallback` is True.
+        Give `users` of the log, or a new user's `history` of item ids, oldest first (all likes, unless
+        `liked` says otherwise). `items` is an allow-list. Where the model knows no event of a user, the most
+        popular items stand in, and `fallback` is True.
         """
         return self.table(self.histories(users, history, liked), k, self.allowed(items)).to_pandas()
 
@@ -126,7 +126,8 @@ class Recommender:
         if len(unknown := ids.filter(indices < 0)):
             examples = ", ".join(map(repr, unknown[:_IDS_NAMED].to_pylist()))
             say(
-                f"Left out {len(unknown):,} of the {len(ids):,} items of {source}, unknown to the model: {examples}"
+                f"Left out {len(unknown):,} of the {len(ids):,} items of {source}, "
+                f"unknown to the model: {examples}"
             )
         return indices
 

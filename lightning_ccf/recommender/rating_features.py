@@ -56,7 +56,8 @@ class RecommenderFeatures:
         if like_from is None:
             like_from = math.ceil(_overall_mean(saved))
             say(
-                f"The recommender has no data.positive_from, so a like is its mean rating rounded up: {like_from}."
+                "The recommender has no data.positive_from, "
+                f"so a like is its mean rating rounded up: {like_from}."
             )
         return cls(
             run.model, run.prepared, saved.fingerprint, like_from, PreparedLog.open(run.prepared).shards

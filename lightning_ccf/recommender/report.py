@@ -78,14 +78,16 @@ def _summary(
     own, popular = metrics[split][goal], metrics["baselines"]["popularity"][goal]
     verdict = "ahead of" if own > popular else "no better than"
     summary = [
-        f"On {metrics[f'{split}_rows']:,} {split} rows, this {config.backbone.name} model reaches {goal} {own:.3f}. "
-        f"That is {verdict} recommending the most popular items, which reaches {popular:.3f}."
+        f"On {metrics[f'{split}_rows']:,} {split} rows, this {config.backbone.name} model reaches "
+        f"{goal} {own:.3f}. That is {verdict} recommending the most popular items, "
+        f"which reaches {popular:.3f}."
     ]
     if "constrained" in curves:
         best = {name: max(row[f"validation/{goal}"] for row in rows) for name, rows in curves.items()}
         before = f", from the base model's {best['base']:.3f}" if "base" in best else ""
         summary.append(
-            f"With the {config.constraint.name} constraint, validation {goal} is {best['constrained']:.3f}{before}. "
+            f"With the {config.constraint.name} constraint, validation {goal} is "
+            f"{best['constrained']:.3f}{before}. "
             "One run cannot tell whether the constraint helps; lccf compare tests that over seeds."
         )
     return summary
@@ -115,7 +117,8 @@ def _scores(metrics: Mapping[str, Any], split: str) -> list[Block]:
         )
     if details["unreachable_targets"]:
         notes.append(
-            f"Counted as misses, being new to the model or seen before: {details['unreachable_targets']:,} targets."
+            "Counted as misses, being new to the model or seen before: "
+            f"{details['unreachable_targets']:,} targets."
         )
     if details["users_without_likes"]:
         notes.append(

@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 from lightning_ccf.artifacts.run_folder import RunFolder
 from lightning_ccf.core.config_loading import differences, validate
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.core.formats import MODEL
+from lightning_ccf.core.formats import MODEL, PREPARED
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.log.prepared import PreparedLog
 from lightning_ccf.recommender.catalogue import Catalogue
@@ -96,6 +96,21 @@ def warm_start_of(config: RecommenderConfig) -> SavedRecommender:
     if changes := differences(*({"backbone": shape} for shape in shapes)):  # type: ignore[arg-type]
         raise InputError("train.warm_start needs the earlier model's backbone:\n" + "\n".join(changes))
     return earlier
+
+
+def held_out_rows_are_new(config: RecommenderConfig, log: PreparedLog) -> bool:
+    """Whether the warm start's model cannot have been trained on this log's validation and test rows."""
+    assert config.train.warm_start is not None
+    folder = RunFolder.open(config.train.warm_start).prepared
+    if not PREPARED.is_at(folder):
+        return False
+    old, new = PREPARED.read_manifest(folder), log.manifest
+    if all(old[key] == new[key] for key in ("fingerprint", "settings")):
+        return True
+    if old["split"]["method"] == new["split"]["method"] == "time":
+        return bool(old["split"]["validation_from"] <= new["split"]["validation_from"])
+    # As a log grows, a user's last likes only move later.
+    return bool(old["settings"] == new["settings"] and new["split"]["method"] == "leave_one_out")
 
 
 def catalogue_for_training(config: RecommenderConfig, log: PreparedLog) -> Catalogue:

@@ -5,13 +5,19 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Curves, Engine, Evaluation, InputSummary, Split, Stage, StageWeights
 from lightning_ccf.data.log.prepared import PreparedLog
 from lightning_ccf.recommender.backbones.registry import backbone_class, is_custom, require_consent
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.plan import Plan
-from lightning_ccf.recommender.saved import SavedRecommender, catalogue_for_training, warm_start_of
+from lightning_ccf.recommender.saved import (
+    SavedRecommender,
+    catalogue_for_training,
+    held_out_rows_are_new,
+    warm_start_of,
+)
 
 if TYPE_CHECKING:
     from lightning_ccf.recommender.predictor import Recommender
@@ -50,11 +56,17 @@ class RecommenderTask:
         from lightning_ccf.recommender.training.stages import stages_of
 
         # These would otherwise come to light in a worker, or only after training.
+        log = self._log(prepared)
         if self.config.train.warm_start:
             warm_start_of(self.config)
+            if not held_out_rows_are_new(self.config, log):
+                say(
+                    "Warning: the model of train.warm_start may have been trained on rows that are held out "
+                    "here, which makes the scores too high. Split both logs by time to rule that out."
+                )
         if self.config.data.truth_path:
             Truth.open(self.config.data.truth_path)
-        return stages_of(self.config, self._log(prepared))
+        return stages_of(self.config, log)
 
     def save(self, prepared: Location, weights: StageWeights, out: Location, engine: Engine) -> None:
         from lightning_ccf.recommender.item_ratings import with_rating_sums
@@ -86,7 +98,7 @@ class RecommenderTask:
         log = PreparedLog.open(prepared)
         if self.config.evaluation.baselines and log.manifest["rows"] > _MOST_EVENTS_FOR_KNN:
             raise InputError(
-                f"The kNN baselines hold the log in memory and take up to {_MOST_EVENTS_FOR_KNN:,} events; this "
-                f"one has {log.manifest['rows']:,}. Set evaluation.baselines=[]."
+                f"The kNN baselines hold the log in memory and take up to {_MOST_EVENTS_FOR_KNN:,} events; "
+                f"this one has {log.manifest['rows']:,}. Set evaluation.baselines=[]."
             )
         return log

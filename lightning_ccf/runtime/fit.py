@@ -47,7 +47,7 @@ def fit_stages(
                 _fit_stage(job, stage, dict(earlier), observer, stream, cluster(), steps_found)
             steps_found = None
             if (folder / BEST_WEIGHTS).info().size > _LARGE_MODEL_BYTES:
-                # The Trainer's reference cycles would keep the model and its optimiser through the next stage.
+                # The Trainer's reference cycles would keep model and optimiser through the next stage.
                 gc.collect()
         elif steps_found is not None and folder.parent != job.shared:
             steps_found += (folder / STAGE_RESULT).read_json()["steps"]

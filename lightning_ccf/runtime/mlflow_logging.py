@@ -21,9 +21,11 @@ _DEFAULTS = {"MLFLOW_DISABLE_TELEMETRY": "true", "MLFLOW_HTTP_REQUEST_MAX_RETRIE
 
 
 def refuse_credentials(config: LoggingConfig) -> None:
-    if urlsplit(config.mlflow_uri or "").password:
+    uri = urlsplit(config.mlflow_uri or "")
+    token_as_user = uri.username and uri.scheme.startswith("http")
+    if uri.password or token_as_user or re.search("password|pwd|token|secret", uri.query, re.IGNORECASE):
         raise InputError(
-            "logging.mlflow_uri must not hold a password, since the config is saved. "
+            "logging.mlflow_uri must not hold a password or token, since the config is saved. "
             "Set MLFLOW_TRACKING_USERNAME and MLFLOW_TRACKING_PASSWORD, or MLFLOW_TRACKING_TOKEN."
         )
 

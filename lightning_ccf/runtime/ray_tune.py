@@ -34,7 +34,7 @@ _TUNE_SETTINGS = {
     "TUNE_WARN_THRESHOLD_S": "600",
 }
 # An actor that only launches workers must leave them every CPU, and Tune has it ask for something.
-_LAUNCHER = {"memory": 2**20}
+_LAUNCHER: dict[str, float] = {"memory": 2**20}
 
 
 class Schedule(Protocol):

@@ -5,7 +5,6 @@ import time
 from typing import Any
 
 import pytorch_lightning as pl
-import torch
 
 from lightning_ccf.artifacts.tensor_file import write_tensors
 from lightning_ccf.core.errors import LccfError
@@ -111,7 +110,8 @@ class StageControl(pl.Callback):
         self.position.seconds = time.monotonic() - self._started_at
         self._checkpoint.capture(self._module, trainer.optimizers[0])
         # Broken weights never replace a good checkpoint; the next look at the loss ends the run.
-        if all(torch.isfinite(value.sum()) for value in self._checkpoint.module.values()):
+        # Infinity alone is no sign of that: a backbone's attention mask may hold it.
+        if not any(value.sum().isnan() for value in self._checkpoint.module.values()):
             self._checkpoint.write(self._folder)
             self._logs.write(self.position.curve)
         self._saved_at = time.monotonic()

@@ -3,11 +3,12 @@
 from typing import TYPE_CHECKING, Any
 
 from lightning_ccf.artifacts.run_folder import RunFolder
-from lightning_ccf.core.config_loading import ConfigSource, Overrides
+from lightning_ccf.core.config_loading import ConfigSource, Overrides, parse_overrides
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.formats import PREPARED
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
+from lightning_ccf.runtime.mlflow_logging import refuse_credentials
 from lightning_ccf.workflows.comparison.arms import checked_space, runs_of, train_runs, tune_arms
 from lightning_ccf.workflows.opening import Place, open_config
 from lightning_ccf.workflows.tune import many_trainings
@@ -33,8 +34,15 @@ def compare(
             f"compare is for recommenders. For a {task.config.task}, use `lccf tune` and `lccf audit`."
         )
     if task.config.logging.mlflow_uri:
+        refuse_credentials(task.config.logging)
         say("Warning: compare logs nothing to MLflow. To log an arm, train its file under arms/.")
     spaces = {name: checked_space(name, arm, task.config) for name, arm in plan.named_arms.items()}
+    searched = {key for space in spaces.values() if space and plan.trials > 1 for key in space.keys}
+    for key in parse_overrides(overrides):
+        if key in searched:
+            say(f"Warning: {key} is searched. To keep your value in all trials, add tune.fixed={key}.")
+        elif key in ("tune.trials", "tune.space", "tune.limit"):
+            say(f"Warning: {key} has no effect here. See compare.trials, and each arm's space.")
     # More seeds may be added to a finished comparison, so their number is not part of the claim.
     claimed = {
         "trials": plan.trials,

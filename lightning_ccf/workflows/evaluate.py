@@ -10,19 +10,22 @@ from lightning_ccf.artifacts.run_folder import RunFolder
 from lightning_ccf.core.config_loading import Overrides, flatten, parse_overrides
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.formats import PREPARED
+from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
-from lightning_ccf.core.task import Split
+from lightning_ccf.core.task import Split, Task
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.runtime.local import LocalEngine
 from lightning_ccf.tasks import task_for
 from lightning_ccf.workflows.opening import Place, open_run, with_absolute_paths
-from lightning_ccf.workflows.prepare import check_input, ensure_prepared, stored_size
+from lightning_ccf.workflows.prepare import check_input, ensure_prepared, given_prepared, stored_size
 from lightning_ccf.workflows.results import metrics_table, scores
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _SCORING_KEYS = ("data.", "evaluation.", "scaling.", "constraint.rule")
+_SIDE_FILES = ("data.test_path", "data.user_groups", "data.item_features")
+_LEAVE_THE_SPLIT = (*_SIDE_FILES, "data.truth_path", "data.max_rejected_share")
 
 
 def evaluate(
@@ -40,13 +43,17 @@ def evaluate(
             "evaluate takes keys under data, evaluation and scaling."
         )
     summary = None
-    if any(key.startswith("data.") for key in keys):
-        task = task_for(with_absolute_paths(task.config), trust_code)
+    if data_keys := [key for key in keys if key.startswith("data.")]:
+        task = _on_other_data(task, folder, data_keys, trust_code)
         summary = check_input(task)
     else:
         PREPARED.read_manifest(folder.prepared)
     size = summary.size if summary else stored_size(folder.prepared)
     rows_out = Location.of(out) if out else None
+    if rows_out and (entries := rows_out.children()):
+        raise InputError(
+            f"{rows_out} holds other files ({entries[0].name}). Give --out a new or empty folder."
+        )
     splits: tuple[Split, ...] = ("validation", "test")
     with (
         engine_for(task.config.scaling, size, [folder.model]) as engine,
@@ -59,6 +66,34 @@ def evaluate(
     return metrics_table(
         {"task": task.config.task, **scores(evaluations), "workers": task.config.scaling.workers}
     )
+
+
+def _on_other_data(task: Task, run: RunFolder, keys: list[str], trust_code: bool) -> Task:
+    """Refuses what would turn the run's training rows into test rows."""
+    config = with_absolute_paths(task.config)
+    if PREPARED.is_at(run.prepared):
+        # The seeds of a comparison share one split.
+        seed = PREPARED.read_manifest(run.prepared)["settings"].get("seed", config.seed)
+        config = config.model_copy(update={"seed": seed})
+    task, trained = task_for(config, trust_code), run.settings()["data"]
+    added = [key for key in keys if key in _SIDE_FILES]
+    if added and (prepared := given_prepared(task)):
+        raise InputError(
+            f"{added[0]} cannot be added to the prepared {prepared}. Set data.path to the raw data."
+        )
+    if any(getattr(config.data, key, None) != trained.get(key) for key in ("path", "recommender")):
+        say(
+            "The data is split as the run's was, and its validation and test rows are scored. That holds "
+            "only if the model was not trained on them. To test on a whole file, give it as data.test_path."
+        )
+        return task
+    for key, value in config.data.model_dump(mode="json").items():
+        if value != trained.get(key, value) and (value is None or f"data.{key}" not in _LEAVE_THE_SPLIT):
+            raise InputError(
+                f"data.{key} would read or split the run's own data anew, so that rows it was trained on "
+                "could be scored. Train with that key, or give other rows as data.path or data.test_path."
+            )
+    return task
 
 
 @contextmanager

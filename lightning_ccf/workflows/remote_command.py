@@ -66,12 +66,14 @@ def remote_command(command: Sequence[str]) -> RemoteCommand:
 
 def _with_search_space(config: RunConfig) -> RunConfig:
     """A space in a file on this machine travels inside the config."""
-    if not isinstance(config.tune.space, str):
-        return config
-    file = Location.of(config.tune.space)
-    if not file.is_local or not file.exists() or file.is_folder():
-        return config
-    return config_from(with_overrides(config.plain(), {"tune.space": read_yaml(file.read_bytes(), file)}))
+    settings = config.plain()
+    arms = settings.get("compare", {}).get("arms")
+    for owner in (settings["tune"], *(arms.values() if isinstance(arms, dict) else ())):
+        if isinstance(owner["space"], str):
+            file = Location.of(owner["space"])
+            if file.is_local and file.exists() and not file.is_folder():
+                owner["space"] = read_yaml(file.read_bytes(), file)
+    return config_from(settings)
 
 
 def _path_options(words: Sequence[str]) -> Iterator[tuple[str, str]]:

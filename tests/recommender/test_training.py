@@ -19,9 +19,10 @@ def curve(run, stage="constrained"):
 
 
 @pytest.mark.parametrize("name", ["discrete", "continuous"])
-@pytest.mark.parametrize("extra_stage", [False, True])
-def test_weight_0_equals_no_constraint(name, extra_stage, prepared_log, tmp_path):
+@pytest.mark.parametrize(("extra_stage", "sparse"), [(False, False), (True, False), (True, True)])
+def test_weight_0_equals_no_constraint(name, extra_stage, sparse, prepared_log, tmp_path):
     shared = {"train.extra_stage": extra_stage, "constraint.start": "base" if extra_stage else "auto"}
+    shared |= {"train.sparse_items": True, "loss.negatives": 16} if sparse else {}
     train_tiny(prepared_log, tmp_path / "none", shared)
     train_tiny(prepared_log, tmp_path / "zero", shared | {"constraint.name": name, "constraint.weight": 0})
     assert same_weights(weights_of(tmp_path / "none"), weights_of(tmp_path / "zero"))
@@ -160,3 +161,22 @@ def test_a_trainer_of_your_own_gives_the_same_model(prepared_log, tmp_path):
     ours = json.loads((tmp_path / "run/checkpoints/constrained/result.json").read_text())["curve"][-1]
     for name in ("validation/ndcg@10", "train/penalty"):
         assert trainer.callback_metrics[name].item() == pytest.approx(ours[name])
+
+
+@pytest.mark.parametrize(("split", "warned"), [("time", False), ("random", True)])
+def test_a_warm_start_that_may_know_held_out_rows_is_told(
+    split, warned, simulated, recommender_run, tmp_path, capsys
+):
+    settings = {"train.warm_start": recommender_run, "data.split": split, "train.max_epochs": 1}
+    train_tiny(simulated["data.path"], tmp_path, settings)
+    assert ("held out here" in " ".join(capsys.readouterr().err.split())) == warned
+
+
+def test_a_backbones_infinite_mask_is_saved_as_it_is(prepared_log, tmp_path):
+    settings = {"backbone.name": "tests.custom_backbone:Masked"}
+    table = train_tiny(prepared_log, tmp_path, settings)
+    assert table.loc["ndcg@10", "validation"] > 0
+    assert weights_of(tmp_path)["backbone.mask"][0, 1] == -torch.inf
+    assert list(tmp_path.glob("checkpoints/base/step-*"))
+    with pytest.raises(lightning_ccf.InputError, match=r"backbone\.options\.reach: was None"):
+        train_tiny(prepared_log, tmp_path, settings | {"backbone.options": {"reach": 2}})

@@ -31,6 +31,9 @@ def test_a_local_search_space_travels_in_the_config(tmp_path):
     (tmp_path / "space.yaml").write_text("keys: {forecaster.a: [0.2, 0.5]}\n")
     remote = remote_command(["tune", "forecaster", f"tune.space={tmp_path}/space.yaml", "--out=/shared/a"])
     assert remote.config.tune.space == {"keys": {"forecaster.a": [0.2, 0.5]}}
+    arms = f"compare.arms={{a: {{control: true, space: {tmp_path}/space.yaml}}}}"
+    compared = remote_command(["compare", "recommender", arms, "--out=/shared/a"])
+    assert compared.config.compare.arms["a"].space == remote.config.tune.space
 
 
 @pytest.mark.parametrize(

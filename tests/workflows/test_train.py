@@ -151,3 +151,32 @@ def test_a_log_without_a_test_share_is_reported_on_validation(log, tmp_path):
     )
     assert table.attrs["test_rows"] == 0
     assert "validation rows" in (tmp_path / "run/report.html").read_text()
+
+
+@pytest.mark.parametrize("key", ["data.test_path", "data.item_features"])
+def test_a_file_cannot_be_added_to_prepared_data(
+    key, lccf, simulated, prepared_log, recommender_run, tmp_path
+):
+    added = f"{key}={simulated[key]}"
+    for outcome in (
+        lccf("train", "recommender", f"data.path={prepared_log}", added, "--out", tmp_path),
+        lccf("evaluate", recommender_run, added),
+    ):
+        assert (outcome.status, key in outcome.err) == (2, True)
+
+
+def test_evaluate_keeps_the_split_that_the_model_was_trained_under(lccf, log, tmp_path):
+    settings = TINY | {"data.path": log, "data.split": "random"}
+    trained = lightning_ccf.train("recommender", settings, out=tmp_path / "run")
+    # As in a comparison, whose seeds share the first one's split.
+    manifest = tmp_path / "run/model/manifest.json"
+    manifest.write_text(manifest.read_text().replace('"seed": 0', '"seed": 1'))
+    (tmp_path / "groups.csv").write_text("user,kind\n000,a\n001,b\n")
+    again = lightning_ccf.evaluate(tmp_path / "run", {"data.user_groups": tmp_path / "groups.csv"})
+    assert again.loc["ndcg@10", "test"] == trained.loc["ndcg@10", "test"]
+    for words, message in (
+        (["data.test_share=0.4"], "trained on"),
+        (["--out", tmp_path / "run"], "other files"),
+    ):
+        outcome = lccf("evaluate", tmp_path / "run", *words)
+        assert (outcome.status, message in " ".join(outcome.err.split())) == (2, True)

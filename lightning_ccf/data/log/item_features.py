@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -39,7 +40,7 @@ class ItemTable:
         ids = pa.concat_arrays([ids for ids, _ in blocks])
         if len(pc.unique(ids)) < len(ids):
             raise table.repeated(ids)
-        columns = {}
+        columns: dict[str, Any] = {}
         for name in table.names:
             pieces = [plain(others[name]) for _, others in blocks]
             if len({piece.type for piece in pieces}) > 1:

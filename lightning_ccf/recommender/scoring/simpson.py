@@ -49,7 +49,7 @@ def reversals(sums: NDArray[np.float64], least_events: int) -> NDArray[np.int64]
 def paradoxes(
     sums: Mapping[tuple[str, str], NDArray[np.float64]], item_scores: NDArray[np.float64], least_events: int
 ) -> dict[str, dict[str, Any]]:
-    """By column: the number of reversed pairs, and the share that the model's mean scores order as the groups do."""
+    """By column: the reversed pairs, and the share that the model's mean scores order as the groups do."""
     found = {}
     for column in dict.fromkeys(column for column, _ in sums):
         groups = np.stack([values for (name, _), values in sums.items() if name == column])

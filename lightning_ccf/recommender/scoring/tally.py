@@ -66,7 +66,7 @@ class Tally:
         weights: NDArray | None,
         catalogue: Catalogue,
     ) -> None:
-        """`found` says which liked held-out items are in the top 10; `weights` are their inverse propensities."""
+        """`found` flags the liked held-out items in the top 10; `weights` are their inverse propensities."""
         band = np.searchsorted([catalogue.head, catalogue.trained], items, side="right")
         self.bands.add(
             (name, ((band == i).sum(), found[band == i].sum())) for i, name in enumerate(_POPULARITY_BANDS)

@@ -34,13 +34,14 @@ class WeightAverage(nn.Module):
         if self._steps == self._folded_at:
             return
         share = 1 - (self._folded_at / self._steps) ** HORIZON_DIVISOR
+        weights = {"table", *(name for name, _ in trained.named_parameters(remove_duplicate=False))}
         for (name, mean), latest in zip(
             self.model.state_dict().items(), trained.state_dict().values(), strict=True
         ):
-            if not mean.is_floating_point():
-                mean.copy_(latest)
-            elif name != "features":
+            if name in weights:
                 mean.lerp_(latest, share)
+            elif name != "features":
+                mean.copy_(latest)
         self._folded_at = self._steps
 
     def get_extra_state(self) -> Tensor:

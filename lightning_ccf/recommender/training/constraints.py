@@ -50,6 +50,6 @@ def penalty(gap: Tensor, counted: Tensor, epsilon: float) -> Penalty:
 
 
 def in_ball(directions: Tensor, radii: Tensor) -> Tensor:
-    """Noise [n, B, L, D] scaled so that each whole chunk's has length `radii` [n, B]; a prefix's is shorter."""
+    """Noise [n, B, L, D] scaled, each whole chunk's to the length `radii` [n, B]; a prefix's is shorter."""
     lengths = torch.linalg.vector_norm(directions, dim=(-2, -1))
     return directions * (radii / lengths.clamp(min=1e-12))[..., None, None]

@@ -41,8 +41,10 @@ class RowAdam(nn.Module):
         rate = self._train.learning_rate
         values = table.index_select(0, rows).mul_(1 - rate * self._train.weight_decay)
         values.addcdiv_(mean, spread, value=-rate)
+        # A row that was only read, as padding or by a constraint without weight, takes no step.
+        learned = gradient.ne(0).any(1, keepdim=True)
         for whole, part in ((table, values), (self.mean, mean), (self.square, square), (self.steps, steps)):
-            whole.index_copy_(0, rows, part)
+            whole.index_copy_(0, rows, torch.where(learned, part, whole.index_select(0, rows)))
 
     def _exchange(self, rows: Tensor, gradient: Tensor) -> tuple[Tensor, Tensor]:
         """Hosts agree on the union of their rows over gloo; then one dense all-reduce, which NCCL has too."""

@@ -86,7 +86,8 @@ def stages_of(config: RecommenderConfig, log: PreparedLog) -> list[RecommenderSt
     plan, pieces = Plan.of(config, log), pieces_of(log, config.backbone.max_history)
     if not any(piece.chunks for piece in pieces):
         raise InputError(
-            "No user has two training events, so there is no history to learn from. Check data.user and data.split."
+            "No user has two training events, so there is no history to learn from. "
+            "Check data.user and data.split."
         )
 
     def stage(name: str, constraint: ConstraintConfig, from_base: bool) -> RecommenderStage:

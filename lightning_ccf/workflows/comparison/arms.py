@@ -55,7 +55,7 @@ def checked_space(name: str, arm: Arm, config: RunConfig) -> Space | None:
             raise InputError(f"The arm {name} sets {key}, which all arms must share. Set it in the config.")
     try:
         own = changed(config, settings)
-        space = None if arm.space is None else load_space(arm.space, own, settings)
+        space = None if arm.space is None else load_space(arm.space, own, [*settings, *config.tune.fixed])
     except InputError as error:
         raise InputError(f"In the arm {name}: {error}") from None
     return space and space.model_copy(update={"control": {}})

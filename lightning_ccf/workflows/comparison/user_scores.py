@@ -39,8 +39,8 @@ def resampled_metrics(results: Location, weights: NDArray[np.float64]) -> dict[s
         for name in (field.name for field in table.schema if pa.types.is_floating(field.type)):
             values = table[name].to_numpy()
             known = np.isfinite(values)
-            part = np.stack([np.bincount(groups[known], row[known], GROUPS) for row in (values, known)])
-            sums[name] = sums[name] + part if name in sums else part
+            totals = [np.bincount(groups[known], row[known], GROUPS) for row in (values, known)]
+            sums[name] = np.array(totals, np.float64) + sums.get(name, 0)
     return found | {
         name: resampled_ratio(*(part @ weights.T)) for name, part in sums.items() if part[1].any()
     }

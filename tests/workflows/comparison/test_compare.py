@@ -6,6 +6,8 @@ import yaml
 
 import lightning_ccf
 from lightning_ccf import InputError
+from lightning_ccf.tasks import load_config
+from lightning_ccf.workflows.comparison.arms import checked_space
 
 SMALL = {"backbone.name": "pooled", "backbone.dim": 8, "logging.tensorboard": False}
 STANDARD = SMALL | {"train.max_epochs": 2, "compare.trials": 2, "compare.seeds": 2}
@@ -99,6 +101,8 @@ def test_a_data_frame_without_ratings_is_compared_by_ndcg_and_seeds_can_be_added
         ({"compare.arms": {"a": {"control": True, "settings": {"data.split": "random"}}}}, "must share"),
         ({"compare.arms": {"a": {"control": True, "settings": {"loss.isp": True}}}}, "arm a: Unknown key"),
         ({"data.test_path": None, "data.test_share": 0}, "no like to find"),
+        ({"logging.mlflow_uri": "postgresql://me:secret@localhost/runs"}, "must not hold a password"),
+        ({"logging.mlflow_uri": "https://secret@localhost"}, "must not hold a password"),
     ],
 )
 def test_mistakes(simulated, settings, message, tmp_path):
@@ -109,3 +113,9 @@ def test_mistakes(simulated, settings, message, tmp_path):
 def test_a_forecaster_is_pointed_to_tune(tmp_path):
     with pytest.raises(InputError, match="lccf tune"):
         lightning_ccf.compare("forecaster", out=tmp_path)
+
+
+def test_fixed_keys_are_not_searched():
+    config = load_config("recommender", ["tune.fixed=constraint.rule"])
+    keys = checked_space("discrete", config.compare.named_arms["discrete"], config).keys
+    assert ("constraint.rule" in keys, "constraint.weight" in keys) == (False, True)
