@@ -18,16 +18,17 @@ from benchmarks.results_grids import backbones, header, row, variants
 
 # Trials an arm, and seeds.
 BUDGETS = {
-    "coat": (8, 5),
-    "coat-no-features": (1, 5),
-    "simulated-embedding": (1, 3),
-    "simulated-rules": (1, 3),
-    "movietweetings": (4, 3),
-    "ml-100k": (3, 3),
+    "coat": (12, 5),
+    "coat-no-features": (12, 5),
+    "simulated-embedding": (6, 5),
+    "simulated-rules": (6, 5),
+    "movietweetings": (12, 5),
+    "ml-100k": (12, 5),
 }
 STUDIES = {
     "variants-coat": partial(variants, "coat", 3),
     "variants-ml-100k": partial(variants, "ml-100k", 1),
+    "variants-movietweetings": partial(variants, "movietweetings", 1),
     "backbones": backbones,
 }
 

@@ -17,4 +17,4 @@ keys:
   constraint.edit_rate: {low: 0.05, high: 0.5, log: true, when: {constraint.name: discrete}}
   constraint.select: {choices: [false, true], when: {constraint.name: discrete}}
   constraint.top_k: {low: 20, high: 90, when: {constraint.name: discrete, constraint.select: true}}
-  constraint.radius: {low: 0.5, high: 8.0, log: true, when: {constraint.name: continuous}}
+  constraint.radius: {low: 0.5, high: 12.0, log: true, when: {constraint.name: continuous}}

@@ -23,6 +23,7 @@ from lightning_ccf.runtime.job_output import RESULT_MARK
 from lightning_ccf.runtime.ray_session import TOKEN_ADVICE
 
 _CONNECT_AND_READ_SECONDS = (10, 120)
+_PACKAGING = "ray._private.runtime_env.packaging"
 
 
 class _Client(JobSubmissionClient):
@@ -37,8 +38,8 @@ class Jobs:
         if urlsplit(address).scheme not in ("http", "https"):
             raise InputError(f"--address is {address}. Give the Jobs API's URL, such as http://HEAD:8265.")
         self._address = address
-        for client_class in (JobSubmissionClient, SubmissionClient):
-            logging.getLogger(client_class.__module__).setLevel(logging.ERROR)
+        for module in (JobSubmissionClient.__module__, SubmissionClient.__module__, _PACKAGING):
+            logging.getLogger(module).setLevel(logging.ERROR)
         # Ray lets the environment override the address that it is given.
         with self._explained(InputError), environment({"RAY_API_SERVER_ADDRESS": address}):
             # Ray asks for a token before it knows whether anything is there.

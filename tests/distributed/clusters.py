@@ -75,6 +75,8 @@ def node_environment(home):
         "AWS_EC2_METADATA_DISABLED": "true",
         "PYTHONUNBUFFERED": "1",
         "OMP_NUM_THREADS": "1",
+        # The nodes declare more CPUs than the machine has, so idle threads must not spin.
+        "OMP_WAIT_POLICY": "PASSIVE",
     }
 
 
