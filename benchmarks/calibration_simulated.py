@@ -1,6 +1,6 @@
 """What can be shown only where the truth is known: a hidden group, false alarms, the certificate, lending.
 
-python -m benchmarks.calibration_simulated [--only group,alarms,certificate] [--audits 400]
+python -m benchmarks.calibration_simulated [--only group,alarms,certificate] [--audits 2000]
 """
 
 import argparse
@@ -93,7 +93,7 @@ def _show(title: str, table: pd.DataFrame) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--only", default="group,alarms,certificate")
-    parser.add_argument("--audits", type=int, default=400)
+    parser.add_argument("--audits", type=int, default=2000)
     options = parser.parse_args()
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch:
@@ -102,7 +102,7 @@ def main() -> None:
         if "alarms" in options.only:
             for name, shift, audits in (
                 ("perfect", 0.0, options.audits),
-                ("planted", 0.75, options.audits // 8),
+                ("planted", 0.75, options.audits // 20),
             ):
                 rate = alarm_rate(audits, 1000, shift, Path(scratch))
                 print(

@@ -4,6 +4,8 @@ data:
   dataset: crime
   test_share: 0.25
   validation_share: 0.1
+forecaster:
+  dropout: 0.5
 evaluation:
   groups: [racepctblack, medIncome]
 train:
