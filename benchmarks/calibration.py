@@ -54,7 +54,6 @@ def one_split(name: str, seed: int, only: list[str], folder: Path) -> Iterator[t
         yield "dial, a 1", metrics["baselines"]["unrandomized"]
         yield "dial, a 0.5", metrics["test"]
         for label, change in (
-            ("a 0.48", "forecaster.a=0.48"),
             ("worst_group 0.2", "forecaster.worst_group=0.2"),
             ("a 0.05", "forecaster.a=0.05"),
         ):

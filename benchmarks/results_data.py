@@ -9,7 +9,7 @@ from lightning_ccf.data.downloads import dataset_paths
 
 # None of these changes a result.
 QUICK = {"scaling.engine": "local", "logging.tensorboard": False, "train.checkpoint_epochs": 10}
-SHORT = QUICK | {"train.patience": 3, "constraint.start": "base"}
+SHORT = QUICK | {"train.patience": 3, "constraint.start": "base", "constraint.radius": 1.0}
 SIMULATED_ROWS = 40_000
 
 

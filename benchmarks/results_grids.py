@@ -18,7 +18,7 @@ CONSTRAINTS: dict[str, dict[str, Any]] = {
     "none": {"constraint.name": "none"},
     "none, trained longer": {"constraint.name": "none", "train.extra_stage": True},
     "discrete": {"constraint.name": "discrete"},
-    "continuous": {"constraint.name": "continuous"},
+    "continuous": {"constraint.name": "continuous", "constraint.radius": 5.0},
 }
 PLAIN = {"name": "discrete", "start": "base", "select": False, "weight": 0.5}
 VARIANTS: list[dict[str, Any]] = [

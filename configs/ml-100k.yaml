@@ -9,3 +9,4 @@ train:
   weight_decay: 0.1
 constraint:
   name: discrete
+  radius: 5.0 # for constraint.name=continuous

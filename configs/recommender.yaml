@@ -2,3 +2,4 @@
 task: recommender
 constraint:
   name: discrete
+  radius: 5.0 # for constraint.name=continuous
