@@ -13,6 +13,7 @@ from pathlib import Path
 import pandas as pd
 
 import lightning_ccf
+from benchmarks.results_coat_biases import coat_biases
 from benchmarks.results_data import data_set
 from benchmarks.results_grids import backbones, header, row, variants
 
@@ -30,6 +31,7 @@ STUDIES = {
     "variants-ml-100k": partial(variants, "ml-100k", 1),
     "variants-movietweetings": partial(variants, "movietweetings", 1),
     "backbones": backbones,
+    "coat-biases": coat_biases,
 }
 
 
