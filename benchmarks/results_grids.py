@@ -76,6 +76,7 @@ def backbones(work: Path) -> None:
     header("Backbone", *CONSTRAINTS)
     for backbone in BACKBONES:
         shared = {"backbone.name": backbone, "train.max_epochs": 15}
+        shared |= {"train.patience": 5} if backbone == "ncr" else {}
         runs = [scored("ml-100k-paper", shared | own, "test", work) for own in CONSTRAINTS.values()]
         shown = ("ndcg@10", "hit@1", "stability@10")
         row(f"`{backbone}`", *(" / ".join(f"{run.metrics[name]:.3f}" for name in shown) for run in runs))

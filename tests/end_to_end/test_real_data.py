@@ -38,6 +38,12 @@ def test_movielens_100k_under_the_papers_protocol(data_dir, tmp_path):
     assert table.loc["ndcg@10", "test"] >= 0.47
 
 
+def test_ncr_learns_from_the_history(data_dir, tmp_path):
+    settings = {"constraint.name": "none", "backbone.name": "ncr", "train.max_epochs": 7}
+    scores = lightning_ccf.train("ml-100k-paper", settings, out=tmp_path).attrs
+    assert scores["test"]["ndcg@10"] > 1.2 * scores["baselines"]["popularity"]["ndcg@10"]
+
+
 def test_coat(data_dir, tmp_path):
     table = lightning_ccf.train("coat", out=tmp_path)
     assert (table.attrs["test_rows"], table.attrs["details"]["test"]["users_without_likes"]) == (4640, 53)

@@ -9,6 +9,7 @@ from lightning_ccf.recommender.config import BackboneConfig
 
 _SCORE_SCALE = 10.0
 _LOGIC_WEIGHT = 0.1
+_RIGHT_SHARE = 0.5
 
 
 class NCR(Backbone):
@@ -24,7 +25,6 @@ class NCR(Backbone):
         self.negation = nn.Sequential(nn.Linear(dim, dim), nn.ReLU(), nn.Linear(dim, dim))
         self.left = nn.Linear(dim, dim)
         self.right = nn.Linear(dim, dim, bias=False)
-        self.joined = nn.Linear(dim, dim)
         for layer in self.modules():
             if isinstance(layer, nn.Linear):
                 # The default shrinks unit vectors until the biases drown them.
@@ -40,7 +40,9 @@ class NCR(Backbone):
         return self._join(left, self.right(right))
 
     def _join(self, left: Tensor, projected_right: Tensor) -> Tensor:
-        return normalize(left + self.joined(torch.relu(self.left(left) + projected_right)), dim=-1)
+        # A product of the two sides: with a perceptron on their sum, training never leaves popularity.
+        gate = (self.left(left) * self.config.dim**0.5 + 1).tanh()
+        return normalize(torch.addcmul(left, projected_right, gate, value=_RIGHT_SHARE), dim=-1)
 
     def embed(self, vectors: Tensor, signs: Tensor) -> Tensor:
         return torch.where(signs.unsqueeze(-1) > 0, vectors, self.logical_not(vectors))
