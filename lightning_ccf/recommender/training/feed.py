@@ -24,35 +24,14 @@ from lightning_ccf.recommender.rules import Rule
 from lightning_ccf.recommender.saved import catalogue_for_training
 from lightning_ccf.recommender.scoring.questions import questions_of
 from lightning_ccf.recommender.training.batches import BatchMaker
-from lightning_ccf.recommender.training.chunks import Chunks, chunk_counts, cut_chunks, equal_work_cuts
+from lightning_ccf.recommender.training.bundles import Bundle, chunks_in
+from lightning_ccf.recommender.training.chunks import Chunks, cut_chunks, equal_work_cuts
 from lightning_ccf.recommender.training.selection import Counterfactuals, Selector, make_counterfactuals
 
 _EVENTS_PER_FETCH = 200_000
 # Counterfactuals are made for several batches at once: enough to fill the base model's pass, and so few
 # that their chunks are of like length.
 _EVENTS_PER_SELECTION = 16_000
-# A shard with a very long history is dealt in pieces of about this size, so that it spreads over the ranks.
-_EVENTS_PER_PIECE = 50_000
-
-
-@dataclass(frozen=True)
-class Piece:
-    """Every `of`-th chunk of a shard, starting at `index`."""
-
-    shard: int
-    index: int
-    of: int
-    chunks: int
-
-
-def pieces_of(log: PreparedLog, width: int) -> tuple[Piece, ...]:
-    pieces: list[Piece] = []
-    for shard in range(log.shards):
-        events = log.train_lengths(shard)
-        chunks = int(chunk_counts(events, width).sum())
-        parts = int(events.sum()) // _EVENTS_PER_PIECE if events.max(initial=0) > _EVENTS_PER_PIECE else 1
-        pieces += (Piece(shard, index, parts, len(range(index, chunks, parts))) for index in range(parts))
-    return tuple(pieces)
 
 
 @dataclass(frozen=True)
@@ -61,13 +40,13 @@ class RecommenderFeed:
     constraint: ConstraintConfig
     plan: Plan
     log: PreparedLog
-    pieces: tuple[Piece, ...]
+    bundles: tuple[Bundle, ...]
     base_weights: Location | None = None
     loaded: PerProcess = field(default_factory=PerProcess)
 
     @property
     def shard_rows(self) -> list[int]:
-        return [piece.chunks for piece in self.pieces]
+        return chunks_in(self.bundles)
 
     @property
     def rows_per_fetch(self) -> int:
@@ -98,12 +77,13 @@ class RecommenderFeed:
 
     def _chunks(self, fetch: Fetch, loaded: "_Loaded") -> Chunks:
         seed = derive_seed(self.config.seed, "chunks", fetch.epoch)
-        parts = []
+        width, parts = self.config.backbone.max_history, []
         for dealt in fetch.slices:
-            piece = self.pieces[dealt.shard]
-            wanted = piece.index + piece.of * dealt.rows()
-            users = loaded.training_events(piece.shard)
-            parts.append(cut_chunks(users, wanted, self.config.backbone.max_history, seed, self.log.has_time))
+            rows, bundle = dealt.rows(), self.bundles[dealt.shard]
+            for piece, users in zip(bundle, loaded.training_events(bundle), strict=True):
+                wanted = piece.index + piece.of * rows[(rows >= 0) & (rows < piece.chunks)]
+                parts.append(cut_chunks(users, wanted, width, seed, self.log.has_time))
+                rows = rows - piece.chunks
         return Chunks.join(parts)
 
     def _counterfactuals(self, chunks: Chunks, loaded: "_Loaded") -> list[Counterfactuals]:
@@ -122,18 +102,18 @@ class _Loaded:
 
     def __init__(self, feed: RecommenderFeed) -> None:
         self._feed = feed
-        self._shard: tuple[int, Sequences] | None = None
+        self._latest: tuple[Bundle, list[Sequences]] = ((), [])
         self.catalogue: Catalogue = catalogue_for_training(feed.config, feed.log)
         self.maker = BatchMaker(feed.config, feed.constraint, feed.plan, self.catalogue)
         nearest = cache(lambda: nearest_others(self.selector.rows[:, :-1]))
         self.rule = Rule(feed.constraint.rule, feed.constraint.edit_rate, feed.log.trained_items, nearest)
 
-    def training_events(self, shard: int) -> Sequences:
+    def training_events(self, bundle: Bundle) -> list[Sequences]:
         # Read once, since another thread may replace it.
-        latest = self._shard
-        if latest is None or latest[0] != shard:
-            users = self._feed.log.sequences(shard)
-            latest = self._shard = (shard, users.only(users.split == TRAIN))
+        latest = self._latest
+        if latest[0] != bundle:
+            shards = (self._feed.log.sequences(piece.shard) for piece in bundle)
+            latest = self._latest = (bundle, [users.only(users.split == TRAIN) for users in shards])
         return latest[1]
 
     @cached_property

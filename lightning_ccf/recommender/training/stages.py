@@ -14,7 +14,8 @@ from lightning_ccf.recommender.model import RecommenderModel
 from lightning_ccf.recommender.plan import Plan, candidates_of
 from lightning_ccf.recommender.saved import catalogue_for_training
 from lightning_ccf.recommender.training.averaging import HORIZON_DIVISOR
-from lightning_ccf.recommender.training.feed import Piece, RecommenderFeed, pieces_of
+from lightning_ccf.recommender.training.bundles import Bundle, bundles_of, chunks_in
+from lightning_ccf.recommender.training.feed import RecommenderFeed
 from lightning_ccf.recommender.training.warm_start import inherit_weights
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ class RecommenderStage:
     from_base: bool
     plan: Plan
     log: PreparedLog
-    pieces: tuple[Piece, ...]
+    bundles: tuple[Bundle, ...]
 
     @property
     def goal(self) -> Goal:
@@ -70,7 +71,7 @@ class RecommenderStage:
             if config.train.warm_start:
                 inherit_weights(model, catalogue, config)
         # A second stage's average starts out as if it covered one epoch of the base model.
-        epoch = sum(piece.chunks for piece in self.pieces) // config.train.batch_size + 1
+        epoch = sum(chunks_in(self.bundles)) // config.train.batch_size + 1
         steps_before = HORIZON_DIVISOR * epoch if self.from_base else 0
         candidates = candidates_of(config, self.log)
         return RecommenderModule(
@@ -79,19 +80,19 @@ class RecommenderStage:
 
     def feed(self, earlier: StageWeights) -> RecommenderFeed:
         base = earlier[BASE] if self.constraint.reads_base else None
-        return RecommenderFeed(self.config, self.constraint, self.plan, self.log, self.pieces, base)
+        return RecommenderFeed(self.config, self.constraint, self.plan, self.log, self.bundles, base)
 
 
 def stages_of(config: RecommenderConfig, log: PreparedLog) -> list[RecommenderStage]:
-    plan, pieces = Plan.of(config, log), pieces_of(log, config.backbone.max_history)
-    if not any(piece.chunks for piece in pieces):
+    plan, bundles = Plan.of(config, log), bundles_of(log, config.backbone.max_history)
+    if not any(chunks_in(bundles)):
         raise InputError(
             "No user has two training events, so there is no history to learn from. "
             "Check data.user and data.split."
         )
 
     def stage(name: str, constraint: ConstraintConfig, from_base: bool) -> RecommenderStage:
-        return RecommenderStage(name, config, constraint, from_base, plan, log, pieces)
+        return RecommenderStage(name, config, constraint, from_base, plan, log, bundles)
 
     constraint, base = config.constraint, stage(BASE, _UNCONSTRAINED, False)
     if constraint.name == "none":
