@@ -2,6 +2,7 @@
 
 import logging
 import pickle
+import time
 import uuid
 from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from contextlib import closing
@@ -12,12 +13,14 @@ import ray
 import ray.data
 from ray import cloudpickle
 from ray.data import ActorPoolStrategy, DataContext, ExecutionResources, TaskPoolStrategy
+from ray.data._internal.execution.execution_callback import ExecutionCallback
 
 from lightning_ccf.runtime.environment import TRAIN_SETTINGS
 from lightning_ccf.runtime.ray_nodes import on_this_node
 from lightning_ccf.runtime.ray_tasks import Call, CallingActor, Outcome
 
 _WINDOW = 256
+_IDLE_SECONDS = 0.05
 _MAP_BUFFER_BYTES = 256 * 2**20
 # Torch, Arrow and BLAS all take their threads from OMP_NUM_THREADS. With Train's settings too, a process
 # that has prepared data, and has its imports done, can go on to make a training worker's batches.
@@ -77,6 +80,8 @@ def _run(
     )
     # The public iterators keep threads of their own, and cannot stop an execution that is under way.
     bundles, _, executor = dataset._execute_to_iterator()
+    if executor is not None:
+        executor._callbacks = [*executor._callbacks, _RestWhenIdle()]
     try:
         for bundle in bundles:
             for block in ray.get(list(bundle.block_refs)):
@@ -85,6 +90,14 @@ def _run(
         if executor is not None:
             # Actors would keep their GPUs until the garbage collector has run.
             executor.shutdown(force=on_actors)
+
+
+class _RestWhenIdle(ExecutionCallback):
+    """With its buffer full, Ray's scheduler spins and holds the GIL, which slows training twentyfold."""
+
+    def on_execution_step(self, executor: Any) -> None:
+        if not any(operator.get_active_tasks() for operator in executor._topology):
+            time.sleep(_IDLE_SECONDS)
 
 
 def _configure(context: DataContext, buffer_bytes: int) -> None:

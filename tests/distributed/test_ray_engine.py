@@ -8,6 +8,7 @@ import time
 import pyarrow as pa
 import pytest
 import ray
+from ray.data._internal.execution.streaming_executor import StreamingExecutor
 
 from lightning_ccf import InputError, LccfError
 from lightning_ccf.core.config import ScalingConfig
@@ -86,6 +87,18 @@ def test_an_endless_stream_stays_just_ahead_of_its_reader(engine, tmp_path):
     time.sleep(1.5)
     stream.close()
     assert 5 <= len(list(tmp_path.iterdir())) <= 12
+
+
+def test_a_stream_that_waits_for_its_reader_leaves_the_interpreter_alone(engine, monkeypatch):
+    rounds, step = [], StreamingExecutor._scheduling_loop_step
+    monkeypatch.setattr(StreamingExecutor, "_scheduling_loop_step", lambda *a: rounds.append(1) or step(*a))
+    stream = streamed(lambda number: [number] * 10_000, itertools.count(), tasks=1)
+    assert [next(stream)[0] for _ in range(3)] == [0, 1, 2]
+    before, started = len(rounds), time.monotonic()
+    time.sleep(2)
+    # A spinning scheduler makes hundreds of rounds a second. A slow machine only makes fewer.
+    assert 0 < len(rounds) - before < 20 + 25 * (time.monotonic() - started)
+    stream.close()
 
 
 def test_sessions_nest_and_refuse_what_can_never_fit(engine):
