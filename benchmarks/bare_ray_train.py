@@ -31,7 +31,7 @@ def work(settings):
     trainer = pl.Trainer(
         max_steps=1, strategy=RayDDPStrategy(), plugins=[RayLightningEnvironment()], **options
     )
-    trainer.fit(Module(), [torch.ones(1, 1)])
+    trainer.fit(Module(), torch.utils.data.DataLoader(torch.ones(2, 1)))
 
 
 def main():

@@ -43,7 +43,7 @@ _CONSTRAINT_PLOTS = (
         {
             "violation_rate": "Violations",
             "reached": "Reached by an edit",
-            "survival": "Edits that survive selection",
+            "survival": "Edits selected",
         },
         "A violation is a gap above epsilon.",
     ),

@@ -34,7 +34,7 @@ def test_a_runs_report_has_its_findings_and_needs_no_network(recommender_run):
         "Ranking loss",
         "Penalty",
         "Violations",
-        "survive selection",
+        "Edits selected",
         "popularity",
         "Epoch",
     ):
