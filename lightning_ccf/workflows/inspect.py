@@ -24,10 +24,10 @@ from lightning_ccf.forecaster.config import ForecasterConfig
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.tasks import load_config
 
-# Fitted to the peaks of in-process CPU runs with 1,682 and 400,000 items. The copies of the item table are
+# Fitted to the peaks of in-process CPU runs with 1,682 and a million items. The copies of the item table are
 # its weights, Adam's moments, the best epoch, the frozen base, and what saving and scoring hold.
 _PROCESS_BYTES = 700 * 2**20
-_TABLE_COPIES = 16
+_TABLE_COPIES = 8
 
 
 def inspect(path: Any, overrides: Overrides = ()) -> dict[str, Any]:
