@@ -13,9 +13,10 @@ from pathlib import Path
 import pandas as pd
 
 import lightning_ccf
+from benchmarks.markdown import header, row
 from benchmarks.results_coat_biases import coat_biases
 from benchmarks.results_data import data_set
-from benchmarks.results_grids import backbones, header, row, variants
+from benchmarks.results_grids import backbones, variants
 
 # Trials an arm, and seeds.
 BUDGETS = {
@@ -69,7 +70,7 @@ def main() -> None:
     parser.add_argument("studies", nargs="*", help=", ".join(STUDIES))
     arguments = parser.parse_args()
     for study in arguments.studies or STUDIES:
-        print(f"\n## {study}\n", flush=True)
+        print(f"\n## {study}", flush=True)
         started = time.process_time()
         STUDIES[study](arguments.work)
         print(f"{time.process_time() - started:.0f} CPU s", flush=True)

@@ -5,6 +5,7 @@ from statistics import fmean
 from typing import Any
 
 import lightning_ccf
+from benchmarks.markdown import header, row
 from benchmarks.results_data import data_set
 from lightning_ccf.core.seeds import digest
 from lightning_ccf.core.storage import Location
@@ -37,15 +38,6 @@ VARIANTS: list[dict[str, Any]] = [
     {"name": "continuous", "radius": 1.0},
     {"name": "continuous", "radius": 3.0},
 ]
-
-
-def row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def header(*names: str) -> None:
-    row(*names)
-    print("|---" * len(names) + "|")
 
 
 def scored(name: str, settings: dict[str, Any], split: Split, work: Path) -> Evaluation:

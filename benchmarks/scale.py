@@ -11,6 +11,7 @@ import json
 import shutil
 from pathlib import Path
 
+from benchmarks.markdown import header, row
 from benchmarks.scale_logs import HUGE_USER, Logs
 from benchmarks.scale_meter import Usage, measured
 
@@ -22,16 +23,6 @@ ONE_EPOCH = ("train.max_epochs=1", "scaling.engine=local")
 
 def lccf(*arguments: object) -> Usage:
     return measured("-m", "lightning_ccf", *arguments)
-
-
-def row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
-
-
-def header(*names: str) -> None:
-    print()
-    row(*names)
-    row(*["---"] * len(names))
 
 
 def cost(usage: Usage) -> list[str]:

@@ -6,6 +6,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks.markdown import header
+
 PARTS = ("rectools", "recbole", "steps", "ray", "ddp", "launch", "start-up", "forecaster")
 GPU_SETTINGS = {
     "scaling.use_gpu": True,
@@ -27,7 +29,7 @@ def main():
     if options.install:
         install(parts)
         return
-    print("| Measure | Ours | Other | Ratio | Target |\n|---|---|---|---|---|", flush=True)
+    header("Measure", "Ours", "Other", "Ratio", "Target")
     with tempfile.TemporaryDirectory() as scratch:
         measure(parts, options.gpu, Path(scratch))
 

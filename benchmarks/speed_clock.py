@@ -9,6 +9,7 @@ from statistics import median
 
 import torch
 
+from benchmarks.markdown import row
 from lightning_ccf.core.dealing import Dealer
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.tensors import to_device
@@ -130,10 +131,6 @@ class BareLoop(torch.nn.Module):
 
 def spread(values, unit="s", scale=1):
     return f"{median(values) * scale:.3g} {unit} ({min(values) * scale:.3g} to {max(values) * scale:.3g})"
-
-
-def row(measure, ours, other, ratio, target):
-    print(f"| {measure} | {ours} | {other} | {ratio} | {target} |", flush=True)
 
 
 def ratio_row(measure, ours, other, target, faster=False):

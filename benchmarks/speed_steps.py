@@ -7,7 +7,8 @@ from statistics import median
 
 import torch
 
-from benchmarks.speed_clock import BareLoop, now, ratio_row, row, spread, steady, timed_epochs
+from benchmarks.markdown import row
+from benchmarks.speed_clock import BareLoop, now, ratio_row, spread, steady, timed_epochs
 from lightning_ccf.recommender.products import dot_rows
 
 _ROUNDS = 3

@@ -10,7 +10,8 @@ from statistics import median
 import torch
 import torch.distributed as dist
 
-from benchmarks.speed_clock import BareLoop, ratio_row, row, spread, steady, timed_epochs
+from benchmarks.markdown import row
+from benchmarks.speed_clock import BareLoop, ratio_row, spread, steady, timed_epochs
 from lightning_ccf.runtime.fit import DDP_OPTIONS
 
 _BATCH_PER_WORKER = 32
