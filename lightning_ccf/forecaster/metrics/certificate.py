@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from lightning_ccf.forecaster.metrics.base import SamplingMetric
+from lightning_ccf.forecaster.metrics.dependence import rows_per_unit
 
 _SHARES = (0.05, 0.1, 0.2, 0.5)
 _WORST_ERROR = 0.5
@@ -46,8 +47,8 @@ class Certificate(SamplingMetric):
         self.keep(unit_key, torch.column_stack([row_key, unit_key, (pit - r).abs() >= self.epsilon]))
 
     def compute(self) -> dict[str, Any]:
-        sample = self.sample().numpy()
-        _, firsts, sizes = np.unique(sample[:, 1], return_index=True, return_counts=True)
+        sample = self.sample()
+        _, firsts = np.unique(sample[:, 1].numpy(), return_index=True)
         rows, violations = len(firsts), int(sample[firsts, 2].sum())
         bound = clopper_pearson_bound(violations, rows, self.confidence)
         errors = [error for error in (2 * self.epsilon, 3 * self.epsilon) if error < _WORST_ERROR]
@@ -64,5 +65,5 @@ class Certificate(SamplingMetric):
                 for error in errors
             ],
             # Above 1, shares of units are not shares of rows.
-            "rows_per_unit": float((sizes**2).sum() / sizes.sum()) if rows else 1.0,
+            "rows_per_unit": rows_per_unit(sample[:, 1]),
         }
