@@ -1,7 +1,7 @@
 """The folder that `lccf train` fills."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,6 +13,11 @@ from lightning_ccf.core.storage import Location
 
 LOCK_FILE = ".lock"
 STAGED_INPUT = ".input"
+
+
+def refuse_other_files(folder: Location, others: Sequence[Location]) -> None:
+    if others:
+        raise InputError(f"{folder} holds other files ({others[0].name}). Give --out a new or empty folder.")
 
 
 @dataclass(frozen=True)

@@ -7,6 +7,7 @@ from itertools import accumulate
 import numpy as np
 import pyarrow as pa
 
+from lightning_ccf.artifacts.run_folder import refuse_other_files
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
@@ -80,10 +81,8 @@ class ForecastJob:
     def write_folder(self, folder: Location, engine: Engine) -> None:
         """Each worker writes its own Parquet files, and no row passes through this process."""
         entries = folder.children()
-        if entries and not (folder / _UNFINISHED).exists():
-            raise InputError(
-                f"{folder} holds other files ({entries[0].name}). Give --out a new or empty folder."
-            )
+        if not (folder / _UNFINISHED).exists():
+            refuse_other_files(folder, entries)
         for entry in entries:
             if entry.name.startswith("part-"):
                 entry.delete()

@@ -11,7 +11,7 @@ from lightning_ccf.core.storage import Location
 from lightning_ccf.runtime.mlflow_logging import refuse_credentials
 from lightning_ccf.workflows.comparison.arms import checked_space, runs_of, train_runs, tune_arms
 from lightning_ccf.workflows.opening import Place, open_config
-from lightning_ccf.workflows.tune import many_trainings
+from lightning_ccf.workflows.tune import many_trainings, warn_of_searched
 from lightning_ccf.workflows.tuning.trials import Workshop
 
 if TYPE_CHECKING:
@@ -40,7 +40,7 @@ def compare(
     searched = {key for space in spaces.values() if space and plan.trials > 1 for key in space.keys}
     for key in parse_overrides(overrides):
         if key in searched:
-            say(f"Warning: {key} is searched. To keep your value in all trials, add tune.fixed={key}.")
+            warn_of_searched(key)
         elif key in ("tune.trials", "tune.space", "tune.limit"):
             say(f"Warning: {key} has no effect here. See compare.trials, and each arm's space.")
     # More seeds may be added to a finished comparison, so their number is not part of the claim.

@@ -6,13 +6,14 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
-from lightning_ccf.artifacts.run_folder import RunFolder
+from lightning_ccf.artifacts.run_folder import RunFolder, refuse_other_files
 from lightning_ccf.core.config_loading import Overrides, flatten, parse_overrides
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.formats import PREPARED
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Split, Task
+from lightning_ccf.data.log.config import SIDE_FILES
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.runtime.local import LocalEngine
 from lightning_ccf.tasks import task_for
@@ -24,8 +25,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _SCORING_KEYS = ("data.", "evaluation.", "scaling.", "constraint.rule")
-_SIDE_FILES = ("data.test_path", "data.user_groups", "data.item_features")
-_LEAVE_THE_SPLIT = (*_SIDE_FILES, "data.truth_path", "data.max_rejected_share")
+_LEAVE_THE_SPLIT = (*SIDE_FILES, "truth_path", "max_rejected_share")
 
 
 def evaluate(
@@ -50,10 +50,8 @@ def evaluate(
         PREPARED.read_manifest(folder.prepared)
     size = summary.size if summary else stored_size(folder.prepared)
     rows_out = Location.of(out) if out else None
-    if rows_out and (entries := rows_out.children()):
-        raise InputError(
-            f"{rows_out} holds other files ({entries[0].name}). Give --out a new or empty folder."
-        )
+    if rows_out:
+        refuse_other_files(rows_out, rows_out.children())
     splits: tuple[Split, ...] = ("validation", "test")
     with (
         engine_for(task.config.scaling, size, [folder.model]) as engine,
@@ -76,7 +74,7 @@ def _on_other_data(task: Task, run: RunFolder, keys: list[str], trust_code: bool
         seed = PREPARED.read_manifest(run.prepared)["settings"].get("seed", config.seed)
         config = config.model_copy(update={"seed": seed})
     task, trained = task_for(config, trust_code), run.settings()["data"]
-    added = [key for key in keys if key in _SIDE_FILES]
+    added = [key for key in keys if key.removeprefix("data.") in SIDE_FILES]
     if added and (prepared := given_prepared(task)):
         raise InputError(
             f"{added[0]} cannot be added to the prepared {prepared}. Set data.path to the raw data."
@@ -88,7 +86,7 @@ def _on_other_data(task: Task, run: RunFolder, keys: list[str], trust_code: bool
         )
         return task
     for key, value in config.data.model_dump(mode="json").items():
-        if value != trained.get(key, value) and (value is None or f"data.{key}" not in _LEAVE_THE_SPLIT):
+        if value != trained.get(key, value) and (value is None or key not in _LEAVE_THE_SPLIT):
             raise InputError(
                 f"data.{key} would read or split the run's own data anew, so that rows it was trained on "
                 "could be scored. Train with that key, or give other rows as data.path or data.test_path."

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lightning_ccf.artifacts.run_folder import LOCK_FILE, STAGED_INPUT
+from lightning_ccf.artifacts.run_folder import LOCK_FILE, STAGED_INPUT, refuse_other_files
 from lightning_ccf.artifacts.run_lock import locked
 from lightning_ccf.core.config_loading import ConfigSource, Overrides, differences
 from lightning_ccf.core.errors import InputError
@@ -84,10 +84,8 @@ def ensure_prepared(task: Task, summary: InputSummary, folder: Location, engine:
             raise InputError(f"{folder} holds other prepared data:\n{cause}\nGive --out a new folder.")
         return folder
     leftovers = [entry for entry in folder.children() if entry.name not in (LOCK_FILE, STAGED_INPUT)]
-    if leftovers and not (folder / _UNFINISHED).exists():
-        raise InputError(
-            f"{folder} holds other files ({leftovers[0].name}). Give --out a new or empty folder."
-        )
+    if not (folder / _UNFINISHED).exists():
+        refuse_other_files(folder, leftovers)
     (folder / _UNFINISHED).write_bytes(b"")
     for entry in leftovers:
         if entry.name != _UNFINISHED:

@@ -22,7 +22,7 @@ _SETTING = re.compile(r"[A-Za-z_][\w.]*=")
 
 @dataclass(frozen=True)
 class RemoteCommand:
-    """`config` stands for CONFIG and the settings after it, which `rest` no longer holds."""
+    """`config` stands for CONFIG and the settings after it, and `rest` holds the other words."""
 
     verb: str
     config: RunConfig | None

@@ -50,7 +50,7 @@ def tune(config: ConfigSource, overrides: Overrides = (), *, out: Place, data: A
     task = open_config(config, overrides, data, run.root)
     space = _space_of(task.config)
     for key in parse_overrides(overrides).keys() & space.keys.keys():
-        say(f"Warning: {key} is searched. To keep your value in all trials, add tune.fixed={key}.")
+        warn_of_searched(key)
     if task.config.logging.mlflow_uri:
         from lightning_ccf.runtime.mlflow_logging import check_mlflow
 
@@ -69,6 +69,10 @@ def tune(config: ConfigSource, overrides: Overrides = (), *, out: Place, data: A
         table = write_findings(search, run.metrics(), run.root)
     say(f"Report: {run.root / 'report.html'}")
     return table
+
+
+def warn_of_searched(key: str) -> None:
+    say(f"Warning: {key} is searched. To keep your value in all trials, add tune.fixed={key}.")
 
 
 @contextmanager

@@ -5,9 +5,8 @@ from typing import Any, Literal
 
 from pydantic import Field, field_validator
 
-from lightning_ccf.data.reading.config import SourceConfig
+from lightning_ccf.data.reading.config import NO_COLUMN, SourceConfig
 
-NO_COLUMN = "none"
 _COLUMN = "column, by name or 0-based position. Unset: guessed."
 
 

@@ -7,8 +7,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.data.events.config import NO_COLUMN, EventConfig
+from lightning_ccf.data.events.config import EventConfig
 from lightning_ccf.data.events.time_guessing import days_of, holds_clock_times, holds_dates, holds_times
+from lightning_ccf.data.reading.config import NO_COLUMN
 from lightning_ccf.data.reading.guess import Guess
 from lightning_ccf.data.reading.names import USUAL_NAMES, folded, listing
 from lightning_ccf.data.reading.source import Source

@@ -6,6 +6,9 @@ from pydantic import Field, model_validator
 
 from lightning_ccf.data.events.config import EventConfig
 
+# The keys of files that preparation stores beside the log.
+SIDE_FILES = ("test_path", "item_features", "user_groups")
+
 
 class LogConfig(EventConfig):
     test_path: str | None = Field(

@@ -7,13 +7,12 @@ from typing import Any
 from lightning_ccf.core.seeds import digest
 from lightning_ccf.core.task import InputSummary
 from lightning_ccf.data.events.reader import EventSource, open_events
-from lightning_ccf.data.log.config import LogConfig
+from lightning_ccf.data.log.config import SIDE_FILES, LogConfig
 from lightning_ccf.data.log.side_tables import SideTable, told_of
 from lightning_ccf.data.log.splits import split_method
 from lightning_ccf.data.reading.guess import Guess
 
-_SIDE_FILES = ("test_path", "item_features", "user_groups")
-_PATHS = {"path", *_SIDE_FILES, "truth_path", "dataset"}
+_PATHS = {"path", *SIDE_FILES, "truth_path", "dataset"}
 
 
 @dataclass(frozen=True)
@@ -69,7 +68,7 @@ class LogInputs:
 def shaping_settings(config: LogConfig, method: str, seed: int) -> dict[str, Any]:
     shaping = config.model_dump(mode="json", exclude=_PATHS | set(_unused_keys(config, method)))
     settings = {f"data.{key}": value for key, value in shaping.items()} | {"data.split": method}
-    settings |= {f"data.{key}": getattr(config, key) and "given" for key in _SIDE_FILES}
+    settings |= {f"data.{key}": getattr(config, key) and "given" for key in SIDE_FILES}
     return settings | {"seed": seed} if method == "random" else settings
 
 

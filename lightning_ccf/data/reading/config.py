@@ -7,6 +7,7 @@ from pydantic import Field, field_validator
 
 from lightning_ccf.core.config import DataConfig
 
+NO_COLUMN = "none"
 WHITESPACE = "whitespace"
 SEPARATOR_NAMES = {"comma": ",", "tab": "\t", "semicolon": ";", "pipe": "|"}
 _COLUMN_KEYS = ("user", "item", "rating", "time", "event", "propensity", "target", "id")
@@ -37,9 +38,8 @@ class SourceConfig(DataConfig):
 
     def named_columns(self) -> list[str]:
         """The names and positions that keys give. They are looked for beyond a file's first lines."""
-        return [
-            str(value) for key in _COLUMN_KEYS if (value := getattr(self, key, None)) not in (None, "none")
-        ]
+        given = (getattr(self, key, None) for key in _COLUMN_KEYS)
+        return [str(value) for value in given if value not in (None, NO_COLUMN)]
 
     @field_validator("separator")
     @classmethod
