@@ -3,6 +3,7 @@ RUN ?=
 PYTHON ?= python3
 BIN := .venv/bin
 INSTALLED := .venv/.installed
+SPREAD := -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
 .PHONY: setup demo test test-cluster lint bench docs
 
@@ -16,8 +17,9 @@ $(INSTALLED): pyproject.toml constraints.txt
 demo: setup
 	$(RUN) $(BIN)/lccf demo
 
+# One process and one thread a core. A file's tests stay together, since they share trained runs.
 test: setup
-	$(RUN) $(BIN)/pytest -m 'not cluster' $(ARGS)
+	OMP_NUM_THREADS=1 $(RUN) $(BIN)/pytest -m 'not cluster' $(SPREAD) $(ARGS)
 
 # ALL=1 adds the further cases of each kind of fault.
 test-cluster: setup
