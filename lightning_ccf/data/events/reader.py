@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.data.events.config import EventConfig
-from lightning_ccf.data.events.meanings import among, check_likes, doubtful_ids, has_type
+from lightning_ccf.data.events.labels import among, check_likes, doubtful_ids, has_type
 from lightning_ccf.data.events.roles import Roles
 from lightning_ccf.data.events.time_guessing import days_of, guess_time_parser
 from lightning_ccf.data.events.times import TimeParser
