@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from lightning_ccf.core.config import ScalingConfig
-from lightning_ccf.runtime.ray_session import ray_session
+from lightning_ccf.runtime.ray.session import ray_session
 
 
 def work(settings):

@@ -16,7 +16,7 @@ import torch
 
 import lightning_ccf
 import lightning_ccf.forecaster.module
-import lightning_ccf.runtime.fit
+import lightning_ccf.runtime.lightning.fit
 from benchmarks.calibration import table_settings
 from benchmarks.forecaster_peers import run_ngboost
 from benchmarks.simulated_tables import friedman

@@ -11,8 +11,8 @@ from lightning_ccf.core.seeds import digest
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Evaluation, Split
 from lightning_ccf.runtime.local import LocalEngine
-from lightning_ccf.workflows.opening import open_config
-from lightning_ccf.workflows.tuning.trials import Workshop, describe
+from lightning_ccf.workflows.resolve import open_config
+from lightning_ccf.workflows.tuning.trials import StageCache, describe
 
 BACKBONES = ("gru4rec", "stamp", "mf", "pooled", "sasrec", "ncr")
 CONSTRAINTS: dict[str, dict[str, Any]] = {
@@ -45,11 +45,11 @@ def scored(name: str, settings: dict[str, Any], split: Split, work: Path) -> Eva
     folder = Location.of(work / "grids" / name)
     seed = {"seed": settings.get("seed", 0)}
     prepared = lightning_ccf.prepare(preset, given | seed, out=str(folder / f"prepared-{seed['seed']}"))
-    workshop, engine = Workshop(Location.of(prepared), folder / "stages"), LocalEngine()
+    cache, engine = StageCache(Location.of(prepared), folder / "stages"), LocalEngine()
     task = open_config(preset, given | settings, None, folder)
-    job = workshop.job(task, folder / digest(task.config.plain()))
-    workshop.train(task, job, engine, lambda progress: None)
-    return task.evaluate(job.out / "model", workshop.prepared, split, engine)
+    job = cache.job(task, folder / digest(task.config.plain()))
+    cache.train(task, job, engine, lambda progress: None)
+    return task.evaluate(job.out / "model", cache.prepared, split, engine)
 
 
 def variants(name: str, seeds: int, work: Path) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from lightning_ccf.core.dealing import Dealer
+from lightning_ccf.core.sampler import ShardSampler
 from lightning_ccf.core.storage import Location
 from lightning_ccf.runtime.job import FitJob, Progress
 from lightning_ccf.tasks import load_config, task_for
@@ -44,7 +44,7 @@ def steps(data: str, ranks: str, out: str, count: str) -> dict:
 
 
 def _train(rank: int, ranks: int, data: str, out: str, count: int) -> dict:
-    from lightning_ccf.runtime.fit import fit_stages
+    from lightning_ccf.runtime.lightning.fit import fit_stages
 
     config, stage = _base_stage(data, "loss.name=sampled_softmax", "train.sparse_items=true")
     marks = []
@@ -70,7 +70,7 @@ def _ddp(rank: int, ranks: int, out: str) -> dict:
     from pytorch_lightning.plugins.environments import LightningEnvironment
     from pytorch_lightning.strategies import DDPStrategy
 
-    from lightning_ccf.runtime.fit import DDP_OPTIONS
+    from lightning_ccf.runtime.lightning.fit import DDP_OPTIONS
 
     # LOCAL_RANK tells Lightning that the ranks exist already.
     os.environ.update(LOCAL_RANK=str(rank), GLOO_SOCKET_IFNAME="lo")
@@ -83,12 +83,14 @@ def balance(data: str, batch_size: str) -> dict:
     config, stage = _base_stage(data, f"train.batch_size={batch_size}")
     feed, ratios = stage.feed({}), {}
     for ranks in (2, 8):
-        dealer = Dealer(feed.shard_rows, config.train.batch_size, feed.rows_per_fetch, config.seed, ranks)
+        sampler = ShardSampler(
+            feed.shard_rows, config.train.batch_size, feed.rows_per_fetch, config.seed, ranks
+        )
         work = np.array(
             [
                 [
                     batch["items"].size
-                    for fetch in dealer.fetches(0, rank)
+                    for fetch in sampler.row_ranges(0, rank)
                     for batch in feed.train_batches(fetch)
                 ]
                 for rank in range(ranks)

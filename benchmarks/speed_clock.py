@@ -10,7 +10,7 @@ from statistics import median
 import torch
 
 from benchmarks.markdown import row
-from lightning_ccf.core.dealing import Dealer
+from lightning_ccf.core.sampler import ShardSampler
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.tensors import to_device
 from lightning_ccf.runtime.engines import engine_for
@@ -104,9 +104,9 @@ class BareLoop(torch.nn.Module):
         device = "cuda" if self.on_gpu else "cpu"
         torch.manual_seed(0)
         self.module, feed = stage.module({}).to(device), stage.feed({})
-        fetches = Dealer(feed.shard_rows, config.train.batch_size, feed.rows_per_fetch, 0, ranks).fetches(
-            0, rank
-        )
+        fetches = ShardSampler(
+            feed.shard_rows, config.train.batch_size, feed.rows_per_fetch, 0, ranks
+        ).row_ranges(0, rank)
         self.batches = [
             to_device(b, device) | {"seed": 0} for fetch in fetches for b in feed.train_batches(fetch)
         ]

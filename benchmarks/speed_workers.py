@@ -12,7 +12,7 @@ import torch.distributed as dist
 
 from benchmarks.markdown import row
 from benchmarks.speed_clock import BareLoop, ratio_row, spread, steady, timed_epochs
-from lightning_ccf.runtime.fit import DDP_OPTIONS
+from lightning_ccf.runtime.lightning.fit import DDP_OPTIONS
 
 _BATCH_PER_WORKER = 32
 _OUR_LAUNCH = """

@@ -5,7 +5,7 @@ import pyarrow as pa
 import torch
 
 import lightning_ccf
-from lightning_ccf.core.dealing import Dealer
+from lightning_ccf.core.sampler import ShardSampler
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.tensors import to_device
 from lightning_ccf.data.log.prepared import Sequences
@@ -43,8 +43,8 @@ def module_and_batches(prepared, folder, settings=(), rank=0, world_size=1):
     write_tensors(earlier["base"], base.module({}).model.state_dict())
     stage = last_stage(prepared, settings)
     module, feed = stage.module(earlier), stage.feed(earlier)
-    dealer = Dealer(feed.shard_rows, stage.config.train.batch_size, feed.rows_per_fetch, 0, world_size)
-    batches = [batch for fetch in dealer.fetches(0, rank) for batch in feed.train_batches(fetch)]
+    sampler = ShardSampler(feed.shard_rows, stage.config.train.batch_size, feed.rows_per_fetch, 0, world_size)
+    batches = [batch for fetch in sampler.row_ranges(0, rank) for batch in feed.train_batches(fetch)]
     return module, [{**to_device(batch, "cpu"), "seed": step} for step, batch in enumerate(batches)]
 
 

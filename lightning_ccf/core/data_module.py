@@ -6,9 +6,9 @@ from itertools import count, islice
 
 import pytorch_lightning as pl
 
-from lightning_ccf.core.dealing import Dealer, Fetch
+from lightning_ccf.core.sampler import RowRange, ShardSampler
 from lightning_ccf.core.seeds import derive_seed
-from lightning_ccf.core.task import Batch, Feed, Stream
+from lightning_ccf.core.task import Batch, BatchSource, Stream
 
 
 @dataclass(frozen=True)
@@ -19,12 +19,12 @@ class _Restartable:
         return self.start()
 
 
-class FeedDataModule(pl.LightningDataModule):
+class BatchDataModule(pl.LightningDataModule):
     """Gives each rank its own batches. `start` is the (epoch, step) that the Trainer's first epoch has."""
 
     def __init__(
         self,
-        feed: Feed,
+        feed: BatchSource,
         batch_size: int,
         seed: int,
         stream: Stream = map,
@@ -42,9 +42,9 @@ class FeedDataModule(pl.LightningDataModule):
         self._next: tuple[int, int] | None = None
 
     @property
-    def dealer(self) -> Dealer:
+    def sampler(self) -> ShardSampler:
         ranks = self.trainer.world_size if self.trainer else 1
-        return Dealer(self.feed.shard_rows, self.batch_size, self.feed.rows_per_fetch, self.seed, ranks)
+        return ShardSampler(self.feed.shard_rows, self.batch_size, self.feed.rows_per_fetch, self.seed, ranks)
 
     @property
     def _rank(self) -> int:
@@ -54,7 +54,7 @@ class FeedDataModule(pl.LightningDataModule):
         return _Restartable(self._epoch_batches)
 
     def val_dataloader(self) -> _Restartable:
-        return _Restartable(lambda: self.feed.validation_batches(self._rank, self.dealer.world_size))
+        return _Restartable(lambda: self.feed.validation_batches(self._rank, self.sampler.world_size))
 
     def teardown(self, stage: str = "") -> None:
         if self._batches is not None:
@@ -69,18 +69,18 @@ class FeedDataModule(pl.LightningDataModule):
             self.teardown()
             self._batches = self._batches_from(epoch, first_step)
         self._next = None
-        for step in range(first_step, self.dealer.steps_per_epoch):
+        for step in range(first_step, self.sampler.steps_per_epoch):
             yield {**next(self._batches), "seed": derive_seed(self.seed, "step", epoch, step, self._rank)}
         self._next = (epoch + 1, 0)
 
     def _batches_from(self, epoch: int, step: int) -> Generator[Batch, None, None]:
-        dealer, rank = self.dealer, self._rank
-        remaining = [f for f in dealer.fetches(epoch, rank) if f.first_step + len(f.batch_sizes) > step]
+        sampler, rank = self.sampler, self._rank
+        remaining = [f for f in sampler.row_ranges(epoch, rank) if f.first_step + len(f.batch_sizes) > step]
 
-        def fetches() -> Iterator[Fetch]:
+        def fetches() -> Iterator[RowRange]:
             yield from remaining
             for later in count(epoch + 1) if self._max_epochs is None else range(epoch + 1, self._max_epochs):
-                yield from dealer.fetches(later, rank)
+                yield from sampler.row_ranges(later, rank)
 
         fetched = self._stream(self.feed.train_batches, fetches())
         try:

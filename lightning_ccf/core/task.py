@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 from lightning_ccf.core.config import RunConfig
-from lightning_ccf.core.dealing import Fetch
+from lightning_ccf.core.sampler import RowRange
 from lightning_ccf.core.storage import Location
 
 if TYPE_CHECKING:
@@ -17,7 +17,7 @@ Result = TypeVar("Result")
 # NumPy arrays, which reach the module as tensors on its device, and plain Python values, which stay.
 Batch = dict[str, Any]
 # Maps a feed's `train_batches` over a long, lazy series of fetches, in order and not far ahead.
-Stream = Callable[[Callable[[Fetch], list[Batch]], Iterator[Fetch]], Iterator[list[Batch]]]
+Stream = Callable[[Callable[[RowRange], list[Batch]], Iterator[RowRange]], Iterator[list[Batch]]]
 Split = Literal["validation", "test"]
 # For each finished stage, the tensor file with its best weights.
 StageWeights = Mapping[str, Location]
@@ -38,7 +38,7 @@ class Engine(Protocol):
         """Results in the items' order. A function may be run again after a fault."""
 
 
-class Feed(Protocol):
+class BatchSource(Protocol):
     """A stage's data. It is picklable and knows nothing of Ray, which may run it in any process."""
 
     @property
@@ -49,7 +49,7 @@ class Feed(Protocol):
     def rows_per_fetch(self) -> int:
         """About how many rows one call of `train_batches` should make."""
 
-    def train_batches(self, fetch: Fetch) -> list[Batch]:
+    def train_batches(self, fetch: RowRange) -> list[Batch]:
         """One batch for each of `fetch.batch_sizes`; a pure function of the fetch, safe in threads."""
 
     def validation_batches(self, rank: int, world_size: int) -> Iterator[Batch]:
@@ -81,7 +81,7 @@ class Stage(Protocol):
 
     def module(self, earlier: StageWeights) -> "TaskModule": ...
 
-    def feed(self, earlier: StageWeights) -> Feed: ...
+    def feed(self, earlier: StageWeights) -> BatchSource: ...
 
 
 @dataclass(frozen=True)

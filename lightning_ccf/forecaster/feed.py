@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from lightning_ccf.core.dealing import Fetch
+from lightning_ccf.core.sampler import RowRange
 from lightning_ccf.core.seeds import derive_seed, uniform
 from lightning_ccf.core.task import Batch
 from lightning_ccf.forecaster.table.keys import ROW_KEY
@@ -35,7 +35,7 @@ class TableFeed:
     def rows_per_fetch(self) -> int:
         return max(self.shard_rows)
 
-    def train_batches(self, fetch: Fetch) -> list[Batch]:
+    def train_batches(self, fetch: RowRange) -> list[Batch]:
         pieces = []
         for part in fetch.slices:
             chosen = part.rows()

@@ -31,8 +31,8 @@ def engine_for(
     if not uses_ray(scaling, size):
         yield LocalEngine(scaling)
         return
-    from lightning_ccf.runtime.ray_engine import RayEngine
-    from lightning_ccf.runtime.ray_session import ray_session
+    from lightning_ccf.runtime.ray.engine import RayEngine
+    from lightning_ccf.runtime.ray.session import ray_session
 
     with ray_session(scaling, storage), closing(RayEngine(scaling)) as engine:
         yield engine

@@ -30,6 +30,6 @@ class LocalEngine:
                 yield function(item)
 
     def fit(self, job: FitJob, observer: Observer) -> None:
-        from lightning_ccf.runtime.fit import fit_stages
+        from lightning_ccf.runtime.lightning.fit import fit_stages
 
         fit_stages(job, observer)

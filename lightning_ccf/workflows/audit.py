@@ -12,8 +12,8 @@ from lightning_ccf.core.storage import Location
 from lightning_ccf.forecaster.config import ForecasterConfig
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.workflows.forecaster_inputs import config_for, model_of, open_subject, opened
-from lightning_ccf.workflows.opening import Place
 from lightning_ccf.workflows.prepare import stored_size
+from lightning_ccf.workflows.resolve import Place
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,11 +8,11 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.formats import PREPARED
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
-from lightning_ccf.runtime.mlflow_logging import refuse_credentials
+from lightning_ccf.runtime.lightning.mlflow_logging import refuse_credentials
 from lightning_ccf.workflows.comparison.arms import checked_space, runs_of, train_runs, tune_arms
-from lightning_ccf.workflows.opening import Place, open_config
+from lightning_ccf.workflows.resolve import Place, open_config
 from lightning_ccf.workflows.tune import many_trainings, warn_of_searched
-from lightning_ccf.workflows.tuning.trials import Workshop
+from lightning_ccf.workflows.tuning.trials import StageCache
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -57,10 +57,10 @@ def compare(
                 "The test rows hold no like to find. Raise data.test_share, or set data.test_path."
             )
         goal = task.stages(prepared)[-1].goal.metric
-        workshop = Workshop(prepared, folder / "stages")
-        arms = tune_arms(task.config, plan, spaces, workshop, folder, engine)
+        cache = StageCache(prepared, folder / "stages")
+        arms = tune_arms(task.config, plan, spaces, cache, folder, engine)
         runs = runs_of(arms, plan.seeds, folder)
-        train_runs(runs, workshop, engine)
+        train_runs(runs, cache, engine)
         table = write_findings(arms, runs, goal, task.config.plain(), folder)
     say(f"Report: {folder / 'report.html'}")
     return table

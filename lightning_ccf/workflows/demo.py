@@ -4,7 +4,7 @@ import os
 
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
-from lightning_ccf.workflows.opening import Place
+from lightning_ccf.workflows.resolve import Place
 
 _EVENTS = 40_000
 _RECOMMENDER = {

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from lightning_ccf.core.errors import InputError, LccfError
 from lightning_ccf.core.storage import Location
 from lightning_ccf.runtime.engines import inside_ray_job
-from lightning_ccf.runtime.node_survey import NodeReport, problems, surveyor, witnesses_of
+from lightning_ccf.runtime.ray.node_survey import NodeReport, problems, surveyor, witnesses_of
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -46,14 +46,14 @@ def _unusable(place: Location) -> str | None:
 
 def _survey(places: Sequence[Location], address: str | None) -> list[NodeReport]:
     if address is not None or inside_ray_job():
-        from lightning_ccf.runtime.ray_nodes import survey_nodes
-        from lightning_ccf.runtime.ray_session import connection
+        from lightning_ccf.runtime.ray.nodes import survey_nodes
+        from lightning_ccf.runtime.ray.session import connection
 
         with connection(address):
             return survey_nodes(places)
     import torch
 
-    from lightning_ccf.runtime.ray_embedded import usable_cpus
+    from lightning_ccf.runtime.ray.embedded import usable_cpus
 
     with witnesses_of(places) as witnesses:
         return [{**surveyor(witnesses)(), "cpus": usable_cpus(), "gpus": torch.cuda.device_count()}]

@@ -17,8 +17,8 @@ from lightning_ccf.data.log.config import SIDE_FILES
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.runtime.local import LocalEngine
 from lightning_ccf.tasks import task_for
-from lightning_ccf.workflows.opening import Place, open_run, with_absolute_paths
 from lightning_ccf.workflows.prepare import check_input, ensure_prepared, given_prepared, stored_size
+from lightning_ccf.workflows.resolve import Place, open_run, with_absolute_paths
 from lightning_ccf.workflows.results import metrics_table, scores
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ from lightning_ccf.data.writing import write_table
 from lightning_ccf.recommender.export import encoder_onnx, item_table
 from lightning_ccf.recommender.predictor import Recommender
 from lightning_ccf.workflows.load import load
-from lightning_ccf.workflows.opening import Place
+from lightning_ccf.workflows.resolve import Place
 
 
 def export(run: Place, *, out: Place, onnx: bool = True, trust_code: bool = False) -> list[str]:

@@ -13,7 +13,7 @@ from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.reading.config import SourceConfig
 from lightning_ccf.forecaster.config import APPLIED_LATER, ForecasterConfig
-from lightning_ccf.workflows.opening import Place
+from lightning_ccf.workflows.resolve import Place
 
 if TYPE_CHECKING:
     from lightning_ccf.data.reading.source import Source

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lightning_ccf.workflows.opening import Place, open_run
+from lightning_ccf.workflows.resolve import Place, open_run
 
 
 def load(run: Place, *, trust_code: bool = False) -> Any:

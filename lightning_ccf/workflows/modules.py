@@ -8,24 +8,24 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.seeds import derive_seed
 from lightning_ccf.runtime.job import FitJob
 from lightning_ccf.tasks import load_config, task_for
-from lightning_ccf.workflows.opening import Place, with_absolute_paths
 from lightning_ccf.workflows.prepare import check_input, given_prepared
+from lightning_ccf.workflows.resolve import Place, with_absolute_paths
 
 if TYPE_CHECKING:
-    from lightning_ccf.core.data_module import FeedDataModule
+    from lightning_ccf.core.data_module import BatchDataModule
     from lightning_ccf.core.module import TaskModule
 
 
 def modules(
     config: ConfigSource, overrides: Overrides = (), *, base: Place | None = None
-) -> tuple["TaskModule", "FeedDataModule"]:
+) -> tuple["TaskModule", "BatchDataModule"]:
     """The config's last stage, on the prepared data set that `data.path` names.
 
     A discrete constraint builds on a trained base model: `base` is a run that has one, on the same data.
     """
     import torch
 
-    from lightning_ccf.core.data_module import FeedDataModule
+    from lightning_ccf.core.data_module import BatchDataModule
 
     task = task_for(with_absolute_paths(load_config(config, overrides)))
     prepared = given_prepared(task)
@@ -39,6 +39,6 @@ def modules(
         )
     weights = FitJob(task.config, earlier, RunFolder.open(base).root).weights() if base else {}
     torch.manual_seed(derive_seed(task.config.seed, "weights"))
-    return stage.module(weights), FeedDataModule(
+    return stage.module(weights), BatchDataModule(
         stage.feed(weights), task.config.train.batch_size, task.config.seed
     )

@@ -12,7 +12,7 @@ from lightning_ccf.core.seeds import digest
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Engine, InputSummary, Task
 from lightning_ccf.runtime.engines import engine_for
-from lightning_ccf.workflows.opening import Place, open_config
+from lightning_ccf.workflows.resolve import Place, open_config
 
 _UNFINISHED = ".unfinished"
 _BYTES_A_ROW = 32

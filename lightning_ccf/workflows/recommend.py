@@ -21,8 +21,8 @@ from lightning_ccf.recommender.predictor import Ids, Recommender
 from lightning_ccf.recommender.rating_features import features_of
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.workflows.load import load
-from lightning_ccf.workflows.opening import Place, open_run
 from lightning_ccf.workflows.prepare import stored_size
+from lightning_ccf.workflows.resolve import Place, open_run
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,7 +10,7 @@ from lightning_ccf.core.config_loading import parse_overrides, read_yaml, valida
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.section import Section
 from lightning_ccf.core.storage import Location
-from lightning_ccf.runtime.mlflow_logging import refuse_credentials
+from lightning_ccf.runtime.lightning.mlflow_logging import refuse_credentials
 from lightning_ccf.tasks import config_from, load_config
 
 _CONFIG_VERBS = ("prepare", "train", "tune", "compare")

@@ -50,7 +50,7 @@ def finish_run(
     curves = {name: result["curve"] for name, result in results.items()}
     run.report_file.write_bytes(task.report(metrics, curves).encode())
     if task.config.logging.mlflow_uri:
-        from lightning_ccf.runtime.mlflow_logging import log_run
+        from lightning_ccf.runtime.lightning.mlflow_logging import log_run
 
         log_run(task.config, run.root.name, metrics, curves)
     run.metrics_file.write_json(metrics)

@@ -19,7 +19,7 @@ from lightning_ccf.workflows.remote_command import RemoteCommand, remote_command
 if TYPE_CHECKING:
     import pandas as pd
 
-    from lightning_ccf.runtime.ray_job_client import Jobs
+    from lightning_ccf.runtime.ray.job_client import Jobs
 
 _CONFIG_FILE = "config.yaml"
 _CACHES = shutil.ignore_patterns("__pycache__", ".*")
@@ -70,7 +70,7 @@ def list_jobs(address: str) -> "pd.DataFrame":
 
 
 def _jobs(address: str) -> "Jobs":
-    from lightning_ccf.runtime.ray_job_client import Jobs
+    from lightning_ccf.runtime.ray.job_client import Jobs
 
     return Jobs(address)
 

@@ -14,8 +14,8 @@ from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import InputSummary, Stage, Task
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.runtime.job import STAGE_RESULT, FitJob, Observer, Progress
-from lightning_ccf.workflows.opening import Place, open_config
 from lightning_ccf.workflows.prepare import check_input, ensure_prepared, input_places
+from lightning_ccf.workflows.resolve import Place, open_config
 from lightning_ccf.workflows.results import finish_run, metrics_table
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def train(config: ConfigSource, overrides: Overrides = (), *, out: Place, data: 
     task = open_config(config, overrides, data, run.root)
     summary = check_input(task)
     if task.config.logging.mlflow_uri:
-        from lightning_ccf.runtime.mlflow_logging import check_mlflow
+        from lightning_ccf.runtime.lightning.mlflow_logging import check_mlflow
 
         check_mlflow(task.config.logging)
     with locked(run.root):

@@ -19,8 +19,8 @@ from lightning_ccf.core.task import Task
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.runtime.job import TrainingEngine
 from lightning_ccf.tasks import task_for
-from lightning_ccf.workflows.opening import Place, open_config
 from lightning_ccf.workflows.prepare import check_input, ensure_prepared, input_places
+from lightning_ccf.workflows.resolve import Place, open_config
 from lightning_ccf.workflows.results import finish_run
 from lightning_ccf.workflows.tuning.space import Limit, Space, load_space
 
@@ -52,17 +52,17 @@ def tune(config: ConfigSource, overrides: Overrides = (), *, out: Place, data: A
     for key in parse_overrides(overrides).keys() & space.keys.keys():
         warn_of_searched(key)
     if task.config.logging.mlflow_uri:
-        from lightning_ccf.runtime.mlflow_logging import check_mlflow
+        from lightning_ccf.runtime.lightning.mlflow_logging import check_mlflow
 
         check_mlflow(task.config.logging)
     plan = {"trials": task.config.tune.trials, "space": space.model_dump(mode="json")}
     with many_trainings(task, run, "tune", plan) as (prepared, engine):
         from lightning_ccf.workflows.tuning.findings import write_findings
         from lightning_ccf.workflows.tuning.search import Search
-        from lightning_ccf.workflows.tuning.trials import Workshop
+        from lightning_ccf.workflows.tuning.trials import StageCache
 
-        workshop = Workshop(prepared, run.root / "stages")
-        search = Search(task.config, space, task.config.tune.trials, workshop, run.root / "trials")
+        cache = StageCache(prepared, run.root / "stages")
+        search = Search(task.config, space, task.config.tune.trials, cache, run.root / "trials")
         search.run(engine)
         if not run.metrics_file.exists():
             _adopt_the_best(search, run, engine, started)
@@ -120,4 +120,4 @@ def _adopt_the_best(search: "Search", run: RunFolder, engine: TrainingEngine, st
         copy_file(file, run.root / file.address.removeprefix(f"{job.out}/"))
     for file in (run.config_file, run.root / "best.yaml"):
         file.write_bytes(to_yaml(job.config.plain()))
-    finish_run(task_for(job.config), job, search.runner.workshop.prepared, run, engine, started)
+    finish_run(task_for(job.config), job, search.runner.cache.prepared, run, engine, started)

@@ -66,7 +66,7 @@ class Node:
 
 def node_environment(home):
     """As quiet as the embedded Ray, with this interpreter first on the path."""
-    from lightning_ccf.runtime.ray_embedded import daemon_environment
+    from lightning_ccf.runtime.ray.embedded import daemon_environment
 
     return {
         **os.environ,

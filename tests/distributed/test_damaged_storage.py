@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import lightning_ccf
-from lightning_ccf.runtime.stage_control import StageControl
+from lightning_ccf.runtime.lightning.stage_control import StageControl
 from tests.distributed.small_runs import FORECASTER, metrics_of, write_table
 
 pytestmark = pytest.mark.cluster

@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 import psutil
 import pytest
 
-from lightning_ccf.runtime.ray_embedded import usable_cpus
+from lightning_ccf.runtime.ray.embedded import usable_cpus
 from tests.distributed.clusters import is_alive, kill_tree, wait_until
 
 pytestmark = [pytest.mark.cluster, pytest.mark.skipif(usable_cpus() < 2, reason="needs two CPUs")]

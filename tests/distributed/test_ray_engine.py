@@ -16,7 +16,7 @@ from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.runtime.local import LocalEngine
-from lightning_ccf.runtime.ray_data import streamed
+from lightning_ccf.runtime.ray.data import streamed
 from tests.distributed.clusters import wait_until
 from tests.distributed.toy_job import noted, toy_job
 

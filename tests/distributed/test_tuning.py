@@ -39,7 +39,7 @@ def ended_trials(out):
 def connected(cluster):
     import ray
 
-    from lightning_ccf.runtime.ray_session import connection
+    from lightning_ccf.runtime.ray.session import connection
 
     with connection(cluster.address):
         yield ray

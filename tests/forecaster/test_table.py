@@ -5,7 +5,7 @@ import pytest
 
 import lightning_ccf
 from lightning_ccf import InputError
-from lightning_ccf.core.dealing import Dealer
+from lightning_ccf.core.sampler import ShardSampler
 from lightning_ccf.core.storage import Location
 from lightning_ccf.forecaster.feed import TableFeed
 from lightning_ccf.forecaster.table import prepare, prepared
@@ -87,11 +87,14 @@ def test_a_sorted_table_in_many_shards_is_dealt_once_in_mixed_batches(tmp_path, 
     table = prepared_from(tmp_path / "in", tmp_path / "out")
     feed = TableFeed(table, 0)
     assert len(feed.shard_rows) > 5
-    dealer = Dealer(feed.shard_rows, 128, feed.rows_per_fetch, 0, 2)
+    sampler = ShardSampler(feed.shard_rows, 128, feed.rows_per_fetch, 0, 2)
 
     def epoch(number):
         return [
-            b for rank in (0, 1) for fetch in dealer.fetches(number, rank) for b in feed.train_batches(fetch)
+            b
+            for rank in (0, 1)
+            for fetch in sampler.row_ranges(number, rank)
+            for b in feed.train_batches(fetch)
         ]
 
     def by_target(batches):

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import lightning_ccf
-from lightning_ccf.core.dealing import Dealer
+from lightning_ccf.core.sampler import ShardSampler
 from lightning_ccf.data.log import buckets
 from lightning_ccf.recommender.training import bundles
 from tests.recommenders import last_stage
@@ -18,10 +18,10 @@ def test_a_very_long_history_is_dealt_once_and_to_all_ranks(shard_events, monkey
     log = pd.DataFrame({"user": users, "item": times % 50, "time": times})
     stage = last_stage(lightning_ccf.prepare("recommender", data=log, out=tmp_path))
     feed = stage.feed({})
-    dealer = Dealer(feed.shard_rows, 64, 300, 0, 4)
+    sampler = ShardSampler(feed.shard_rows, 64, 300, 0, 4)
     targets = np.array(
         [
-            sum(len(batch["targets"]) for f in dealer.fetches(0, rank) for batch in feed.train_batches(f))
+            sum(len(batch["targets"]) for f in sampler.row_ranges(0, rank) for batch in feed.train_batches(f))
             for rank in range(4)
         ]
     )

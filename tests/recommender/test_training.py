@@ -54,7 +54,7 @@ def test_counterfactuals_are_fresh_each_epoch_and_repeatable(prepared_log, recom
     settings = TINY | {"data.path": prepared_log, "constraint.name": "discrete", "train.batch_size": 9999}
     _, data = lightning_ccf.modules("recommender", settings, base=recommender_run)
     first, again, second = (
-        data.feed.train_batches(data.dealer.fetches(epoch, 0)[0])[0] for epoch in (0, 0, 1)
+        data.feed.train_batches(data.sampler.row_ranges(epoch, 0)[0])[0] for epoch in (0, 0, 1)
     )
     np.testing.assert_array_equal(first["edited_items"], again["edited_items"])
     replaced = [

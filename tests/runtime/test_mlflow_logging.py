@@ -8,7 +8,7 @@ import pytest
 import lightning_ccf
 from lightning_ccf import InputError
 from lightning_ccf.core.config import LoggingConfig
-from lightning_ccf.runtime.mlflow_logging import check_mlflow
+from lightning_ccf.runtime.lightning.mlflow_logging import check_mlflow
 from tests.distributed.small_runs import FORECASTER, write_table
 
 

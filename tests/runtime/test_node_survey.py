@@ -1,5 +1,5 @@
 from lightning_ccf.core.storage import Location
-from lightning_ccf.runtime.node_survey import obstacle, problems, surveyor, witnesses_of
+from lightning_ccf.runtime.ray.node_survey import obstacle, problems, surveyor, witnesses_of
 
 
 def report(node, **versions):

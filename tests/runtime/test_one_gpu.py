@@ -10,9 +10,9 @@ import lightning_ccf
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.tensors import to_device
 from lightning_ccf.recommender.backbones.registry import BACKBONES
-from lightning_ccf.runtime.fit import DDP_OPTIONS, fit_stages
 from lightning_ccf.runtime.job import FitJob
-from lightning_ccf.runtime.prefetch import prefetching
+from lightning_ccf.runtime.lightning.fit import DDP_OPTIONS, fit_stages
+from lightning_ccf.runtime.lightning.prefetch import prefetching
 from lightning_ccf.tasks import load_config, task_for
 from tests.recommenders import TINY, module_and_batches, train_tiny
 

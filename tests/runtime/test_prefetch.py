@@ -3,7 +3,7 @@ from itertools import count, islice
 
 import pytest
 
-from lightning_ccf.runtime.prefetch import in_threads, prefetching
+from lightning_ccf.runtime.lightning.prefetch import in_threads, prefetching
 
 
 def test_batches_keep_their_order_and_closing_ends_the_threads():

@@ -7,8 +7,8 @@ import pytest
 import torch
 import torch.distributed as dist
 
-from lightning_ccf.core.data_module import FeedDataModule
-from lightning_ccf.runtime.fit import DDP_OPTIONS
+from lightning_ccf.core.data_module import BatchDataModule
+from lightning_ccf.runtime.lightning.fit import DDP_OPTIONS
 from tests.recommenders import last_stage, module_and_batches
 
 WHOLE_EPOCH = {"train.batch_size": 10_000, "constraint.epsilon": 0}
@@ -72,7 +72,7 @@ def run_rank(prepared, folder, rank, ranks):
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_ranks_give_one_ranks_gradient_and_scores(ranks, prepared_log, tmp_path):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([FeedDataModule.__module__, "lightning_ccf.recommender.training.module"])
+    context.set_forkserver_preload([BatchDataModule.__module__, "lightning_ccf.recommender.training.module"])
     processes = [
         context.Process(target=run_rank, args=(prepared_log, tmp_path, rank, ranks)) for rank in range(ranks)
     ]

@@ -7,10 +7,10 @@ from tensorboardX.proto.event_pb2 import Event
 
 from lightning_ccf import LccfError
 from lightning_ccf.core.storage import Location
-from lightning_ccf.runtime import stage_control
-from lightning_ccf.runtime.checkpoints import Checkpoint
-from lightning_ccf.runtime.fit import fit_stages
 from lightning_ccf.runtime.job import FitJob
+from lightning_ccf.runtime.lightning import stage_control
+from lightning_ccf.runtime.lightning.checkpoints import Checkpoint
+from lightning_ccf.runtime.lightning.fit import fit_stages
 from lightning_ccf.tasks import load_config, task_for
 from tests.recommenders import TINY, same_weights, train_tiny, weights_of
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from lightning_ccf.artifacts.tensor_file import read_tensors
-from lightning_ccf.core.dealing import Fetch
+from lightning_ccf.core.sampler import RowRange
 from lightning_ccf.core.seeds import derive_seed
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Batch
@@ -52,7 +52,7 @@ class RecommenderFeed:
     def rows_per_fetch(self) -> int:
         return _EVENTS_PER_FETCH // self.config.backbone.max_history
 
-    def train_batches(self, fetch: Fetch) -> list[Batch]:
+    def train_batches(self, fetch: RowRange) -> list[Batch]:
         loaded, seed = self.loaded.get(_Loaded, self), self.config.seed
         chunks = self._chunks(fetch, loaded)
         chunks = chunks.take(np.argsort(chunks.lengths, kind="stable"))
@@ -75,7 +75,7 @@ class RecommenderFeed:
     def validation_batches(self, rank: int, world_size: int) -> Iterator[Batch]:
         return iter(self.loaded.get(_Loaded, self).validation[rank::world_size])
 
-    def _chunks(self, fetch: Fetch, loaded: "_Loaded") -> Chunks:
+    def _chunks(self, fetch: RowRange, loaded: "_Loaded") -> Chunks:
         seed = derive_seed(self.config.seed, "chunks", fetch.epoch)
         width, parts = self.config.backbone.max_history, []
         for dealt in fetch.slices:

@@ -17,7 +17,7 @@ from lightning_ccf.runtime.local import LocalEngine
 from lightning_ccf.tasks import task_for
 from lightning_ccf.workflows.results import scores
 from lightning_ccf.workflows.tuning.space import Space, changed, load_space
-from lightning_ccf.workflows.tuning.trials import Workshop, engine_within, stage_digests
+from lightning_ccf.workflows.tuning.trials import StageCache, engine_within, stage_digests
 
 _SAME_FOR_ALL = ("task", "data", "scaling", "logging", "tune", "compare")
 _MAY_DIFFER_IN_SCORING = ("evaluation.do_alpha", "evaluation.do_n")
@@ -65,7 +65,7 @@ def tune_arms(
     config: RunConfig,
     plan: CompareConfig,
     spaces: Mapping[str, Space | None],
-    workshop: Workshop,
+    cache: StageCache,
     folder: Location,
     engine: TrainingEngine,
 ) -> list[TunedArm]:
@@ -80,7 +80,7 @@ def tune_arms(
         if space is not None and space.keys and plan.trials > 1:
             say(f"Tuning {name}")
             search = Search(
-                changed(config, chosen | settings), space, plan.trials, workshop, folder / "trials" / name
+                changed(config, chosen | settings), space, plan.trials, cache, folder / "trials" / name
             )
             search.run(engine)
             chosen |= search.best_first()[0].settings
@@ -98,15 +98,15 @@ def runs_of(arms: Sequence[TunedArm], seeds: int, folder: Location) -> list[Run]
     ]
 
 
-def train_runs(runs: Sequence[Run], workshop: Workshop, engine: TrainingEngine) -> None:
+def train_runs(runs: Sequence[Run], cache: StageCache, engine: TrainingEngine) -> None:
     """Runs that start with the same stage wait for the shortest of them, which trains it for all."""
     left = [run for run in runs if not (run.folder / _METRICS).exists()]
-    stages = {run.folder: stage_digests(workshop.job(task_for(run.config), run.folder)) for run in left}
+    stages = {run.folder: stage_digests(cache.job(task_for(run.config), run.folder)) for run in left}
     leaders: dict[str, Run] = {}
     for run in sorted(left, key=lambda run: len(stages[run.folder])):
         leaders.setdefault(stages[run.folder][0], run)
     first = list(leaders.values())
-    train, done = partial(_train_and_score, workshop), len(runs) - len(left)
+    train, done = partial(_train_and_score, cache), len(runs) - len(left)
     side_by_side = not isinstance(engine, LocalEngine) and runs[0].config.scaling.workers == 1
     for wave in (first, [run for run in left if run not in first]):
         for run in engine.map(train, wave, "Training", on_device=True) if side_by_side else map(train, wave):
@@ -114,16 +114,15 @@ def train_runs(runs: Sequence[Run], workshop: Workshop, engine: TrainingEngine) 
             say(f"Trained and scored {run.arm}, seed {run.config.seed} ({done} of {len(runs)})")
 
 
-def _train_and_score(workshop: Workshop, run: Run) -> Run:
+def _train_and_score(cache: StageCache, run: Run) -> Run:
     task = task_for(run.config)
-    job = workshop.job(task, run.folder)
+    job = cache.job(task, run.folder)
     splits: dict[Split, Location | None] = {"validation": None, "test": run.folder}
     with engine_within(run.config.scaling) as engine:
-        workshop.train(task, job, engine, lambda progress: None)
+        cache.train(task, job, engine, lambda progress: None)
         model = run.folder / "model"
         found = {
-            split: task.evaluate(model, workshop.prepared, split, engine, out)
-            for split, out in splits.items()
+            split: task.evaluate(model, cache.prepared, split, engine, out) for split, out in splits.items()
         }
     epochs = sum(len(result["curve"]) for result in job.results().values())
     (run.folder / _METRICS).write_json({"task": run.config.task, **scores(found), "epochs": epochs})

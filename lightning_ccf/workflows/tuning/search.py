@@ -22,9 +22,9 @@ from lightning_ccf.workflows.tuning.space import Space, changed
 from lightning_ccf.workflows.tuning.trials import (
     RECORD,
     STOP,
+    StageCache,
     Trial,
     TrialRunner,
-    Workshop,
     describe,
     stage_digests,
 )
@@ -34,10 +34,10 @@ class Search:
     """The space's control, if it has one, comes first; then the config as given; then Optuna's draws."""
 
     def __init__(
-        self, config: RunConfig, space: Space, size: int, workshop: Workshop, folder: Location
+        self, config: RunConfig, space: Space, size: int, cache: StageCache, folder: Location
     ) -> None:
         self.config, self.space, self.size = config, space, size
-        self.runner = TrialRunner(config, workshop, folder, space.halving)
+        self.runner = TrialRunner(config, cache, folder, space.halving)
         control = space.control_settings(config)
         self._opening = [Trial(0, "control", control)] if control else []
         if not control or changed(config, control) != config:
@@ -53,7 +53,7 @@ class Search:
 
     def job(self, trial: Trial) -> FitJob:
         task = task_for(changed(self.config, trial.settings))
-        return self.runner.workshop.job(task, self.runner.folder(trial.number))
+        return self.runner.cache.job(task, self.runner.folder(trial.number))
 
     def best_first(self) -> list[Trial]:
         return ranked(list(self.trials.values()), self.goal, self.space.limit)
@@ -74,7 +74,7 @@ class Search:
                 for rung in trial.rungs:
                     self._halving.stops(trial.number, rung)
             if not isinstance(engine, LocalEngine):
-                from lightning_ccf.runtime.ray_tune import run_trials
+                from lightning_ccf.runtime.ray.tune import run_trials
 
                 run_trials(self, self.runner, self.config.scaling, self.config.tune.parallel)
                 return

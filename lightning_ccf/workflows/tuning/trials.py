@@ -60,7 +60,7 @@ class Trial:
 
 
 @dataclass(frozen=True)
-class Workshop:
+class StageCache:
     """Trains variants of a config. A stage that ran to its end moves to `shared`, and is not run again."""
 
     prepared: Location
@@ -99,7 +99,7 @@ class TrialRunner:
     """The trial function of both engines. It sees validation rows only."""
 
     config: RunConfig
-    workshop: Workshop
+    cache: StageCache
     trials: Location
     halving: HalvingRule | None
 
@@ -122,13 +122,11 @@ class TrialRunner:
 
     def _run(self, trial: Trial, folder: Location, tell: Callable[[Rung], None]) -> None:
         task = task_for(changed(self.config, trial.settings))
-        job = self.workshop.job(task, folder)
+        job = self.cache.job(task, folder)
         trained = [stage.name for stage in job.stages if job.folder(stage).parent != job.shared]
         with engine_within(task.config.scaling) as engine:
-            self.workshop.train(task, job, engine, self._observer(trial, job, tell))
-            trial.metrics = task.evaluate(
-                folder / "model", self.workshop.prepared, "validation", engine
-            ).metrics
+            self.cache.train(task, job, engine, self._observer(trial, job, tell))
+            trial.metrics = task.evaluate(folder / "model", self.cache.prepared, "validation", engine).metrics
         results = [result for name, result in job.results().items() if name in trained]
         trial.status = "stopped" if (folder / STOP).exists() else "finished"
         trial.epochs = sum(len(result["curve"]) for result in results)
@@ -164,7 +162,7 @@ def engine_within(scaling: ScalingConfig) -> Iterator[TrainingEngine]:
     if scaling.workers == 1:
         yield LocalEngine(scaling)
         return
-    from lightning_ccf.runtime.ray_engine import RayEngine
+    from lightning_ccf.runtime.ray.engine import RayEngine
 
     with closing(RayEngine(scaling)) as engine:
         yield engine

@@ -9,7 +9,7 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from lightning_ccf.core.errors import LccfError
 from lightning_ccf.core.storage import Location
-from lightning_ccf.runtime.node_survey import NodeReport, surveyor, witnesses_of
+from lightning_ccf.runtime.ray.node_survey import NodeReport, surveyor, witnesses_of
 
 _ANSWER_SECONDS = 120
 

@@ -10,9 +10,9 @@ from lightning_ccf.artifacts.tensor_file import write_tensors
 from lightning_ccf.core.errors import LccfError
 from lightning_ccf.core.module import TaskModule
 from lightning_ccf.core.task import Stage
-from lightning_ccf.runtime.checkpoints import Checkpoint
-from lightning_ccf.runtime.curve_logs import CurveLogs
 from lightning_ccf.runtime.job import BEST_WEIGHTS, STAGE_RESULT, FitJob, Observer, Progress
+from lightning_ccf.runtime.lightning.checkpoints import Checkpoint
+from lightning_ccf.runtime.lightning.curve_logs import CurveLogs
 
 # Looking at the loss makes the host wait for the device, so it is done only now and then.
 _STEPS_BETWEEN_LOSS_CHECKS = 200

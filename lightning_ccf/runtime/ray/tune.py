@@ -18,9 +18,9 @@ from ray.tune.search import Searcher
 from lightning_ccf.core.config import ScalingConfig
 from lightning_ccf.core.errors import LccfError
 from lightning_ccf.runtime.environment import environment
-from lightning_ccf.runtime.ray_checks import worker_resources
-from lightning_ccf.runtime.ray_nodes import live_nodes
-from lightning_ccf.runtime.ray_tasks import portable
+from lightning_ccf.runtime.ray.checks import worker_resources
+from lightning_ccf.runtime.ray.nodes import live_nodes
+from lightning_ccf.runtime.ray.tasks import portable
 
 # Runs the trial with this number, and passes its interim scores to the callable, which waits for `judge`.
 TrialFunction = Callable[[int, Callable[[Any], None]], None]

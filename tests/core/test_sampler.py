@@ -4,14 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lightning_ccf import InputError
-from lightning_ccf.core.dealing import Dealer
+from lightning_ccf.core.sampler import ShardSampler
 from lightning_ccf.core.seeds import derive_seed, mix, uniform
 
 
-def dealt(dealer, epoch, rank):
+def dealt(sampler, epoch, rank):
     return [
         (part.shard, int(row))
-        for fetch in dealer.fetches(epoch, rank)
+        for fetch in sampler.row_ranges(epoch, rank)
         for part in fetch.slices
         for row in part.rows()
     ]
@@ -20,25 +20,25 @@ def dealt(dealer, epoch, rank):
 @given(st.lists(st.integers(0, 40), max_size=6), st.integers(1, 4), st.integers(4, 30), st.integers(1, 50))
 def test_every_row_is_dealt_once_and_all_ranks_take_the_same_steps(shards, ranks, batch_size, rows_per_fetch):
     shards = [*shards, 4]
-    dealer = Dealer(shards, batch_size, rows_per_fetch, 0, ranks)
-    rows = [dealt(dealer, 1, rank) for rank in range(ranks)]
+    sampler = ShardSampler(shards, batch_size, rows_per_fetch, 0, ranks)
+    rows = [dealt(sampler, 1, rank) for rank in range(ranks)]
     assert sorted(row for own in rows for row in own) == [
         (s, row) for s, size in enumerate(shards) for row in range(size)
     ]
     for rank, own in enumerate(rows):
-        sizes = [size for fetch in dealer.fetches(1, rank) for size in fetch.batch_sizes]
-        assert (len(sizes), sum(sizes)) == (dealer.steps_per_epoch, len(own))
+        sizes = [size for fetch in sampler.row_ranges(1, rank) for size in fetch.batch_sizes]
+        assert (len(sizes), sum(sizes)) == (sampler.steps_per_epoch, len(own))
         assert min(sizes) >= max(1, max(sizes) - 1)
 
 
 def test_the_order_is_repeatable_and_new_each_epoch():
-    dealer = Dealer([30, 30], 8, 16, 0, 1)
-    assert dealt(dealer, 0, 0) == dealt(dealer, 0, 0) != dealt(dealer, 1, 0)
+    sampler = ShardSampler([30, 30], 8, 16, 0, 1)
+    assert dealt(sampler, 0, 0) == dealt(sampler, 0, 0) != dealt(sampler, 1, 0)
 
 
 def test_fewer_rows_than_workers_is_a_mistake():
     with pytest.raises(InputError, match=r"scaling\.workers"):
-        Dealer([1, 1], 8, 16, 0, 3)
+        ShardSampler([1, 1], 8, 16, 0, 3)
 
 
 def test_keyed_draws_are_uniform_unrelated_and_the_same_in_every_release():

@@ -13,13 +13,13 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.plugins.environments import LightningEnvironment
 
-from lightning_ccf.core.data_module import FeedDataModule
+from lightning_ccf.core.data_module import BatchDataModule
 from lightning_ccf.core.seeds import derive_seed
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Stage, StageWeights, Stream
 from lightning_ccf.runtime.job import BEST_WEIGHTS, STAGE_RESULT, FitJob, Observer
-from lightning_ccf.runtime.prefetch import in_threads, prefetching
-from lightning_ccf.runtime.stage_control import StageControl
+from lightning_ccf.runtime.lightning.prefetch import in_threads, prefetching
+from lightning_ccf.runtime.lightning.stage_control import StageControl
 
 # Buffers start equal and stay equal on all ranks, and a large item table is one of them.
 DDP_OPTIONS: dict[str, Any] = {"broadcast_buffers": False, "gradient_as_bucket_view": True}
@@ -75,7 +75,7 @@ def _fit_stage(
         gpu = trainer.strategy.root_device.index if config.scaling.use_gpu else None
         stream = prefetching(stream or in_threads, gpu)
     start = (position.epoch, position.step)
-    data = FeedDataModule(
+    data = BatchDataModule(
         stage.feed(earlier),
         config.train.batch_size,
         config.seed,
@@ -84,7 +84,7 @@ def _fit_stage(
         config.train.max_epochs,
     )
     data.trainer = trainer
-    control.steps_per_epoch = data.dealer.steps_per_epoch
+    control.steps_per_epoch = data.sampler.steps_per_epoch
     try:
         trainer.fit(module, datamodule=data)
     except SystemExit:

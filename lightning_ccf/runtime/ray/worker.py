@@ -12,9 +12,9 @@ import ray.train
 import torch
 
 from lightning_ccf.runtime.job import FitJob, Progress
-from lightning_ccf.runtime.ray_data import streamed
-from lightning_ccf.runtime.ray_nodes import live_nodes
-from lightning_ccf.runtime.ray_tasks import portable
+from lightning_ccf.runtime.ray.data import streamed
+from lightning_ccf.runtime.ray.nodes import live_nodes
+from lightning_ccf.runtime.ray.tasks import portable
 
 _MOST_TASKS_A_WORKER = 4
 
@@ -24,7 +24,7 @@ def work(launch: dict[str, Any]) -> None:
     relay, context = launch["relay"], ray.train.get_context()
     speaks = context.get_world_rank() == 0
     try:
-        from lightning_ccf.runtime.fit import fit_stages
+        from lightning_ccf.runtime.lightning.fit import fit_stages
 
         job: FitJob = pickle.loads(launch["job"])
         threads = launch["threads"]
@@ -44,7 +44,7 @@ def _ddp() -> dict[str, Any]:
     sys.modules.setdefault("lightning", None)  # type: ignore[arg-type]
     from ray.train.lightning import RayDDPStrategy, RayLightningEnvironment
 
-    from lightning_ccf.runtime.fit import DDP_OPTIONS
+    from lightning_ccf.runtime.lightning.fit import DDP_OPTIONS
 
     return {
         "strategy": RayDDPStrategy(**DDP_OPTIONS),

@@ -10,7 +10,7 @@ from itertools import islice
 
 import torch
 
-from lightning_ccf.core.dealing import Fetch
+from lightning_ccf.core.sampler import RowRange
 from lightning_ccf.core.task import Batch, Stream
 from lightning_ccf.core.tensors import to_device
 
@@ -19,7 +19,9 @@ _POLL_SECONDS = 0.1
 _THREADS = 4
 
 
-def in_threads(function: Callable[[Fetch], list[Batch]], fetches: Iterator[Fetch]) -> Iterator[list[Batch]]:
+def in_threads(
+    function: Callable[[RowRange], list[Batch]], fetches: Iterator[RowRange]
+) -> Iterator[list[Batch]]:
     """The stream for a GPU in this process, which one thread cannot keep busy. NumPy releases the GIL."""
     with ThreadPoolExecutor(_THREADS, "lccf-feed") as pool:
         running = deque(pool.submit(function, fetch) for fetch in islice(fetches, _THREADS))
@@ -33,7 +35,7 @@ def prefetching(stream: Stream, gpu: int | None) -> Stream:
     """With a GPU's index, batches are pinned, so that their copy to it does not hold up the step."""
 
     def prefetched(
-        function: Callable[[Fetch], list[Batch]], fetches: Iterator[Fetch]
+        function: Callable[[RowRange], list[Batch]], fetches: Iterator[RowRange]
     ) -> Generator[list[Batch], None, None]:
         ready: queue.Queue[list[Batch] | BaseException | None] = queue.Queue(_FETCHES_AHEAD)
         closed = threading.Event()

@@ -15,8 +15,8 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.runtime.engines import inside_ray_job
-from lightning_ccf.runtime.ray_checks import check_cluster, check_resources, check_this_machine
-from lightning_ccf.runtime.ray_embedded import embedded_ray, usable_cpus
+from lightning_ccf.runtime.ray.checks import check_cluster, check_resources, check_this_machine
+from lightning_ccf.runtime.ray.embedded import embedded_ray, usable_cpus
 
 _CONNECT_SECONDS = 10
 TOKEN_ADVICE = "Put the cluster's token in RAY_AUTH_TOKEN, or its file's path in RAY_AUTH_TOKEN_PATH."

@@ -26,7 +26,7 @@ class ShardSlice:
 
 
 @dataclass(frozen=True)
-class Fetch:
+class RowRange:
     """Consecutive steps of one rank. The slices' rows, in order, are cut into batches of these sizes."""
 
     epoch: int
@@ -36,7 +36,7 @@ class Fetch:
 
 
 @dataclass(frozen=True)
-class Dealer:
+class ShardSampler:
     """Lines the shards up in a fresh order each epoch, and gives each rank an equal stretch of the line.
 
     Every row is dealt once an epoch, all ranks take the same number of steps, and no batch is empty.
@@ -60,7 +60,7 @@ class Dealer:
         rows = sum(self.shard_rows)
         return min(math.ceil(rows / self.batch_size), rows // self.world_size)
 
-    def fetches(self, epoch: int, rank: int) -> list[Fetch]:
+    def row_ranges(self, epoch: int, rank: int) -> list[RowRange]:
         order = np.random.default_rng(derive_seed(self.seed, "shards", epoch)).permutation(
             len(self.shard_rows)
         )
@@ -73,7 +73,7 @@ class Dealer:
         for step in range(0, steps, steps_per_fetch):
             own = cuts[step : step + steps_per_fetch + 1]
             slices = self._slices(epoch, order, borders, int(own[0]), int(own[-1]))
-            fetches.append(Fetch(epoch, step, tuple(np.diff(own).tolist()), slices))
+            fetches.append(RowRange(epoch, step, tuple(np.diff(own).tolist()), slices))
         return fetches
 
     def _slices(

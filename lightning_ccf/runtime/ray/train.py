@@ -17,10 +17,10 @@ from lightning_ccf.core.errors import LccfError
 from lightning_ccf.core.progress import say
 from lightning_ccf.runtime.environment import TRAIN_SETTINGS, environment
 from lightning_ccf.runtime.job import FitJob, Observer, Progress
-from lightning_ccf.runtime.ray_checks import worker_resources
-from lightning_ccf.runtime.ray_nodes import on_this_node
-from lightning_ccf.runtime.ray_relay import Relay
-from lightning_ccf.runtime.ray_trainer import PLACEMENT_MINUTES, torch_trainer
+from lightning_ccf.runtime.ray.checks import worker_resources
+from lightning_ccf.runtime.ray.nodes import on_this_node
+from lightning_ccf.runtime.ray.relay import Relay
+from lightning_ccf.runtime.ray.trainer import PLACEMENT_MINUTES, torch_trainer
 
 _POLL_SECONDS = 0.25
 _REMINDER_SECONDS = 45

@@ -19,8 +19,8 @@ from ray.job_submission import JobStatus, JobSubmissionClient
 
 from lightning_ccf.core.errors import InputError, LccfError
 from lightning_ccf.runtime.environment import environment
-from lightning_ccf.runtime.job_output import RESULT_MARK
-from lightning_ccf.runtime.ray_session import TOKEN_ADVICE
+from lightning_ccf.runtime.ray.job_output import RESULT_MARK
+from lightning_ccf.runtime.ray.session import TOKEN_ADVICE
 
 _CONNECT_AND_READ_SECONDS = (10, 120)
 _PACKAGING = "ray._private.runtime_env.packaging"

@@ -12,7 +12,7 @@ from lightning_ccf.core.config import ScalingConfig
 from lightning_ccf.core.progress import progress_bar, say
 from lightning_ccf.core.task import Item, Result
 from lightning_ccf.runtime.job import STAGE_RESULT, FitJob, Observer
-from lightning_ccf.runtime.ray_data import mapped
+from lightning_ccf.runtime.ray.data import mapped
 
 
 class RayEngine:
@@ -43,7 +43,7 @@ class RayEngine:
 
     def fit(self, job: FitJob, observer: Observer) -> None:
         if not all((job.folder(stage) / STAGE_RESULT).exists() for stage in job.stages):
-            from lightning_ccf.runtime.ray_train import fit_on_workers
+            from lightning_ccf.runtime.ray.train import fit_on_workers
 
             fit_on_workers(job, self._scaling, observer)
 

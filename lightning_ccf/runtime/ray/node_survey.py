@@ -32,7 +32,7 @@ def surveyor(witnesses: Witnesses) -> Callable[[], NodeReport]:
         report: dict = {"node": platform.node(), "memory": memory, "versions": versions, "storage": {}}
         try:
             import lightning_ccf
-            from lightning_ccf.runtime.node_survey import obstacle
+            from lightning_ccf.runtime.ray.node_survey import obstacle
         except ImportError:
             versions["lightning_ccf"] = None
         else:

@@ -16,8 +16,8 @@ from ray.data import ActorPoolStrategy, DataContext, ExecutionResources, TaskPoo
 from ray.data._internal.execution.execution_callback import ExecutionCallback
 
 from lightning_ccf.runtime.environment import TRAIN_SETTINGS
-from lightning_ccf.runtime.ray_nodes import on_this_node
-from lightning_ccf.runtime.ray_tasks import Call, CallingActor, Outcome
+from lightning_ccf.runtime.ray.nodes import on_this_node
+from lightning_ccf.runtime.ray.tasks import Call, CallingActor, Outcome
 
 _WINDOW = 256
 _IDLE_SECONDS = 0.05

@@ -7,8 +7,8 @@ import ray
 from lightning_ccf.core.config import ScalingConfig
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
-from lightning_ccf.runtime.node_survey import problems
-from lightning_ccf.runtime.ray_nodes import live_nodes, survey_nodes
+from lightning_ccf.runtime.ray.node_survey import problems
+from lightning_ccf.runtime.ray.nodes import live_nodes, survey_nodes
 
 _UNLIMITED = 10**6
 

@@ -16,8 +16,8 @@ from ray.train.v2._internal.execution.callback import ControllerCallback, Worker
 
 from lightning_ccf.core.config import ScalingConfig
 from lightning_ccf.runtime.job import FitJob
-from lightning_ccf.runtime.ray_checks import worker_resources
-from lightning_ccf.runtime.ray_worker import work
+from lightning_ccf.runtime.ray.checks import worker_resources
+from lightning_ccf.runtime.ray.worker import work
 
 # Train tries for a minute at a time to place the workers, and by default for ever.
 PLACEMENT_MINUTES = 20

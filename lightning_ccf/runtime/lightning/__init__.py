@@ -1,0 +1,1 @@
+"""The one Trainer, with its checkpoints and logs."""

@@ -1,0 +1,1 @@
+"""The only imports of Ray: its clusters, Ray Data, Ray Train, Ray Tune and the Jobs API."""
