@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from lightning_ccf.core.task import Goal, StageWeights
+from lightning_ccf.forecaster.batching.feed import TableFeed
 from lightning_ccf.forecaster.config import ForecasterConfig
-from lightning_ccf.forecaster.feed import TableFeed
 from lightning_ccf.forecaster.table.groups import group_column
 from lightning_ccf.forecaster.table.prepared import PreparedTable
 
@@ -56,8 +56,8 @@ class ForecasterStage:
 
         from lightning_ccf.forecaster.losses import jittered
         from lightning_ccf.forecaster.module import LikelihoodModule, PaicModule
-        from lightning_ccf.forecaster.networks.building import build_network
-        from lightning_ccf.forecaster.networks.warped import WarpedNetwork
+        from lightning_ccf.forecaster.nn.building import build_network
+        from lightning_ccf.forecaster.nn.warped import WarpedNetwork
 
         settings, target = self.config.forecaster, self.prepared.profile.target
         network = build_network(settings, self.prepared.profile)

@@ -12,7 +12,7 @@ from lightning_ccf.forecaster.config import ForecasterConfig
 
 if TYPE_CHECKING:
     from lightning_ccf.core.features import RatingFeatures
-    from lightning_ccf.forecaster.predictor import Forecaster
+    from lightning_ccf.forecaster.serving.predictor import Forecaster
     from lightning_ccf.forecaster.table.inputs import TableInput
 
 _NOT_OF_PREPARATION = {"path", "test_path", "recommender", "dataset", "fill_missing"}
@@ -58,7 +58,7 @@ class ForecasterTask:
         return [stage]
 
     def save(self, prepared: Location, weights: StageWeights, out: Location, engine: Engine) -> None:
-        from lightning_ccf.forecaster.saving import save_model
+        from lightning_ccf.forecaster.serving.saving import save_model
         from lightning_ccf.forecaster.table.prepared import PreparedTable
 
         [file] = weights.values()
@@ -69,7 +69,7 @@ class ForecasterTask:
     ) -> Evaluation:
         from lightning_ccf.forecaster.audit.running import score
         from lightning_ccf.forecaster.audit.subjects import audit_test_rows
-        from lightning_ccf.forecaster.saving import load_model
+        from lightning_ccf.forecaster.serving.saving import load_model
         from lightning_ccf.forecaster.table.prepared import PreparedTable
 
         saved, table = load_model(model, self.config.forecaster, prepared), PreparedTable(prepared)
@@ -87,8 +87,8 @@ class ForecasterTask:
         return run_page(self.config, metrics, curves)
 
     def load(self, model: Location, prepared: Location) -> "Forecaster":
-        from lightning_ccf.forecaster.predictor import Forecaster
-        from lightning_ccf.forecaster.saving import load_model
+        from lightning_ccf.forecaster.serving.predictor import Forecaster
+        from lightning_ccf.forecaster.serving.saving import load_model
 
         saved = load_model(model, self.config.forecaster, prepared)
         return Forecaster(saved.model, saved.link, self.config.data.fill_missing)

@@ -68,7 +68,7 @@ def forecast_to(
     with opened(new_rows if folder else predictions, config) as (source, staged):
         if str(sink) in source.files:
             raise InputError(f"--out is the input, {sink}, which would be lost. Name another file.")
-        from lightning_ccf.forecaster.serving import ForecastJob
+        from lightning_ccf.forecaster.serving.job import ForecastJob
 
         if folder:
             job = ForecastJob.of_model(model_of(folder, config), source, config.data, levels)

@@ -65,7 +65,7 @@ def open_subject(verb: str, run: Place | None, predictions: Any, new_rows: Any) 
 
 
 def model_of(folder: RunFolder, config: ForecasterConfig) -> "ForecastModel":
-    from lightning_ccf.forecaster.saving import load_model
+    from lightning_ccf.forecaster.serving.saving import load_model
 
     return load_model(folder.model, config.forecaster, folder.prepared).model
 

@@ -1,6 +1,9 @@
+import copy
+
 import numpy as np
 import pandas as pd
 import pytest
+import pytorch_lightning as pl
 import torch
 from scipy import stats
 
@@ -88,6 +91,17 @@ def test_it_trains_on_a_gpu_and_a_step_never_waits_for_it(tmp_path, settings):
         for gpu in (False, True)
     ]
     assert nll[1] == pytest.approx(nll[0], abs=0.1)
+
+
+def test_validating_with_a_trainer_of_ones_own_changes_no_weight(tmp_path):
+    _, prepared = task_on(mixed_table(300), tmp_path)
+    module, data = lightning_ccf.modules("forecaster", TINY | {"data.path": str(prepared)})
+    trainer = pl.Trainer(max_epochs=1, accelerator="cpu", logger=False, enable_checkpointing=False)
+    for _ in range(2):
+        before = copy.deepcopy(module.state_dict())
+        assert trainer.validate(module, datamodule=data) == trainer.validate(module, datamodule=data)
+        torch.testing.assert_close(module.state_dict(), before, rtol=0, atol=0)
+        trainer.fit(module, datamodule=data)
 
 
 def test_a_stage_is_shared_by_settings_that_apply_after_training(tmp_path):

@@ -17,7 +17,7 @@ from lightning_ccf.forecaster.calibrating import dialled, needs_rows, recalibrat
 from lightning_ccf.forecaster.config import AuditConfig, ForecasterConfig
 from lightning_ccf.forecaster.given import given_rows
 from lightning_ccf.forecaster.model import ForecastModel
-from lightning_ccf.forecaster.predictor import gapless
+from lightning_ccf.forecaster.serving.predictor import gapless
 from lightning_ccf.forecaster.table.groups import group_column
 from lightning_ccf.forecaster.table.keys import UNIT_KEY
 from lightning_ccf.forecaster.table.prepare import target_notes

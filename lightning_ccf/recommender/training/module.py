@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from lightning_ccf.core.averaging import WeightAverage
 from lightning_ccf.core.module import TaskModule, Term
 from lightning_ccf.core.seeds import derive_seed
 from lightning_ccf.core.task import Batch
@@ -17,7 +18,6 @@ from lightning_ccf.recommender.scoring.metric_sets import AccuracyMetrics
 from lightning_ccf.recommender.scoring.ranking import answer
 from lightning_ccf.recommender.scoring.scorers import ModelScorer
 from lightning_ccf.recommender.training import constraints, losses
-from lightning_ccf.recommender.training.averaging import WeightAverage
 from lightning_ccf.recommender.training.batches import POOL_ROWS
 from lightning_ccf.recommender.training.row_adam import RowAdam
 
@@ -42,7 +42,13 @@ class RecommenderModule(TaskModule):
         self.catalogue, self.config, self.constraint, self.plan = catalogue, config, constraint, plan
         self.metrics = AccuracyMetrics(config.evaluation, with_auc=candidates == "rated")
         self.row_adam = RowAdam(*model.table.shape, config.train) if plan.sparse_items else None  # type: ignore[call-arg]
-        self.average = WeightAverage(model, steps_before)
+        self.average = WeightAverage(
+            model,
+            steps_before,
+            table_floats=model.table.numel(),
+            averaged_buffers=["table"],
+            kept_buffers=["features"],
+        )
         self._touched: tuple[Any, Tensor] | None = None
         self._scorer: ModelScorer | None = None
         pools = torch.Generator().manual_seed(derive_seed(config.seed, "pools"))

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lightning_ccf.artifacts.tensor_file import read_tensors
+from lightning_ccf.core.averaging import HORIZON_DIVISOR
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.task import Goal, StageWeights
 from lightning_ccf.data.log.prepared import PreparedLog
@@ -13,7 +14,6 @@ from lightning_ccf.recommender.config import ConstraintConfig, RecommenderConfig
 from lightning_ccf.recommender.model import RecommenderModel
 from lightning_ccf.recommender.plan import Plan, candidates_of
 from lightning_ccf.recommender.saved import catalogue_for_training
-from lightning_ccf.recommender.training.averaging import HORIZON_DIVISOR
 from lightning_ccf.recommender.training.bundles import Bundle, bundles_of, chunks_in
 from lightning_ccf.recommender.training.feed import RecommenderFeed
 from lightning_ccf.recommender.training.warm_start import inherit_weights

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 from torch.nn.functional import pad, silu
 
 from lightning_ccf.forecaster.distributions.maps import Chain, Map, SkewAndTails, Standardise
-from lightning_ccf.forecaster.networks.base import FirstLayer, Network, full_precision
-from lightning_ccf.forecaster.networks.warp import TargetWarp
+from lightning_ccf.forecaster.nn.base import FirstLayer, Network, full_precision
+from lightning_ccf.forecaster.nn.warp import TargetWarp
 from lightning_ccf.forecaster.table.profile import QUANTILE_LEVELS, Profile
 
 _RAMPS_IN_ALL, _MOST_RAMPS = 320, 32

@@ -18,7 +18,7 @@ from lightning_ccf.forecaster.calibrating import needs_rows
 from lightning_ccf.forecaster.config import ForecasterConfig, TableConfig
 from lightning_ccf.forecaster.given import given_rows
 from lightning_ccf.forecaster.model import ForecastModel, in_batches
-from lightning_ccf.forecaster.predictor import forecast_columns, serving_typer
+from lightning_ccf.forecaster.serving.predictor import forecast_columns, serving_typer
 from lightning_ccf.forecaster.table.columns import id_column
 from lightning_ccf.forecaster.table.profile import Numeric, Profile, Target
 from lightning_ccf.forecaster.table.rows import FileRows, count_rows

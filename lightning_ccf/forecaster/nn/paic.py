@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import leaky_relu
 
 from lightning_ccf.forecaster.distributions.maps import Map, Standardise
-from lightning_ccf.forecaster.networks.base import FirstLayer, Network, full_precision
+from lightning_ccf.forecaster.nn.base import FirstLayer, Network, full_precision
 from lightning_ccf.forecaster.table.profile import Numeric, Profile
 
 _LEAST_DEVIATION, _MOST_DEVIATION = 0.01, 5.0

@@ -14,7 +14,7 @@ from lightning_ccf.core.storage import Location
 from lightning_ccf.forecaster.calibrating import dialled, recalibrated
 from lightning_ccf.forecaster.config import ForecasterConfig, ModelConfig
 from lightning_ccf.forecaster.model import ForecastModel, NetworkSource
-from lightning_ccf.forecaster.networks.building import build_network
+from lightning_ccf.forecaster.nn.building import build_network
 from lightning_ccf.forecaster.table.prepared import Link, PreparedTable
 from lightning_ccf.forecaster.table.profile import Profile, Stored
 

@@ -1,9 +1,9 @@
 """The network that a config names."""
 
 from lightning_ccf.forecaster.config import ModelConfig
-from lightning_ccf.forecaster.networks.base import Network
-from lightning_ccf.forecaster.networks.paic import PaicNetwork
-from lightning_ccf.forecaster.networks.warped import WarpedNetwork
+from lightning_ccf.forecaster.nn.base import Network
+from lightning_ccf.forecaster.nn.paic import PaicNetwork
+from lightning_ccf.forecaster.nn.warped import WarpedNetwork
 from lightning_ccf.forecaster.table.profile import Profile
 
 

@@ -1,0 +1,1 @@
+"""Saved models, and their answers to new rows."""
