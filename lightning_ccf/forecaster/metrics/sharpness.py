@@ -47,8 +47,9 @@ class MeanScores(MergingMetric):
 
     def update(self, scores: Mapping[str, Tensor]) -> None:
         stacked = torch.stack([scores[name] for name in self.names])
-        self.totals += stacked.sum(1, dtype=torch.float64)
-        self.rows += stacked.shape[1]
+        # Not in place: after Trainer.validate, the states are tensors of inference mode.
+        self.totals = self.totals + stacked.sum(1, dtype=torch.float64)
+        self.rows = self.rows + stacked.shape[1]
 
     def compute(self) -> dict[str, float]:
         return dict(zip(self.names, (self.totals / self.rows).tolist(), strict=True))
