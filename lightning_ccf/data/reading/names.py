@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 
 _RECBOLE_TYPE = re.compile(r":(token|float)(_seq)?$", re.IGNORECASE)
+_KINDS_OF_USER = "hh family consumer guest loyalty patron player listener viewer reader student learner"
 
 
 def _ids(stems: str, others: str = "") -> frozenset[str]:
@@ -21,6 +22,8 @@ USUAL_NAMES = {
     "user": (
         _ids("user customer visitor member reviewer buyer shopper", "uid custid"),
         _ids("client account person profile", "username customername userpseudoid"),
+        # Without an ending, most of these words are as likely to be values.
+        _ids("household subscriber") | (_ids(_KINDS_OF_USER) - _words(_KINDS_OF_USER)),
         _ids("session"),
     ),
     "item": (
