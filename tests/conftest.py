@@ -6,6 +6,7 @@ import pytest
 from hypothesis import settings
 
 from lightning_ccf.cli.main import main
+from lightning_ccf.core.progress import forget_topics
 
 settings.register_profile("seeded", derandomize=True, database=None, deadline=None, max_examples=50)
 settings.load_profile("seeded")
@@ -16,6 +17,11 @@ class Outcome:
     status: int
     out: str
     err: str
+
+
+@pytest.fixture(autouse=True)
+def _fresh_notices():
+    forget_topics()
 
 
 @pytest.fixture

@@ -15,6 +15,7 @@ from lightning_ccf.cli import (
     simulate_command,
 )
 from lightning_ccf.core.errors import LccfError
+from lightning_ccf.core.progress import forget_topics
 
 _INTERRUPTED = 130
 
@@ -43,6 +44,7 @@ for _module in (
 
 
 def main(arguments: list[str] | None = None) -> None:
+    forget_topics()
     try:
         status = lccf.main(arguments, prog_name="lccf", standalone_mode=False)
     except click.ClickException as error:

@@ -127,7 +127,8 @@ class Recommender:
             examples = ", ".join(map(repr, unknown[:_IDS_NAMED].to_pylist()))
             say(
                 f"Left out {len(unknown):,} of the {len(ids):,} items of {source}, "
-                f"unknown to the model: {examples}"
+                f"unknown to the model: {examples}",
+                once=f"unknown items of {source}",
             )
         return indices
 

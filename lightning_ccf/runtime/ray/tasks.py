@@ -2,7 +2,6 @@
 
 import io
 import pickle
-import sys
 import threading
 import traceback
 from collections.abc import Callable
@@ -16,6 +15,7 @@ import ray
 from ray import cloudpickle
 
 from lightning_ccf.core.errors import LccfError
+from lightning_ccf.core.progress import say_relayed
 
 _WARM_SECONDS = 60
 _warm: list[threading.Timer] = []
@@ -30,7 +30,7 @@ class Outcome:
     messages: str
 
     def unwrap(self) -> Any:
-        sys.stderr.write(self.messages)
+        say_relayed(self.messages)
         if self.error is not None:
             raise self.error
         return self.result

@@ -1,6 +1,5 @@
 """Runs a job's stages under Ray Train, and launches it again after a worker or a node is lost."""
 
-import sys
 import tempfile
 import threading
 import time
@@ -14,7 +13,7 @@ from ray.train.v2._internal.exceptions import WorkerGroupStartupTimeoutError
 
 from lightning_ccf.core.config import ScalingConfig
 from lightning_ccf.core.errors import LccfError
-from lightning_ccf.core.progress import say
+from lightning_ccf.core.progress import say, say_relayed
 from lightning_ccf.runtime.environment import TRAIN_SETTINGS, environment
 from lightning_ccf.runtime.job import FitJob, Observer, Progress
 from lightning_ccf.runtime.ray.checks import worker_resources
@@ -107,7 +106,7 @@ class _Launch:
             elif isinstance(event, Exception):
                 self._worker_errors.append(event)
             else:
-                sys.stderr.write(event)
+                say_relayed(event)
         if self._remind_at is not None and time.monotonic() > self._remind_at:
             self._remind_at += _REMINDER_SECONDS
             self._remind()
