@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lightning_ccf.core.errors import InputError
+from lightning_ccf.data.features import Scale, category_places, common_categories, holds_text
 from lightning_ccf.data.log.side_tables import SideTable
 from lightning_ccf.data.log.vocabulary import Vocabulary
 from lightning_ccf.data.reading.names import listing
@@ -18,8 +19,8 @@ from lightning_ccf.data.reading.values import plain, to_numbers, to_text
 NOT_IN_TABLE = "(not in the table)"
 MOST_CATEGORIES = 64
 _CATEGORY_SEPARATOR = "|"
-# A column with more than this share of other values among its numbers holds categories.
-_STRAY_SHARE = 0.05
+# A column with more than one other value to twenty numbers holds categories.
+_STRAY_SHARE = 1 / 21
 # An outlier among items that training never saw must not swamp their scores.
 _MOST_DEVIATIONS = 10
 
@@ -60,8 +61,8 @@ class ItemTable:
         for name, column in self.columns.items():
             values = column.take(rows)
             numbers, stray = to_numbers(values, self.table.source)
-            known = np.isfinite(numbers[:trained]).sum()
-            if known and stray[:trained].sum() <= _STRAY_SHARE * known:
+            fitted = numbers[:trained]
+            if np.isfinite(fitted).any() and not holds_text(fitted, stray[:trained], _STRAY_SHARE):
                 made, kind = _standardised(name, numbers, trained, absent), "numbers"
                 kind += ", with other values as missing" if stray.any() else ""
             else:
@@ -98,8 +99,7 @@ def _standardised(
 ) -> Features:
     features, fitted = {}, numbers[:trained][~np.isnan(numbers[:trained])]
     if fitted.min() < fitted.max():
-        scaled = np.clip((numbers - fitted.mean()) / fitted.std(), -_MOST_DEVIATIONS, _MOST_DEVIATIONS)
-        features[name] = np.nan_to_num(scaled).astype(np.float32)
+        features[name] = np.nan_to_num(Scale(fitted.mean(), fitted.std(), _MOST_DEVIATIONS)(numbers))
     if (gaps := np.isnan(numbers) & ~absent)[:trained].any():
         features[f"{name} (missing)"] = gaps.astype(np.float32)
     return features
@@ -109,15 +109,14 @@ def _indicators(name: str, texts: pa.Array, trained: int) -> tuple[Features, str
     """One for each of the commonest categories that at least two trained items have."""
     lists = pc.split_pattern(texts, _CATEGORY_SEPARATOR)
     item, labels = np.asarray(pc.list_parent_indices(lists)), to_text(pc.list_flatten(lists))
-    counts = pa.Table.from_struct_array(labels.filter(item < trained).drop_null().value_counts())
-    shared = counts.filter(pc.greater(counts["counts"], 1))
-    kept = shared.sort_by([("counts", "descending"), ("values", "ascending")])["values"][:MOST_CATEGORIES]
-    category = np.asarray(pc.index_in(labels, kept.combine_chunks()).fill_null(-1))
+    fitted = labels.filter(item < trained)
+    kept, distinct = common_categories(fitted, MOST_CATEGORIES, 2), pc.count_distinct(fitted).as_py()
+    category = category_places(labels, kept)
     matrix = np.zeros((len(kept), len(texts)), np.float32)
     matrix[category[category >= 0], item[category >= 0]] = 1
     kind = "categories"
     if len(labels) > len(texts) - texts.null_count:
         kind += f", several to an item, between {_CATEGORY_SEPARATOR}"
-    if len(kept) < len(counts):
-        kind += f" (the commonest {len(kept)} of {len(counts):,})"
-    return {f"{name}={label}": row for label, row in zip(kept.to_pylist(), matrix, strict=True)}, kind
+    if len(kept) < distinct:
+        kind += f" (the commonest {len(kept)} of {distinct:,})"
+    return {f"{name}={label}": row for label, row in zip(kept, matrix, strict=True)}, kind

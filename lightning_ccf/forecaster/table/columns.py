@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from lightning_ccf.core.errors import InputError
+from lightning_ccf.data.features import holds_text
 from lightning_ccf.data.reading.names import folded, listing
 from lightning_ccf.data.reading.source import Source
 from lightning_ccf.data.reading.values import to_numbers
@@ -76,7 +77,4 @@ def _target(source: Source, config: TableConfig, guesses: list[str], labelled: b
 
 
 def _holds_text(column: pa.ChunkedArray, source: Source) -> bool:
-    if pa.types.is_dictionary(column.type):
-        return True
-    numbers, bad = to_numbers(column, source)
-    return bool(bad.sum() > _TEXT_SHARE * ((numbers == numbers).sum() + bad.sum()))
+    return pa.types.is_dictionary(column.type) or holds_text(*to_numbers(column, source), _TEXT_SHARE)

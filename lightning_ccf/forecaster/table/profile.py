@@ -5,12 +5,14 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
+from lightning_ccf.data.features import Scale, category_places
+
 QUANTILE_LEVELS = np.linspace(0, 1, 65)
 _MOST_LEVELS = 12
+_FARTHEST = 1e6
 
 
 class Stored(BaseModel):
@@ -79,6 +81,9 @@ class Numeric(Stored):
     def standardise(self, values: Any) -> Any:
         return (values - self.median) / self.scale
 
+    def scaled(self, values: NDArray[np.float64]) -> NDArray[np.float32]:
+        return Scale(self.median, self.scale, _FARTHEST)(values)
+
 
 class Target(Stored):
     values: Numeric
@@ -102,16 +107,15 @@ class Profile(Stored):
     def codes(self, table: pa.Table, name: str) -> NDArray[np.int64]:
         """0 for a rare or unseen value, 1 for a missing one, and then the categories."""
         column = table[name]
-        place = pc.index_in(column, value_set=pa.array(self.categories[name], column.type))
-        codes = pc.fill_null(place, -2).to_numpy().astype(np.int64) + 2
-        return np.where(column.is_null().to_numpy(), 1, codes)
+        place = category_places(column, self.categories[name])
+        return np.where(column.is_null().to_numpy(), 1, np.where(place < 0, 0, place + 2))
 
     def encode(self, table: pa.Table) -> dict[str, NDArray[Any]]:
         """A network's input: standardised `numbers`, NaN where missing, and the categories' `codes`."""
         numeric, categorical = self.columns.numeric_features, self.columns.categorical_features
-        numbers = [self.numeric[name].standardise(table[name].to_numpy()) for name in numeric]
+        numbers = [self.numeric[name].scaled(table[name].to_numpy()) for name in numeric]
         return {
-            "numbers": as_matrix(numbers, len(table), np.float64).clip(-1e6, 1e6).astype(np.float32),
+            "numbers": as_matrix(numbers, len(table), np.float32),
             "codes": as_matrix([self.codes(table, name) for name in categorical], len(table), np.int64),
         }
 

@@ -5,11 +5,11 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.seeds import derive_seed, mix
+from lightning_ccf.data.features import common_categories
 from lightning_ccf.forecaster.table.keys import ROW_KEY, SERVING_KEY
 from lightning_ccf.forecaster.table.profile import Columns, Numeric, Profile, Target
 
@@ -53,15 +53,11 @@ class TableSample:
             columns=columns,
             target=describe_target(self.table[columns.target].to_numpy(), columns.target, kind),
             numeric={n: Numeric.of(self.table[n].to_numpy(), n in self.gaps) for n in columns.numeric},
-            categories={name: _common_values(self.table[name]) for name in columns.categorical},
+            categories={
+                name: common_categories(self.table[name], _MOST_CATEGORIES, _LEAST_CATEGORY_ROWS)
+                for name in columns.categorical
+            },
         )
-
-
-def _common_values(column: pa.ChunkedArray) -> tuple[str, ...]:
-    counts = pa.Table.from_struct_array(pc.value_counts(column.drop_null()))
-    counts = counts.filter(pc.field("counts") >= _LEAST_CATEGORY_ROWS)
-    ordered = counts.sort_by([("counts", "descending"), ("values", "ascending")])
-    return tuple(ordered["values"][:_MOST_CATEGORIES].to_pylist())
 
 
 def describe_target(y: NDArray[np.float64], name: str, kind: TargetKind) -> Target:
