@@ -1,5 +1,7 @@
 """The simulate command."""
 
+from typing import Any
+
 import click
 
 
@@ -11,7 +13,7 @@ import click
 @click.option("--seed", type=int, default=0, show_default=True, help="Decides the users, items and events.")
 @click.option(
     "--logger",
-    type=click.Choice(["embedding", "rules"]),
+    type=click.Choice(["embedding", "mixed", "rules"]),
     default="embedding",
     show_default=True,
     help="The recommender that chooses what is shown. `embedding` resembles the models that lccf trains.",
@@ -23,14 +25,14 @@ import click
     show_default=True,
     help="Of the log and the randomized test.",
 )
-def simulate(
-    rows: int, out: str, users: int | None, items: int | None, seed: int, logger: str, format: str
-) -> None:
+@click.option("--mood", default=0.0, help="How much recent items bear on a rating; 1 is as much as taste.")
+@click.option("--selection", default=0.0, help="How strongly users prefer to rate what they like; try 1.")
+@click.option("--accidents", default=0.0, help="The share of events that are likes of a chance item.")
+def simulate(**options: Any) -> None:
     """Write a confounded log with known truth, and print the settings that train on it."""
     import shlex
 
     from lightning_ccf.workflows.simulate import simulate as run
 
-    settings = run(rows, out=out, users=users, items=items, seed=seed, logger=logger, format=format)
-    for key, value in settings.items():
+    for key, value in run(**options).items():
         click.echo(shlex.quote(f"{key}={value}"))

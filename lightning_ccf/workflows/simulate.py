@@ -6,8 +6,8 @@ from lightning_ccf.core.config import ScalingConfig
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.simulator import output
-from lightning_ccf.data.simulator.config import Simulation
-from lightning_ccf.data.simulator.events import LIKE_FROM
+from lightning_ccf.data.simulator.audience import LIKE_FROM
+from lightning_ccf.data.simulator.config import Simulation, Strengths
 from lightning_ccf.runtime.engines import engine_for
 
 _BYTES_PER_ROW = 12
@@ -22,13 +22,20 @@ def simulate(
     seed: int = 0,
     logger: str = "embedding",
     format: str = "parquet",
+    mood: float = 0.0,
+    selection: float = 0.0,
+    accidents: float = 0.0,
 ) -> dict[str, str | int]:
     """Write `log`, `test` (randomized), `users.parquet`, `items.parquet` and `truth` under `out`.
+
+    `mood` is how much recent items bear on a rating (at 1, as much as taste), `selection` how strongly users
+    prefer to rate what they like, and `accidents` the share of events that are likes of a chance item.
 
     Returns the dotted settings that point `train` at them. The same call again finishes an interrupted
     simulation, and leaves a finished one as it is.
     """
-    simulation, folder = Simulation.of(rows, users, items, seed, logger, format), Location.of(out)
+    strengths, folder = Strengths(mood, selection, accidents), Location.of(out)
+    simulation = Simulation.of(rows, users, items, seed, logger, format, strengths)
     if not output.is_finished(simulation, folder):
         with engine_for(ScalingConfig(), rows * _BYTES_PER_ROW, [folder]) as engine:
             output.write_simulation(simulation, folder, engine)

@@ -6,19 +6,19 @@ from numpy.typing import NDArray
 
 from lightning_ccf.core.seeds import derive_seed
 from lightning_ccf.data.simulator import world
+from lightning_ccf.data.simulator.audience import Audience, Graph
 from lightning_ccf.data.simulator.config import Simulation
-from lightning_ccf.data.simulator.loggers import make_logger
 
-LIKE_FROM = 4
 RANDOMIZED_USERS = 100_000
 RANDOMIZED_ITEMS = 10
-_CANDIDATES = 16
 _START = 1_704_067_200  # 2024-01-01, in seconds
 _YEAR = 365 * 86_400
 # Users are followed in blocks whose state fits the processor's cache.
 _BLOCK_USERS = 4096
-# What a user has seen is remembered modulo this, which at worst passes over an unseen candidate.
-_SEEN_SLOTS = 2048
+
+
+def graph_of(simulation: Simulation) -> Graph:
+    return Graph(simulation.seed, simulation.items, simulation.logger, simulation.strengths)
 
 
 def logged_events(simulation: Simulation, users: range) -> pa.Table:
@@ -30,13 +30,18 @@ def logged_events(simulation: Simulation, users: range) -> pa.Table:
 
 
 def randomized_events(simulation: Simulation, users: range) -> pa.Table:
-    """Ratings of items that are drawn uniformly, whatever the history, just after the log ends."""
+    """Ratings of items that are drawn uniformly, each in one of the user's typical moods."""
     random = np.random.default_rng(derive_seed(simulation.seed, "randomized", users.start))
     numbers, size = np.arange(users.start, users.stop), simulation.items
     shown = np.concatenate([random.choice(size, RANDOMIZED_ITEMS, replace=False) for _ in users])
     rows = np.repeat(np.arange(len(users)), RANDOMIZED_ITEMS)
     people, items = world.Users.of(simulation.seed, numbers), world.catalogue(simulation.seed, size)
-    stars = world.draw_stars(world.like_logits(people, rows, items, shown), random)
+    moods = None
+    if simulation.strengths.mood:
+        typical = graph_of(simulation).typical_moods(numbers)
+        moods = typical[rows, random.integers(typical.shape[1], size=len(rows))]
+    logits = world.like_logits(people, rows, items, shown, moods)
+    stars = world.stars_of(logits + random.logistic(size=len(logits)))
     times = _START + _YEAR + np.tile(np.arange(RANDOMIZED_ITEMS), len(users))
     return _table(numbers[rows], shown, stars, times)
 
@@ -46,28 +51,11 @@ def _follow(simulation: Simulation, users: range) -> tuple[NDArray, NDArray, NDA
     lengths = _lengths(simulation, users, random)
     longest_first = np.argsort(-lengths, kind="stable")
     numbers, lengths = users.start + longest_first, lengths[longest_first]
-    people, items = (
-        world.Users.of(simulation.seed, numbers),
-        world.catalogue(simulation.seed, simulation.items),
-    )
-    logger = make_logger(simulation.logger, items, len(users))
-
+    audience = Audience(graph_of(simulation), numbers, random)
     starts = np.cumsum(lengths) - lengths
     shown, stars = np.empty(lengths.sum(), np.int32), np.empty(lengths.sum(), np.int8)
-    seen = np.zeros(len(users) * _SEEN_SLOTS, bool)
     for step, active in enumerate(np.searchsorted(-lengths, -np.arange(lengths[0]))):
-        rows = np.arange(active)
-        candidates = items.by_popularity[
-            random.integers(len(items.by_popularity), size=(active, _CANDIDATES))
-        ]
-        slots = rows[:, None] * _SEEN_SLOTS + (candidates & (_SEEN_SLOTS - 1))
-        gumbel = -np.log(random.standard_exponential(candidates.shape, np.float32) + np.float32(1e-30))
-        choice = np.argmax(logger.scores(candidates) + gumbel - np.float32(1000) * seen[slots], axis=1)
-        item = candidates[rows, choice]
-        rating = world.draw_stars(world.like_logits(people, rows, items, item), random)
-        logger.observe(item, rating >= LIKE_FROM)
-        seen[slots[rows, choice]] = True
-        shown[starts[:active] + step], stars[starts[:active] + step] = item, rating
+        shown[starts[:active] + step], stars[starts[:active] + step] = audience.log_event(active)
     return np.repeat(numbers, lengths), shown, stars, _times(lengths, random)
 
 

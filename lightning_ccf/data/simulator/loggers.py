@@ -54,5 +54,19 @@ class RuleLogger:
         np.copyto(self.last_disliked[: len(shown)], self.genre[shown], where=~liked)
 
 
+class MixedLogger:
+    """Halfway between the other two: the mean of their scores."""
+
+    def __init__(self, items: Catalogue, users: int) -> None:
+        self.embedding, self.rules = EmbeddingLogger(items, users), RuleLogger(items, users)
+
+    def scores(self, candidates: NDArray[np.int32]) -> Floats:
+        return (self.embedding.scores(candidates) + self.rules.scores(candidates)) / 2
+
+    def observe(self, shown: NDArray[np.int32], liked: NDArray[np.bool_]) -> None:
+        self.embedding.observe(shown, liked)
+        self.rules.observe(shown, liked)
+
+
 def make_logger(name: str, items: Catalogue, users: int) -> Logger:
-    return EmbeddingLogger(items, users) if name == "embedding" else RuleLogger(items, users)
+    return {"embedding": EmbeddingLogger, "mixed": MixedLogger, "rules": RuleLogger}[name](items, users)

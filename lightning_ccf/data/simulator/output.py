@@ -1,7 +1,6 @@
 """Writing a simulation: the log and the randomized slice in shards, the side tables, and the truth."""
 
 import math
-from dataclasses import asdict
 from functools import partial
 
 import numpy as np
@@ -15,7 +14,7 @@ from lightning_ccf.core.task import Engine
 from lightning_ccf.data.simulator import world
 from lightning_ccf.data.simulator.config import Simulation
 from lightning_ccf.data.simulator.events import RANDOMIZED_USERS, logged_events, randomized_events
-from lightning_ccf.data.simulator.truth import TRUTH
+from lightning_ccf.data.simulator.truth import TRUTH, write_truth
 
 LOG, TEST, USERS, ITEMS, TRUTH_FOLDER = "log", "test", "users.parquet", "items.parquet", "truth"
 _SETTINGS = "simulation.json"
@@ -31,7 +30,7 @@ def is_finished(simulation: Simulation, out: Location) -> bool:
         same = (
             out.is_folder()
             and (out / _SETTINGS).exists()
-            and (out / _SETTINGS).read_json() == asdict(simulation)
+            and (out / _SETTINGS).read_json() == simulation.options()
         )
     except ValueError:
         same = False
@@ -41,7 +40,7 @@ def is_finished(simulation: Simulation, out: Location) -> bool:
 
 
 def write_simulation(simulation: Simulation, out: Location, engine: Engine) -> None:
-    (out / _SETTINGS).write_json(asdict(simulation))
+    (out / _SETTINGS).write_json(simulation.options())
     users = simulation.users
     files = min(users, math.ceil(simulation.rows / _ROWS_PER_FILE))
     shards = [(file, range(users * file // files, users * (file + 1) // files)) for file in range(files)]
@@ -49,9 +48,7 @@ def write_simulation(simulation: Simulation, out: Location, engine: Engine) -> N
         pass
     _write_users(simulation, out / USERS)
     _write(_item_table(simulation), out / ITEMS)
-    TRUTH.write_manifest(
-        out / TRUTH_FOLDER, {"seed": simulation.seed, "users": users, "items": simulation.items}
-    )
+    write_truth(simulation, out / TRUTH_FOLDER)
 
 
 def _write_shard(simulation: Simulation, out: Location, shard: tuple[int, range]) -> None:

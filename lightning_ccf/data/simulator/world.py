@@ -83,13 +83,17 @@ def catalogue(seed: int, items: int) -> Catalogue:
 
 
 def like_logits(
-    users: Users, rows: NDArray[np.integer], items: Catalogue, shown: NDArray[np.integer]
+    users: Users,
+    rows: NDArray[np.integer],
+    items: Catalogue,
+    shown: NDArray[np.integer],
+    moods: Floats | None = None,
 ) -> Floats:
-    """One for each pair of a user's row and an item."""
-    match = np.einsum("nd,nd->n", users.taste[rows], items.vectors[shown])
-    return match + users.generosity[rows] + items.appeal[shown]
+    """One for each pair of a user's row and an item. `moods` [pairs, 8] are added to the tastes."""
+    tastes = users.taste[rows] if moods is None else users.taste[rows] + moods
+    return np.einsum("nd,nd->n", tastes, items.vectors[shown]) + users.generosity[rows] + items.appeal[shown]
 
 
-def draw_stars(logits: Floats, random: np.random.Generator) -> NDArray[np.int8]:
+def stars_of(noisy_logits: NDArray[np.floating]) -> NDArray[np.int8]:
     """With logistic noise, the chance of 4 stars or more is exactly the sigmoid of the logit."""
-    return (1 + np.searchsorted(_STAR_THRESHOLDS, logits + random.logistic(size=len(logits)))).astype(np.int8)
+    return (1 + np.searchsorted(_STAR_THRESHOLDS, noisy_logits)).astype(np.int8)

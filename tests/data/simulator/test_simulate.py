@@ -1,3 +1,4 @@
+import hashlib
 import shlex
 
 import numpy as np
@@ -123,7 +124,52 @@ def test_it_finishes_its_own_folder_and_overwrites_no_other(lccf, tmp_path):
     assert files_of(tmp_path) == whole
 
 
-@pytest.mark.parametrize("options", [("--rows", 0), ("--users", 501), ("--items", 3), ("--seed", -1)])
+@pytest.mark.parametrize(
+    "options",
+    [("--rows", 0), ("--users", 501), ("--items", 3), ("--seed", -1), ("--mood", "nan"), ("--accidents", 2)],
+)
 def test_impossible_sizes_are_refused(lccf, tmp_path, options):
     outcome = lccf("simulate", "--rows", 500, *options, "--out", tmp_path / "out")
     assert (outcome.status, options[0][2:] in outcome.err, (tmp_path / "out").exists()) == (2, True, False)
+
+
+@pytest.mark.parametrize(
+    ("logger", "digest"), [("embedding", "12828c392df227c0"), ("rules", "3416c987a613617b")]
+)
+def test_strengths_of_zero_give_the_files_of_the_first_release(tmp_path, logger, digest):
+    simulate(2000, out=tmp_path, logger=logger, format="csv", mood=0, selection=0, accidents=0)
+    texts = (file.read_bytes() for file in sorted(tmp_path.rglob("*")) if file.suffix in (".csv", ".json"))
+    assert hashlib.sha256(b"".join(texts)).hexdigest()[:16] == digest
+
+
+def test_a_mood_bears_on_the_log_and_the_truth_averages_it_out(tmp_path):
+    simulate(6000, out=tmp_path, users=400, items=100, mood=2, logger="mixed")
+    test = with_truth(tmp_path, "test")
+    bins = test.groupby(pd.qcut(test.truth, 4))[["truth", "liked"]].mean()
+    assert np.abs(bins.truth - bins.liked).max() < 0.035
+    log = with_truth(tmp_path, "log").merge(
+        pd.read_parquet(tmp_path / "items.parquet"), on="item", how="left"
+    )
+    surprise = (log.liked - log.truth).groupby(log.genre == log.groupby("user").genre.shift()).mean()
+    assert surprise[True] > surprise[False] + 0.1
+
+    truth = Truth.open(tmp_path / "truth")
+    alone, beside_others = (truth.like_probabilities(users, ["i3"])[-1] for users in (["u7"], ["u1", "u7"]))
+    assert alone == pytest.approx(beside_others)
+
+
+def test_selection_is_rating_with_a_chance_that_grows_with_the_stars(tmp_path):
+    shares = []
+    for selection in (0, 1):
+        # Among first events the logger knows nothing yet, so only selection differs.
+        simulate(20_000, out=tmp_path / str(selection), users=20_000, items=100, selection=selection)
+        shares.append(np.bincount(pd.read_parquet(tmp_path / str(selection) / "log").rating)[1:])
+    assert np.diff(np.log(shares[1] / shares[0])).mean() == pytest.approx(0.5, abs=0.12)
+
+
+def test_accidents_are_likes_whatever_the_taste(tmp_path):
+    simulate(8000, out=tmp_path, users=800, items=1000, accidents=0.3)
+    log = with_truth(tmp_path, "log")
+    unloved = log[log.truth < 0.2]
+    assert unloved.liked.mean() > unloved.truth.mean() + 0.25
+    assert not log.duplicated(["user", "item"]).any()
