@@ -37,6 +37,23 @@ def lccf(capsys):
     return run
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _savefig():
+    """Plots are built but not rendered, which takes several times as long as a tiny run trains."""
+    from matplotlib.figure import Figure
+
+    with pytest.MonkeyPatch.context() as patch:
+        savefig = Figure.savefig
+        patch.setattr(Figure, "savefig", lambda *arguments, **options: None)
+        yield savefig
+
+
+@pytest.fixture
+def rendered_plots(_savefig, monkeypatch):
+    """For a test that looks at plots."""
+    monkeypatch.setattr("matplotlib.figure.Figure.savefig", _savefig)
+
+
 @pytest.fixture(scope="session")
 def data_dir():
     if not os.environ.get("LCCF_DATA_DIR"):
@@ -71,10 +88,12 @@ def prepared_log(simulated, tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def recommender_run(prepared_log, tmp_path_factory):
+def recommender_run(prepared_log, tmp_path_factory, _savefig):
     """A finished run with a discrete constraint. Tests that change it work on a copy."""
     from tests.recommenders import train_tiny
 
     run = tmp_path_factory.mktemp("recommender")
-    train_tiny(prepared_log, run, {"constraint.name": "discrete", "logging.tensorboard": True})
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("matplotlib.figure.Figure.savefig", _savefig)
+        train_tiny(prepared_log, run, {"constraint.name": "discrete", "logging.tensorboard": True})
     return run

@@ -2,10 +2,14 @@ import base64
 import re
 from xml.etree import ElementTree
 
+import pytest
+
 from lightning_ccf.report.blocks import BarPlot, LinePlot, Section, Series, Table, Text
 from lightning_ccf.report.page import render_page
 
 NASTY = "<script>$\\x$ & 用户"
+
+pytestmark = pytest.mark.usefixtures("rendered_plots")
 
 
 def plots_of(page):
