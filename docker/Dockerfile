@@ -1,6 +1,6 @@
 # From the repository's root:
-#   docker build -f docker/Dockerfile -t lightning-ccf:0.1.0-cpu .
-#   docker build -f docker/Dockerfile -t lightning-ccf:0.1.0-cuda --build-arg DEVICE=cuda .
+#   docker build -f docker/Dockerfile -t lightning-ccf:0.2.0-cpu .
+#   docker build -f docker/Dockerfile -t lightning-ccf:0.2.0-cuda --build-arg DEVICE=cuda .
 ARG DEVICE=cpu
 
 FROM python:3.11.13-slim-bookworm AS base

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from lightning_ccf.workflows.train import train
     from lightning_ccf.workflows.tune import tune
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 __all__ = [
     "InputError",
     "LccfError",

@@ -3,8 +3,9 @@
 from collections.abc import Mapping
 from typing import Any
 
+from lightning_ccf.core.compatibility import settings_for
 from lightning_ccf.core.config import RunConfig
-from lightning_ccf.core.config_loading import ConfigSource, Overrides, read_settings, validate, with_overrides
+from lightning_ccf.core.config_loading import ConfigSource, Overrides, validate
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.features import RatingFeatures
 from lightning_ccf.core.registry import Registry
@@ -19,8 +20,9 @@ CONFIGS = Registry(
 )
 
 
-def load_config(source: ConfigSource, overrides: Overrides = ()) -> RunConfig:
-    return config_from(with_overrides(read_settings(source), overrides))
+def load_config(source: ConfigSource, overrides: Overrides = (), first_release: bool = False) -> RunConfig:
+    """With `first_release`, presets and defaults are those of 0.1.0."""
+    return config_from(settings_for(source, overrides, first_release))
 
 
 def config_from(settings: Mapping[str, Any]) -> RunConfig:

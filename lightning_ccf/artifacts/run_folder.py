@@ -5,14 +5,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from lightning_ccf import __version__
+from lightning_ccf.core.compatibility import DEFAULTS_KEY, FIRST_RELEASE, changes_since
 from lightning_ccf.core.config import RunConfig
-from lightning_ccf.core.config_loading import differences, read_yaml, to_yaml
+from lightning_ccf.core.config_loading import flatten, read_yaml, to_yaml
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.core.formats import MODEL, PREPARED
+from lightning_ccf.core.formats import MODEL, PREPARED, WRITTEN_BY
 from lightning_ccf.core.storage import Location
 
 LOCK_FILE = ".lock"
 STAGED_INPUT = ".input"
+_PLANS = ("tune.", "compare.")
 
 
 def refuse_other_files(folder: Location, others: Sequence[Location]) -> None:
@@ -67,6 +70,26 @@ class RunFolder:
             raise InputError(f"{self.root} has no metrics.json. Run its `lccf train` command again.")
         return dict(self.metrics_file.read_json())
 
+    @property
+    def is_of_first_release(self) -> bool:
+        """Whether 0.1.0 began this run, or prepared this data set. Its command then means what it meant."""
+        if PREPARED.is_at(self.root):
+            return WRITTEN_BY not in PREPARED.read_manifest(self.root)
+        identity = self._identity()
+        return "settings" in identity and WRITTEN_BY not in identity
+
+    def stored_plan(self, verb: str, config: RunConfig, keys: Sequence[str]) -> dict[str, Any] | None:
+        """The plan that this search or comparison began with, if `config` asks for it by the same `keys`.
+
+        The shipped spaces and standard arms that those keys name may have changed since.
+        """
+        plan = self._identity().get("settings", {}).get(verb)
+        if plan is None or not self.config_file.exists():
+            return None
+        stored, now = self._stored_config(), config.plain()
+        places = (key.split(".") for key in keys)
+        return plan if all(stored[section][name] == now[section][name] for section, name in places) else None
+
     def claim(self, config: RunConfig, fingerprint: str, also: Mapping[str, Any] | None = None) -> None:
         """Make this folder the run's, or check that it is the same run already.
 
@@ -76,7 +99,7 @@ class RunFolder:
         # Data is known by its content, so it may move between an interruption and the resumption.
         for key in config.data.place_keys():
             del settings["data"][key]
-        identity = self._identity_file.read_json() if self._identity_file.exists() else {}
+        identity = self._identity()
         others = [entry for entry in self.root.children() if entry.name not in (LOCK_FILE, STAGED_INPUT)]
         if others and not identity:
             raise InputError(
@@ -84,10 +107,12 @@ class RunFolder:
                 "Give --out a new or empty folder."
             )
         if "settings" in identity:
-            self._require_same(identity, settings, fingerprint)
+            self._require_same(identity, settings, fingerprint, config.task)
         else:
             (self.root / "prepared").delete()
-            self._identity_file.write_json({"settings": settings, "fingerprint": fingerprint})
+            self._identity_file.write_json(
+                {WRITTEN_BY: __version__, "settings": settings, "fingerprint": fingerprint}
+            )
         if not self.metrics_file.exists():
             self.config_file.write_bytes(to_yaml(config.plain()))
 
@@ -100,14 +125,26 @@ class RunFolder:
     def _identity_file(self) -> Location:
         return self.root / "identity.json"
 
+    def _identity(self) -> dict[str, Any]:
+        return dict(self._identity_file.read_json()) if self._identity_file.exists() else {}
+
     def _require_same(
-        self, identity: Mapping[str, Any], settings: Mapping[str, Any], fingerprint: str
+        self, identity: Mapping[str, Any], settings: Mapping[str, Any], fingerprint: str, task: str
     ) -> None:
-        # Keys that a later release adds are not in the stored settings, and do not count as a change.
-        changes = differences(identity["settings"], settings, only_known=True)
+        stored = flatten(identity["settings"])
+        # A plan's entries are the user's own, so one more is a change, unless it is an option left off.
+        added = {key for key, value in flatten(settings).items() if value and key.startswith(_PLANS)}
+        # 0.1.0 stored a digest of the plan, which any later option would change.
+        stored = {key: value for key, value in stored.items() if key not in ("tune.digest", "compare.digest")}
+        changes = changes_since(stored, settings, task)
+        changes += [f"  {key}: was not set" for key in sorted(added - stored.keys())]
         if identity["fingerprint"] != fingerprint:
             changes.append(
                 f"  the data's content: fingerprint was {identity['fingerprint']}, now {fingerprint}"
+            )
+        if changes and WRITTEN_BY not in identity:
+            changes.append(
+                f"It began under {FIRST_RELEASE}, whose defaults are {DEFAULTS_KEY}={FIRST_RELEASE}."
             )
         if changes:
             raise InputError(

@@ -114,8 +114,8 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def differences(before: Mapping[str, Any], now: Mapping[str, Any], only_known: bool = False) -> list[str]:
     """A line for each dotted key whose value differs; with `only_known`, of the keys in `before`."""
     old, new = flatten(before), flatten(now)
-    # A backbone's options are the user's own, so a new one is a change and not a later release's key.
-    keys = {key for key in old | new if key in old or not only_known or key.startswith("backbone.options.")}
+    # A component's options are the user's own, so a new one is a change and not a later release's key.
+    keys = {key for key in old | new if key in old or not only_known or ".options." in key}
     changed = (key for key in sorted(keys) if old.get(key) != new.get(key))
     return [f"  {key}: was {old.get(key)!r}, now {new.get(key)!r}" for key in changed]
 

@@ -3,10 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
+from lightning_ccf import __version__
+from lightning_ccf.core.compatibility import completed
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
 
 MANIFEST = "manifest.json"
+# The release that wrote a manifest or began a run. 0.1.0 left it out.
+WRITTEN_BY = "written_by"
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class Format:
 
     def write_manifest(self, folder: Location, content: dict[str, Any]) -> None:
         """Call this last: a folder counts as complete once it has a manifest."""
-        (folder / MANIFEST).write_json(self.stamp(content))
+        (folder / MANIFEST).write_json(self.stamp({WRITTEN_BY: __version__, **content}))
 
     def read_manifest(self, folder: Location) -> dict[str, Any]:
         if not (folder / MANIFEST).exists():
@@ -45,7 +49,10 @@ class Format:
             manifest = (folder / MANIFEST).read_json()
         except ValueError as error:
             raise self.damaged(folder, f"{MANIFEST} is not JSON") from error
-        return self.check(manifest, folder)
+        manifest = self.check(manifest, folder)
+        if isinstance(manifest.get("config"), dict):
+            manifest["config"] = completed(manifest["config"])
+        return manifest
 
     def is_at(self, folder: Location) -> bool:
         """Whether the folder claims to hold this format, sound or not."""

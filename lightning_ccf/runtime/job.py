@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from lightning_ccf.core.compatibility import without_newer_keys
 from lightning_ccf.core.config import RunConfig
 from lightning_ccf.core.seeds import digest
 from lightning_ccf.core.storage import Location
@@ -40,7 +41,9 @@ class FitJob:
 
     def folder(self, stage: Stage) -> Location:
         if self.shared is not None:
-            folder = self.shared / f"{stage.name}-{digest(stage.settings)}"
+            # A search that 0.1.0 began must find its stages under the names that they got then.
+            settings = without_newer_keys(stage.settings, self.config.task)
+            folder = self.shared / f"{stage.name}-{digest(settings)}"
             if self.shared == self.out or (folder / STAGE_RESULT).exists():
                 return folder
         return self.out / "checkpoints" / stage.name

@@ -9,7 +9,7 @@ from lightning_ccf.core.formats import PREPARED
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.runtime.lightning.mlflow_logging import refuse_credentials
-from lightning_ccf.workflows.comparison.arms import checked_space, runs_of, train_runs, tune_arms
+from lightning_ccf.workflows.comparison.arms import planned_arms, runs_of, train_runs, tune_arms
 from lightning_ccf.workflows.resolve import Place, open_config
 from lightning_ccf.workflows.tune import many_trainings, warn_of_searched
 from lightning_ccf.workflows.tuning.trials import StageCache
@@ -36,7 +36,7 @@ def compare(
     if task.config.logging.mlflow_uri:
         refuse_credentials(task.config.logging)
         say("Warning: compare logs nothing to MLflow. To log an arm, train its file under arms/.")
-    spaces = {name: checked_space(name, arm, task.config) for name, arm in plan.named_arms.items()}
+    plan, spaces = planned_arms(task.config, plan, RunFolder(folder))
     searched = {key for space in spaces.values() if space and plan.trials > 1 for key in space.keys}
     for key in parse_overrides(overrides):
         if key in searched:

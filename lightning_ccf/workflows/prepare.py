@@ -4,9 +4,10 @@ from typing import Any
 
 from lightning_ccf.artifacts.run_folder import LOCK_FILE, STAGED_INPUT, refuse_other_files
 from lightning_ccf.artifacts.run_lock import locked
-from lightning_ccf.core.config_loading import ConfigSource, Overrides, differences
+from lightning_ccf.core.compatibility import changes_since, first_defaults
+from lightning_ccf.core.config_loading import ConfigSource, Overrides
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.core.formats import MANIFEST, PREPARED
+from lightning_ccf.core.formats import MANIFEST, PREPARED, WRITTEN_BY
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.seeds import digest
 from lightning_ccf.core.storage import Location
@@ -55,10 +56,16 @@ def check_input(task: Task) -> InputSummary:
     if manifest["task"] != task.config.task:
         raise InputError(f"{prepared} was prepared for a {manifest['task']}. Set task={manifest['task']}.")
     # A key left at its default takes the prepared data's value; a key that says otherwise is a mistake.
-    chosen = {f"data.{key}" for key in task.config.data.model_dump(exclude_defaults=True)}
+    # In a resolved config of 0.1.0, the defaults are written out.
+    earlier = first_defaults(task.config.task) if WRITTEN_BY not in manifest else {}
+    given = {
+        f"data.{key}": value
+        for key, value in task.config.data.model_dump(mode="json", exclude_defaults=True).items()
+    }
+    chosen = {key for key, value in given.items() if key not in earlier or value != earlier[key]}
     wanted = {key: value for key, value in task.preparation_settings().items() if key in chosen}
     stored = {key: value for key, value in manifest["settings"].items() if key in wanted}
-    if changes := differences(stored, wanted, only_known=True):
+    if changes := changes_since(stored, wanted, task.config.task):
         raise InputError(
             f"{prepared} was prepared with other settings:\n"
             + "\n".join(changes)
@@ -78,7 +85,7 @@ def ensure_prepared(task: Task, summary: InputSummary, folder: Location, engine:
         return prepared
     if (folder / MANIFEST).exists():
         manifest = PREPARED.read_manifest(folder)
-        changes = differences(manifest["settings"], task.preparation_settings(), only_known=True)
+        changes = changes_since(manifest["settings"], task.preparation_settings(), task.config.task)
         if changes or manifest["fingerprint"] != summary.fingerprint:
             cause = "\n".join(changes) or "  the input's content differs"
             raise InputError(f"{folder} holds other prepared data:\n{cause}\nGive --out a new folder.")

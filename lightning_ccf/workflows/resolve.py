@@ -17,7 +17,7 @@ Place = str | os.PathLike[str]
 
 def open_config(source: ConfigSource, overrides: Overrides, data: Any, out: Location) -> Task:
     """`data` is a DataFrame, Arrow table or Ray data set to use as `data.path`; it is stored under `out`."""
-    config = load_config(source, overrides)
+    config = load_config(source, overrides, RunFolder(out).is_of_first_release)
     if data is not None:
         config = _with_frame(config, data, out / STAGED_INPUT)
     return task_for(with_absolute_paths(config))

@@ -13,7 +13,6 @@ from lightning_ccf.core.config_loading import ConfigSource, Overrides, flatten, 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.formats import MANIFEST
 from lightning_ccf.core.progress import say
-from lightning_ccf.core.seeds import digest
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Task
 from lightning_ccf.runtime.engines import engine_for
@@ -22,7 +21,7 @@ from lightning_ccf.tasks import task_for
 from lightning_ccf.workflows.prepare import check_input, ensure_prepared, input_places
 from lightning_ccf.workflows.resolve import Place, open_config
 from lightning_ccf.workflows.results import finish_run
-from lightning_ccf.workflows.tuning.space import Limit, Space, load_space
+from lightning_ccf.workflows.tuning.space import Limit, Space, is_shipped, load_space
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -49,6 +48,9 @@ def tune(config: ConfigSource, overrides: Overrides = (), *, out: Place, data: A
     run = _SearchFolder(Location.of(out))
     task = open_config(config, overrides, data, run.root)
     space = _space_of(task.config)
+    stored = run.stored_plan("tune", task.config, ("tune.space", "tune.fixed", "tune.limit"))
+    if stored and is_shipped(task.config.tune.space):
+        space = Space.model_validate(stored["space"])
     for key in parse_overrides(overrides).keys() & space.keys.keys():
         warn_of_searched(key)
     if task.config.logging.mlflow_uri:
@@ -82,8 +84,7 @@ def many_trainings(
     """The folder claimed for this verb and plan, and the data prepared once."""
     summary = check_input(task)
     with locked(run.root):
-        # A claim compares only stored keys: `task` tells verbs apart, and the digest finds additions.
-        also = {"task": f"{verb} {task.config.task}", verb: {**plan, "digest": digest(plan)}}
+        also = {"task": f"{verb} {task.config.task}", verb: plan}
         run.claim(task.config, summary.fingerprint, also)
         with engine_for(task.config.scaling, summary.size, [run.root, *input_places(task)]) as engine:
             try:

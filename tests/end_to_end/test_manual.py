@@ -32,7 +32,7 @@ def command_lines(text):
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if blocks_of(p, "bash", "python")], ids=lambda page: page.name
 )
-def test_the_examples_run(page, lccf, tmp_path, monkeypatch):
+def test_the_examples_run(page, lccf, tmp_path, monkeypatch, rendered_plots):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     names = {}

@@ -11,17 +11,21 @@ from tests.released.curves import CASES, STORED, figures_of, train_case
 _SMOOTH = {"step", "ranking_loss", "regulariser", "penalty", "gap", "weight", "loss", "paic", "nll", "crps"}
 _TIGHT = {"rel": 1e-4, "abs": 1e-6}
 _LOOSE = {"rel": 0.01, "abs": 0.02}
+# The dial starts at a fitted optimum, where Adam makes full steps of gradients that are only rounding.
+# With and without AVX2 its losses differ by up to 0.07%.
+_DIAL = {"rel": 2e-3}
 
 
-def assert_same_figures(now, then):
+def assert_same_figures(now, then, smooth=_TIGHT):
     assert list(now) == list(then), "the stages differ"
     for stage, columns in then.items():
         for name, values in columns.items():
-            tolerance = _TIGHT if name.rpartition("/")[2] in _SMOOTH else _LOOSE
+            tolerance = smooth if name.rpartition("/")[2] in _SMOOTH else _LOOSE
             assert now[stage][name] == pytest.approx(values, nan_ok=True, **tolerance), f"{stage}: {name}"
 
 
 @pytest.mark.parametrize(("task", "case"), [(task, case) for task in CASES for case in CASES[task]])
 def test_the_curve_is_the_stored_one(task, case, tmp_path):
     train_case(task, case, tmp_path)
-    assert_same_figures(figures_of(tmp_path), json.loads(STORED.read_text())[case])
+    then = json.loads(STORED.read_text())[case]
+    assert_same_figures(figures_of(tmp_path), then, _DIAL if case.startswith("dial") else _TIGHT)

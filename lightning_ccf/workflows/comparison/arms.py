@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from lightning_ccf.artifacts.run_folder import RunFolder
 from lightning_ccf.core.config import RunConfig
 from lightning_ccf.core.config_loading import flatten, to_yaml
 from lightning_ccf.core.errors import InputError
@@ -16,7 +17,7 @@ from lightning_ccf.runtime.job import TrainingEngine
 from lightning_ccf.runtime.local import LocalEngine
 from lightning_ccf.tasks import task_for
 from lightning_ccf.workflows.results import scores
-from lightning_ccf.workflows.tuning.space import Space, changed, load_space
+from lightning_ccf.workflows.tuning.space import Space, changed, is_shipped, load_space
 from lightning_ccf.workflows.tuning.trials import StageCache, engine_within, stage_digests
 
 _SAME_FOR_ALL = ("task", "data", "scaling", "logging", "tune", "compare")
@@ -59,6 +60,21 @@ def checked_space(name: str, arm: Arm, config: RunConfig) -> Space | None:
     except InputError as error:
         raise InputError(f"In the arm {name}: {error}") from None
     return space and space.model_copy(update={"control": {}})
+
+
+def planned_arms(
+    config: RunConfig, plan: CompareConfig, run: RunFolder
+) -> tuple[CompareConfig, dict[str, Space | None]]:
+    """The arms, and the space of each. A resumed comparison keeps the standard ones that it began with."""
+    stored = run.stored_plan("compare", config, ("compare.arms", "tune.fixed"))
+    if stored:
+        arms = {name: Arm.model_validate(arm) for name, arm in stored["arms"].items()}
+        plan = plan.model_copy(update={"arms": arms})
+    spaces = {name: checked_space(name, arm, config) for name, arm in plan.named_arms.items()}
+    for name, space in stored["spaces"].items() if stored else ():
+        if is_shipped(plan.named_arms[name].space):
+            spaces[name] = Space.model_validate(space)
+    return plan, spaces
 
 
 def tune_arms(

@@ -95,6 +95,11 @@ def changed(config: RunConfig, settings: Mapping[str, Any]) -> RunConfig:
     return config_from(with_overrides(config.plain(), settings))
 
 
+def is_shipped(source: str | Mapping[str, Any] | None) -> bool:
+    """Whether this names one of the package's own spaces, which a later release may change."""
+    return source is None or any(file.name == f"{source}.yaml" for file in _SHIPPED.iterdir())
+
+
 def load_space(
     source: str | Mapping[str, Any] | None, config: RunConfig, fixed: Collection[str] = ()
 ) -> Space:
