@@ -39,7 +39,11 @@ def _overview(facts: dict[str, Any]) -> Iterator[tuple[str, str]]:
         yield from ((kind, listing(facts[kind]) or "none") for kind in ("numeric", "categorical"))
         yield "missing", listing([f"{name} ({gaps:,})" for name, gaps in facts["missing"].items()]) or "none"
     else:
-        yield from (("users", count("users")), ("items", count("items")), ("likes", share("likes", "")))
+        for name in ("users", "items"):
+            alike = facts[f"lookalike_{name}"]
+            note = f" ({alike:,} kept apart from another only by case or character width)" if alike else ""
+            yield name, count(name) + note
+        yield "likes", share("likes", "")
         if facts["rating_range"]:
             yield "ratings", "{:g} to {:g}".format(*facts["rating_range"])
         if facts["time_range"]:

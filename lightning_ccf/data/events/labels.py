@@ -11,10 +11,11 @@ from lightning_ccf.data.events.config import EventConfig
 from lightning_ccf.data.reading.guess import Guess
 from lightning_ccf.data.reading.names import listing
 from lightning_ccf.data.reading.source import Source
-from lightning_ccf.data.reading.values import Column, matches, to_ids, to_text
+from lightning_ccf.data.reading.values import Column, matches, to_ids, to_numbers, to_text
 
 _NOBODY = r"(?i)^(null|none|nan|n/a|<na>|\\N|-1?|undefined|unknown|anonymous|guest)$"
 _ROUNDED = r"^\d\.\d+[eE]\+\d+$"
+_GARBLED = r"[ÂÃ][\x{80}-\x{bf}]|â€"  # as in ZoÃ«
 
 
 def among(array: pa.Array, wanted: Sequence[str]) -> np.ndarray:
@@ -31,18 +32,25 @@ def _event_types(column: Column) -> pa.Array:
     return pc.utf8_lower(to_ids(column))
 
 
+def refuse_nested(columns: dict[str, str], sample: pa.Table) -> None:
+    for role, name in columns.items():
+        if pa.types.is_nested(sample[name].type):
+            raise InputError(f"The {role} column, {name}, holds lists or records. Write one event a row.")
+
+
 def doubtful_ids(config: EventConfig, columns: dict[str, str], sample: pa.Table) -> Iterator[Guess]:
     for role in ("user", "item"):
-        if pa.types.is_nested(sample[columns[role]].type):
-            raise InputError(
-                f"The {role} column, {columns[role]}, holds lists or records. Write one event a row."
-            )
         if pa.types.is_floating(sample[columns[role]].type):
             continue
         ids = pc.unique(to_text(sample[columns[role]]))
         if len(rounded := ids.filter(matches(ids, _ROUNDED))):
             note = f"ids such as {rounded[0]} are read as they stand, but a spreadsheet may have rounded them"
             yield Guess(f"data.{role}", None, note)
+        if len(garbled := ids.filter(matches(ids, _GARBLED))):
+            note = (
+                f"ids such as {garbled[0]} look like garbled UTF-8; if the file is UTF-8, set this to utf-8"
+            )
+            yield Guess("data.encoding", None, note)
         if role == "user" and not config.anonymous_users and len(odd := ids.filter(matches(ids, _NOBODY))):
             yield Guess(
                 "data.anonymous_users",
@@ -63,7 +71,7 @@ def check_likes(
             )
     guesses = []
     if "rating" in columns and config.positive_from is None:
-        guesses.append(Guess("data.positive_from", None, "unset, so an event is a like whatever its rating"))
+        guesses.append(_all_ratings_are_likes(to_numbers(sample[columns["rating"]], source)[0]))
     if config.positive_events is not None:
         _check_events_occur(source, columns["event"], config.positive_events)
     elif "event" in columns:
@@ -74,6 +82,16 @@ def check_likes(
         if unseen := [name for name in named if not has_type(sample[columns["event"]], [name]).any()]:
             guesses.append(Guess(f"data.{key}", None, f"not among the first rows' types: {listing(unseen)}"))
     return guesses
+
+
+def _all_ratings_are_likes(ratings: np.ndarray) -> Guess:
+    scale = set(ratings[~np.isnan(ratings)].tolist())
+    note = "unset, so an event is a like whatever its rating"
+    if len(scale) > 1 and scale <= {-1, 0, 1}:
+        low = min(scale)
+        note += f". The ratings run from {low:g} to {max(scale):g}, and a {low:g} is no like: "
+        note += f"set data.positive_from={max(scale):g}"
+    return Guess("data.positive_from", None, note)
 
 
 def _check_events_occur(source: Source, column: str, wanted: Sequence[str]) -> None:

@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.data.events.config import EventConfig
-from lightning_ccf.data.events.labels import among, check_likes, doubtful_ids, has_type
+from lightning_ccf.data.events.labels import among, check_likes, doubtful_ids, has_type, refuse_nested
 from lightning_ccf.data.events.roles import Roles
 from lightning_ccf.data.events.time_guessing import days_of, guess_time_parser
 from lightning_ccf.data.events.times import TimeParser
@@ -17,7 +17,7 @@ from lightning_ccf.data.reading.blocks import Block, Part
 from lightning_ccf.data.reading.guess import Guess
 from lightning_ccf.data.reading.rejections import IGNORED_EVENT, NO_USER, in_line_order, rejected_rows
 from lightning_ccf.data.reading.source import Source, open_source
-from lightning_ccf.data.reading.values import Column, to_ids, to_numbers, to_text
+from lightning_ccf.data.reading.values import Column, plain, to_ids, to_numbers, to_text, with_plain_spaces
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,9 @@ class EventSource:
     def _events_of(self, block: Block) -> EventBlock:
         config, raw = self.config, {role: block.table[name] for role, name in self.columns.items()}
         try:
-            events = {role: to_ids(raw[role], self.source.decimal) for role in ("user", "item")}
+            events = {
+                role: with_plain_spaces(to_ids(raw[role], self.source.decimal)) for role in ("user", "item")
+            }
             numbers = {
                 role: to_numbers(raw[role], self.source) for role in ("rating", "propensity") if role in raw
             }
@@ -104,7 +106,7 @@ def _without_faults(events: pa.Table, faults: dict[str, np.ndarray], block: Bloc
     keep, rejected = np.ones(len(events), bool), [block.rejected]
     for reason, faulty in faults.items():
         if len(rows := np.flatnonzero(faulty & keep)):
-            cells = [to_text(column).fill_null("") for column in block.table.take(rows).columns]
+            cells = [to_text(plain(column).take(rows)).fill_null("") for column in block.table.columns]
             text = pc.binary_join_element_wise(*cells, ",")
             rejected.append(rejected_rows(block.file, block.lines[rows], reason, text))
             keep[rows] = False
@@ -132,6 +134,7 @@ def open_events(config: EventConfig, path: str | None = None) -> EventSource:
     roles = Roles(source, config, sample)
     columns, guesses = roles.columns, [*source.guesses, *roles.guesses]
     source.require(list(columns.values()))
+    refuse_nested(columns, sample)
     times = TimeParser()
     if "time" in columns:
         times, time_guesses = guess_time_parser(source, config, columns["time"], sample[columns["time"]])

@@ -13,7 +13,7 @@ from lightning_ccf.data.reading.config import NO_COLUMN
 from lightning_ccf.data.reading.guess import Guess
 from lightning_ccf.data.reading.names import USUAL_NAMES, folded, listing
 from lightning_ccf.data.reading.source import Source
-from lightning_ccf.data.reading.values import matches, to_text
+from lightning_ccf.data.reading.values import matches, to_text, without_missing_words
 
 _REQUIRED = ("user", "item")
 _FEW_VALUES = 21
@@ -23,6 +23,13 @@ _ABSENT = {
 }
 _TIME_WORD = re.compile(r"time|date|epoch|(^|[^a-z])(ts|at)($|[^a-z])", re.IGNORECASE)
 _NOTE = re.compile(r"\s*[(\[].*[)\]]$|\s*[*:]$")  # as in "Rating (1-5)"
+_MATRIX = (
+    "looks like a matrix with a row for each user and a column for each item. A log has a row for each "
+    "event. To reshape it in pandas, with the users as the index, and no event in a gap or a 0:\n"
+    '  matrix.rename_axis(index="user", columns="item").stack().dropna().loc[lambda r: r != 0]'
+    '.rename("rating").to_csv("log.csv")\n'
+    "If it is a log already, set data.user and data.item."
+)
 
 
 class NoSuchRole(InputError):
@@ -49,6 +56,8 @@ class Roles:
         else:
             self._by_position()
         for role in self._open:
+            if role in _REQUIRED and self._is_matrix():
+                raise NoSuchRole(f"{source.path} {_MATRIX}")
             if role in _REQUIRED:
                 raise NoSuchRole(f"Cannot tell which column is the {role}. Set data.{role}. {self._help()}")
             if role in _ABSENT:
@@ -58,6 +67,17 @@ class Roles:
     def _help(self) -> str:
         hint = " If these are values and not names, set data.header=false." if self._source.has_names else ""
         return f"{self._source.describe_columns()}{hint if not self.columns else ''}"
+
+    def _is_matrix(self) -> bool:
+        """After the first row and column, which may hold ids: numbers on one small scale, or mostly gaps."""
+        columns = self._sample[1:500].columns[1:500]
+        if len(columns) < 3 or len(self._sample) < 2 or self.columns.keys() - {"user"}:
+            return False
+        cells = without_missing_words(pa.concat_arrays([to_text(column) for column in columns]))
+        filled = cells.drop_null()
+        is_sparse = 2 * np.sum(~matches(filled, r"^0([.,]0*)?$")) < len(cells)
+        is_scale = len(pc.unique(filled)) <= min(_FEW_VALUES, len(filled) / 2)
+        return bool(matches(filled, r"^-?\d+([.,]\d*)?$").all() and (is_sparse or is_scale))
 
     def _free(self) -> list[str]:
         return [name for name in self._source.columns if name not in self.columns.values()]

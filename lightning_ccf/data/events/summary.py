@@ -38,6 +38,7 @@ class RejectedTally:
 
 def summarise(log: EventSource) -> dict[str, Any]:
     users, items = KeyCounts(_EXACT_IDS), KeyCounts(_EXACT_IDS)
+    folded_users, folded_items = KeyCounts(_EXACT_IDS), KeyCounts(_EXACT_IDS)
     pairs, moments = KeyCounts(_EXACT_PAIRS), KeyCounts(_EXACT_PAIRS)
     rejected, rows, likes = RejectedTally(), 0, 0
     first: list[dict[str, Any]] = []
@@ -48,6 +49,8 @@ def summarise(log: EventSource) -> dict[str, Any]:
         user, item = user_keys(events["user"]), user_keys(events["item"])
         users.add(user)
         items.add(item)
+        folded_users.add(_folded_keys(events["user"]))
+        folded_items.add(_folded_keys(events["item"]))
         pairs.add(mix(user, item))
         if log.has_time:
             moments.add(mix(user, events["time"].to_numpy()))
@@ -63,6 +66,8 @@ def summarise(log: EventSource) -> dict[str, Any]:
         "rows": rows,
         "users": users.distinct,
         "items": items.distinct,
+        "lookalike_users": users.distinct - folded_users.distinct if users.is_exact else None,
+        "lookalike_items": items.distinct - folded_items.distinct if items.is_exact else None,
         "likes": likes,
         "ties": moments.shared if log.has_time else None,
         "repeats": pairs.repeats,
@@ -80,6 +85,11 @@ def summarise(log: EventSource) -> dict[str, Any]:
             {name: _shown(log, name, value) for name, value in event.items()} for event in first
         ],
     }
+
+
+def _folded_keys(ids: pa.ChunkedArray) -> np.ndarray:
+    """Equal for ids that differ only in case or character width."""
+    return user_keys(pc.utf8_lower(pc.utf8_normalize(pc.unique(ids), "NFKC")))
 
 
 def _shown(log: EventSource, name: str, value: Any) -> Any:

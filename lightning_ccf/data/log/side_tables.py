@@ -12,7 +12,7 @@ from lightning_ccf.data.log.config import LogConfig
 from lightning_ccf.data.reading.config import SourceConfig
 from lightning_ccf.data.reading.names import listing
 from lightning_ccf.data.reading.source import Source, open_source
-from lightning_ccf.data.reading.values import to_ids
+from lightning_ccf.data.reading.values import to_ids, with_plain_spaces
 
 # These describe the log's own file, and another table may be laid out otherwise.
 _LAYOUT_KEYS = {"path", "dataset", "separator", "header", "skip_rows", "sheet"}
@@ -58,7 +58,7 @@ class SideTable:
     def read(self, parts: Iterable[int]) -> Iterator[tuple[pa.Array, pa.Table]]:
         """Blocks of ids, each with the other columns as they are stored."""
         for block in (block for part in parts for block in self.source.read(self.source.parts[part])):
-            ids = to_ids(block.table.column(0))
+            ids = with_plain_spaces(to_ids(block.table.column(0)))
             faults = [(row["line"], row["reason"]) for row in block.rejected[:1].to_pylist()]
             faults += [(line, "no id") for line in block.lines[np.asarray(ids.is_null())][:1]]
             if faults:

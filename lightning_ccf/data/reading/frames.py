@@ -1,7 +1,6 @@
 """Tables in memory, written as Parquet so that they take the same road as files."""
 
-import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 import pyarrow as pa
@@ -10,29 +9,21 @@ import pyarrow.parquet as pq
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.reading.blocks import PART_ROWS
+from lightning_ccf.data.reading.values import Column, plain
 
 _STAGED = "frame"
 
 
-def is_frame(value: object) -> bool:
-    if isinstance(value, str | os.PathLike):
-        return False
-    return any(hasattr(value, mark) for mark in ("__arrow_c_stream__", "iter_batches"))
-
-
 def stage_frame(frame: Any, folder: Location) -> str:
-    """Write a pandas DataFrame, Arrow table or Ray data set under `folder`; return its `data.path`."""
-    if not is_frame(frame):
+    """Write a pandas or Polars frame, Arrow table or Ray data set under `folder`; return its path."""
+    if not any(hasattr(frame, mark) for mark in ("__arrow_c_stream__", "iter_batches", "collect_schema")):
         raise InputError(
-            f"Cannot read a {type(frame).__name__}. Pass a path, a pandas DataFrame, an Arrow table "
-            "or a Ray data set."
+            f"Cannot read a {type(frame).__name__}. Pass a path, a pandas or Polars DataFrame, an Arrow "
+            "table or a Ray data set."
         )
     staged = folder / _STAGED
     staged.delete()
-    if hasattr(frame, "iter_batches"):
-        tables: Iterable[pa.Table] = _from_ray(frame)
-    else:
-        tables = [from_pandas(frame) if hasattr(frame, "iloc") else pa.table(frame)]
+    tables = _from_ray(frame) if hasattr(frame, "iter_batches") else [to_table(frame)]
     for number, table in enumerate(tables):
         with (staged / f"part-{number:05}.parquet").writer() as stream:
             pq.write_table(table.replace_schema_metadata(), stream, row_group_size=PART_ROWS // 4)
@@ -52,6 +43,17 @@ def _from_ray(dataset: Any) -> Iterator[pa.Table]:
         options.preserve_order = before
 
 
+def to_table(frame: Any) -> pa.Table:
+    """A pandas or Polars frame, or whatever `pyarrow.table` takes, in types that Parquet can hold."""
+    if hasattr(frame, "iloc"):
+        return from_pandas(frame)
+    if hasattr(frame, "collect_schema"):  # Polars, lazy or not
+        frame = frame.lazy().collect()
+        return pa.table({series.name: _from_polars(series) for series in frame})
+    table = pa.table(frame)
+    return pa.table([_storable(column) for column in table.columns], table.column_names)
+
+
 def from_pandas(frame: Any) -> pa.Table:
     frame = frame.to_frame() if frame.ndim == 1 else frame
     named_levels = [name for name in frame.index.names if name is not None and name not in frame.columns]
@@ -59,12 +61,26 @@ def from_pandas(frame: Any) -> pa.Table:
     names = [str(name) for name in frame.columns]
     if len(set(names)) < len(names):
         raise InputError(f"Two columns of the DataFrame have one name: {', '.join(names)}. Rename one.")
-    return pa.table([_from_series(series) for _, series in frame.items()], names)
+    return pa.table([_from_pandas(series) for _, series in frame.items()], names)
 
 
-def _from_series(series: Any) -> pa.Array:
+def _from_pandas(series: Any) -> Column:
     try:
-        return pa.array(series, from_pandas=True)
-    except (pa.ArrowException, OverflowError):  # mixed types, or integers past 64 bits
+        return _storable(pa.array(series, from_pandas=True))
+    except (pa.ArrowException, OverflowError, TypeError):  # mixed types, sparse, or integers past 64 bits
         texts = [None if gap else str(value) for value, gap in zip(series, series.isna(), strict=True)]
         return pa.array(texts, pa.string())
+
+
+def _from_polars(series: Any) -> Column:
+    if series.dtype.is_object() or str(series.dtype).endswith("Int128"):  # Arrow has neither
+        return pa.array([None if value is None else str(value) for value in series], pa.string())
+    return _storable(series.to_arrow())
+
+
+def _storable(column: Column) -> Column:
+    """Parquet holds no categories of intervals, such as `pandas.cut` makes, and no record without fields."""
+    kind = column.type
+    if pa.types.is_dictionary(kind) and isinstance(kind.value_type, pa.BaseExtensionType):
+        return plain(column)
+    return pa.nulls(len(column)) if kind == pa.struct([]) else column

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -60,6 +61,8 @@ class ParquetLayout:
 
 @contextmanager
 def _opened(file: InputFile, config: SourceConfig) -> Iterator[pq.ParquetFile]:
+    # This teaches Arrow the periods and intervals of pandas; it would read a period as a bare number.
+    pa.array(pd.PeriodIndex([], freq="D"))
     with open_seekable(file, config) as raw:
         try:
             yield pq.ParquetFile(raw, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True)

@@ -1,17 +1,15 @@
 """From a column, as text or typed, to ids or numbers."""
 
 import uuid
-from typing import TYPE_CHECKING, TypeAlias
+from typing import Protocol, TypeAlias
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lightning_ccf.core.errors import InputError
+from lightning_ccf.data.reading.config import SourceConfig
 from lightning_ccf.data.reading.guess import Guess
-
-if TYPE_CHECKING:
-    from lightning_ccf.data.reading.source import Source
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 
@@ -26,12 +24,9 @@ MISSING_WORDS = (
     "nat",
     "null",
     "none",
-    "?",
-    "-",
-    "--",
-    "\u2013",
-    "\u2014",
     "\\n",
+    "--",
+    *"?-\u2013\u2014",
 )
 PLAIN_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d{1,3})?$"
 
@@ -49,13 +44,30 @@ _RESPELLINGS = (
 )
 
 
+class NumberStyle(Protocol):
+    """A source's decimal mark, and the config that tells whether the user set it."""
+
+    decimal: str | None
+    config: SourceConfig
+
+
 def plain(column: Column) -> pa.Array:
-    """One array, without dictionary or extension type."""
-    if pa.types.is_dictionary(column.type):
-        column = column.cast(column.type.value_type)
+    """One array, without dictionary or extension type. A period becomes its start, and an interval text."""
     if isinstance(column, pa.ChunkedArray):
         column = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
-    return column.storage if isinstance(column, pa.ExtensionArray) else column
+    if pa.types.is_dictionary(column.type):
+        return plain(column.dictionary).take(column.indices)
+    if pa.types.is_string_view(column.type):  # Polars' text, which few of Arrow's functions take
+        return column.cast(pa.large_string())
+    if _extension(column) == "pandas.period":
+        return pa.array(column.to_pandas().dt.start_time)
+    if _extension(column) == "pandas.interval":
+        return pc.if_else(column.is_valid(), pa.array(map(str, column.to_pandas()), pa.string()), None)
+    return column.storage if _extension(column) else column
+
+
+def _extension(column: Column) -> str | None:
+    return getattr(column.type, "extension_name", None)
 
 
 def bytes_of(texts: pa.Array) -> np.ndarray:
@@ -116,6 +128,13 @@ def to_ids(column: Column, decimal: str | None = None) -> pa.Array:
     return texts
 
 
+def with_plain_spaces(ids: pa.Array) -> pa.Array:
+    """A no-break space looks like any other, so it must not make another user or item."""
+    if bytes_of(ids).max(initial=0) < 128:
+        return ids
+    return pc.replace_substring_regex(ids, "[\xa0\u2007\u202f]", " ")
+
+
 def _float_ids(array: pa.Array) -> pa.Array:
     numbers = array.to_numpy(zero_copy_only=False)
     missing = np.isnan(numbers)
@@ -135,9 +154,10 @@ def without_missing_words(texts: pa.Array) -> pa.Array:
     return pc.if_else(missing, pa.scalar(None, pa.string()), texts) if missing.true_count else texts
 
 
-def to_numbers(column: Column, source: "Source") -> tuple[np.ndarray, np.ndarray]:
+def to_numbers(column: Column, source: NumberStyle) -> tuple[np.ndarray, np.ndarray]:
     """Float64, NaN where there is no finite number; and True where there was something else in its place."""
-    array, kind = plain(column), plain(column).type
+    array = plain(column.cast(pa.int64()) if _extension(column) == "pandas.period" else column)
+    kind = array.type
     if pa.types.is_integer(kind) or pa.types.is_floating(kind) or pa.types.is_boolean(kind):
         numbers = _floats(array)
         bad = np.isinf(numbers)
@@ -191,7 +211,7 @@ def with_decimal_point(texts: pa.Array, decimal: str | None, is_set: bool) -> pa
     return pc.if_else((point | comma) & matches(texts, PLAIN_NUMBER), texts, pa.scalar(None, pa.string()))
 
 
-def _parse(texts: pa.Array, source: "Source") -> pa.Array:
+def _parse(texts: pa.Array, source: NumberStyle) -> pa.Array:
     numbers = with_decimal_point(texts, source.decimal, bool(source.config.decimal)).cast(pa.float64())
     return pc.if_else(pc.ends_with(texts, "%"), pc.divide(numbers, 100.0), numbers)
 

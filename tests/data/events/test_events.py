@@ -1,3 +1,4 @@
+import pandas as pd
 import pyarrow as pa
 import pytest
 
@@ -124,3 +125,32 @@ def test_public_logs_need_no_setting(data_dir, name, items):
     events = pa.concat_tables(block.events for block in log.scan())
     assert (len(events), len(events["item"].unique())) == (100_000, items)
     assert [log.columns[role] for role in ("user", "item", "rating", "time")] == log.source.columns
+
+
+def test_a_no_break_space_in_an_id_is_a_space(tmp_path):
+    file = save(tmp_path, "user,item\nann,red hat\nann,red\xa0hat\nann,red\u202fhat\xa0\n")
+    assert column(file, "item") == ["red hat"] * 3
+
+
+def test_ids_that_differ_in_case_or_width_stay_apart_and_are_counted(tmp_path, lccf):
+    file = save(tmp_path, "user,item\nann,a1\nAnn,A1\nbob,\uff21\uff11\nann,b\nann,a1\n")
+    shown = " ".join(lccf("inspect", file).out.split())
+    assert "users 3 (1 kept apart" in shown and "items 4 (2 kept apart" in shown
+
+
+@pytest.mark.parametrize("low", [-1, 0])
+def test_a_thumbs_down_is_pointed_out(tmp_path, low):
+    file = save(tmp_path, f"user,item,rating\na,x,1\na,y,{low}\n")
+    assert any(f"a {low} is no like: set data.positive_from=1" in str(g) for g in opened(file).guesses)
+    assert column(file, "liked", positive_from=1) == [True, False]
+
+
+@pytest.mark.parametrize("corner", ["user", ""])
+@pytest.mark.parametrize("items", ["hat,map,pen,cup,mug", "101,102,103,104,105"])
+def test_a_matrix_is_named_and_the_advice_gives_a_log(tmp_path, monkeypatch, corner, items):
+    file = save(tmp_path, f"{corner},{items}\nann,5,,,0,\nbob,,1,,,4\ncy,,,2,,\n")
+    with pytest.raises(InputError, match="a column for each item") as refusal:
+        opened(file)
+    monkeypatch.chdir(tmp_path)
+    exec(str(refusal.value).splitlines()[1].strip(), {"matrix": pd.read_csv(file, index_col=0)})
+    assert column(tmp_path / "log.csv", "rating") == [5, 1, 4, 2]
