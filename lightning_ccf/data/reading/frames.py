@@ -79,8 +79,10 @@ def _from_polars(series: Any) -> Column:
 
 
 def _storable(column: Column) -> Column:
-    """Parquet holds no categories of intervals, such as `pandas.cut` makes, and no record without fields."""
+    """Parquet holds no categories of intervals (`pandas.cut`) or of views, and no empty record."""
     kind = column.type
-    if pa.types.is_dictionary(kind) and isinstance(kind.value_type, pa.BaseExtensionType):
-        return plain(column)
+    if pa.types.is_dictionary(kind) and (
+        isinstance(kind.value_type, pa.BaseExtensionType) or pa.types.is_string_view(kind.value_type)
+    ):
+        return plain(column).dictionary_encode()
     return pa.nulls(len(column)) if kind == pa.struct([]) else column
