@@ -11,3 +11,15 @@ class InputError(LccfError, ValueError):
     """A mistake in the config or the input."""
 
     exit_status = 2
+
+
+class UnusableFileError(InputError):
+    """A file is damaged or out of reach. No other setting would do better."""
+
+
+class DivergedError(LccfError):
+    """A loss or a score stopped being finite."""
+
+
+class WorkersLostError(LccfError):
+    """Workers died again and again, with no progress in between."""

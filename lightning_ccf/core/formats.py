@@ -5,7 +5,7 @@ from typing import Any
 
 from lightning_ccf import __version__
 from lightning_ccf.core.compatibility import completed
-from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.errors import InputError, UnusableFileError
 from lightning_ccf.core.storage import Location
 
 MANIFEST = "manifest.json"
@@ -23,7 +23,7 @@ class Format:
         return {"format": self.name, "version": self.version, **content}
 
     def damaged(self, place: Location, cause: object) -> InputError:
-        return InputError(f"The {self.name} at {place} is damaged: {cause}. {self.remedy}")
+        return UnusableFileError(f"The {self.name} at {place} is damaged: {cause}. {self.remedy}")
 
     def check(self, manifest: Any, place: Location) -> dict[str, Any]:
         if not isinstance(manifest, dict) or manifest.get("format") != self.name:
@@ -64,4 +64,4 @@ class Format:
 # and `rows` (the number kept).
 PREPARED = Format("prepared data set", 1, "Make it again with `lccf prepare`.")
 MODEL = Format("saved model", 1, "Restore it from a copy, or make it with `lccf train`.")
-CHECKPOINT = Format("checkpoint", 1, "Remove that file, and the run goes on from an earlier state.")
+CHECKPOINT = Format("checkpoint", 2, "Remove that file, and the run goes on from an earlier state.")

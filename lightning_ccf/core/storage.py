@@ -3,26 +3,21 @@
 import errno
 import json
 import os
+import tempfile
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any
 
 import pyarrow as pa
 import pyarrow.fs as pafs
 
-from lightning_ccf.core.errors import InputError, LccfError
+from lightning_ccf.core.errors import InputError, LccfError, UnusableFileError
+from lightning_ccf.core.s3 import filesystem_of
 
 S3_SCHEME = "s3://"
 _PARTIAL_SUFFIX = ".partial"
-
-
-@lru_cache
-def _s3(endpoint: str | None, region: str | None, access_key: str | None) -> pafs.FileSystem:
-    # Arrow reads the credentials itself; the key is an argument only to renew the cached client.
-    return pafs.S3FileSystem(endpoint_override=endpoint, region=region, connect_timeout=10)
 
 
 @dataclass(frozen=True)
@@ -74,12 +69,7 @@ class Location:
     def filesystem(self) -> pafs.FileSystem:
         if self.is_local:
             return pafs.LocalFileSystem()
-        setting = os.environ.get
-        return _s3(
-            setting("AWS_ENDPOINT_URL_S3") or setting("AWS_ENDPOINT_URL"),
-            setting("AWS_REGION") or setting("AWS_DEFAULT_REGION"),
-            setting("AWS_ACCESS_KEY_ID"),
-        )
+        return filesystem_of(self.path.partition("/")[0])
 
     def info(self) -> pafs.FileInfo:
         with self.explained("reach"):
@@ -115,17 +105,33 @@ class Location:
     @contextmanager
     def writer(self) -> Iterator[pa.NativeFile]:
         """A stream whose content replaces this file all at once, and only if the block succeeds."""
+        with self.explained("write"), self._renamed() if self.is_local else self._uploaded() as stream:
+            yield stream
+
+    @contextmanager
+    def _renamed(self) -> Iterator[pa.NativeFile]:
         partial = self.parent / f".{self.name}.{uuid.uuid4().hex[:8]}{_PARTIAL_SUFFIX}"
-        with self.explained("write"):
-            try:
-                self._make_parent()
-                with self.filesystem.open_output_stream(partial.path, compression=None) as stream:
-                    yield stream
-                self.filesystem.move(partial.path, self.path)
-            except BaseException:
-                with suppress(OSError):
-                    self.filesystem.delete_file(partial.path)
-                raise
+        try:
+            os.makedirs(self.parent.path, exist_ok=True)
+            with self.filesystem.open_output_stream(partial.path, compression=None) as stream:
+                yield stream
+            self.filesystem.move(partial.path, self.path)
+        except BaseException:
+            with suppress(OSError):
+                self.filesystem.delete_file(partial.path)
+            raise
+
+    @contextmanager
+    def _uploaded(self) -> Iterator[pa.NativeFile]:
+        """S3 renames by a copy of at most 5 GiB, and Arrow cannot call off an upload that has begun.
+
+        So the content waits on the local disk until it is whole. The upload itself is atomic.
+        """
+        with tempfile.TemporaryDirectory(prefix="lccf-upload-") as folder:
+            whole = os.path.join(folder, "content")
+            with pa.OSFile(whole, "wb") as stream:
+                yield stream
+            pafs.copy_files(whole, self.path, pafs.LocalFileSystem(), self.filesystem)
 
     def write_bytes(self, content: bytes) -> None:
         if self.is_local:
@@ -148,10 +154,6 @@ class Location:
             elif kind == pafs.FileType.File:
                 self.filesystem.delete_file(self.path)
 
-    def _make_parent(self) -> None:
-        if self.is_local:
-            os.makedirs(self.parent.path, exist_ok=True)
-
     @contextmanager
     def explained(self, action: str) -> Iterator[None]:
         """Turns the file system's errors into ones that name this place and the fix."""
@@ -169,4 +171,6 @@ class Location:
                     "Check the bucket's name, AWS_ENDPOINT_URL, AWS_REGION and the AWS credentials."
                 ) from error
             reason = os.strerror(error.errno) if error.errno else str(error)
-            raise InputError(f"Cannot {action} {self}: {reason}. Check the path and its rights.") from error
+            raise UnusableFileError(
+                f"Cannot {action} {self}: {reason}. Check the path and its rights."
+            ) from error
