@@ -107,6 +107,9 @@ class RunFolder:
                 "Give --out a new or empty folder."
             )
         if "settings" in identity:
+            if not also:
+                # One training may go on with other workers. Searches name shared stages by their settings.
+                settings["scaling"]["workers"] = self.first_workers(config)
             self._require_same(identity, settings, fingerprint, config.task)
         else:
             (self.root / "prepared").delete()
@@ -115,6 +118,11 @@ class RunFolder:
             )
         if not self.metrics_file.exists():
             self.config_file.write_bytes(to_yaml(config.plain()))
+
+    def first_workers(self, config: RunConfig) -> Any:
+        """`scaling.workers` as the run's first command gave it."""
+        identity = self._identity_file.read_json() if self._identity_file.exists() else {}
+        return identity.get("settings", config.results_depend_on())["scaling"]["workers"]
 
     def release_if_untrained(self) -> None:
         """After a mistake in the input, let the corrected command use this folder. Nothing is lost."""

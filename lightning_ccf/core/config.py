@@ -1,11 +1,23 @@
 """The settings that both tasks share. No config module imports torch, so mistakes are told at once."""
 
+import re
+from collections.abc import Callable
+from contextlib import suppress
 from typing import Any, Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveInt, field_validator, model_validator
 
 from lightning_ccf.core.section import Section
 from lightning_ccf.core.tune_config import TuneConfig
+
+
+def label_selector(labels: str | None) -> dict[str, str]:
+    """`zone=in(a,b),spot=!yes` as the mapping that Ray takes."""
+    # A comma inside brackets belongs to Ray's `in(...)`.
+    pairs = [pair.partition("=") for pair in re.split(r",(?![^(]*\))", labels)] if labels else []
+    if not all(key.strip() and value.strip() for key, _, value in pairs):
+        raise ValueError("give node labels as KEY=VALUE, with commas between several")
+    return {key.strip(): value.strip() for key, _, value in pairs}
 
 
 class DataConfig(Section):
@@ -23,7 +35,10 @@ class TrainConfig(Section):
 
 
 class ScalingConfig(Section):
-    workers: int = Field(1, ge=1, description="DDP ranks.")
+    workers: PositiveInt | tuple[PositiveInt, PositiveInt] = Field(
+        1,
+        description="Training processes (DDP ranks). With `[MIN,MAX]`, as many as the cluster has room for.",
+    )
     use_gpu: bool = Field(False, description="One GPU a worker, with NCCL and bf16.")
     engine: Literal["auto", "local", "ray"] = Field(
         "auto", description="`local` is this process; `auto` picks it for one worker and small data."
@@ -35,11 +50,49 @@ class ScalingConfig(Section):
         None, ge=1, description="CPU threads a worker. Unset: one on Ray, torch's default in this process."
     )
     placement: Literal["pack", "spread"] = Field("pack", description="How workers are put on nodes.")
-    max_failures: int = Field(2, ge=0, description="Restarts from a checkpoint after a worker or node dies.")
+    max_failures: int = Field(
+        2, ge=0, description="Restarts after a worker or node dies. A new checkpoint resets the count."
+    )
+    wait_minutes: float = Field(20, gt=0, description="How long to wait for the cluster to have room.")
+    worker_nodes: str | None = Field(
+        None, description="Ray labels of the nodes that may train, as `KEY=VALUE,KEY=VALUE`. Unset: any."
+    )
+    data_nodes: str | None = Field(
+        None, description="Ray labels of the nodes that make batches. Unset: each worker's own node."
+    )
+    data_resources: dict[str, float] | None = Field(
+        None, description="Ray resources that each process that makes batches reserves, such as `{CPU: 1}`."
+    )
+    data_tasks: int | None = Field(
+        None, ge=1, description="Processes that make one worker's batches. Unset: by the spare CPUs, up to 4."
+    )
+
+    @property
+    def min_workers(self) -> int:
+        return self.workers if isinstance(self.workers, int) else self.workers[0]
+
+    @property
+    def max_workers(self) -> int:
+        return self.workers if isinstance(self.workers, int) else self.workers[1]
+
+    @field_validator("workers", mode="wrap")
+    @classmethod
+    def _a_number_or_a_range(cls, given: Any, validate: Callable[[Any], Any]) -> Any:
+        with suppress(ValueError):
+            workers = validate(given)
+            if isinstance(workers, int) or workers[0] <= workers[1]:
+                return workers
+        raise ValueError("give a whole number from 1 up, or [MIN,MAX] with MIN at most MAX")
+
+    @field_validator("worker_nodes", "data_nodes")
+    @classmethod
+    def _are_labels(cls, labels: str | None) -> str | None:
+        label_selector(labels)
+        return labels
 
     @model_validator(mode="after")
     def _local_is_one_process(self) -> Self:
-        if self.engine == "local" and (self.workers > 1 or self.address):
+        if self.engine == "local" and (self.max_workers > 1 or self.address):
             raise ValueError("engine=local is this one process; for workers or an address use engine=ray")
         return self
 
@@ -61,7 +114,7 @@ class RunConfig(Section):
 
     @model_validator(mode="after")
     def _every_worker_gets_a_row(self) -> Self:
-        if self.train.batch_size < self.scaling.workers:
+        if self.train.batch_size < self.scaling.max_workers:
             raise ValueError("train.batch_size counts over all workers; raise it to scaling.workers or more")
         return self
 
@@ -73,4 +126,4 @@ class RunConfig(Section):
         settings = self.model_dump(mode="json", exclude={"scaling", "logging", "tune", "compare"})
         for key in ("checkpoint_epochs", "checkpoint_seconds"):
             del settings["train"][key]
-        return settings | {"scaling": self.scaling.model_dump(include={"workers", "use_gpu"})}
+        return settings | {"scaling": self.scaling.model_dump(mode="json", include={"workers", "use_gpu"})}

@@ -1,26 +1,40 @@
-"""A stage's feed as a LightningDataModule, for the runtime's Trainer or a user's own."""
+"""A stage's batches as a LightningDataModule, for the runtime's Trainer or a user's own."""
 
-from collections.abc import Callable, Generator, Iterator
-from dataclasses import dataclass
+import time
+from collections.abc import Callable, Generator, Iterator, Sequence
+from dataclasses import dataclass, replace
 from itertools import count, islice
 
 import pytorch_lightning as pl
 
-from lightning_ccf.core.sampler import RowRange, ShardSampler
+from lightning_ccf.core.sampler import EpochPlan, RowRange, ShardSampler, steps_in_order
 from lightning_ccf.core.seeds import derive_seed
-from lightning_ccf.core.task import Batch, BatchSource, Stream
+from lightning_ccf.core.task import Batch, BatchSource, RegroupsRows, Stream
 
 
 @dataclass(frozen=True)
-class _Restartable:
+class _Loader:
     start: Callable[[], Iterator[Batch]]
 
     def __iter__(self) -> Iterator[Batch]:
         return self.start()
 
 
+@dataclass(frozen=True)
+class _SizedLoader(_Loader):
+    steps: int
+
+    def __len__(self) -> int:
+        return self.steps
+
+
 class BatchDataModule(pl.LightningDataModule):
-    """Gives each rank its own batches. `start` is the (epoch, step) that the Trainer's first epoch has."""
+    """Gives each rank its own batches.
+
+    `start` is the (epoch, step) at which the Trainer's first epoch begins. `layouts` says how that epoch's
+    earlier steps were divided, as [first step, ranks, batch size] for each change. Without it they were
+    divided as now.
+    """
 
     def __init__(
         self,
@@ -30,14 +44,19 @@ class BatchDataModule(pl.LightningDataModule):
         stream: Stream = map,
         start: tuple[int, int] = (0, 0),
         max_epochs: int | None = None,
+        layouts: Sequence[Sequence[int]] = (),
     ) -> None:
         super().__init__()
         self.feed = feed
         self.batch_size = batch_size
         self.seed = seed
+        self.steps_in_epoch = 0
+        # Time spent waiting for batches, apart from the first, whose wait is part of starting up.
+        self.seconds_waited = 0.0
         self._stream = stream
         self._start = start
         self._max_epochs = max_epochs
+        self._layouts = layouts
         self._batches: Generator[Batch, None, None] | None = None
         self._next: tuple[int, int] | None = None
 
@@ -50,11 +69,14 @@ class BatchDataModule(pl.LightningDataModule):
     def _rank(self) -> int:
         return self.trainer.global_rank if self.trainer else 0
 
-    def train_dataloader(self) -> _Restartable:
-        return _Restartable(self._epoch_batches)
+    def train_dataloader(self) -> _Loader:
+        # Lightning takes one length for all epochs, and an epoch that resumes halfway is shorter.
+        if self._start[1]:
+            return _Loader(self._epoch_batches)
+        return _SizedLoader(self._epoch_batches, self.sampler.steps_per_epoch)
 
-    def val_dataloader(self) -> _Restartable:
-        return _Restartable(lambda: self.feed.validation_batches(self._rank, self.sampler.world_size))
+    def val_dataloader(self) -> _Loader:
+        return _Loader(lambda: self.feed.validation_batches(self._rank, self.sampler.world_size))
 
     def teardown(self, stage: str = "") -> None:
         if self._batches is not None:
@@ -65,28 +87,44 @@ class BatchDataModule(pl.LightningDataModule):
         epochs_run = self.trainer.current_epoch if self.trainer else 0
         epoch, first_step = self._start[0] + epochs_run, 0 if epochs_run else self._start[1]
         # One stream serves all epochs, so that the next one's batches are made while this one ends.
-        if self._batches is None or self._next != (epoch, first_step):
+        is_new = self._batches is None or self._next != (epoch, first_step)
+        if is_new:
             self.teardown()
-            self._batches = self._batches_from(epoch, first_step)
-        self._next = None
-        for step in range(first_step, self.sampler.steps_per_epoch):
-            yield {**next(self._batches), "seed": derive_seed(self.seed, "step", epoch, step, self._rank)}
-        self._next = (epoch + 1, 0)
+            plan = self._plan(epoch, first_step)
+            self._batches = self._batches_from(plan, first_step)
+        assert self._batches is not None
+        end = self.steps_in_epoch = plan.end_step if is_new else self.sampler.steps_per_epoch
+        for step in range(first_step, end):
+            asked_at = time.perf_counter()
+            batch = next(self._batches)
+            if step > first_step or not is_new:
+                self.seconds_waited += time.perf_counter() - asked_at
+            self._next = (epoch + 1, 0) if step + 1 == end else None
+            yield {**batch, "seed": derive_seed(self.seed, "step", epoch, step, self._rank)}
 
-    def _batches_from(self, epoch: int, step: int) -> Generator[Batch, None, None]:
+    def _plan(self, epoch: int, step: int) -> EpochPlan:
+        if not step or not self._layouts:
+            return self.sampler.plan(epoch)
+        steps_of = self.feed.steps_of_rows if isinstance(self.feed, RegroupsRows) else steps_in_order
+        (_, ranks, batch_size), *changes = self._layouts
+        plan = replace(self.sampler, world_size=ranks, batch_size=batch_size).plan(epoch)
+        for first_step, ranks, batch_size in changes:
+            plan = plan.handed_over(first_step, ranks, batch_size, steps_of)
+        return plan
+
+    def _batches_from(self, plan: EpochPlan, step: int) -> Generator[Batch, None, None]:
         sampler, rank = self.sampler, self._rank
-        remaining = [f for f in sampler.row_ranges(epoch, rank) if f.first_step + len(f.batch_sizes) > step]
+        remaining = [rows for rows in plan.row_ranges(rank) if rows.end_step > step]
 
-        def fetches() -> Iterator[RowRange]:
+        def row_ranges() -> Iterator[RowRange]:
             yield from remaining
-            for later in count(epoch + 1) if self._max_epochs is None else range(epoch + 1, self._max_epochs):
+            after = plan.epoch + 1
+            for later in count(after) if self._max_epochs is None else range(after, self._max_epochs):
                 yield from sampler.row_ranges(later, rank)
 
-        fetched = self._stream(self.feed.train_batches, fetches())
+        made = self._stream(self.feed.train_batches, row_ranges())
         try:
-            yield from islice(
-                (b for batches in fetched for b in batches), step - remaining[0].first_step, None
-            )
+            yield from islice((b for batches in made for b in batches), step - remaining[0].first_step, None)
         finally:
-            if isinstance(fetched, Generator):
-                fetched.close()
+            if isinstance(made, Generator):
+                made.close()

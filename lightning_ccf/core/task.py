@@ -2,13 +2,16 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, runtime_checkable
 
 from lightning_ccf.core.config import RunConfig
 from lightning_ccf.core.sampler import RowRange
 from lightning_ccf.core.storage import Location
 
 if TYPE_CHECKING:
+    import numpy as np
+    from numpy.typing import NDArray
+
     from lightning_ccf.core.module import TaskModule
 
 Item = TypeVar("Item")
@@ -54,6 +57,14 @@ class BatchSource(Protocol):
 
     def validation_batches(self, rank: int, world_size: int) -> Iterator[Batch]:
         """This rank's share, which may be empty. Together the ranks see each row once."""
+
+
+@runtime_checkable
+class RegroupsRows(Protocol):
+    """A batch source that does not fill its batches in the range's order, as when it sorts rows by length."""
+
+    def steps_of_rows(self, rows: RowRange) -> "NDArray[np.int64]":
+        """For each row, in the slices' order, the step whose batch holds it."""
 
 
 @dataclass(frozen=True)

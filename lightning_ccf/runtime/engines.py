@@ -20,7 +20,7 @@ def inside_ray_job() -> bool:
 def uses_ray(scaling: ScalingConfig, size: int) -> bool:
     if scaling.engine != "auto":
         return scaling.engine == "ray"
-    return scaling.workers > 1 or scaling.address is not None or inside_ray_job() or size >= SMALL_INPUT
+    return scaling.max_workers > 1 or scaling.address is not None or inside_ray_job() or size >= SMALL_INPUT
 
 
 @contextmanager

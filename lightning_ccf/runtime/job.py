@@ -25,6 +25,8 @@ class Progress:
     step: int
     steps_per_epoch: int
     scores: dict[str, float] | None = None
+    # The stage's steps that its newest complete checkpoint holds.
+    saved_steps: int = 0
 
 
 # Told of progress. It returns True to end the stage after this epoch, keeping its best weights.

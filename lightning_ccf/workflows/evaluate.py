@@ -62,7 +62,7 @@ def evaluate(
             split: task.evaluate(folder.model, prepared, split, engine, rows_out) for split in splits
         }
     return metrics_table(
-        {"task": task.config.task, **scores(evaluations), "workers": task.config.scaling.workers}
+        {"task": task.config.task, **scores(evaluations), "workers": task.config.scaling.max_workers}
     )
 
 

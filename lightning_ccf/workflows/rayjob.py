@@ -76,7 +76,7 @@ def _workers(scaling: ScalingConfig, image: str, volumes: dict[str, Any]) -> dic
         resources["nvidia.com/gpu"] = 1
     return {
         "groupName": "workers",
-        **dict.fromkeys(("replicas", "minReplicas", "maxReplicas"), scaling.workers),
+        **dict.fromkeys(("replicas", "minReplicas", "maxReplicas"), scaling.max_workers),
         "rayStartParams": {},
         "template": _pod("ray-worker", image, resources, volumes),
     }

@@ -36,7 +36,7 @@ def finish_run(
     )
     metrics |= {
         "seconds": time.monotonic() - started,
-        "workers": task.config.scaling.workers,
+        "workers": [*results.values()][-1].get("workers", task.config.scaling.max_workers),
         "resumed_from_step": max(resumed, *(result["resumed_from_step"] for result in results.values())),
         "stages": {
             name: {

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from lightning_ccf import InputError
-from lightning_ccf.core.sampler import ShardSampler
+from lightning_ccf.core.sampler import ShardSampler, steps_in_order
 from lightning_ccf.core.seeds import derive_seed, mix, uniform
 
 
@@ -48,3 +48,37 @@ def test_keyed_draws_are_uniform_unrelated_and_the_same_in_every_release():
     # The first output of SplitMix64 from state 0.
     assert mix(0).tolist() == [0xE220A8397B1DCDAF]
     assert derive_seed(0, "a") != derive_seed(0, "b")
+
+
+def shuffled_steps(rows):
+    """A source that regroups a range's rows as it likes."""
+    return np.random.default_rng(rows.first_step).permutation(steps_in_order(rows))
+
+
+@given(
+    st.lists(st.integers(0, 60), max_size=5),
+    st.lists(st.tuples(st.integers(1, 4), st.integers(1, 5)), min_size=2, max_size=4),
+    st.integers(8, 20),
+    st.integers(1, 50),
+    st.sampled_from([steps_in_order, shuffled_steps]),
+)
+def test_an_epoch_handed_to_other_ranks_loses_no_row_and_repeats_none(
+    shards, launches, batch_size, rows_per_fetch, steps_of
+):
+    shards, seen = [*shards, 40], []
+    plan = ShardSampler(shards, batch_size, rows_per_fetch, 0, launches[0][0]).plan(3)
+    for (_, steps), (ranks, _) in zip(launches, [*launches[1:], (0, 0)], strict=True):
+        stop = min(plan.first_step + steps, plan.end_step - 1) if ranks else plan.end_step
+        for rows in (rows for rank in range(plan.world_size) for rows in plan.row_ranges(rank)):
+            named = [(part.shard, int(row)) for part in rows.slices for row in part.rows()]
+            assert min(rows.batch_sizes) > 0
+            seen += [row for row, step in zip(named, steps_of(rows), strict=True) if step < stop]
+        if ranks:
+            assume(sum(shards) - len(seen) >= ranks)
+            plan = plan.handed_over(stop, ranks, batch_size, steps_of)
+    assert sorted(seen) == [(s, row) for s, size in enumerate(shards) for row in range(size)]
+
+
+def test_fewer_rows_left_than_ranks_still_give_each_rank_a_batch():
+    plan = ShardSampler([4], 2, 16, 0, 1).plan(0).handed_over(1, 3, 3, steps_in_order)
+    assert [len(plan.row_ranges(rank)[0].batch_sizes) for rank in range(3)] == [1, 1, 1]

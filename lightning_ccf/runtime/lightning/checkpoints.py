@@ -25,6 +25,16 @@ class Position:
     seconds: float = 0.0
     best_epoch: int | None = None
     curve: list[dict[str, float]] = field(default_factory=list)
+    # How this epoch's steps were divided: [first step, ranks, batch size], once more for each change.
+    layouts: list[list[int]] = field(default_factory=list)
+    # The part of `seconds` that the mean rank spent waiting for batches.
+    seconds_waited: float = 0.0
+
+    def continue_with(self, ranks: int, batch_size: int) -> None:
+        if not self.step:
+            self.layouts = []
+        if not self.layouts or self.layouts[-1][1:] != [ranks, batch_size]:
+            self.layouts.append([self.step, ranks, batch_size])
 
 
 @dataclass

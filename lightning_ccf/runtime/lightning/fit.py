@@ -13,6 +13,7 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.plugins.environments import LightningEnvironment
 
+from lightning_ccf.artifacts.run_folder import RunFolder
 from lightning_ccf.core.data_module import BatchDataModule
 from lightning_ccf.core.seeds import derive_seed
 from lightning_ccf.core.storage import Location
@@ -74,6 +75,10 @@ def _fit_stage(
     if stream is not None or config.scaling.use_gpu:
         gpu = trainer.strategy.root_device.index if config.scaling.use_gpu else None
         stream = prefetching(stream or in_threads, gpu)
+    if position.step and not position.layouts:
+        # Version 1 of the checkpoint was only ever written by the workers that the run began with.
+        position.layouts = [[0, RunFolder(job.out).first_workers(config), config.train.batch_size]]
+    position.continue_with(trainer.world_size, config.train.batch_size)
     start = (position.epoch, position.step)
     data = BatchDataModule(
         stage.feed(earlier),
@@ -82,9 +87,10 @@ def _fit_stage(
         stream or map,
         start,
         config.train.max_epochs,
+        list(position.layouts),
     )
     data.trainer = trainer
-    control.steps_per_epoch = data.sampler.steps_per_epoch
+    control.data = data
     try:
         trainer.fit(module, datamodule=data)
     except SystemExit:

@@ -5,9 +5,11 @@ import time
 from typing import Any
 
 import pytorch_lightning as pl
+import torch
 
 from lightning_ccf.artifacts.tensor_file import write_tensors
-from lightning_ccf.core.errors import LccfError
+from lightning_ccf.core.data_module import BatchDataModule
+from lightning_ccf.core.errors import DivergedError
 from lightning_ccf.core.module import TaskModule
 from lightning_ccf.core.task import Stage
 from lightning_ccf.runtime.job import BEST_WEIGHTS, STAGE_RESULT, FitJob, Observer, Progress
@@ -22,6 +24,8 @@ _SECONDS_BETWEEN_UPDATES = 0.5
 class StageControl(pl.Callback):
     """Ranks hold the same state and reach the same decisions, and rank 0 alone writes."""
 
+    data: BatchDataModule
+
     def __init__(self, job: FitJob, stage: Stage, module: TaskModule, observer: Observer) -> None:
         self._stage = stage
         self._module = module
@@ -31,7 +35,7 @@ class StageControl(pl.Callback):
         self._logs = CurveLogs(job.out / "logs" / stage.name, job.config.logging.tensorboard)
         self._checkpoint = Checkpoint.newest(self._folder)
         self.position = self._checkpoint.position
-        self.steps_per_epoch = 0
+        self._saved_steps = self.position.total_steps
         self._stop_wanted = False
         self._saved_at = self._shown_at = self._started_at = 0.0
 
@@ -43,7 +47,7 @@ class StageControl(pl.Callback):
     def on_train_batch_end(self, trainer: pl.Trainer, *_: Any, **__: Any) -> None:
         self.position.step += 1
         self.position.total_steps += 1
-        is_last = self.position.step == self.steps_per_epoch
+        is_last = self.position.step == self.data.steps_in_epoch
         if is_last or self.position.step % _STEPS_BETWEEN_LOSS_CHECKS == 0:
             self._require_finite(self._module.term_means())
         if is_last or not trainer.is_global_zero:
@@ -72,6 +76,10 @@ class StageControl(pl.Callback):
         if trainer.is_global_zero:
             self._tell(scores)
         position.epoch, position.step = position.epoch + 1, 0
+        position.continue_with(trainer.world_size, self.data.batch_size)
+        waited = torch.tensor(self.data.seconds_waited, device=self._module.device)
+        position.seconds_waited += float(trainer.strategy.reduce(waited, reduce_op="mean"))
+        self.data.seconds_waited = 0.0
         trainer.should_stop = (
             trainer.strategy.broadcast(self._stop_wanted)
             or position.epoch - best >= self._train.patience
@@ -93,6 +101,8 @@ class StageControl(pl.Callback):
                 "best": position.curve[position.best_epoch - 1],
                 "steps": position.total_steps,
                 "resumed_from_step": resumed_from_step,
+                "seconds_waited": position.seconds_waited,
+                "workers": position.layouts[-1][1],
                 "curve": position.curve,
             }
         )
@@ -103,7 +113,8 @@ class StageControl(pl.Callback):
 
     def _tell(self, scores: dict[str, float] | None) -> None:
         at = self.position
-        progress = Progress(self._stage.name, at.epoch + 1, at.step, self.steps_per_epoch, scores)
+        steps = self.data.steps_in_epoch
+        progress = Progress(self._stage.name, at.epoch + 1, at.step, steps, scores, self._saved_steps)
         self._stop_wanted |= bool(self._observer(progress))
 
     def _save(self, trainer: pl.Trainer) -> None:
@@ -113,13 +124,14 @@ class StageControl(pl.Callback):
         # Infinity alone is no sign of that: a backbone's attention mask may hold it.
         if not any(value.sum().isnan() for value in self._checkpoint.module.values()):
             self._checkpoint.write(self._folder)
+            self._saved_steps = self.position.total_steps
             self._logs.write(self.position.curve)
         self._saved_at = time.monotonic()
 
     def _require_finite(self, values: dict[str, float]) -> None:
         for name, value in values.items():
             if not math.isfinite(value):
-                raise LccfError(
+                raise DivergedError(
                     f"Training stopped in epoch {self.position.epoch + 1} of stage {self._stage.name}: "
                     f"{name} is {value}, not finite. The last good checkpoint, if one was made, is kept in "
                     f"{self._folder}. Lower train.learning_rate or the loss's weights, and use a new --out."

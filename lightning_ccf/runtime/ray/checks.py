@@ -18,7 +18,7 @@ def worker_resources(scaling: ScalingConfig) -> dict[str, float]:
 
 
 def check_this_machine(scaling: ScalingConfig, cpus: int) -> None:
-    needed = scaling.workers * (scaling.threads or 1)
+    needed = scaling.min_workers * (scaling.threads or 1)
     if needed > cpus:
         threads = f" with scaling.threads={scaling.threads}" if scaling.threads else ""
         raise InputError(
@@ -31,14 +31,14 @@ def check_resources(scaling: ScalingConfig) -> None:
     """An autoscaling cluster is judged by the size that it may grow to."""
     needs = worker_resources(scaling)
     now = sum(_workers_on(node["Resources"], needs) for node in live_nodes())
-    if now >= scaling.workers:
+    if now >= scaling.min_workers:
         return
     limits = ray._private.state.state.get_cluster_config()
     grown = sum(
         _workers_on(group.resources, needs) * (_UNLIMITED if group.max_count < 0 else group.max_count)
         for group in (limits.node_group_configs if limits else ())
     )
-    if grown < scaling.workers:
+    if grown < scaling.min_workers:
         total = ray.cluster_resources()
         each = " and ".join(f"{amount:g} {name}" for name, amount in needs.items())
         fix = "scaling.workers or scaling.threads" + (", set scaling.use_gpu=false" * scaling.use_gpu)

@@ -120,7 +120,7 @@ class _Launch:
     def _remind(self) -> None:
         free, total = ray.available_resources(), ray.cluster_resources()
         counts = ", ".join(
-            f"{amount * self._scaling.workers:g} {name} needed, "
+            f"{amount * self._scaling.min_workers:g} {name} needed, "
             f"{free.get(name, 0):g} of {total.get(name, 0):g} free"
             for name, amount in worker_resources(self._scaling).items()
         )

@@ -34,7 +34,7 @@ def torch_trainer(job: FitJob, scaling: ScalingConfig, relay: Any, scratch: Path
         },
         torch_config=_Rendezvous(backend="nccl" if scaling.use_gpu else "gloo", file=str(scratch / "ranks")),
         scaling_config=TrainScaling(
-            num_workers=scaling.workers,
+            num_workers=scaling.min_workers,
             use_gpu=scaling.use_gpu,
             resources_per_worker=worker_resources(scaling),
             placement_strategy=scaling.placement.upper(),

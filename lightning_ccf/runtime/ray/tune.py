@@ -52,11 +52,11 @@ class Schedule(Protocol):
 
 def run_trials(schedule: Schedule, function: TrialFunction, scaling: ScalingConfig, most: int | None) -> None:
     needs = worker_resources(scaling)
-    if scaling.workers > 1:
+    if scaling.max_workers > 1:
         room = sum(
             min(node["Resources"].get(name, 0) // n for name, n in needs.items()) for node in live_nodes()
         )
-        most, needs = min(most or sys.maxsize, max(1, int(room) // scaling.workers)), _LAUNCHER
+        most, needs = min(most or sys.maxsize, max(1, int(room) // scaling.min_workers)), _LAUNCHER
     searcher = _Searcher(schedule, most)
     trainable = _trainable(cloudpickle.dumps(function), scaling.threads or 1)
     with (

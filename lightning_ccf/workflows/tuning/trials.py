@@ -159,7 +159,7 @@ class TrialRunner:
 @contextmanager
 def engine_within(scaling: ScalingConfig) -> Iterator[TrainingEngine]:
     """One worker is the process that the training is in. Several are launched under Ray Train."""
-    if scaling.workers == 1:
+    if scaling.max_workers == 1:
         yield LocalEngine(scaling)
         return
     from lightning_ccf.runtime.ray.engine import RayEngine
