@@ -51,7 +51,12 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # Verbs load on first use, so that importing the package loads neither torch nor Ray.
     if name in __all__:
-        return getattr(import_module(f"lightning_ccf.workflows.{name}"), name)
+        from lightning_ccf.workflows.outputs import guarded
+
+        verb = globals()[name] = guarded(getattr(import_module(f"lightning_ccf.workflows.{name}"), name))
+        # Pickle finds a function by its module and name.
+        verb.__module__ = __name__
+        return verb
     raise AttributeError(f"module 'lightning_ccf' has no attribute {name!r}")
 
 

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 from lightning_ccf import __version__
 from lightning_ccf.core.compatibility import DEFAULTS_KEY, FIRST_RELEASE, changes_since
@@ -27,6 +27,14 @@ def refuse_other_files(folder: Location, others: Sequence[Location]) -> None:
 class RunFolder:
     root: Location
 
+    # What `train`, `tune` and `compare` write. Anything else in the folder is the user's own.
+    ENTRIES: ClassVar = frozenset(
+        {"config.yaml", "identity.json", "metrics.json", "report.html", "model", "prepared", "checkpoints"}
+        | {"logs", "per_user", "per_rating", "baselines", STAGED_INPUT, LOCK_FILE}
+        | {"best.yaml", "best.html", "trials", "trials.parquet", "stages"}
+        | {"arms", "runs", "comparison.parquet", "verdict.json"}
+    )
+
     @classmethod
     def open(cls, place: str | os.PathLike[str] | Location) -> "RunFolder":
         """A run with a saved model. A model's own folder, copied anywhere, counts as one."""
@@ -46,7 +54,7 @@ class RunFolder:
         own = self.root / "prepared"
         if own.exists() or not self.config_file.exists():
             return own
-        path = self._stored_config()["data"].get("path")
+        path = self.stored_config()["data"].get("path")
         return Location.of(path) if path and PREPARED.is_at(Location.of(path)) else own
 
     @property
@@ -71,6 +79,22 @@ class RunFolder:
         return dict(self.metrics_file.read_json())
 
     @property
+    def is_claimed(self) -> bool:
+        """Whether a run has begun in this folder."""
+        return self._identity_file.exists()
+
+    @property
+    def holds_a_run(self) -> bool:
+        """Whether this is a run, begun or finished, or a model's own folder."""
+        return self.root.is_folder() and (self.is_claimed or MODEL.is_at(self.model))
+
+    def own_entries(self) -> list[Location]:
+        """The files and folders that make up the run. Of a model's own folder, that is all but CSV files."""
+        if self.model == self.root:
+            return [entry for entry in self.root.children() if not entry.name.endswith((".csv", ".html"))]
+        return [entry for entry in self.root.children() if entry.name in self.ENTRIES]
+
+    @property
     def is_of_first_release(self) -> bool:
         """Whether 0.1.0 began this run, or prepared this data set. Its command then means what it meant."""
         if PREPARED.is_at(self.root):
@@ -86,7 +110,7 @@ class RunFolder:
         plan = self._identity().get("settings", {}).get(verb)
         if plan is None or not self.config_file.exists():
             return None
-        stored, now = self._stored_config(), config.plain()
+        stored, now = self.stored_config(), config.plain()
         places = (key.split(".") for key in keys)
         return plan if all(stored[section][name] == now[section][name] for section, name in places) else None
 
@@ -161,5 +185,5 @@ class RunFolder:
                 + "\nUndo the change to resume it, or give --out a new folder."
             )
 
-    def _stored_config(self) -> dict[str, Any]:
+    def stored_config(self) -> dict[str, Any]:
         return read_yaml(self.config_file.read_bytes(), self.config_file)

@@ -1,6 +1,7 @@
 """Arguments in, one workflow call, errors out. Commands import their workflow late, so help is instant."""
 
 import sys
+from typing import Any
 
 import click
 
@@ -29,6 +30,20 @@ def lccf() -> None:
     """
 
 
+def _guarded(command: click.Command) -> click.Command:
+    """The command, made to check its --out against all its other arguments first."""
+    callback = command.callback
+
+    def checked(**arguments: Any) -> Any:
+        from lightning_ccf.workflows.outputs import check_output
+
+        check_output(str(command.name), arguments)
+        return callback and callback(**arguments)
+
+    command.callback = checked
+    return command
+
+
 for _module in (
     cluster_commands,
     data_commands,
@@ -40,7 +55,7 @@ for _module in (
 ):
     for _command in vars(_module).values():
         if isinstance(_command, click.Command):
-            lccf.add_command(_command)
+            lccf.add_command(_guarded(_command))
 
 
 def main(arguments: list[str] | None = None) -> None:

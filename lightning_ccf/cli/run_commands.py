@@ -29,7 +29,8 @@ def train(config: str, settings: tuple[str, ...], out: str | None) -> None:
     """Train, evaluate, save and report. The same command again resumes."""
     from pathlib import Path
 
-    from lightning_ccf.workflows.train import train
+    # The package's own function checks the default folder as well.
+    from lightning_ccf import train
 
     _print_metrics(train(config, settings, out=out or Path("runs") / Path(config).stem))
 

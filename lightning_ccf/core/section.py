@@ -5,6 +5,11 @@ from pydantic import BaseModel, ConfigDict
 _OTHER_PLACE_KEYS = ("item_features", "user_groups", "recommender", "warm_start")
 
 
+def is_place_key(name: str) -> bool:
+    """Whether the value of a key with this last name is a path or an address."""
+    return name.endswith("path") or name in _OTHER_PLACE_KEYS
+
+
 class Section(BaseModel):
     """Immutable, and unknown keys are refused. Each field's description goes into the reference."""
 
@@ -13,4 +18,4 @@ class Section(BaseModel):
     @classmethod
     def place_keys(cls) -> list[str]:
         """The keys whose values are paths or addresses."""
-        return [key for key in cls.model_fields if key.endswith("path") or key in _OTHER_PLACE_KEYS]
+        return [key for key in cls.model_fields if is_place_key(key)]

@@ -66,8 +66,6 @@ def forecast_to(
     if isinstance(sink, Location) and not parts:
         check_suffix(sink)
     with opened(new_rows if folder else predictions, config) as (source, staged):
-        if str(sink) in source.files:
-            raise InputError(f"--out is the input, {sink}, which would be lost. Name another file.")
         from lightning_ccf.forecaster.serving.job import ForecastJob
 
         if folder:
