@@ -9,7 +9,7 @@ from sklearn.metrics import roc_auc_score
 
 import lightning_ccf
 from lightning_ccf.data.log.prepared import TEST, TRAIN, VALIDATION, PreparedLog
-from lightning_ccf.recommender.ragged import owners
+from lightning_ccf.recommender.batching.ragged import owners
 
 
 def coat_biases(work: Path) -> None:

@@ -89,7 +89,7 @@ def balance(data: str, batch_size: str) -> dict:
         work = np.array(
             [
                 [
-                    batch["items"].size
+                    batch.events.items.size
                     for fetch in sampler.row_ranges(0, rank)
                     for batch in feed.train_batches(fetch)
                 ]

@@ -108,10 +108,10 @@ class BareLoop(torch.nn.Module):
             feed.shard_rows, config.train.batch_size, feed.rows_per_fetch, 0, ranks
         ).row_ranges(0, rank)
         self.batches = [
-            to_device(b, device) | {"seed": 0} for fetch in fetches for b in feed.train_batches(fetch)
+            to_device(b, device) for fetch in fetches for b in feed.train_batches(fetch)
         ]
         self.optimizer = self.module.configure_optimizers()
-        self.targets = sum(len(batch["targets"]) for batch in self.batches)
+        self.targets = sum(len(batch.targets.items) for batch in self.batches)
 
     def forward(self, batch):
         return self.module.training_step(batch)

@@ -44,6 +44,6 @@ def task_for(config: Any, trust_code: bool = True) -> Task:
 
 
 def _rating_features(run: str) -> RatingFeatures:
-    from lightning_ccf.recommender.rating_features import RecommenderFeatures
+    from lightning_ccf.recommender.serving.rating_features import RecommenderFeatures
 
     return RecommenderFeatures.of_run(run)

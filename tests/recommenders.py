@@ -9,7 +9,7 @@ from lightning_ccf.core.sampler import ShardSampler
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.tensors import to_device
 from lightning_ccf.data.log.prepared import Sequences
-from lightning_ccf.recommender.config import ConstraintConfig
+from lightning_ccf.recommender.ccf.config import ConstraintConfig
 from lightning_ccf.tasks import load_config, task_for
 
 TINY = {

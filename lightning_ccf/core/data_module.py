@@ -7,6 +7,7 @@ from itertools import count, islice
 
 import pytorch_lightning as pl
 
+from lightning_ccf.core.batches import with_seed
 from lightning_ccf.core.sampler import EpochPlan, RowRange, ShardSampler, steps_in_order
 from lightning_ccf.core.seeds import derive_seed
 from lightning_ccf.core.task import Batch, BatchSource, RegroupsRows, Stream
@@ -100,7 +101,7 @@ class BatchDataModule(pl.LightningDataModule):
             if step > first_step or not is_new:
                 self.seconds_waited += time.perf_counter() - asked_at
             self._next = (epoch + 1, 0) if step + 1 == end else None
-            yield {**batch, "seed": derive_seed(self.seed, "step", epoch, step, self._rank)}
+            yield with_seed(batch, derive_seed(self.seed, "step", epoch, step, self._rank))
 
     def _plan(self, epoch: int, step: int) -> EpochPlan:
         if not step or not self._layouts:

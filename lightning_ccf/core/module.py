@@ -2,24 +2,17 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import pytorch_lightning as pl
 import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
+from lightning_ccf.core.batches import seed_of
 from lightning_ccf.core.config import TrainConfig
 from lightning_ccf.core.task import Batch
 from lightning_ccf.core.tensors import seed_device, to_device
-
-
-class Term(NamedTuple):
-    """A sum over this rank's rows and their number. Without a weight it is logged but not minimised."""
-
-    total: Tensor
-    rows: Tensor | int
-    weight: Tensor | float | None = None
+from lightning_ccf.core.term import Term
 
 
 def world_size() -> int:
@@ -62,7 +55,7 @@ class TaskModule(pl.LightningModule, ABC):
         """Called at each step with the global mean of each of `term_names`."""
 
     def training_step(self, batch: Batch, batch_index: int = 0) -> Tensor:
-        seed_device(self.device, batch["seed"])
+        seed_device(self.device, seed_of(batch))
         terms = self.terms(batch)
         self.term_names = list(terms)
         totals = torch.stack(

@@ -1,22 +1,24 @@
 """Batches and random state on a torch device."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
+from lightning_ccf.core.batches import Tree, map_leaves
 
-def to_device(batch: Mapping[str, Any], device: torch.device | str, pin: bool = False) -> dict[str, Any]:
+
+def to_device(batch: Tree, device: torch.device | str, pin: bool = False) -> Tree:
     """Arrays become tensors on the device; other values stay as they are."""
-    moved = {}
-    for name, value in batch.items():
+
+    def moved(value: Any) -> Any:
         if isinstance(value, np.ndarray):
             value = torch.from_numpy(value if value.flags.writeable else value.copy())
         if isinstance(value, torch.Tensor):
             value = (value.pin_memory() if pin else value).to(device, non_blocking=True)
-        moved[name] = value
-    return moved
+        return value
+
+    return map_leaves(batch, moved)
 
 
 def seed_device(device: torch.device, seed: int) -> None:

@@ -101,7 +101,9 @@ def with_dataset(config: SourceConfigT) -> SourceConfigT:
     """Fill the unset keys that `data.dataset` has values for, unless `data.path` is set."""
     if config.dataset is None or config.path is not None:
         return config
-    unset = {key for key, value in config if value is None}
+    # `data.item_features=null` is a wish to do without them.
+    declined = config.model_fields_set & {"item_features", "user_groups"}
+    unset = {key for key, value in config if value is None} - declined
     found = dataset_paths(config.dataset)
     return config.model_copy(update={key: value for key, value in found.items() if key in unset})
 

@@ -2,24 +2,34 @@
 
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any, TypeVar
 from uuid import uuid4
 
 Loaded = TypeVar("Loaded")
 
-# Only the latest job's is kept for each loader, which bounds the memory of a long-lived worker.
-_LATEST: dict[Any, tuple[str, Any]] = {}
 _LOADING = threading.RLock()
+# In a worker, copies of a job come and go with each task, so the latest job's load is kept here.
+_LATEST_COPY: dict[str, dict[Any, Any]] = {}
 
 
-@dataclass(frozen=True)
 class PerProcess:
-    token: str = field(default_factory=lambda: uuid4().hex)
+    """What the job's own process loads is freed with the job. A worker frees it when another job arrives."""
+
+    def __init__(self, token: str | None = None) -> None:
+        self._token = token or uuid4().hex
+        self._is_copy = token is not None
+        self._loaded: dict[Any, Any] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return PerProcess, (self._token,)
 
     def get(self, load: Callable[[Any], Loaded], job: Any) -> Loaded:
         with _LOADING:
-            if load not in _LATEST or _LATEST[load][0] != self.token:
-                _LATEST.pop(load, None)
-                _LATEST[load] = (self.token, load(job))
-            return _LATEST[load][1]
+            if self._is_copy and self._token not in _LATEST_COPY:
+                _LATEST_COPY.clear()
+                _LATEST_COPY[self._token] = self._loaded
+            elif self._is_copy:
+                self._loaded = _LATEST_COPY[self._token]
+            if load not in self._loaded:
+                self._loaded[load] = load(job)
+            return self._loaded[load]

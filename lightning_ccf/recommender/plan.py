@@ -3,9 +3,12 @@
 from dataclasses import dataclass
 
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.data.log.prepared import PreparedLog
-from lightning_ccf.recommender.backbones.registry import backbone_class
-from lightning_ccf.recommender.config import LIST_LENGTH, RecommenderConfig
+from lightning_ccf.data.log.prepared import TRAIN, PreparedLog
+from lightning_ccf.recommender.backbones.registry import BACKBONES
+from lightning_ccf.recommender.config import RecommenderConfig
+from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
+from lightning_ccf.recommender.fields.field_set import FieldSet
+from lightning_ccf.recommender.losses.config import LOSSES
 
 _FULL_SOFTMAX_UP_TO = 1_000
 _DENSE_UP_TO = 5_000
@@ -15,30 +18,52 @@ _DENSE_UP_TO = 5_000
 class Plan:
     loss: str
     sparse_items: bool
+    candidates: str
     goal: str
+    fields: FieldSet
 
     @classmethod
     def of(cls, config: RecommenderConfig, log: PreparedLog) -> "Plan":
-        rated = candidates_of(config, log) == "rated"
-        sparse = config.train.sparse_items
-        large = log.trained_items > _DENSE_UP_TO
-        loss: str = config.loss.name
-        if loss == "auto" and rated:
-            loss = "pointwise"
-        elif loss == "auto" and not backbone_class(config.backbone.name).scores_by_dot_product():
-            loss = "pairwise"
-        elif loss == "auto":
-            loss = "sampled_softmax" if sparse or log.trained_items > _FULL_SOFTMAX_UP_TO else "softmax"
+        candidates = candidates_of(config, log)
+        rated = candidates == "rated"
         goal = config.evaluation.goal or ("auc" if rated else f"ndcg@{LIST_LENGTH}")
         if goal == "auc" and not rated:
             raise InputError("evaluation.goal=auc needs rated test items. Set evaluation.candidates=rated.")
-        if loss == "pointwise":
-            _require_dislikes(log, "loss.name=pointwise")
+        loss = _loss_of(config, log, rated)
+        if LOSSES.load(loss).learns_from_dislikes:
+            _require_dislikes(log, f"loss.name={loss}")
         if log.trained_items < 2:
             raise InputError(
                 "The training rows hold only one item, so there is nothing to rank. Check data.item."
             )
-        return cls(loss, (large and loss != "softmax") if sparse is None else sparse, goal)
+        sparse = config.train.sparse_items
+        if sparse is None:
+            sparse = log.trained_items > _DENSE_UP_TO and not LOSSES.load(loss).reads_every_item
+        elif sparse and LOSSES.load(loss).reads_every_item:
+            raise InputError(f"loss.name={loss} touches every item, so train.sparse_items cannot be true.")
+        return cls(loss, sparse, candidates, goal, _fields_of(config, log))
+
+
+def _loss_of(config: RecommenderConfig, log: PreparedLog, rated: bool) -> str:
+    if config.loss.name != "auto":
+        return config.loss.name
+    if rated:
+        return "pointwise"
+    if not BACKBONES.load(config.backbone.name).scores_by_dot_product():
+        return "pairwise"
+    return (
+        "sampled_softmax"
+        if config.train.sparse_items or log.trained_items > _FULL_SOFTMAX_UP_TO
+        else "softmax"
+    )
+
+
+def _fields_of(config: RecommenderConfig, log: PreparedLog) -> FieldSet:
+    if not config.backbone.fields:
+        return FieldSet()
+    # Users are hashed to shards, so the first is a random sample of them.
+    sample = log.sequences(0)
+    return FieldSet.fit(config.backbone.fields, sample.only(sample.split == TRAIN))
 
 
 def candidates_of(config: RecommenderConfig, log: PreparedLog) -> str:

@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lightning_ccf.core.task import Curves
-from lightning_ccf.recommender.config import LIST_LENGTH, RecommenderConfig
+from lightning_ccf.recommender.config import RecommenderConfig
+from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
 from lightning_ccf.report.blocks import BarPlot, Block, LinePlot, Section, Series, Table, Text
 from lightning_ccf.report.curves import learning_curves, settings_table
 from lightning_ccf.report.page import render_page

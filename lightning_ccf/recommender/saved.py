@@ -14,11 +14,13 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.formats import MODEL, PREPARED
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.log.prepared import PreparedLog
+from lightning_ccf.recommender.backbones.config import BackboneConfig
 from lightning_ccf.recommender.catalogue import Catalogue
-from lightning_ccf.recommender.config import BackboneConfig, RecommenderConfig
+from lightning_ccf.recommender.config import RecommenderConfig
 
 if TYPE_CHECKING:
-    from lightning_ccf.recommender.model import RecommenderModel
+    from lightning_ccf.recommender.nn.model import RecommenderModel
+    from lightning_ccf.recommender.plan import Plan
 
 _WEIGHTS = "weights.safetensors"
 _ITEMS = "items.parquet"
@@ -32,7 +34,7 @@ class SavedRecommender:
 
     @classmethod
     def write(
-        cls, folder: Location, config: RecommenderConfig, loss: str, items: pa.Table, weights: Location
+        cls, folder: Location, config: RecommenderConfig, plan: "Plan", items: pa.Table, weights: Location
     ) -> None:
         vocabulary = pa.BufferOutputStream()
         pq.write_table(items, vocabulary)
@@ -40,7 +42,13 @@ class SavedRecommender:
         for name, content in files.items():
             (folder / name).write_bytes(content)
         checksums = {name: zlib.crc32(content) for name, content in files.items()}
-        manifest = {"task": "recommender", "config": config.plain(), "loss": loss, "checksums": checksums}
+        manifest = {
+            "task": "recommender",
+            "config": config.plain(),
+            "loss": plan.loss,
+            "fields": plan.fields.described,
+            "checksums": checksums,
+        }
         MODEL.write_manifest(folder, manifest)
 
     @classmethod
@@ -73,11 +81,14 @@ class SavedRecommender:
     def model(self, backbone: BackboneConfig) -> "RecommenderModel":
         """The caller passes the backbone's config, having made sure that its code may be imported."""
         from lightning_ccf.artifacts.tensor_file import read_tensors
-        from lightning_ccf.recommender.model import RecommenderModel
+        from lightning_ccf.recommender.fields.field_set import FieldSet
+        from lightning_ccf.recommender.nn.model import RecommenderModel
 
         weights, _ = read_tensors(self.folder / _WEIGHTS, MODEL)
         try:
-            model = RecommenderModel.from_weights(backbone, weights)
+            model = RecommenderModel.from_weights(
+                backbone, weights, FieldSet(self.manifest.get("fields", ()))
+            )
         except (KeyError, RuntimeError) as error:
             raise MODEL.damaged(
                 self.folder, f"its weights do not fit the backbone {backbone.name}"
@@ -91,7 +102,8 @@ def warm_start_of(config: RecommenderConfig) -> SavedRecommender:
     assert config.train.warm_start is not None
     earlier = SavedRecommender.open(RunFolder.open(config.train.warm_start).model)
     shapes = (
-        backbone.model_dump(exclude={"dropout"}) for backbone in (earlier.config.backbone, config.backbone)
+        backbone.model_dump(exclude={"dropout", "fields"})
+        for backbone in (earlier.config.backbone, config.backbone)
     )
     if changes := differences(*({"backbone": shape} for shape in shapes)):  # type: ignore[arg-type]
         raise InputError("train.warm_start needs the earlier model's backbone:\n" + "\n".join(changes))

@@ -3,8 +3,8 @@
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.writing import write_table
-from lightning_ccf.recommender.export import encoder_onnx, item_table
-from lightning_ccf.recommender.predictor import Recommender
+from lightning_ccf.recommender.serving.export import encoder_onnx, item_table
+from lightning_ccf.recommender.serving.predictor import Recommender
 from lightning_ccf.workflows.load import load
 from lightning_ccf.workflows.resolve import Place
 

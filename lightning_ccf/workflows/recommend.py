@@ -17,8 +17,8 @@ from lightning_ccf.data.log.prepared import Sequences
 from lightning_ccf.data.writing import check_suffix, table_writer, write_table
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.per_process import PerProcess
-from lightning_ccf.recommender.predictor import Ids, Recommender
-from lightning_ccf.recommender.rating_features import features_of
+from lightning_ccf.recommender.serving.predictor import Ids, Recommender
+from lightning_ccf.recommender.serving.rating_features import features_of
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.workflows.load import load
 from lightning_ccf.workflows.prepare import stored_size

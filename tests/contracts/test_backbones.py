@@ -5,9 +5,9 @@ import torch
 
 import lightning_ccf
 from lightning_ccf.core.tensors import to_device
+from lightning_ccf.recommender.backbones.config import BackboneConfig
 from lightning_ccf.recommender.backbones.registry import BACKBONES
-from lightning_ccf.recommender.config import BackboneConfig
-from lightning_ccf.recommender.model import RecommenderModel
+from lightning_ccf.recommender.nn.model import RecommenderModel
 from tests.recommenders import module_and_batches, train_tiny
 
 CUSTOM = "tests.custom_backbone:Convolved"

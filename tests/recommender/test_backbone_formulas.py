@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
+from lightning_ccf.recommender.backbones.config import BackboneConfig
 from lightning_ccf.recommender.backbones.gru_steps import run_gru
 from lightning_ccf.recommender.backbones.mf import FoldInMF
 from lightning_ccf.recommender.backbones.pooled import Pooled
-from lightning_ccf.recommender.config import BackboneConfig
 
 
 @pytest.mark.parametrize(("layers", "length"), [(1, 1), (1, 7), (2, 5)])

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lightning_ccf.recommender.training.chunks import chunk_counts, cut_chunks, equal_work_cuts
+from lightning_ccf.recommender.batching.chunks import chunk_counts, cut_chunks, equal_work_cuts
 from tests.recommenders import sequences
 
 

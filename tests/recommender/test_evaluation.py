@@ -11,9 +11,9 @@ from sklearn.metrics.pairwise import cosine_similarity
 import lightning_ccf
 from lightning_ccf.data.log.prepared import TRAIN
 from lightning_ccf.data.simulator.truth import Truth
-from lightning_ccf.recommender.scoring import diagnostics, knn
-from lightning_ccf.recommender.scoring.questions import Pairs
-from lightning_ccf.recommender.scoring.scorers import Mixture
+from lightning_ccf.recommender.evaluation import diagnostics, knn
+from lightning_ccf.recommender.evaluation.batch import Pairs
+from lightning_ccf.recommender.evaluation.scorers import Mixture
 from tests.recommenders import TINY, sequences, train_tiny
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy.special import expit, logsumexp
 
-from lightning_ccf.recommender.training.constraints import in_ball
+from lightning_ccf.recommender.ccf.gaps import in_ball
 from tests.recommenders import module_and_batches
 
 PLAIN = {"backbone.dropout": 0, "train.batch_size": 12}
@@ -28,11 +28,11 @@ def histories(batch):
 
 def slow_loss(name, scores, target, index, batch, seen):
     if name == "pairwise":
-        return -torch.sigmoid(scores[target] - scores[batch["rivals"][index]]).log()
+        return -torch.sigmoid(scores[target] - scores[batch["negatives"][index]]).log()
     if name == "pointwise":
         return -torch.sigmoid(scores[target] if batch["labels"][index] else -scores[target]).log()
-    rivals = batch.get("negatives", torch.arange(len(scores)))
-    others = (scores[rivals] - batch.get("log_q", 0))[(rivals != target) & ~torch.isin(rivals, seen)]
+    negatives = batch.get("negatives", torch.arange(len(scores)))
+    others = (scores[negatives] - batch.get("log_q", 0))[(negatives != target) & ~torch.isin(negatives, seen)]
     return torch.cat([scores[target, None], others]).logsumexp(0) - scores[target]
 
 
@@ -64,9 +64,9 @@ def test_the_log_q_correction_estimates_the_full_sum(prepared_log, tmp_path):
     assert np.mean(estimates) == pytest.approx(np.exp(scores).sum(), rel=0.08)
 
 
-def measured(kind, scores, target, rival):
+def measured(kind, scores, target, negative):
     own = scores[target].item()
-    return {"score": own, "probability": expit(own), "margin": own - scores[rival].item()}[kind]
+    return {"score": own, "probability": expit(own), "margin": own - scores[negative].item()}[kind]
 
 
 def edited_scores(model, batch, slot, index, chunk, end, items, signs, rule, noise):

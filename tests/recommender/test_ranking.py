@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lightning_ccf.recommender.catalogue import Catalogue
-from lightning_ccf.recommender.config import EvaluationConfig
-from lightning_ccf.recommender.scoring.questions import questions_of
-from lightning_ccf.recommender.scoring.ranking import answer
+from lightning_ccf.recommender.evaluation.batch import eval_batches
+from lightning_ccf.recommender.evaluation.config import EvaluationConfig
+from lightning_ccf.recommender.evaluation.ranking import rank
 from tests.recommenders import sequences
 
 ITEMS = 14
@@ -44,22 +44,22 @@ def test_ranking_in_blocks_equals_sorting_each_user_with_ties_against_the_target
     values = np.random.default_rng(seed).integers(-2, 2, (len(users), ITEMS)).astype(np.float32)
     splits = [[0] * len(seen) + [2] * len(targets) for seen, targets in users]
     log = sequences(*(seen + targets for seen, targets in users), splits=splits)
-    (questions,) = questions_of(log, 2, "catalogue", Matrix.catalogue)
-    answers = answer(Matrix(torch.tensor(values), block), questions, EvaluationConfig())
-    assert questions.events == sum(len(targets) for _, targets in users)
+    (batch,) = eval_batches(log, 2, "catalogue", Matrix.catalogue)
+    result = rank(Matrix(torch.tensor(values), block), batch, EvaluationConfig())
+    assert batch.events == sum(len(targets) for _, targets in users)
     for row, (seen, targets) in enumerate(users):
         order = sorted((-values[row, item], item in targets) for item in range(ITEMS) if item not in seen)[
             :10
         ]
-        assert answers.relevant[row].tolist() == [hit for _, hit in order] + [False] * (10 - len(order))
-        assert answers.positives[row] == len(set(targets))
-        assert not set(answers.items[row]) & set(seen)
+        assert result.relevant[row].tolist() == [hit for _, hit in order] + [False] * (10 - len(order))
+        assert result.positives[row] == len(set(targets))
+        assert not set(result.items[row]) & set(seen)
 
 
 def test_sampled_candidates_are_100_distinct_items_that_the_user_never_met():
     log = sequences(range(90), range(100, 290), splits=[[0] * 88 + [1, 2], [0] * 188 + [1, 2]])
-    (questions,) = questions_of(log, 1, "sampled", catalogue_of(290))
-    first, second = (set(questions.sampled.items[questions.sampled.rows == row]) for row in (0, 1))
+    (batch,) = eval_batches(log, 1, "sampled", catalogue_of(290))
+    first, second = (set(batch.sampled.items[batch.sampled.rows == row]) for row in (0, 1))
     assert len(first) == 100
     assert min(first) >= 90
     assert second == set(range(100))

@@ -6,12 +6,13 @@ from hypothesis import strategies as st
 from scipy.spatial.distance import cdist
 
 from lightning_ccf.core.seeds import mix
-from lightning_ccf.recommender.config import BackboneConfig, ConstraintConfig
-from lightning_ccf.recommender.model import RecommenderModel
-from lightning_ccf.recommender.nearest import nearest_others
-from lightning_ccf.recommender.rules import Rule, other_items
-from lightning_ccf.recommender.training.chunks import cut_chunks
-from lightning_ccf.recommender.training.selection import Selector, make_counterfactuals
+from lightning_ccf.recommender.backbones.config import BackboneConfig
+from lightning_ccf.recommender.batching.chunks import cut_chunks
+from lightning_ccf.recommender.ccf.config import ConstraintConfig
+from lightning_ccf.recommender.ccf.nearest import nearest_others
+from lightning_ccf.recommender.ccf.rules import Rule, other_items
+from lightning_ccf.recommender.ccf.selection import Selector, make_counterfactuals
+from lightning_ccf.recommender.nn.model import RecommenderModel
 from tests.recommenders import sequences
 
 ITEMS = 12

@@ -10,7 +10,7 @@ import torch
 
 import lightning_ccf
 from lightning_ccf.core.config import TrainConfig
-from lightning_ccf.recommender.training.row_adam import RowAdam
+from lightning_ccf.recommender.nn.row_adam import RowAdam
 from tests.recommenders import TINY, module_and_batches, same_weights, train_tiny, weights_of
 
 

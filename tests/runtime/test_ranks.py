@@ -37,8 +37,8 @@ def one_step_and_a_validation(prepared, folder, rank=0, ranks=1):
     for case in CASES:
         module, (batch,) = module_and_batches(prepared, folder, WHOLE_EPOCH | case, rank, ranks)
         feed = last_stage(prepared).feed({})
-        for questions in feed.validation_batches(rank, ranks):
-            module.update_validation(questions)
+        for batch in feed.validation_batches(rank, ranks):
+            module.update_validation(batch)
         users = module.metrics["ndcg@10"].sums[1].item()
         scores = module.finish_validation()
         step = (
@@ -58,10 +58,10 @@ def one_step_and_a_validation(prepared, folder, rank=0, ranks=1):
 
 
 def run_rank(prepared, folder, rank, ranks):
-    from lightning_ccf.recommender.scoring import questions
+    from lightning_ccf.recommender.evaluation import batch
 
     # Two blocks of users, so that with three ranks one has none.
-    questions.USERS_PER_BLOCK = 64
+    batch.USERS_PER_BLOCK = 64
     os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")
     torch.set_num_threads(1)
     dist.init_process_group("gloo", init_method=f"file://{folder}/store", rank=rank, world_size=ranks)
@@ -72,7 +72,7 @@ def run_rank(prepared, folder, rank, ranks):
 @pytest.mark.parametrize("ranks", [2, 3])
 def test_ranks_give_one_ranks_gradient_and_scores(ranks, prepared_log, tmp_path):
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([BatchDataModule.__module__, "lightning_ccf.recommender.training.module"])
+    context.set_forkserver_preload([BatchDataModule.__module__, "lightning_ccf.recommender.module"])
     processes = [
         context.Process(target=run_rank, args=(prepared_log, tmp_path, rank, ranks)) for rank in range(ranks)
     ]

@@ -7,6 +7,9 @@ from pydantic import Field, field_validator
 
 from lightning_ccf.data.reading.config import NO_COLUMN, SourceConfig
 
+# Keeps the names of a log's further columns apart from ours.
+CONTEXT_PREFIX = "context:"
+EVENT_TYPE = "event"
 _COLUMN = "column, by name or 0-based position. Unset: guessed."
 
 
@@ -18,6 +21,10 @@ class EventConfig(SourceConfig):
     event: int | str | None = Field(None, description=f"The event type's {_COLUMN} `none`: there is none.")
     propensity: int | str | None = Field(
         None, description="The column with the chance that the event was logged. Never guessed."
+    )
+    context: list[str] = Field(
+        [],
+        description="Further columns that describe an event, such as `device,price`, for the model to read.",
     )
     positive_from: float | None = Field(
         None, description="The least rating that is a like. Unset: every event is a like."
@@ -44,7 +51,7 @@ class EventConfig(SourceConfig):
             raise ValueError("give a column's name or position")
         return NO_COLUMN if column is False else column
 
-    @field_validator("positive_events", "ignored_events", "anonymous_users", mode="before")
+    @field_validator("positive_events", "ignored_events", "anonymous_users", "context", mode="before")
     @classmethod
     def _list_of_texts(cls, values: Any) -> Any:
         if isinstance(values, str | int):

@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.data.events.config import EventConfig
+from lightning_ccf.data.events.config import CONTEXT_PREFIX, EVENT_TYPE, EventConfig
 from lightning_ccf.data.events.labels import among, check_likes, doubtful_ids, has_type, refuse_nested
 from lightning_ccf.data.events.roles import Roles
 from lightning_ccf.data.events.time_guessing import days_of, guess_time_parser
@@ -22,7 +22,7 @@ from lightning_ccf.data.reading.values import Column, plain, to_ids, to_numbers,
 
 @dataclass(frozen=True)
 class EventBlock:
-    events: pa.Table  # user, item, liked; and time, rating, propensity if the log has them
+    events: pa.Table  # user, item, liked; and time, rating, propensity and context if the log has them
     rejected: pa.Table  # file, line, reason, text
 
 
@@ -33,6 +33,7 @@ class EventSource:
     columns: dict[str, str]  # by role
     times: TimeParser
     guesses: list[Guess]
+    context: dict[str, str]  # further columns that are kept as text, by the name that they are stored under
 
     @property
     def parts(self) -> Sequence[Part]:
@@ -63,7 +64,9 @@ class EventSource:
 
     @property
     def _read_columns(self) -> list[str]:
-        return [name for name in self.source.columns if name in self.columns.values()]
+        return [
+            name for name in self.source.columns if name in (*self.columns.values(), *self.context.values())
+        ]
 
     def _events_of(self, block: Block) -> EventBlock:
         config, raw = self.config, {role: block.table[name] for role, name in self.columns.items()}
@@ -98,6 +101,8 @@ class EventSource:
             chance = numbers["propensity"][0]
             faults["propensity not in (0, 1]"] = ~((chance > 0) & (chance <= 1))
             events["propensity"] = np.clip(chance, np.finfo(np.float32).tiny, 1).astype(np.float32)
+        for name, column in self.context.items():
+            events[CONTEXT_PREFIX + name] = to_ids(block.table[column], self.source.decimal)
         table = pa.table({"user": events.pop("user"), "item": events.pop("item"), "liked": liked, **events})
         return _without_faults(table, faults, block)
 
@@ -133,11 +138,14 @@ def open_events(config: EventConfig, path: str | None = None) -> EventSource:
     sample = source.sample()
     roles = Roles(source, config, sample)
     columns, guesses = roles.columns, [*source.guesses, *roles.guesses]
-    source.require(list(columns.values()))
-    refuse_nested(columns, sample)
+    context = {name: source.column(name, "data.context") for name in config.context}
+    if "event" in columns and columns["event"] not in context.values():
+        context[EVENT_TYPE] = columns["event"]
+    source.require(list(dict.fromkeys([*columns.values(), *context.values()])))
+    refuse_nested(columns | context, sample)
     times = TimeParser()
     if "time" in columns:
         times, time_guesses = guess_time_parser(source, config, columns["time"], sample[columns["time"]])
         guesses += time_guesses
     guesses += [*check_likes(source, config, columns, sample), *doubtful_ids(config, columns, sample)]
-    return EventSource(source, config, columns, times, guesses)
+    return EventSource(source, config, columns, times, guesses, context)

@@ -83,7 +83,7 @@ def _open_test_log(config: LogConfig) -> EventSource | None:
         return None
     # Propensities describe how the main log was made; a randomized one has no use for them.
     with told_of("data.test_path"):
-        return open_events(config.model_copy(update={"propensity": None}), config.test_path)
+        return open_events(config.model_copy(update={"propensity": None, "context": []}), config.test_path)
 
 
 def _briefly(opening: str, guesses: Sequence[Guess]) -> list[str]:

@@ -104,6 +104,7 @@ class _Preparation:
             "featured_items": vocabulary.featured,
             "item_features": feature_names,
             "user_groups": group_names,
+            "context": list(inputs.main.context),
             "has_time": inputs.main.has_time,
             "has_rating": inputs.main.has_rating,
             "has_propensity": inputs.main.has_propensity,

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.formats import PREPARED
 from lightning_ccf.core.storage import Location
+from lightning_ccf.data.events.config import CONTEXT_PREFIX
 from lightning_ccf.data.log import layout
 from lightning_ccf.data.log.keys import shard_of, user_keys
 from lightning_ccf.data.log.layout import TEST, TRAIN, VALIDATION
@@ -68,6 +69,11 @@ class PreparedLog:
                     raise PREPARED.damaged(location, f"{name} is missing")
         return cls(location, manifest, **{key: manifest[key] for key in (*_COUNTS, *_FLAGS)})
 
+    @property
+    def context(self) -> list[str]:
+        """The names of the events' further columns."""
+        return self.manifest.get("context", [])
+
     def items(self) -> pa.Table:
         """`id`, and the `events` and `likes` among the training rows."""
         return self._read(layout.ITEMS, ["id", "events", "likes"], self.manifest["items"]).combine_chunks()
@@ -93,8 +99,15 @@ class PreparedLog:
             columns["ratings"] = "rating"
         if self.has_propensity:
             columns["propensities"] = "propensity"
-        events = self._read(layout.events_file(shard), list(columns.values()), int(offsets[-1]))
+        if self.has_time:
+            columns["times"] = "time"
+        context = [CONTEXT_PREFIX + name for name in self.context]
+        events = self._read(layout.events_file(shard), [*columns.values(), *context], int(offsets[-1]))
         per_event: dict[str, Any] = {field: np.array(events[column]) for field, column in columns.items()}
+        if self.has_time and events["time"].null_count:
+            per_event["times"] = _with_gaps_filled(events["time"])
+        if context:
+            per_event["context"] = events.select(context).rename_columns(self.context).combine_chunks()
         groups = users.select(group_columns).rename_columns(names) if names else None
         keys = np.array(users["key"])
         return Sequences(users["user"].combine_chunks(), keys, offsets, groups=groups, **per_event)
@@ -125,6 +138,11 @@ class PreparedLog:
         if (columns and table.column_names != columns) or rows not in (None, len(table)):
             raise PREPARED.damaged(self.location, f"{name} does not match the other files")
         return table
+
+
+def _with_gaps_filled(times: pa.ChunkedArray) -> NDArray[np.int64]:
+    """A separate test log may have no times. Its events are then as late as the shard's latest."""
+    return np.array(times.fill_null(pc.max(times).as_py() or 0))
 
 
 def _rows_of(wanted: pa.Array, users: pa.Array) -> NDArray[np.int32]:

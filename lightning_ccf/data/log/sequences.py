@@ -1,14 +1,14 @@
 """Many users' event sequences, as flat arrays."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-_PER_EVENT = ("items", "liked", "split", "ratings", "propensities")
+_PER_EVENT = ("items", "liked", "split", "ratings", "propensities", "times")
 
 
 def offsets_of(lengths: ArrayLike) -> NDArray[np.int64]:
@@ -32,6 +32,9 @@ class Sequences:
     ratings: NDArray[np.float32] | None = None
     propensities: NDArray[np.float32] | None = None
     groups: pa.Table | None = None
+    times: NDArray[np.int64] | None = None  # in nanoseconds
+    context: pa.Table | None = None  # a row of text for each event
+    fields: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # what a model derives from the above
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -59,6 +62,11 @@ class Sequences:
             for name in _PER_EVENT
             if getattr(parts[0], name) is not None
         }
+        if parts[0].context is not None:
+            per_event["context"] = pa.concat_tables(part.context for part in parts)
+        per_event["fields"] = {
+            name: np.concatenate([part.fields[name] for part in parts]) for name in parts[0].fields
+        }
         return cls(
             pa.concat_arrays([part.users for part in parts]),
             np.concatenate([part.keys for part in parts]),
@@ -69,4 +77,7 @@ class Sequences:
 
     def _at(self, events: NDArray[Any]) -> dict[str, Any]:
         columns = {name: getattr(self, name) for name in _PER_EVENT}
-        return {name: values[events] for name, values in columns.items() if values is not None}
+        chosen: dict[str, Any] = {name: each[events] for name, each in columns.items() if each is not None}
+        if self.context is not None:
+            chosen["context"] = (self.context.filter if events.dtype == bool else self.context.take)(events)
+        return chosen | {"fields": {name: each[events] for name, each in self.fields.items()}}

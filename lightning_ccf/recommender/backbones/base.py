@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 import torch
 from torch import Tensor, nn
 
-from lightning_ccf.recommender.config import BackboneConfig
+from lightning_ccf.recommender.backbones.config import BackboneConfig
 
 
 class Backbone(nn.Module, ABC):

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from lightning_ccf.recommender.backbones.base import Backbone
+from lightning_ccf.recommender.backbones.config import BackboneConfig
 from lightning_ccf.recommender.backbones.gru_steps import run_gru
-from lightning_ccf.recommender.config import BackboneConfig
 
 
 class GRU4Rec(Backbone):

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_ccf.recommender.backbones.base import Backbone
-from lightning_ccf.recommender.config import BackboneConfig
+from lightning_ccf.recommender.backbones.config import BackboneConfig
 
 
 def counts_so_far(events: Tensor) -> Tensor:

@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
 from lightning_ccf.recommender.backbones.base import Backbone
-from lightning_ccf.recommender.config import BackboneConfig
+from lightning_ccf.recommender.backbones.config import BackboneConfig
 
 
 class SASRec(Backbone):

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor, nn
 
 from lightning_ccf.recommender.backbones.base import Backbone
+from lightning_ccf.recommender.backbones.config import BackboneConfig
 from lightning_ccf.recommender.backbones.pooled import counts_so_far
-from lightning_ccf.recommender.config import BackboneConfig
 
 # Attention holds a vector for each pair of positions, so it is narrower than the states.
 _ATTENTION_DIM = 16

@@ -1,0 +1,1 @@
+"""From prepared events to the typed batches of a step."""

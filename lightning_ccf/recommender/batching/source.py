@@ -1,0 +1,129 @@
+"""A stage's batches, made from a prepared log wherever the runtime asks for them."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import pairwise
+
+import numpy as np
+import torch
+
+from lightning_ccf.core.sampler import RowRange
+from lightning_ccf.core.seeds import derive_seed
+from lightning_ccf.data.log.prepared import VALIDATION, Sequences
+from lightning_ccf.recommender.batching.batch import SequenceBatch
+from lightning_ccf.recommender.batching.chunks import Chunks, cut_chunks, equal_work_cuts
+from lightning_ccf.recommender.batching.maker import BatchMaker
+from lightning_ccf.recommender.batching.shard_groups import ShardGroup, chunks_in
+from lightning_ccf.recommender.batching.training_data import TrainingData
+from lightning_ccf.recommender.catalogue import sample_limits
+from lightning_ccf.recommender.ccf.config import ConstraintConfig
+from lightning_ccf.recommender.ccf.selection import Selector
+from lightning_ccf.recommender.evaluation.batch import EvalBatch, eval_batches
+from lightning_ccf.recommender.nn.model import RecommenderModel
+from lightning_ccf.recommender.objective import Objective
+from lightning_ccf.recommender.per_process import PerProcess
+from lightning_ccf.recommender.plan import Plan
+
+_EVENTS_PER_FETCH = 200_000
+# Counterfactuals are made for several batches at once: enough to fill the base model's pass, and so few
+# that their chunks are of like length.
+_EVENTS_PER_SELECTION = 16_000
+
+
+@dataclass(frozen=True)
+class RecommenderSource:
+    """`base` loads the frozen model that selects edits. It is None for a constraint that needs none."""
+
+    data: TrainingData
+    constraint: ConstraintConfig
+    plan: Plan
+    base: Callable[[], RecommenderModel] | None = None
+    loaded: PerProcess = field(default_factory=PerProcess)
+
+    @property
+    def shard_rows(self) -> list[int]:
+        return chunks_in(self.data.groups)
+
+    @property
+    def rows_per_fetch(self) -> int:
+        return _EVENTS_PER_FETCH // self.data.config.backbone.max_history
+
+    def train_batches(self, fetch: RowRange) -> list[SequenceBatch]:
+        loaded, seed = self.loaded.get(_Loaded, self), self.data.config.seed
+        chunks = self._chunks(fetch, loaded)
+        chunks = chunks.take(np.argsort(chunks.lengths, kind="stable"))
+        cuts = equal_work_cuts(chunks.lengths, len(fetch.batch_sizes))
+        # All ranks shuffle alike, so their batches have like lengths at each step.
+        shuffle = np.random.default_rng(derive_seed(seed, "batches", fetch.epoch, fetch.first_step))
+        steps = iter(fetch.first_step + shuffle.permutation(len(cuts) - 1))
+        together = max(1, _EVENTS_PER_SELECTION * (len(cuts) - 1) // int(chunks.lengths.sum()))
+        batches = {}
+        for first in range(0, len(cuts) - 1, together):
+            borders = cuts[first : first + together + 1]
+            group = chunks.take(slice(borders[0], borders[-1]))
+            edits = loaded.edits(group)
+            for start, stop in pairwise(borders - borders[0]):
+                part, step = group.take(slice(start, stop)), int(next(steps))
+                own_edits = [each.take(slice(start, stop), part.histories.shape[1]) for each in edits]
+                batches[step] = loaded.maker.make(part, own_edits, fetch.epoch, step)
+        return [batches[step] for step in sorted(batches)]
+
+    def validation_batches(self, rank: int, world_size: int) -> Iterator[EvalBatch]:
+        return iter(self.loaded.get(_Loaded, self).validation[rank::world_size])
+
+    def _chunks(self, fetch: RowRange, loaded: "_Loaded") -> Chunks:
+        seed = derive_seed(self.data.config.seed, "chunks", fetch.epoch)
+        width, parts = self.data.config.backbone.max_history, []
+        for dealt in fetch.slices:
+            rows, group = dealt.rows(), self.data.groups[dealt.shard]
+            for piece, users in zip(group, loaded.training_events(group), strict=True):
+                wanted = piece.index + piece.of * rows[(rows >= 0) & (rows < piece.chunks)]
+                parts.append(cut_chunks(users, wanted, width, seed, self.data.log.has_time, self.data.fields))
+                rows = rows - piece.chunks
+        return Chunks.join(parts)
+
+
+class _Loaded:
+    """What a source reads once in each process."""
+
+    def __init__(self, source: RecommenderSource) -> None:
+        self._data, self._plan, self._base = source.data, source.plan, source.base
+        self._latest: tuple[ShardGroup, list[Sequences]] = ((), [])
+        objective = Objective.of(source.data, source.plan, source.constraint)
+        self.maker = BatchMaker(
+            objective.loss, objective.constraint, source.plan.sparse_items, source.data.config.seed
+        )
+
+    def training_events(self, group: ShardGroup) -> list[Sequences]:
+        # Read once, since another thread may replace it.
+        latest = self._latest
+        if latest[0] != group:
+            latest = self._latest = (group, [self._data.sequences(piece.shard) for piece in group])
+        return latest[1]
+
+    def edits(self, chunks: Chunks) -> list:
+        if self.maker.constraint is None:
+            return []
+        return self.maker.constraint.edit(
+            chunks, self.maker.targets(chunks), lambda: self.selector, self.maker.seed
+        )
+
+    @cached_property
+    def selector(self) -> Selector:
+        assert self._base is not None, "a rule or constraint that reads the base model must say so"
+        # A Ray Data task is given no GPU. The process that trains has one in use already.
+        on_gpu = self._data.config.scaling.use_gpu and torch.cuda.is_initialized()
+        return Selector(self._base(), self._data.catalogue.trained, "cuda" if on_gpu else "cpu")
+
+    @cached_property
+    def validation(self) -> list[EvalBatch]:
+        """The same batches whatever the number of ranks. Their size is bounded by `sample_users`."""
+        data, candidates = self._data, self._plan.candidates
+        return [
+            batch
+            for shard, limit in sample_limits(data.log, data.config.evaluation.sample_users).items()
+            for batch in eval_batches(
+                data.indexed.sequences(shard, limit), VALIDATION, candidates, data.catalogue
+            )
+        ]

@@ -1,0 +1,1 @@
+"""Causal collaborative filtering: rules that edit a history, selection, gaps and constraints."""

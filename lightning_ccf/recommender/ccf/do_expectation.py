@@ -1,0 +1,80 @@
+"""The do-expectation: a score averaged over the observed history and counterfactual ones."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_ccf.data.log.prepared import Sequences
+from lightning_ccf.recommender.batching.ragged import owners
+from lightning_ccf.recommender.config import RecommenderConfig
+from lightning_ccf.recommender.evaluation.scorers import Scores, item_blocks
+from lightning_ccf.recommender.losses.config import LOSSES
+
+
+@dataclass(frozen=True)
+class DoExpectation:
+    """P(v | do) = alpha P(v | x) + (1 - alpha) / n * sum_i P(v | x'_i), for `n` edits x' by `rule`.
+
+    P is a softmax over the items that could be recommended, or else a sigmoid.
+    """
+
+    alpha: float
+    n: int
+    rule: str
+    softmax: bool
+    exclude_seen: bool = True
+    options: Any = None
+
+    @classmethod
+    def of(cls, config: RecommenderConfig, loss: str) -> "DoExpectation | None":
+        """None where the config asks for the plain score."""
+        wanted, constraint = config.evaluation, config.constraint
+        if wanted.do_alpha == 1:
+            return None
+        softmax = LOSSES.load(loss).is_softmax
+        return cls(
+            wanted.do_alpha,
+            wanted.do_n,
+            constraint.rule,
+            softmax,
+            bool(wanted.exclude_seen),
+            constraint.options,
+        )
+
+
+class ExpectedScores:
+    """The log of the do-expectation. `parts` are the scores after the observed history, and after each edit."""
+
+    def __init__(self, do: DoExpectation, parts: list[Scores], history: Sequences, items: int) -> None:
+        self._do, self._parts = do, parts
+        self.block_items = max(1, parts[0].block_items // len(parts))
+        seen = history if do.exclude_seen else history.only(history.items < 0)
+        totals = [self._log_total(part, seen, items) if do.softmax else 0.0 for part in parts]
+        shares = torch.tensor([do.alpha] + [(1 - do.alpha) / do.n] * do.n).log().tolist()
+        self._offsets = [share - total for share, total in zip(shares, totals, strict=True)]
+
+    def against(self, items: slice | Tensor) -> Tensor:
+        return self._mixed([part.against(items).T for part in self._parts], slice(None)).T.contiguous()
+
+    def paired(self, rows: Tensor, items: Tensor) -> Tensor:
+        return self._mixed([part.paired(rows, items) for part in self._parts], rows)
+
+    def _mixed(self, scores: list[Tensor], rows: slice | Tensor) -> Tensor:
+        """Users come last in each of the `scores`."""
+        logs = [
+            each + offset[rows] if self._do.softmax else torch.nn.functional.logsigmoid(each) + offset
+            for each, offset in zip(scores, self._offsets, strict=True)
+        ]
+        return torch.stack(logs).logsumexp(0)
+
+    def _log_total(self, scores: Scores, seen: Sequences, items: int) -> Tensor:
+        rows, totals = owners(seen), []
+        for block in item_blocks(items, scores.block_items):
+            values, inside = scores.against(block), (seen.items >= block.start) & (seen.items < block.stop)
+            values[rows[inside], seen.items[inside] - block.start] = -math.inf
+            totals.append(values.logsumexp(1))
+        # A user who has seen every item has nothing to share out.
+        return torch.stack(totals).logsumexp(0).nan_to_num(neginf=0.0)

@@ -1,0 +1,72 @@
+"""What a model is asked on a split: users' earlier events, and the held-out ones to find."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lightning_ccf.core.seeds import mix
+from lightning_ccf.data.log.prepared import Sequences
+from lightning_ccf.recommender.batching.ragged import owners
+from lightning_ccf.recommender.catalogue import Catalogue
+
+USERS_PER_BLOCK = 512
+SAMPLED_CANDIDATES = 100
+# Sampled candidates come from a stretch of this many items in a shuffled catalogue.
+_SAMPLING_POOL = 4096
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """(user's row, item) pairs."""
+
+    rows: NDArray[np.int64]
+    items: NDArray[np.int64]
+
+    @classmethod
+    def of(cls, users: Sequences) -> "Pairs":
+        return cls(owners(users), users.items.astype(np.int64))
+
+    def codes(self) -> NDArray[np.int64]:
+        return self.rows << 32 | self.items
+
+
+@dataclass(frozen=True)
+class EvalBatch:
+    """`held_out` has each liked item once, or under `rated` every rating; `events` counts repeats too."""
+
+    candidates: str
+    history: Sequences
+    held_out: Sequences
+    events: int
+    sampled: Pairs | None = None
+
+
+def eval_batches(users: Sequences, split: int, candidates: str, catalogue: Catalogue) -> Iterator[EvalBatch]:
+    """Blocks of the users who have something to find in this split."""
+    asked = (users.split == split) & (users.liked | (candidates == "rated"))
+    rows = np.flatnonzero(np.diff(users.only(asked).offsets))
+    for start in range(0, len(rows), USERS_PER_BLOCK):
+        block = users.take(rows[start : start + USERS_PER_BLOCK])
+        held_out = block.only((block.split == split) & (block.liked | (candidates == "rated")))
+        events = len(held_out.items)
+        if candidates != "rated":
+            first = np.zeros(events, bool)
+            first[np.unique(Pairs.of(held_out).codes(), return_index=True)[1]] = True
+            held_out = held_out.only(first)
+        sampled = _never_met(block, catalogue.trained, split) if candidates == "sampled" else None
+        yield EvalBatch(candidates, block.only(block.split < split), held_out, events, sampled)
+
+
+def _never_met(users: Sequences, trained: int, split: int) -> Pairs:
+    """Up to 100 distinct items for each user. They depend on no seed, so all models meet the same ones."""
+    shuffled = np.argsort(mix(np.arange(trained)), kind="stable")
+    starts = (mix(users.keys, split) % np.uint64(trained)).astype(np.int64)
+    pool = shuffled[(starts[:, None] + np.arange(min(trained, _SAMPLING_POOL))) % trained]
+    rows = np.broadcast_to(np.arange(len(users))[:, None], pool.shape)
+    met = np.isin(Pairs(rows, pool).codes(), Pairs.of(users).codes())
+    priority = np.where(met, np.iinfo(np.uint64).max, mix(users.keys[:, None], split, pool))
+    chosen = np.argsort(priority, axis=1)[:, :SAMPLED_CANDIDATES]
+    usable = ~np.take_along_axis(met, chosen, axis=1)
+    return Pairs(np.nonzero(usable)[0], np.take_along_axis(pool, chosen, axis=1)[usable])

@@ -1,0 +1,69 @@
+"""The `evaluation.*` keys."""
+
+from typing import Any, Literal, Self
+
+from pydantic import Field, PositiveInt, field_validator, model_validator
+
+from lightning_ccf.core.section import Section, as_list
+
+# The length of the list that exposure, stability and regret are measured on.
+LIST_LENGTH = 10
+
+
+class EvaluationConfig(Section):
+    candidates: Literal["auto", "catalogue", "sampled", "rated"] = Field(
+        "auto",
+        description="Rank the whole catalogue, the targets against 100 items the user never met, or "
+        "the user's held-out rated items. `auto`: `rated` with `data.test_path` and dislikes, else "
+        "`catalogue`.",
+    )
+    k: tuple[PositiveInt, ...] = Field((1, 5, 10), description="Cut-offs of the metrics; 10 is always one.")
+    goal: str | None = Field(
+        None,
+        description="The validation metric that picks the best epoch. "
+        "Unset: `auc` for `rated`, else `ndcg@10`.",
+    )
+    exclude_seen: bool = Field(
+        True, description="Leave a user's earlier items out of the catalogue's ranking."
+    )
+    sample_users: int = Field(
+        20_000, ge=1, description="About this many users serve early stopping, stability and regret."
+    )
+    max_users: int | None = Field(
+        None, ge=1, description="Score about this many users at the end. Unset: all."
+    )
+    baselines: tuple[Literal["item_knn", "user_knn"], ...] = Field(
+        (), description="Scored beside the model, as popularity always is."
+    )
+    do_alpha: float = Field(
+        1.0,
+        ge=0,
+        le=1,
+        description="The observed history's share in the do-expectation; 1 is the plain score.",
+    )
+    do_n: int = Field(4, ge=1, description="Counterfactual histories in the do-expectation.")
+    simpson_min_feedback: int = Field(
+        10, ge=1, description="Events that an item needs in every group to count for Simpson's paradox."
+    )
+
+    @field_validator("k", "baselines", mode="before")
+    @classmethod
+    def _commas_make_a_list(cls, value: Any) -> Any:
+        return as_list(value)
+
+    @property
+    def cutoffs(self) -> list[int]:
+        return sorted({LIST_LENGTH, *self.k})
+
+    @property
+    def ranking_metrics(self) -> list[tuple[str, int]]:
+        """(name, cut-off) pairs. At 1 the others would only repeat the hit rate."""
+        names = ("ndcg", "hit", "recall", "mrr")
+        return [(name, k) for name in names for k in self.cutoffs if k > 1 or name == "hit"]
+
+    @model_validator(mode="after")
+    def _goal_is_measured(self) -> Self:
+        measured = ["auc", *(f"{name}@{k}" for name, k in self.ranking_metrics)]
+        if self.goal not in (None, *measured):
+            raise ValueError(f"goal {self.goal!r} is not measured; use one of {', '.join(measured)}")
+        return self

@@ -1,0 +1,207 @@
+"""Scoring a saved model and its baselines on a split, a shard at a time."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from lightning_ccf.core.storage import Location
+from lightning_ccf.core.task import Engine, Evaluation, Split
+from lightning_ccf.data.log.prepared import TEST, VALIDATION, PreparedLog, Sequences
+from lightning_ccf.data.simulator.truth import Truth
+from lightning_ccf.data.writing import write_table
+from lightning_ccf.recommender.batching.ragged import owners
+from lightning_ccf.recommender.catalogue import IndexedLog, in_sample, sample_limits
+from lightning_ccf.recommender.ccf.do_expectation import DoExpectation
+from lightning_ccf.recommender.config import RecommenderConfig
+from lightning_ccf.recommender.evaluation import diagnostics, simpson
+from lightning_ccf.recommender.evaluation.batch import EvalBatch, eval_batches
+from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
+from lightning_ccf.recommender.evaluation.network_scorer import ModelScorer
+from lightning_ccf.recommender.evaluation.ranking import RankingResult, rank, seen_pairs
+from lightning_ccf.recommender.evaluation.scorers import (
+    PopularityScorer,
+    Scorer,
+    item_blocks,
+)
+from lightning_ccf.recommender.evaluation.tally import Sums, Tally, per_user_metrics
+from lightning_ccf.recommender.per_process import PerProcess
+from lightning_ccf.recommender.plan import candidates_of
+from lightning_ccf.recommender.saved import SavedRecommender
+
+MODEL = "model"
+_SPLITS = {"validation": VALIDATION, "test": TEST}
+
+
+@dataclass
+class _Totals:
+    tallies: dict[str, Tally]
+    counts: Counter[str] = field(default_factory=Counter)
+    feedback: Sums = field(default_factory=Sums)
+    item_scores: NDArray[np.float64] | int = 0
+
+    def merge(self, other: "_Totals") -> None:
+        for name, tally in self.tallies.items():
+            tally.merge(other.tallies[name])
+        self.counts.update(other.counts)
+        self.feedback.add(other.feedback.items())
+        self.item_scores = self.item_scores + other.item_scores
+
+
+def evaluate_split(
+    config: RecommenderConfig,
+    model: Location,
+    log: PreparedLog,
+    split: Split,
+    engine: Engine,
+    out: Location | None,
+) -> Evaluation:
+    candidates = candidates_of(config, log)
+    job = _ShardJob(config, model, log, split, candidates, engine.device, out)
+    shards = list(sample_limits(log, config.evaluation.max_users).items())
+    results = engine.map(job, shards, f"Scoring the {split} rows", on_device=True)
+    totals = next(results)
+    for result in results:
+        totals.merge(result)
+    rows = totals.counts.pop("rows", 0)
+    if not rows:
+        return Evaluation({}, 0, {}, {"candidates": candidates})
+    metrics = {name: tally.metrics() for name, tally in totals.tallies.items()}
+    details = {"candidates": candidates, **totals.counts, **totals.tallies[MODEL].details()}
+    details["popularity"] = totals.tallies["popularity"].details()
+    if totals.feedback and isinstance(totals.item_scores, np.ndarray):
+        least = config.evaluation.simpson_min_feedback
+        details["simpson"] = simpson.paradoxes(totals.feedback, totals.item_scores, least)
+    return Evaluation(metrics.pop(MODEL), rows, metrics, details)
+
+
+@dataclass(frozen=True)
+class _ShardJob:
+    config: RecommenderConfig
+    model: Location
+    log: PreparedLog
+    split: Split
+    candidates: str
+    device: str
+    out: Location | None
+    loaded: PerProcess = field(default_factory=PerProcess)
+
+    def __call__(self, shard_and_limit: tuple[int, int | None]) -> _Totals:
+        return self.loaded.get(_Evaluator, self).score_shard(*shard_and_limit)
+
+
+class _Evaluator:
+    def __init__(self, job: _ShardJob) -> None:
+        saved = SavedRecommender.open(job.model)
+        self._job, self._config, self._catalogue = job, job.config.evaluation, saved.catalogue
+        self._log = IndexedLog(job.log, saved.catalogue)
+        self._network = ModelScorer(
+            saved.model(job.config.backbone).to(job.device),
+            saved.catalogue,
+            DoExpectation.of(job.config, saved.manifest["loss"]),
+        )
+        self._scorers: dict[str, Scorer] = {
+            MODEL: self._network,
+            "popularity": PopularityScorer(saved.catalogue),
+        }
+        for name in self._config.baselines:
+            from lightning_ccf.recommender.evaluation.knn import KnnScorer
+
+            self._scorers[name] = KnnScorer(name, self._log, saved.catalogue)
+        self._truth = Truth.open(job.config.data.truth_path) if job.config.data.truth_path else None
+        self._sample = sample_limits(job.log, self._config.sample_users)
+
+    def score_shard(self, shard: int, user_limit: int | None) -> _Totals:
+        job, users = self._job, self._log.sequences(shard, user_limit)
+        totals = _Totals(
+            {name: Tally(self._config, job.candidates, self._catalogue) for name in self._scorers}
+        )
+        sampled_keys = users.keys[in_sample(users, self._sample.get(shard, 0))]
+        tables = defaultdict(list)
+        for batch in eval_batches(users, _SPLITS[job.split], job.candidates, self._catalogue):
+            sampled = np.flatnonzero(np.isin(batch.history.keys, sampled_keys))
+            for name, tally in totals.tallies.items():
+                result = rank(self._scorers[name], batch, self._config)
+                prefix = "" if name == MODEL else f"baselines/{name}/"
+                tables[f"{prefix}per_user"].append(self._record(name, tally, batch, result, sampled))
+                if job.candidates == "rated":
+                    tables[f"{prefix}per_rating"].append(self._ratings(batch.held_out, result))
+                if name == MODEL:
+                    totals.counts.update(self._counts(batch, result))
+            if job.split == "test" and users.groups is not None and len(sampled):
+                totals.item_scores = totals.item_scores + self._summed_scores(batch.history.take(sampled))
+        if job.split == "test":
+            logged = users.only(users.split < TEST) if job.log.randomized_test else users
+            totals.feedback.add(simpson.feedback_sums(logged, self._simpson_items).items())
+        for folder, parts in tables.items() if job.out else ():
+            write_table(pa.concat_tables(parts), job.out / f"{folder}/{job.split}/part-{shard:05d}.parquet")  # type: ignore[operator]
+        return totals
+
+    def _counts(self, batch: EvalBatch, result: RankingResult) -> dict[str, int]:
+        return {
+            "rows": batch.events,
+            "users": int((result.positives > 0).sum()),
+            "users_without_likes": int((result.positives == 0).sum()),
+            "fallback_users": int(self._network.falls_back(batch.history).sum()),
+            "unreachable_targets": int((np.isneginf(result.held_out_scores) & result.held_out_liked).sum()),
+        }
+
+    def _record(
+        self, name: str, tally: Tally, batch: EvalBatch, result: RankingResult, sampled: NDArray[np.int64]
+    ) -> pa.Table:
+        """Add a block's result to the tally, and return them a row a user."""
+        history, likes = batch.history, batch.held_out.only(result.held_out_liked)
+        columns = per_user_metrics(result, self._config)
+        tally.accuracy.add(result)
+        found = result.held_out_ranks[result.held_out_liked] <= LIST_LENGTH
+        tally.add_targets(likes.items, found, self._inverse_propensities(likes), self._catalogue)
+        if history.groups is not None:
+            tally.add_groups(history.groups, columns)
+        measured = self._diagnostics(name, batch, sampled)
+        tally.add_means(measured)
+        table = {"user": history.users, "targets": result.positives}
+        table |= {key: pa.array(values, from_pandas=True) for key, values in (columns | measured).items()}
+        for column in history.groups.column_names if history.groups is not None else ():
+            table[f"group:{column}"] = history.groups[column]  # type: ignore[index]
+        return pa.table(table)
+
+    def _diagnostics(self, name: str, batch: EvalBatch, sampled: NDArray[np.int64]) -> dict[str, NDArray]:
+        history = batch.history.take(sampled)
+        seen = seen_pairs(replace(batch, history=history), self._config)
+        measures = {}
+        if name == MODEL:
+            measures["stability"] = lambda: diagnostics.stability(self._network, history, seen)
+        if (truth := self._truth) is not None:
+            measures["regret"] = lambda: diagnostics.regret(self._scorers[name], history, seen, truth)
+        columns = {}
+        for measure, compute in measures.items():
+            columns[f"{measure}@{LIST_LENGTH}"] = values = np.full(len(batch.history), np.nan)
+            if len(sampled):
+                values[sampled] = compute()
+        return columns
+
+    def _inverse_propensities(self, likes: Sequences) -> NDArray[np.float64] | None:
+        """None on a randomized test, which needs no correction."""
+        job, loss = self._job, self._job.config.loss
+        if not len(likes.items) or (job.log.randomized_test and job.split == "test"):
+            return None
+        given = likes.propensities
+        chances = self._catalogue.propensities(likes.items, loss.propensity_power) if given is None else given
+        return 1 / np.maximum(chances.astype(np.float64), loss.propensity_floor)
+
+    def _ratings(self, held_out: Sequences, result: RankingResult) -> pa.Table:
+        users, items = held_out.users.take(owners(held_out)), self._log.ids(held_out.items)
+        return pa.table(
+            {"user": users, "item": items, "liked": held_out.liked, "score": result.held_out_scores}
+        )
+
+    @property
+    def _simpson_items(self) -> int:
+        return min(simpson.MOST_ITEMS, self._catalogue.trained)
+
+    def _summed_scores(self, history: Sequences) -> NDArray[np.float64]:
+        scores = self._scorers[MODEL].scores(history)
+        blocks = item_blocks(self._simpson_items, scores.block_items)
+        return np.concatenate([scores.against(block).double().sum(0).cpu().numpy() for block in blocks])

@@ -1,0 +1,70 @@
+"""What a scorer is: whatever gives users' scores for items, a block at a time."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lightning_ccf.data.log.prepared import Sequences
+from lightning_ccf.recommender.catalogue import Catalogue
+
+_BLOCK_FLOATS = {"cpu": 2**21, "cuda": 2**27}
+
+
+class Scores(Protocol):
+    """The scores of a block of users, computed as they are asked for."""
+
+    @property
+    def block_items(self) -> int:
+        """How many items `against` may be given at once."""
+
+    def against(self, items: slice | Tensor) -> Tensor:
+        """[users, items], which the caller may change."""
+
+    def paired(self, rows: Tensor, items: Tensor) -> Tensor: ...
+
+
+class Scorer(Protocol):
+    @property
+    def catalogue(self) -> Catalogue: ...
+
+    def scores(self, history: Sequences) -> Scores: ...
+
+
+def item_blocks(count: int, size: int) -> Iterator[slice]:
+    return (slice(start, min(start + size, count)) for start in range(0, count, size))
+
+
+def block_items(users: int, floats_per_score: int = 1, device: str = "cpu") -> int:
+    return max(1, _BLOCK_FLOATS[device] // (max(users, 1) * floats_per_score))
+
+
+@dataclass(frozen=True)
+class PopularityScorer:
+    catalogue: Catalogue
+
+    def scores(self, history: Sequences) -> "SameForAll":
+        return SameForAll(torch.from_numpy(self.catalogue.log_popularity), len(history))
+
+
+@dataclass(frozen=True)
+class SameForAll:
+    by_item: Tensor
+    users: int
+
+    @property
+    def block_items(self) -> int:
+        return block_items(self.users)
+
+    def best(self, count: int) -> NDArray[np.int64]:
+        return self.by_item.topk(min(count, len(self.by_item))).indices.numpy()
+
+    def against(self, items: slice | Tensor) -> Tensor:
+        return self.by_item[items].repeat(self.users, 1)
+
+    def paired(self, rows: Tensor, items: Tensor) -> Tensor:
+        return self.by_item[items]

@@ -1,0 +1,104 @@
+"""One scorer's results on a split, as sums that merge across shards."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+
+from lightning_ccf.recommender.catalogue import Catalogue
+from lightning_ccf.recommender.evaluation.config import LIST_LENGTH, EvaluationConfig
+from lightning_ccf.recommender.evaluation.metric_sets import RANKING_METRICS, AccuracyMetrics
+from lightning_ccf.recommender.evaluation.ranking import RankingResult
+
+_BY_GROUP = (f"ndcg@{LIST_LENGTH}", f"recall@{LIST_LENGTH}")
+_POPULARITY_BANDS = ("head", "tail", "not in training")
+_MOST_GROUPS = 100
+
+
+class Sums(dict[Any, NDArray[np.float64]]):
+    def add(self, entries: Iterable[tuple[Any, Any]]) -> None:
+        for key, values in entries:
+            self[key] = self.get(key, 0) + np.asarray(values, np.float64)
+
+
+def per_user_metrics(result: RankingResult, config: EvaluationConfig) -> dict[str, NDArray[np.float64]]:
+    """NaN for a user with no liked item to find."""
+    relevant, positives = torch.from_numpy(result.relevant), torch.from_numpy(result.positives)
+    return {
+        f"{name}@{k}": np.where(
+            result.positives > 0, RANKING_METRICS[name].per_user(relevant, positives, k), np.nan
+        )
+        for name, k in config.ranking_metrics
+    }
+
+
+class Tally:
+    def __init__(self, config: EvaluationConfig, candidates: str, catalogue: Catalogue) -> None:
+        self.accuracy = AccuracyMetrics(
+            config, candidates == "rated", catalogue if candidates == "catalogue" else None
+        )
+        self.means, self.groups, self.bands, self.weighted = Sums(), Sums(), Sums(), Sums()
+
+    def add_means(self, columns: dict[str, NDArray[np.float64]]) -> None:
+        self.means.add(
+            (name, (np.nansum(values), np.isfinite(values).sum())) for name, values in columns.items()
+        )
+
+    def add_groups(self, groups: pa.Table, per_user: dict[str, NDArray[np.float64]]) -> None:
+        values = np.stack([np.ones(len(groups)), *(per_user[name] for name in _BY_GROUP)])
+        counted = np.isfinite(values[1])
+        for column in groups.column_names:
+            encoded = (
+                groups[column].combine_chunks().filter(counted).fill_null("(unknown)").dictionary_encode()
+            )
+            totals = np.stack([np.bincount(encoded.indices, row[counted]) for row in values], axis=1)
+            self.groups.add(
+                zip(((column, label) for label in encoded.dictionary.to_pylist()), totals, strict=True)
+            )
+
+    def add_targets(
+        self,
+        items: NDArray[np.integer],
+        found: NDArray[np.bool_],
+        weights: NDArray | None,
+        catalogue: Catalogue,
+    ) -> None:
+        """`found` flags the liked held-out items in the top 10; `weights` are their inverse propensities."""
+        band = np.searchsorted([catalogue.head, catalogue.trained], items, side="right")
+        self.bands.add(
+            (name, ((band == i).sum(), found[band == i].sum())) for i, name in enumerate(_POPULARITY_BANDS)
+        )
+        if weights is not None:
+            self.weighted.add([("sums", (weights @ found, weights.sum(), weights @ weights))])
+
+    def merge(self, other: "Tally") -> None:
+        self.accuracy.merge(other.accuracy)
+        for name in ("means", "groups", "bands", "weighted"):
+            getattr(self, name).add(getattr(other, name).items())
+
+    def metrics(self) -> dict[str, float]:
+        values = self.accuracy.finish()
+        if self.weighted:
+            found, total, _ = self.weighted["sums"]
+            values[f"snips_recall@{LIST_LENGTH}"] = float(found / total)
+        return values | {name: float(total / users) for name, (total, users) in self.means.items() if users}
+
+    def details(self) -> dict[str, Any]:
+        by_group: dict[str, dict[str, Any]] = {}
+        for (column, label), (users, *totals) in sorted(self.groups.items(), key=lambda e: (-e[1][0], e[0])):
+            if len(by_group.setdefault(column, {})) < _MOST_GROUPS:
+                means = {name: float(total / users) for name, total in zip(_BY_GROUP, totals, strict=True)}
+                by_group[column][label] = {"users": int(users), **means}
+        by_popularity = {
+            band: {"targets": int(targets), f"recall@{LIST_LENGTH}": float(found / targets)}
+            for band, (targets, found) in self.bands.items()
+            if targets
+        }
+        details: dict[str, Any] = {"by_group": by_group, "by_popularity": by_popularity}
+        if self.weighted:
+            _, total, squares = self.weighted["sums"]
+            details["snips_effective_rows"] = float(total**2 / squares)
+        return details

@@ -1,0 +1,1 @@
+"""Event fields: what the network reads of an event beside its item and its sign."""

@@ -1,0 +1,1 @@
+"""Ranking losses, a file each."""

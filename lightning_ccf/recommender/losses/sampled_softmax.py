@@ -1,0 +1,57 @@
+"""The softmax loss against a sample of the catalogue, with the log Q correction."""
+
+from functools import cached_property
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lightning_ccf.core.seeds import uniform
+from lightning_ccf.recommender.batching.batch import SequenceBatch
+from lightning_ccf.recommender.batching.draws import Draws
+from lightning_ccf.recommender.losses.softmax import SharedNegatives, Softmax
+from lightning_ccf.recommender.nn.model import look_up
+
+_POPULARITY_POWER = 0.75
+_WEIGHTLESS = 1e4
+
+
+class SampledSoftmax(Softmax):
+    """Each sampled item's score is lowered by log Q, which makes their sum estimate the full one."""
+
+    reads_every_item = False
+
+    def draw(self, batch: SequenceBatch, draws: Draws) -> SharedNegatives:
+        count = self.config.negatives
+        negatives, log_q = self._sample(draws.step_seed, count)
+        own, seen = (_columns(part.items, negatives, count) for part in (batch.targets, batch.events))
+        # Repeats are merged; padding that weighs nothing keeps the shape the same at every step.
+        padding = (0, count - len(negatives))
+        log_q = np.pad(log_q, padding, constant_values=_WEIGHTLESS)
+        return SharedNegatives(own, self._left_out(seen, count), np.pad(negatives, padding), log_q)
+
+    def _negative_rows(self, rows: Tensor, drawn: SharedNegatives) -> Tensor:
+        sampled = look_up(rows, drawn.items)
+        return torch.cat([sampled[:, :-1], sampled[:, -1:] - drawn.log_q.unsqueeze(1)], 1)
+
+    @cached_property
+    def _proposal(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
+        """Half by popularity and half uniform: each item's chance, and the running total."""
+        popular = self.catalogue.events[: self.catalogue.trained] ** _POPULARITY_POWER
+        chances = (popular / popular.sum() + 1 / len(popular)) / 2
+        return chances, np.cumsum(chances)
+
+    def _sample(self, seed: int, count: int) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
+        """The same on every rank. One draw from each equal slice of probability lowers the variance."""
+        chances, cumulative = self._proposal
+        draws = (np.arange(count) + uniform(seed, np.arange(count))) / count
+        negatives, repeats = np.unique(
+            np.searchsorted(cumulative, draws * cumulative[-1]), return_counts=True
+        )
+        return negatives, np.log(count * chances[negatives] / repeats).astype(np.float32)
+
+
+def _columns(items: NDArray[np.int64], sorted_negatives: NDArray[np.int64], absent: int) -> NDArray[np.int64]:
+    place = np.minimum(np.searchsorted(sorted_negatives, items), len(sorted_negatives) - 1)
+    return np.where(sorted_negatives[place] == items, place, absent)

@@ -1,0 +1,54 @@
+"""Cross-entropy of the target against the whole catalogue."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from lightning_ccf.core.batches import Array, Arrays
+from lightning_ccf.recommender.batching.batch import SequenceBatch, item_indices
+from lightning_ccf.recommender.batching.draws import Draws
+from lightning_ccf.recommender.losses.base import Loss
+from lightning_ccf.recommender.losses.blocked_softmax import LeftOut, softmax_loss
+from lightning_ccf.recommender.nn.model import RecommenderModel, look_up
+
+
+@dataclass
+class SharedNegatives(Arrays):
+    """The M items that all targets compete with: `items` [M], or without them every trained item.
+
+    `own_columns` [T] and `seen_columns` [B, L] are the places among the M of the targets and of the
+    histories' events, or M where there is none. `log_q` [M] is the log of each one's expected draws.
+    """
+
+    own_columns: Array
+    seen_columns: Array
+    items: Array = item_indices(default=None)
+    log_q: Array = None
+
+
+class Softmax(Loss):
+    """log(sum_j e^s_j) - s_target, over the items j that could be recommended after the history."""
+
+    is_softmax = True
+    reads_every_item = True
+
+    def draw(self, batch: SequenceBatch, draws: Draws) -> SharedNegatives:
+        return SharedNegatives(
+            batch.targets.items, self._left_out(batch.events.items, self.catalogue.trained)
+        )
+
+    def total(self, model: RecommenderModel, states: Tensor, rows: Tensor, batch: SequenceBatch) -> Tensor:
+        targets, drawn = batch.targets, batch.negatives
+        own = model.score_pairs(states, look_up(rows, targets.items))
+        negatives = self._negative_rows(rows, drawn)
+        left_out = LeftOut.of(drawn.own_columns, drawn.seen_columns, targets.positions, len(negatives))
+        return softmax_loss(model, states, own, negatives, left_out, targets.weights)
+
+    def _negative_rows(self, rows: Tensor, drawn: SharedNegatives) -> Tensor:
+        return rows
+
+    def _left_out(self, seen_columns: NDArray[np.int64], count: int) -> NDArray[np.int64]:
+        # Where seen items never compete in a ranking, learning to push them down would be wasted.
+        return seen_columns if self.exclude_seen else np.full_like(seen_columns, count)

@@ -1,0 +1,150 @@
+"""The recommender's LightningModule. It minimises a ranking loss plus a counterfactual penalty."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from lightning_ccf.core.averaging import WeightAverage
+from lightning_ccf.core.module import TaskModule
+from lightning_ccf.core.seeds import derive_seed
+from lightning_ccf.core.tensors import seed_device
+from lightning_ccf.core.term import Term
+from lightning_ccf.recommender.batching.batch import POOL_ROWS, SequenceBatch
+from lightning_ccf.recommender.config import RecommenderConfig
+from lightning_ccf.recommender.evaluation.batch import EvalBatch
+from lightning_ccf.recommender.evaluation.metric_sets import AccuracyMetrics
+from lightning_ccf.recommender.evaluation.network_scorer import ModelScorer
+from lightning_ccf.recommender.evaluation.ranking import rank
+from lightning_ccf.recommender.nn.model import RecommenderModel, look_up
+from lightning_ccf.recommender.nn.row_adam import RowAdam
+from lightning_ccf.recommender.nn.step import Step
+from lightning_ccf.recommender.objective import Objective
+from lightning_ccf.recommender.plan import Plan
+
+
+class RecommenderModule(TaskModule):
+    model: RecommenderModel
+    masks: Tensor
+    noise: Tensor
+    weight: Tensor
+
+    def __init__(
+        self,
+        model: RecommenderModel,
+        objective: Objective,
+        config: RecommenderConfig,
+        plan: Plan,
+        steps_before: int = 0,
+    ) -> None:
+        """`steps_before` is how many steps the first weights count for in the weight average."""
+        super().__init__(model, config.train)
+        self.loss, self.constraint = objective.loss, objective.constraint
+        self.catalogue, self.config = objective.loss.catalogue, config
+        self.metrics = AccuracyMetrics(config.evaluation, with_auc=plan.candidates == "rated")
+        self.row_adam = RowAdam(*model.table.shape, config.train) if plan.sparse_items else None  # type: ignore[call-arg]
+        self.average = WeightAverage(
+            model,
+            steps_before,
+            table_floats=model.table.numel(),
+            averaged_buffers=["table"],
+            kept_buffers=["features"],
+        )
+        self._touched: tuple[Any, Tensor] | None = None
+        self._scorer: ModelScorer | None = None
+        pools = torch.Generator().manual_seed(derive_seed(config.seed, "pools"))
+        dim, keep = config.backbone.dim, 1 - config.backbone.dropout
+        masks = (torch.rand(POOL_ROWS, dim, generator=pools) < keep) / keep
+        noise = torch.randn(POOL_ROWS // 2, dim, generator=pools)
+        self.register_buffer("masks", masks, persistent=False)
+        self.register_buffer("noise", torch.cat([noise, -noise, torch.zeros(1, dim)]), persistent=False)
+        self.register_buffer(
+            "weight", torch.tensor(self.constraint.config.weight if self.constraint else 0.0)
+        )
+
+    @property
+    def saved_model(self) -> RecommenderModel:
+        self.average.catch_up(self.model)
+        return self.average.model.eval()
+
+    def terms(self, batch: SequenceBatch) -> dict[str, Term]:
+        self.average.before_step(self.model)
+        step = Step(self.model, batch, self._item_rows(batch), self.masks, self.noise)
+        events = step.embed(batch.events)
+        edited_events = self.constraint.events(step, events) if self.constraint else None
+        factual, edited = self._encode(events, edited_events, batch.seed)
+        with torch.autocast("cuda" if events.is_cuda else "cpu", enabled=False):
+            undropped = look_up(factual.flatten(0, -2), batch.targets.positions).to(step.rows.dtype)
+            states = undropped * step.state_masks
+            ranking_loss = self.loss.total(self.model, states, step.rows, batch)
+            terms = {"ranking_loss": Term(ranking_loss, batch.targets.weights.sum(), 1.0)}
+            if (own_loss := self.model.backbone.regulariser(undropped)) is not None:
+                terms["regulariser"] = Term(own_loss.sum(), len(own_loss), 1.0)
+            if self.constraint and edited is not None:
+                weight = self.weight.clone() if self.constraint.config.has_force else None
+                with torch.set_grad_enabled(self._learns_from_gaps):
+                    terms |= self.constraint.terms(step, states, edited, weight)
+                if self.constraint.config.adaptive:
+                    terms["weight"] = Term(self.weight, 1)
+        return terms
+
+    @property
+    def _learns_from_gaps(self) -> bool:
+        return self.constraint is not None and self.constraint.config.has_force and torch.is_grad_enabled()
+
+    def _item_rows(self, batch: SequenceBatch) -> Tensor:
+        if batch.touched is None:
+            return self.model.item_rows(slice(self.catalogue.trained)).to(self.masks.dtype)
+        items = torch.from_numpy(batch.touched.items).to(self.device, non_blocking=True)
+        own = self.model.table.index_select(0, items).requires_grad_()
+        self._touched = (batch.touched.items, own)
+        return self.model.item_rows(items, own).to(self.masks.dtype)
+
+    def _encode(self, events: Tensor, edited: Tensor | None, seed: int) -> tuple[Tensor, Tensor | None]:
+        """The states of the factual and of the counterfactual events, under the same random draws."""
+        backbone = self.model.backbone
+        if edited is None:
+            return backbone.encode(events), None
+        if backbone.deterministic and self._learns_from_gaps and edited.shape[1] == events.shape[1]:
+            factual, others = backbone.encode(torch.cat([events, edited])).split([len(events), len(edited)])
+            return factual, others
+        factual = backbone.encode(events)
+        with torch.set_grad_enabled(self._learns_from_gaps):
+            passes = []
+            for part in edited.split(len(events) if edited.shape[1] == events.shape[1] else len(edited)):
+                # A backbone's own dropout then draws what it drew for the factual pass.
+                seed_device(self.device, seed)
+                passes.append(backbone.encode(part))
+            return factual, torch.cat(passes)
+
+    def observe(self, means: Tensor) -> None:
+        """Dual ascent: an adaptive weight rises while the mean gap is above epsilon."""
+        if self.constraint and (config := self.constraint.config).adaptive:
+            violation = means[self.term_names.index("gap")] - config.epsilon
+            self.weight.add_(violation, alpha=config.adaptive_rate).clamp_(min=0)
+
+    def on_after_backward(self) -> None:
+        if self.row_adam is not None and self._touched is not None:
+            touched, own = self._touched
+            assert own.grad is not None
+            self.row_adam.step(self.model.table, touched, own.grad)
+            self._touched = None
+
+    def optimizer_step(self, *arguments: Any, **options: Any) -> None:
+        """Weight decay must not wear away the rows of items that this log has no event for."""
+        untrained = self.model.table.data[self.catalogue.trained :]
+        kept = untrained.clone() if self.row_adam is None and self.train_config.weight_decay else None
+        super().optimizer_step(*arguments, **options)
+        if kept is not None:
+            untrained.copy_(kept)
+
+    def update_validation(self, batch: EvalBatch) -> None:
+        if self._scorer is None:
+            self._scorer = ModelScorer(self.saved_model, self.catalogue)
+        self.metrics.add(rank(self._scorer, batch, self.config.evaluation))
+
+    def finish_validation(self) -> dict[str, float]:
+        # A rank that had no batch must keep in step with the others.
+        self.average.catch_up(self.model)
+        self._scorer = None
+        return self.metrics.finish()

@@ -1,0 +1,26 @@
+"""What a stage minimises: a ranking loss and, if it has one, a constraint's penalty."""
+
+from dataclasses import dataclass
+
+from lightning_ccf.recommender.batching.training_data import TrainingData
+from lightning_ccf.recommender.ccf.config import ConstraintConfig
+from lightning_ccf.recommender.ccf.constraint import Constraint, constraint_class
+from lightning_ccf.recommender.losses.base import Loss
+from lightning_ccf.recommender.losses.config import LOSSES
+from lightning_ccf.recommender.plan import Plan
+
+
+@dataclass(frozen=True)
+class Objective:
+    """The batch source and the module each build their own, from the same settings."""
+
+    loss: Loss
+    constraint: Constraint | None
+
+    @classmethod
+    def of(cls, data: TrainingData, plan: Plan, constraint: ConstraintConfig) -> "Objective":
+        config, kind = data.config, constraint_class(constraint)
+        return cls(
+            LOSSES.load(plan.loss)(config.loss, data.catalogue, config.evaluation.exclude_seen),
+            kind(constraint, data.catalogue, data.fields, config.backbone.dim) if kind else None,
+        )

@@ -1,0 +1,1 @@
+"""Recommendations from a saved model, and its export."""

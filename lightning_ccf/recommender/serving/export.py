@@ -1,0 +1,100 @@
+"""A saved recommender for other systems: item vectors as Parquet, and the encoder as ONNX."""
+
+import importlib.util
+import logging
+import warnings
+
+import numpy as np
+import pyarrow as pa
+import torch
+from torch import Tensor, nn
+
+from lightning_ccf.core.errors import InputError
+from lightning_ccf.recommender.backbones.base import Backbone
+from lightning_ccf.recommender.evaluation.network_scorer import ModelScorer
+from lightning_ccf.recommender.nn.field_encoder import FieldEncoder
+from lightning_ccf.recommender.nn.model import RecommenderModel
+
+
+def item_table(scorer: ModelScorer) -> pa.Table:
+    """Features are part of the vectors. A score is `state . vector + bias`."""
+    rows = scorer.rows.numpy()
+    vectors = pa.FixedSizeListArray.from_arrays(np.ascontiguousarray(rows[:, :-1]).ravel(), rows.shape[1] - 1)
+    return pa.table({"item": scorer.catalogue.ids, "vector": vectors, "bias": rows[:, -1].copy()})
+
+
+class _Encoder(nn.Module):
+    """Takes vectors and not ids, so that the file stays small whatever the catalogue."""
+
+    def __init__(self, backbone: Backbone) -> None:
+        super().__init__()
+        self.backbone = backbone
+
+    def forward(self, vectors: Tensor, signs: Tensor, lengths: Tensor) -> Tensor:
+        states = self.backbone.encode(self.backbone.embed(vectors, signs))
+        last = (lengths - 1).view(-1, 1, 1).expand(-1, 1, states.shape[2])
+        return states.gather(1, last).squeeze(1)
+
+
+def encoder_onnx(backbone: Backbone) -> bytes:
+    if not backbone.scores_by_dot_product():
+        raise InputError(
+            f"The score of {backbone.config.name} is no dot product, so a state and item vectors cannot "
+            "serve it. Serve it with lightning_ccf.load, or export the vectors alone with --no-onnx."
+        )
+    length, dim = backbone.config.max_history, backbone.config.dim
+    inputs = {
+        "vectors": torch.zeros(2, length, dim),
+        "signs": torch.ones(2, length),
+        "lengths": torch.ones(2, dtype=torch.int64),
+    }
+    return _as_onnx(_Encoder(backbone), inputs, "states")
+
+
+class _Fields(nn.Module):
+    def __init__(self, encoder: FieldEncoder) -> None:
+        super().__init__()
+        self.encoder = encoder
+
+    def forward(self, vectors: Tensor, values: list[Tensor]) -> Tensor:
+        return self.encoder(vectors, dict(zip(self.encoder.names, values, strict=True)))
+
+
+def fields_onnx(model: RecommenderModel) -> bytes:
+    """From item vectors and each event field's values, to the vectors that the encoder takes."""
+    shape = (2, model.backbone.config.max_history)
+    values = {
+        field.name: torch.from_numpy(np.full(shape, field.padding, field.dtype)) for field in model.fields.set
+    }
+    vectors = torch.zeros(*shape, model.backbone.config.dim)
+    return _as_onnx(
+        _Fields(model.fields), {"vectors": vectors, **values}, "moved", (vectors, list(values.values()))
+    )
+
+
+def _as_onnx(
+    module: nn.Module, inputs: dict[str, Tensor], output: str, arguments: tuple | None = None
+) -> bytes:
+    """Every input's first dimension is the number of users. `arguments` are the inputs as `module` takes them."""
+    if not all(importlib.util.find_spec(name) for name in ("onnx", "onnxscript")):
+        raise InputError(
+            "The ONNX encoder needs the extra: pip install 'lightning-ccf[onnx]'. Or pass --no-onnx."
+        )
+    shapes, users = torch.export.ShapesCollection(), torch.export.Dim("users")
+    for tensor in inputs.values():
+        shapes[tensor] = {0: users}
+    arguments = arguments or tuple(inputs.values())
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings():
+        # The exporter warns of its own internals.
+        warnings.simplefilter("ignore")
+        program = torch.onnx.export(
+            module.eval(),
+            arguments,
+            input_names=list(inputs),
+            output_names=[output],
+            dynamic_shapes=shapes.dynamic_shapes(module, arguments),
+            verbose=False,
+        )
+    assert program is not None
+    return bytes(program.model_proto.SerializeToString())
