@@ -24,3 +24,13 @@ class Masked(Backbone):
 
     def encode(self, events):
         return self.mask[: events.shape[1], : events.shape[1]].softmax(1) @ events
+
+
+class OwnEmbedding(Backbone):
+    deterministic = True
+
+    def embed(self, vectors, signs):
+        return vectors * signs.unsqueeze(-1)
+
+    def encode(self, events):
+        return events.cumsum(1)

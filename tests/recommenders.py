@@ -5,12 +5,9 @@ import pyarrow as pa
 import torch
 
 import lightning_ccf
-from lightning_ccf.core.sampler import ShardSampler
-from lightning_ccf.core.storage import Location
-from lightning_ccf.core.tensors import to_device
 from lightning_ccf.data.log.prepared import Sequences
 from lightning_ccf.recommender.ccf.config import ConstraintConfig
-from lightning_ccf.tasks import load_config, task_for
+from lightning_ccf.testing import steps
 
 TINY = {
     "backbone.dim": 8,
@@ -29,23 +26,13 @@ def train_tiny(prepared, out, settings=()):
 
 
 def last_stage(prepared, settings=()):
-    task = task_for(load_config("recommender", {**TINY, "data.path": prepared, **dict(settings)}))
-    return task.stages(Location.of(prepared))[-1]
+    return steps.last_stage({**TINY, "data.path": prepared, **dict(settings)})
 
 
 def module_and_batches(prepared, folder, settings=(), rank=0, world_size=1):
-    """The last stage's module and first epoch. An untrained model stands in `folder` as its base."""
-    from lightning_ccf.artifacts.tensor_file import write_tensors
-
-    torch.manual_seed(0)
-    earlier = {"base": Location.of(folder) / f"base-{rank}.safetensors"}
-    base = last_stage(prepared, {**dict(settings), "constraint.name": "none"})
-    write_tensors(earlier["base"], base.module({}).model.state_dict())
-    stage = last_stage(prepared, settings)
-    module, feed = stage.module(earlier), stage.feed(earlier)
-    sampler = ShardSampler(feed.shard_rows, stage.config.train.batch_size, feed.rows_per_fetch, 0, world_size)
-    batches = [batch for fetch in sampler.row_ranges(0, rank) for batch in feed.train_batches(fetch)]
-    return module, [{**to_device(batch, "cpu"), "seed": step} for step, batch in enumerate(batches)]
+    return steps.module_and_batches(
+        {**TINY, "data.path": prepared, **dict(settings)}, folder, rank, world_size
+    )
 
 
 def sequences(*item_lists, splits=None):

@@ -7,3 +7,7 @@ scaling.worker_nodes: null
 scaling.data_nodes: null
 scaling.data_resources: null
 scaling.data_tasks: null
+backbone.fields: []
+data.context: []
+loss.options: {}
+constraint.options: {}

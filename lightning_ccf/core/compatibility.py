@@ -70,7 +70,11 @@ def settings_for(source: ConfigSource, overrides: Overrides, first_release: bool
         settings.pop(DEFAULTS_KEY, None)
     if flatten(settings).get("forecaster.name") == "paic":
         settings = _filled(settings, _shipped("frozen/defaults")["paic"])
-    return _filled(settings, first_defaults(task) | newer_keys(task))
+    # A key that was unset and still is stays unwritten, since `data.item_features=null` says more than that.
+    then = {
+        key: v for key, v in first_defaults(task).items() if v is not None or key in restoring_values(task)
+    }
+    return _filled(settings, then | newer_keys(task))
 
 
 def completed(stored: Mapping[str, Any]) -> dict[str, Any]:

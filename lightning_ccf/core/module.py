@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from typing import Any
 
 import pytorch_lightning as pl
 import torch
@@ -10,6 +11,7 @@ from torch import Tensor, nn
 
 from lightning_ccf.core.batches import seed_of
 from lightning_ccf.core.config import TrainConfig
+from lightning_ccf.core.registry import import_object
 from lightning_ccf.core.task import Batch
 from lightning_ccf.core.tensors import seed_device, to_device
 from lightning_ccf.core.term import Term
@@ -33,6 +35,25 @@ class TaskModule(pl.LightningModule, ABC):
         # Row 0 holds each term's total since the epoch began, and row 1 its number of rows.
         self.term_totals: Tensor | None = None
         self.validation_scores: dict[str, float] = {}
+        # The arguments of `lightning_ccf.modules` that made this module, as plain values.
+        self.made_with: dict[str, Any] = {}
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        checkpoint["made_with"] = self.made_with
+
+    @classmethod
+    def load_from_checkpoint(  # type: ignore[override]
+        cls, checkpoint_path: Any, map_location: Any = "cpu", *, trust_code: bool = False, **_: Any
+    ) -> "TaskModule":
+        """The module that your own Trainer saved. The prepared data that it trained on must still be there.
+
+        Components of your own are imported only with `trust_code=True`.
+        """
+        checkpoint = torch.load(checkpoint_path, map_location, weights_only=True)
+        # Building a module takes a task, and tasks lie above this layer.
+        module = import_object("lightning_ccf.workflows.modules:rebuilt")(checkpoint["made_with"], trust_code)
+        module.load_state_dict(checkpoint["state_dict"])
+        return module
 
     @property
     def saved_model(self) -> nn.Module:

@@ -1,11 +1,13 @@
 """`modules`: a task's LightningModule and DataModule, for a Trainer of your own."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from lightning_ccf.artifacts.run_folder import RunFolder
 from lightning_ccf.core.config_loading import ConfigSource, Overrides
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.seeds import derive_seed
+from lightning_ccf.core.storage import Location
+from lightning_ccf.core.task import Task
 from lightning_ccf.runtime.job import FitJob
 from lightning_ccf.tasks import load_config, task_for
 from lightning_ccf.workflows.prepare import check_input, given_prepared
@@ -23,11 +25,19 @@ def modules(
 
     A discrete constraint builds on a trained base model: `base` is a run that has one, on the same data.
     """
+    return _built(task_for(with_absolute_paths(load_config(config, overrides))), base)
+
+
+def rebuilt(made_with: dict[str, Any], trust_code: bool) -> "TaskModule":
+    """The module of a Lightning checkpoint, before its weights are loaded."""
+    return _built(task_for(load_config(made_with["config"]), trust_code), made_with["base"])[0]
+
+
+def _built(task: Task, base: Place | None) -> tuple["TaskModule", "BatchDataModule"]:
     import torch
 
     from lightning_ccf.core.data_module import BatchDataModule
 
-    task = task_for(with_absolute_paths(load_config(config, overrides)))
     prepared = given_prepared(task)
     if prepared is None:
         raise InputError("data.path must be a prepared data set here. Make one with `prepare`.")
@@ -39,6 +49,6 @@ def modules(
         )
     weights = FitJob(task.config, earlier, RunFolder.open(base).root).weights() if base else {}
     torch.manual_seed(derive_seed(task.config.seed, "weights"))
-    return stage.module(weights), BatchDataModule(
-        stage.feed(weights), task.config.train.batch_size, task.config.seed
-    )
+    module = stage.module(weights)
+    module.made_with = {"config": task.config.plain(), "base": str(Location.of(base)) if base else None}
+    return module, BatchDataModule(stage.feed(weights), task.config.train.batch_size, task.config.seed)

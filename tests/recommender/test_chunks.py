@@ -3,6 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lightning_ccf.recommender.batching.chunks import chunk_counts, cut_chunks, equal_work_cuts
+from lightning_ccf.recommender.fields.field_set import FieldSet
 from tests.recommenders import sequences
 
 
@@ -11,7 +12,7 @@ def all_chunks(lengths, width, seed, ordered):
         *([100 * user + event for event in range(length)] for user, length in enumerate(lengths))
     )
     count = chunk_counts(np.array(lengths), width).sum()
-    chunks = cut_chunks(users, np.arange(count), width, seed, ordered)
+    chunks = cut_chunks(users, np.arange(count), width, seed, ordered, FieldSet())
     return [row[: length + 1].tolist() for row, length in zip(chunks.items, chunks.lengths, strict=True)]
 
 

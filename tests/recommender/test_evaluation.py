@@ -4,16 +4,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
-from scipy.special import softmax
+from scipy.special import logsumexp
 from sklearn.metrics import roc_auc_score
 from sklearn.metrics.pairwise import cosine_similarity
 
 import lightning_ccf
 from lightning_ccf.data.log.prepared import TRAIN
 from lightning_ccf.data.simulator.truth import Truth
+from lightning_ccf.recommender.ccf.do_expectation import DoExpectation
 from lightning_ccf.recommender.evaluation import diagnostics, knn
 from lightning_ccf.recommender.evaluation.batch import Pairs
-from lightning_ccf.recommender.evaluation.scorers import Mixture
 from tests.recommenders import TINY, sequences, train_tiny
 
 
@@ -76,7 +76,10 @@ def test_regret_and_stability_equal_their_definitions(recommender_run, simulated
     chances = truth.like_probabilities(users.users, scorer.catalogue.ids)
     tables = [
         chances,
-        *(s.against(slice(None)).numpy() for s in (scorer.scores(users), scorer.scores_after_an_edit(users))),
+        *(
+            s.against(slice(None)).numpy()
+            for s in (scorer.scores(users), scorer.scores(scorer.with_one_edit(users)))
+        ),
     ]
     seen = Pairs.of(users)
     for table in tables:
@@ -91,10 +94,12 @@ def test_regret_and_stability_equal_their_definitions(recommender_run, simulated
 
 def test_the_do_expectation_mixes_probabilities(recommender_run):
     scorer = lightning_ccf.load(recommender_run).scorer
-    observed, *edits = softmax(
-        scorer.scores(sequences([3, 4], [3], [4])).against(slice(None)).numpy(), axis=1
-    )
-    mixed = scorer.scores(sequences([3, 4]), Mixture(0.4, 3, "delete_one", softmax=True))
+    scores = scorer.scores(sequences([3, 4], [3], [4])).against(slice(None)).numpy()
+    # The probabilities are shared among the items that could be recommended.
+    unseen = ~np.isin(np.arange(scores.shape[1]), [3, 4])
+    observed, *edits = np.exp(scores - logsumexp(scores[:, unseen], axis=1, keepdims=True))
+    scorer.do = DoExpectation(0.4, 3, "delete_one", softmax=True)
+    mixed = scorer.scores(sequences([3, 4]))
     chances = mixed.against(slice(None)).exp().numpy()[0]
     # Each of the three edits deletes one of the two events.
     options = [0.4 * observed + 0.2 * (count * edits[0] + (3 - count) * edits[1]) for count in range(4)]
@@ -110,8 +115,9 @@ def test_the_do_expectation_is_an_option_of_evaluate_and_recommend(recommender_r
     plain, mixed = (lightning_ccf.recommend(recommender_run, each, users="u1") for each in ({}, settings))
     assert mixed["score"].max() < 0
     assert not np.allclose(plain["score"], mixed["score"])
-    scores = [lightning_ccf.evaluate(recommender_run, each)["test"]["ndcg@10"] for each in ({}, settings)]
-    assert scores[0] != scores[1]
+    scores = [lightning_ccf.evaluate(recommender_run, each)["test"] for each in ({}, settings)]
+    for name in ("ndcg@10", "stability@10"):
+        assert scores[0][name] != scores[1][name]
 
 
 @pytest.mark.parametrize("kind", ["item_knn", "user_knn"])

@@ -5,7 +5,7 @@ import pytest
 import torch
 from scipy.special import expit, logsumexp
 
-from lightning_ccf.recommender.ccf.gaps import in_ball
+from lightning_ccf.recommender.ccf.continuous import in_ball
 from tests.recommenders import module_and_batches
 
 PLAIN = {"backbone.dropout": 0, "train.batch_size": 12}
@@ -21,18 +21,20 @@ def scores_after(model, items, signs, noise=0.0):
 
 
 def histories(batch):
-    for position in batch["positions"].tolist():
-        chunk, end = divmod(position, batch["items"].shape[1])
-        yield chunk, end, batch["items"][chunk, : end + 1], batch["signs"][chunk, : end + 1]
+    for position in batch.targets.positions.tolist():
+        chunk, end = divmod(position, batch.events.items.shape[1])
+        yield chunk, end, batch.events.items[chunk, : end + 1], batch.events.fields["sign"][chunk, : end + 1]
 
 
 def slow_loss(name, scores, target, index, batch, seen):
     if name == "pairwise":
-        return -torch.sigmoid(scores[target] - scores[batch["negatives"][index]]).log()
+        return -torch.sigmoid(scores[target] - scores[batch.negatives.items[index]]).log()
     if name == "pointwise":
-        return -torch.sigmoid(scores[target] if batch["labels"][index] else -scores[target]).log()
-    negatives = batch.get("negatives", torch.arange(len(scores)))
-    others = (scores[negatives] - batch.get("log_q", 0))[(negatives != target) & ~torch.isin(negatives, seen)]
+        return -torch.sigmoid(scores[target] if batch.targets.liked[index] else -scores[target]).log()
+    negatives = torch.arange(len(scores)) if name == "softmax" else batch.negatives.items
+    others = (scores[negatives] - (0 if name == "softmax" else batch.negatives.log_q))[
+        (negatives != target) & ~torch.isin(negatives, seen)
+    ]
     return torch.cat([scores[target, None], others]).logsumexp(0) - scores[target]
 
 
@@ -44,9 +46,9 @@ def test_ranking_losses_and_their_gradients(name, backbone, prepared_log, tmp_pa
     term = module.terms(batch)["ranking_loss"]
     (gradient,) = torch.autograd.grad(term.total / term.rows, module.model.table)
     model, events = module.model.double(), module.catalogue.events
-    weights = torch.tensor(1 / np.maximum((events[batch["targets"]] / events.max()) ** 0.5, 0.01))
+    weights = torch.tensor(1 / np.maximum((events[batch.targets.items] / events.max()) ** 0.5, 0.01))
     each = [
-        slow_loss(name, scores_after(model, items, signs), batch["targets"][index], index, batch, items)
+        slow_loss(name, scores_after(model, items, signs), batch.targets.items[index], index, batch, items)
         for index, (_, _, items, signs) in enumerate(histories(batch))
     ]
     expected = torch.stack(each) @ weights / weights.sum()
@@ -60,7 +62,7 @@ def test_the_log_q_correction_estimates_the_full_sum(prepared_log, tmp_path):
     settings = {"loss.name": "sampled_softmax", "loss.negatives": 16, "train.batch_size": 2}
     module, batches = module_and_batches(prepared_log, tmp_path, settings)
     scores = np.random.default_rng(0).normal(size=module.catalogue.trained) + module.catalogue.log_popularity
-    estimates = [np.exp(logsumexp(scores[b["negatives"]] - b["log_q"].numpy())) for b in batches]
+    estimates = [np.exp(logsumexp(scores[b.negatives.items] - b.negatives.log_q.numpy())) for b in batches]
     assert np.mean(estimates) == pytest.approx(np.exp(scores).sum(), rel=0.08)
 
 
@@ -72,13 +74,12 @@ def measured(kind, scores, target, negative):
 def edited_scores(model, batch, slot, index, chunk, end, items, signs, rule, noise):
     if rule is None:
         return scores_after(model, items, signs, noise[slot, chunk, : end + 1])
-    if not batch["counted"][slot, index]:
+    if not batch.counterfactuals.counted[slot, index]:
         return None
-    last = int(batch["edited_positions"][slot, index]) % batch["items"].shape[1]
+    last = int(batch.counterfactuals.positions[slot, index]) % batch.events.items.shape[1]
     kept = slice(last if rule == "keep_one" else 0, last + 1)
-    return scores_after(
-        model, batch["edited_items"][slot, chunk, kept], batch["edited_signs"][slot, chunk, kept]
-    )
+    edited, row = batch.counterfactuals.events, slot * len(batch.events.items) + chunk
+    return scores_after(model, edited.items[row, kept], edited.fields["sign"][row, kept])
 
 
 @pytest.mark.parametrize("kind", ["margin", "score", "probability"])
@@ -92,9 +93,16 @@ def test_the_penalty(rule, kind, prepared_log, tmp_path):
     )
     loss = module.training_step(batch).item()
     means, model, gaps = module.term_means(), module.model.double(), []
-    noise = None if rule else in_ball(module.noise[batch["noise"]], batch["radii"]).double()
+    noise = (
+        None
+        if rule
+        else in_ball(module.noise[batch.counterfactuals.noise], batch.counterfactuals.radii).double()
+    )
     for index, history in enumerate(histories(batch)):
-        pair = batch["targets"][index], batch.get("margin_rivals", batch["targets"])[index]
+        pair = (
+            batch.targets.items[index],
+            (batch.counterfactuals.negatives if kind == "margin" else batch.targets.items)[index],
+        )
         factual = measured(kind, scores_after(model, *history[2:]), *pair)
         edited = [edited_scores(model, batch, slot, index, *history, rule, noise) for slot in range(2)]
         if own := [abs(measured(kind, scores, *pair) - factual) for scores in edited if scores is not None]:
@@ -104,14 +112,20 @@ def test_the_penalty(rule, kind, prepared_log, tmp_path):
     assert means["gap"] == pytest.approx(np.mean(gaps), rel=1e-4)
     assert means["penalty"] == pytest.approx(penalty, rel=1e-4)
     assert means["violation_rate"] == pytest.approx(np.mean(np.array(gaps) > epsilon))
-    assert loss == pytest.approx(means["ranking_loss"] + module.constraint.weight * penalty, rel=1e-5)
+    assert loss == pytest.approx(means["ranking_loss"] + module.constraint.config.weight * penalty, rel=1e-5)
 
 
 def test_continuous_noise_stays_in_the_ball_for_every_prefix(prepared_log, tmp_path):
     settings = {"constraint.name": "continuous", "constraint.radius": 0.7, "constraint.n": 3}
     module, batches = module_and_batches(prepared_log, tmp_path, settings)
     for batch in batches:
-        prefixes = in_ball(module.noise[batch["noise"]], batch["radii"]).square().sum(-1).cumsum(-1).sqrt()
+        prefixes = (
+            in_ball(module.noise[batch.counterfactuals.noise], batch.counterfactuals.radii)
+            .square()
+            .sum(-1)
+            .cumsum(-1)
+            .sqrt()
+        )
         assert prefixes.max() <= 0.7 + 1e-6
         assert prefixes[..., -1].median() > 0.6
 
@@ -120,10 +134,7 @@ def test_a_deletion_leaves_each_event_its_own_dropout_mask(prepared_log, tmp_pat
     settings = {"constraint.name": "discrete", "constraint.rule": "delete_one", "constraint.select": False}
     _, (batch, *_) = module_and_batches(prepared_log, tmp_path, settings)
     pairs = [
-        torch.stack(
-            [batch[items].reshape(batch["items"].shape), batch[masks].reshape(batch["items"].shape)], -1
-        )
-        for items, masks in (("items", "event_masks"), ("edited_items", "edited_masks"))
+        torch.stack([each.items, each.masks], -1) for each in (batch.events, batch.counterfactuals.events)
     ]
     assert not torch.equal(*pairs)
     assert all(

@@ -8,10 +8,11 @@ from scipy.spatial.distance import cdist
 from lightning_ccf.core.seeds import mix
 from lightning_ccf.recommender.backbones.config import BackboneConfig
 from lightning_ccf.recommender.batching.chunks import cut_chunks
-from lightning_ccf.recommender.ccf.config import ConstraintConfig
+from lightning_ccf.recommender.batching.draws import other_items
+from lightning_ccf.recommender.ccf.config import RULES, ConstraintConfig
 from lightning_ccf.recommender.ccf.nearest import nearest_others
-from lightning_ccf.recommender.ccf.rules import Rule, other_items
-from lightning_ccf.recommender.ccf.selection import Selector, make_counterfactuals
+from lightning_ccf.recommender.ccf.selection import Selector, edit_and_select
+from lightning_ccf.recommender.fields.field_set import FieldSet
 from lightning_ccf.recommender.nn.model import RecommenderModel
 from tests.recommenders import sequences
 
@@ -20,11 +21,15 @@ NEAREST = np.roll(np.arange(ITEMS), 1)
 chunk_lists = st.lists(st.lists(st.integers(0, ITEMS - 1), min_size=1, max_size=8), min_size=1, max_size=5)
 
 
+def rule(name, rate, items=ITEMS):
+    return RULES.load(name)(rate, items, lambda: NEAREST, {})
+
+
 def edits(name, rate, chunks, seed):
     """For each history: the original, its edit (None if unreached), and the positions that the edit kept."""
     lengths = np.array([len(chunk) for chunk in chunks])
     items = np.array([chunk + [0] * (lengths.max() - len(chunk)) for chunk in chunks])
-    edit = Rule(name, rate, ITEMS, lambda: NEAREST)(items, lengths, mix(seed, np.arange(len(chunks))))
+    edit = rule(name, rate)(items, lengths, mix(seed, np.arange(len(chunks))))
     for row, chunk in enumerate(chunks):
         assert not edit.reached[row, len(chunk) :].any()
         for position in range(len(chunk)):
@@ -63,7 +68,7 @@ def test_an_edit_is_a_real_and_different_history_made_of_earlier_events(name, ch
 
 def test_the_edit_rate_is_each_events_chance():
     items = np.zeros((400, 50), np.int64)
-    edit = Rule("replace_random", 0.2, ITEMS)(items, np.full(400, 50), mix(np.arange(400)))
+    edit = rule("replace_random", 0.2)(items, np.full(400, 50), mix(np.arange(400)))
     assert (edit.items != 0).mean() == pytest.approx(0.2, abs=0.01)
 
 
@@ -92,12 +97,10 @@ def test_selection_keeps_what_the_base_model_ranks_high_and_no_tie(biases, survi
     base = RecommenderModel(BackboneConfig(name="pooled", dim=4), 400, sparse=True)
     base.table[:, -1] = biases
     users = sequences(*[[5, 399, 0, 399, 20]] * 6, [5, 0, 1])
-    chunks = cut_chunks(users, np.arange(7), 4, 0, ordered=True)
+    chunks = cut_chunks(FieldSet().added_to(users), np.arange(7), 4, 0, True, FieldSet())
     config = ConstraintConfig(name="discrete", tries=3)
     targets = chunks.targets(dislikes_too=False)
-    made = make_counterfactuals(
-        chunks, targets, Rule("replace_random", 1, 400), Selector(base, 400), config, 0
-    )
+    made = edit_and_select(chunks, targets, rule("replace_random", 1, 400), Selector(base, 400), config, 0)
     assert set(chunks.items[:, 1:][made.counted]) == survivors
     assert made.survived.sum() == 12 * len(survivors)
     # The last chunk has two targets, neither ever selected: it is tried three times, masked and kept.

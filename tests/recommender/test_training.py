@@ -56,9 +56,10 @@ def test_counterfactuals_are_fresh_each_epoch_and_repeatable(prepared_log, recom
     first, again, second = (
         data.feed.train_batches(data.sampler.row_ranges(epoch, 0)[0])[0] for epoch in (0, 0, 1)
     )
-    np.testing.assert_array_equal(first["edited_items"], again["edited_items"])
+    np.testing.assert_array_equal(first.counterfactuals.events.items, again.counterfactuals.events.items)
     replaced = [
-        np.sort(b["edited_items"][0][b["edited_items"][0] != b["items"]]).tolist() for b in (first, second)
+        np.sort(b.counterfactuals.events.items[b.counterfactuals.events.items != b.events.items]).tolist()
+        for b in (first, second)
     ]
     assert replaced[0] != replaced[1]
 
@@ -101,7 +102,7 @@ def test_sparse_rows_give_the_dense_gradient(simulated, tmp_path):
     # After one step, Adam's first moment is a tenth of the gradient.
     torch.testing.assert_close(sparse.row_adam.mean * 10, dense.model.table.grad)
     torch.testing.assert_close(sparse.model.feature_rows.grad, dense.model.feature_rows.grad)
-    assert 0 < (sparse.model.table != before).any(1).sum() <= len(renumbered["touched"].items) < len(before)
+    assert 0 < (sparse.model.table != before).any(1).sum() <= len(renumbered.touched.items) < len(before)
 
 
 def test_features_place_an_item_that_no_event_has(tmp_path):
@@ -180,3 +181,25 @@ def test_a_backbones_infinite_mask_is_saved_as_it_is(prepared_log, tmp_path):
     assert list(tmp_path.glob("checkpoints/base/step-*"))
     with pytest.raises(lightning_ccf.InputError, match=r"backbone\.options\.reach: was None"):
         train_tiny(prepared_log, tmp_path, settings | {"backbone.options": {"reach": 2}})
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
+def test_your_own_trainers_checkpoint_loads(prepared_log, tmp_path):
+    module, data = lightning_ccf.modules("recommender", TINY | {"data.path": prepared_log})
+    trainer = pl.Trainer(
+        max_epochs=1, accelerator="cpu", default_root_dir=tmp_path, enable_progress_bar=False
+    )
+    trainer.fit(module, datamodule=data)
+    loaded = type(module).load_from_checkpoint(trainer.checkpoint_callback.best_model_path)
+    assert same_weights(loaded.saved_model.state_dict(), module.saved_model.state_dict())
+
+
+def test_weight_decay_spares_warm_started_items_that_the_new_log_lacks(recommender_run, tmp_path):
+    rows = [
+        (user, item, 3 * user + time) for user in range(30) for time, item in enumerate(["i3", "i4", "i5"])
+    ]
+    settings = TINY | {"train.warm_start": recommender_run, "train.weight_decay": 5, "train.batch_size": 2}
+    log = pd.DataFrame(rows, columns=["user", "item", "time"])
+    lightning_ccf.train("recommender", settings, data=log, out=tmp_path)
+    old, new = (lightning_ccf.load(run).scorer for run in (recommender_run, tmp_path))
+    torch.testing.assert_close(*(each.rows[each.catalogue.indices(["i7", "i8"])] for each in (old, new)))

@@ -13,6 +13,7 @@ from tests.recommenders import last_stage, module_and_batches
 
 WHOLE_EPOCH = {"train.batch_size": 10_000, "constraint.epsilon": 0}
 CASES = [
+    {"backbone.name": "tests.custom_backbone:OwnEmbedding"},
     {"constraint.name": "discrete", "constraint.rule": "delete_one", "loss.ips": True},
     {
         "constraint.name": "continuous",
@@ -37,8 +38,8 @@ def one_step_and_a_validation(prepared, folder, rank=0, ranks=1):
     for case in CASES:
         module, (batch,) = module_and_batches(prepared, folder, WHOLE_EPOCH | case, rank, ranks)
         feed = last_stage(prepared).feed({})
-        for batch in feed.validation_batches(rank, ranks):
-            module.update_validation(batch)
+        for users in feed.validation_batches(rank, ranks):
+            module.update_validation(users)
         users = module.metrics["ndcg@10"].sums[1].item()
         scores = module.finish_validation()
         step = (

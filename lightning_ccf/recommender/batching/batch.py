@@ -15,11 +15,8 @@ from lightning_ccf.core.batches import Array, Arrays, Tree
 
 # Dropout masks and noise are rows of fixed random tables, so that an event keeps its own under any edit.
 POOL_ROWS = 2**12
-
-
-def item_indices(**options: Any) -> Any:
-    """Declares that a field of a batch holds items, which a step reads as rows of the item table."""
-    return field(metadata={"items": True}, **options)
+# The metadata of a field that holds items, which a step reads as rows of the item table.
+ITEMS = {"items": True}
 
 
 def pool_rows(bits: NDArray[np.uint64]) -> NDArray[np.int64]:
@@ -30,7 +27,7 @@ def pool_rows(bits: NDArray[np.uint64]) -> NDArray[np.int64]:
 class Events(Arrays):
     """Histories: [B, L], or [n * B, L] for counterfactual ones. `masks` are rows of the dropout masks."""
 
-    items: Array = item_indices()
+    items: Array = field(metadata=ITEMS)
     fields: Mapping[str, Array]
     masks: Array
 
@@ -39,7 +36,7 @@ class Events(Arrays):
 class Targets(Arrays):
     """All [T]. `positions` point into the B * L states, and `masks` are the dropout masks of those."""
 
-    items: Array = item_indices()
+    items: Array = field(metadata=ITEMS)
     liked: Array
     weights: Array
     positions: Array
@@ -66,7 +63,7 @@ class SequenceBatch(Arrays):
 
 
 def map_items(part: Tree, function: Callable[[Array], Array]) -> Tree:
-    """The same batch, with `function` applied to each array that was declared with `item_indices`."""
+    """The same batch, with `function` applied to each array that was declared to hold `ITEMS`."""
     if not isinstance(part, Arrays):
         return part
     changed = {}

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from torch import Tensor
 
 from lightning_ccf.core.batches import Array, Arrays
 from lightning_ccf.core.term import Term
-from lightning_ccf.recommender.batching.batch import SequenceBatch, item_indices
+from lightning_ccf.recommender.batching.batch import ITEMS, SequenceBatch
 from lightning_ccf.recommender.batching.chunks import Chunks
 from lightning_ccf.recommender.batching.draws import Draws
 from lightning_ccf.recommender.catalogue import Catalogue
@@ -27,7 +27,7 @@ from lightning_ccf.recommender.nn.step import Step
 class Counterfactuals(Arrays):
     """A batch's counterfactual part, which each constraint extends. A `margin` gap has `negatives` [T]."""
 
-    negatives: Array = item_indices(default=None)
+    negatives: Array = field(default=None, metadata=ITEMS)
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,7 @@ class Constraint(ABC):
 
     @abstractmethod
     def target_states(self, states: Tensor, batch: SequenceBatch) -> tuple[Tensor, Tensor]:
-        """From the states of those events: each target's [n, T, D], and 1 or 0 for whether it counts [n, T]."""
+        """From the states of those events: each target's [n, T, D], and whether it counts [n, T]."""
 
     def margin_negatives(self, draws: Draws) -> Array:
         return draws.negatives(self.catalogue.trained, stream=2) if self.config.gap == "margin" else None

@@ -79,7 +79,7 @@ class Discrete(Constraint):
 
     def events(self, step: Step, factual: Tensor) -> Tensor:
         if self._rule_class.single_events:
-            # The counterfactuals differ only in which of the single events they end at, so one pass serves all.
+            # The counterfactuals differ only in which of the single events they end at.
             return factual.reshape(-1, 1, factual.shape[-1])
         return step.embed(step.batch.counterfactuals.events)
 

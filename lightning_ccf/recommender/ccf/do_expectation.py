@@ -46,7 +46,7 @@ class DoExpectation:
 
 
 class ExpectedScores:
-    """The log of the do-expectation. `parts` are the scores after the observed history, and after each edit."""
+    """The log of the do-expectation. `parts` score the observed history, and then each edit."""
 
     def __init__(self, do: DoExpectation, parts: list[Scores], history: Sequences, items: int) -> None:
         self._do, self._parts = do, parts

@@ -43,7 +43,7 @@ class Edit:
 class Rule(ABC):
     """A way to edit histories. Items are numbers below `catalogue_size`, and `options` are the config's.
 
-    `nearest()` gives each item's nearest other item in the base model. A rule that calls it sets `reads_base`.
+    `nearest()` gives each item's nearest other item in the base model. To call it, set `reads_base`.
     """
 
     edit_rate: float

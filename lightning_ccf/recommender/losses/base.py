@@ -39,7 +39,7 @@ class Loss(ABC):
         return (1 / np.maximum(propensities, self.config.propensity_floor)).astype(np.float32)
 
     def draw(self, batch: SequenceBatch, draws: Draws) -> Any:
-        """What becomes `batch.negatives`: None, or an `Arrays` whose items are `item_indices`."""
+        """What becomes `batch.negatives`: None, or an `Arrays` whose items are declared with `ITEMS`."""
         return None
 
     @abstractmethod

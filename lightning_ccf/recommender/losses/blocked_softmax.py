@@ -20,8 +20,8 @@ _LEFT_OUT = -1e30
 class LeftOut(NamedTuple):
     """The negatives that a target does not compete with: itself, and those that its history holds already.
 
-    `own` [T] is the target's column among the M negatives, or M. `first_seen` [B, M + 1] is each negative's first
-    position in each chunk, and `chunks` and `positions` [T] say where the targets' histories end.
+    `own` [T] is the target's column among the M negatives, or M. `first_seen` [B, M + 1] is each one's
+    first position in each chunk. `chunks` and `positions` [T] say where the targets' histories end.
     """
 
     own: Tensor

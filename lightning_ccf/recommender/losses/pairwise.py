@@ -1,12 +1,12 @@
 """Bayesian personalised ranking (Rendle et al. 2009)."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torch import Tensor
 from torch.nn import functional
 
 from lightning_ccf.core.batches import Array, Arrays
-from lightning_ccf.recommender.batching.batch import SequenceBatch, item_indices
+from lightning_ccf.recommender.batching.batch import ITEMS, SequenceBatch
 from lightning_ccf.recommender.batching.draws import Draws
 from lightning_ccf.recommender.losses.base import Loss
 from lightning_ccf.recommender.nn.model import RecommenderModel, look_up
@@ -14,7 +14,7 @@ from lightning_ccf.recommender.nn.model import RecommenderModel, look_up
 
 @dataclass
 class OwnNegatives(Arrays):
-    items: Array = item_indices()  # [T]
+    items: Array = field(metadata=ITEMS)  # [T]
 
 
 class Pairwise(Loss):

@@ -1,13 +1,13 @@
 """Cross-entropy of the target against the whole catalogue."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
 from lightning_ccf.core.batches import Array, Arrays
-from lightning_ccf.recommender.batching.batch import SequenceBatch, item_indices
+from lightning_ccf.recommender.batching.batch import ITEMS, SequenceBatch
 from lightning_ccf.recommender.batching.draws import Draws
 from lightning_ccf.recommender.losses.base import Loss
 from lightning_ccf.recommender.losses.blocked_softmax import LeftOut, softmax_loss
@@ -24,7 +24,7 @@ class SharedNegatives(Arrays):
 
     own_columns: Array
     seen_columns: Array
-    items: Array = item_indices(default=None)
+    items: Array = field(default=None, metadata=ITEMS)
     log_q: Array = None
 
 

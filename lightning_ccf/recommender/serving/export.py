@@ -75,7 +75,7 @@ def fields_onnx(model: RecommenderModel) -> bytes:
 def _as_onnx(
     module: nn.Module, inputs: dict[str, Tensor], output: str, arguments: tuple | None = None
 ) -> bytes:
-    """Every input's first dimension is the number of users. `arguments` are the inputs as `module` takes them."""
+    """Users come first in every input. `arguments` are the inputs as `module` takes them."""
     if not all(importlib.util.find_spec(name) for name in ("onnx", "onnxscript")):
         raise InputError(
             "The ONNX encoder needs the extra: pip install 'lightning-ccf[onnx]'. Or pass --no-onnx."

@@ -1,6 +1,6 @@
 """Recommendations in the user's own ids, from a saved model."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -23,11 +23,11 @@ from lightning_ccf.recommender.evaluation.batch import USERS_PER_BLOCK, Pairs
 from lightning_ccf.recommender.evaluation.network_scorer import ModelScorer
 from lightning_ccf.recommender.evaluation.ranking import top_items
 from lightning_ccf.recommender.saved import SavedRecommender
+from lightning_ccf.recommender.serving.histories import Ids, as_sequences, given_events, id_array
 
 if TYPE_CHECKING:
     import pandas as pd
 
-Ids = str | int | Iterable[str | int]
 _IDS_NAMED = 3
 
 
@@ -76,13 +76,9 @@ class Recommender:
             raise InputError("Give either users or a history.")
         if users is not None:
             return self._known_users(id_array(users).unique())
-        assert history is not None
-        ids = id_array(history)
-        if liked is not None and len(liked) != len(ids):
-            raise InputError(f"The history has {len(ids)} items, and `liked` has {len(liked)} values.")
-        indices = self._indices(ids, "the history")
-        signs = np.ones(len(ids), bool) if liked is None else np.asarray(liked, bool)
-        return _bare(pa.array([""]), np.array([len(ids)]), indices, signs).only(indices >= 0)
+        events = given_events(history, liked, [f.column for f in self.scorer.model.fields.set if f.column])
+        indices = self._indices(events["item"].combine_chunks(), "the history")
+        return as_sequences(events, indices, self.config.data.positive_from).only(indices >= 0)
 
     def allowed(self, items: Ids | None) -> NDArray[np.int64] | None:
         if items is None:
@@ -134,26 +130,3 @@ class Recommender:
                 once=f"unknown items of {source}",
             )
         return indices
-
-
-def id_array(ids: Ids) -> pa.Array:
-    """Ids as the reader spells them, so that 7, "7" and 7.0 are one id and "007" another."""
-    from lightning_ccf.data.reading.values import to_ids
-
-    if not isinstance(ids, pa.Array):
-        ids = pa.array([str(each) for each in ([ids] if np.isscalar(ids) else ids)], pa.string())  # type: ignore[union-attr]
-    spelled = to_ids(ids)
-    if spelled.null_count:
-        raise InputError("An id is empty. Remove it.")
-    return spelled
-
-
-def _bare(
-    users: pa.Array,
-    lengths: NDArray[np.int64],
-    items: NDArray,
-    liked: NDArray,
-    ratings: NDArray | None = None,
-) -> Sequences:
-    offsets, splits = np.concatenate([[0], np.cumsum(lengths)]), np.zeros(len(items), np.int8)
-    return Sequences(users, np.zeros(len(users), np.uint64), offsets, items, liked, splits, ratings)

@@ -1,0 +1,69 @@
+"""A history that a caller gives: item ids, or a table with a row for each event."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from lightning_ccf.core.errors import InputError
+from lightning_ccf.data.log.sequences import Sequences
+from lightning_ccf.data.reading.values import to_ids
+
+Ids = str | int | Iterable[str | int]
+_OWN_COLUMNS = ("item", "liked", "rating", "time")
+
+
+def id_array(ids: Ids) -> pa.Array:
+    """Ids as the reader spells them, so that 7, "7" and 7.0 are one id and "007" another."""
+    if not isinstance(ids, pa.Array):
+        ids = pa.array([str(each) for each in ([ids] if np.isscalar(ids) else ids)], pa.string())  # type: ignore[union-attr]
+    spelled = to_ids(ids)
+    if spelled.null_count:
+        raise InputError("An id is empty. Remove it.")
+    return spelled
+
+
+def given_events(history: Any, liked: Sequence[bool] | None, context: Sequence[str]) -> pa.Table:
+    """A table with `item`, and whichever of `liked`, `rating`, `time` and the `context` columns are given."""
+    if not hasattr(history, "columns"):
+        events = pa.table({"item": id_array(history)})
+    else:
+        events = pa.table(history.reset_index(drop=True) if hasattr(history, "reset_index") else history)
+        known = [*_OWN_COLUMNS, *context]
+        if "item" not in events.column_names or set(events.column_names) - set(known):
+            raise InputError(
+                f"The history has the columns {', '.join(events.column_names)}. It needs `item`, and this "
+                f"model can read {', '.join(known[1:])} beside it."
+            )
+        events = events.set_column(
+            events.column_names.index("item"), "item", id_array(events["item"].combine_chunks())
+        )
+    if liked is not None and len(liked) != len(events):
+        raise InputError(f"The history has {len(events)} items, and `liked` has {len(liked)} values.")
+    return events if liked is None else events.append_column("liked", pa.array(np.asarray(liked, bool)))
+
+
+def as_sequences(events: pa.Table, items: np.ndarray, positive_from: float | None) -> Sequences:
+    """One nameless user's events. `items` are their places in the catalogue."""
+    names, count = events.column_names, len(events)
+    try:
+        ratings = events["rating"].cast(pa.float32()).to_numpy() if "rating" in names else None
+        times = events["time"].cast(pa.timestamp("ns", "UTC")) if "time" in names else None
+    except pa.ArrowException as error:
+        raise InputError(f"A history's ratings must be numbers, and its times dates: {error}") from error
+    if times is not None and (times.null_count or pa.types.is_integer(events["time"].type)):
+        raise InputError("Each time in a history must be a date. Convert numbers with pandas.to_datetime.")
+    liked = np.ones(count, bool) if ratings is None or positive_from is None else ~(ratings < positive_from)
+    context = {name: to_ids(events[name]) for name in names if name not in _OWN_COLUMNS}
+    return Sequences(
+        pa.array([""]),
+        np.zeros(1, np.uint64),
+        np.array([0, count]),
+        items,
+        np.asarray(events["liked"], bool) if "liked" in names else liked,
+        np.zeros(count, np.int8),
+        ratings,
+        times=None if times is None else times.cast(pa.int64()).to_numpy(),
+        context=pa.table(context) if context else None,
+    )
