@@ -107,9 +107,7 @@ class BareLoop(torch.nn.Module):
         fetches = ShardSampler(
             feed.shard_rows, config.train.batch_size, feed.rows_per_fetch, 0, ranks
         ).row_ranges(0, rank)
-        self.batches = [
-            to_device(b, device) for fetch in fetches for b in feed.train_batches(fetch)
-        ]
+        self.batches = [to_device(b, device) for fetch in fetches for b in feed.train_batches(fetch)]
         self.optimizer = self.module.configure_optimizers()
         self.targets = sum(len(batch.targets.items) for batch in self.batches)
 
