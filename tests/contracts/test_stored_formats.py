@@ -13,7 +13,7 @@ from lightning_ccf.core.formats import CHECKPOINT, MODEL, PREPARED
 from lightning_ccf.core.storage import Location
 from tests.make_samples import SAMPLES, answers
 
-RUNS = sorted(SAMPLES.glob("*/*"))
+RUNS = sorted(SAMPLES.glob("v*/*"))
 
 
 @pytest.fixture(params=RUNS, ids=lambda path: f"{path.parent.name}-{path.name}")

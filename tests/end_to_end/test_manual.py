@@ -2,7 +2,6 @@
 
 import re
 import runpy
-import shlex
 from pathlib import Path
 
 import click
@@ -11,21 +10,12 @@ import pytest
 from lightning_ccf.cli.main import lccf as commands
 from lightning_ccf.core.config_loading import dotted_keys
 from lightning_ccf.tasks import CONFIGS
+from tests.manual import blocks_of, command_lines, run_examples
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 KEYS = {key for task in CONFIGS.names for key in dotted_keys(CONFIGS.load(task))}
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-
-
-def blocks_of(page, *languages):
-    found = re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
-    return [(language, text) for language, text in found if language in languages]
-
-
-def command_lines(text):
-    lines = (line.removeprefix("$ ") for line in text.replace("\\\n", " ").splitlines())
-    return [shlex.split(line, comments=True) for line in lines if line.startswith(("lccf ", "make "))]
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
@@ -35,17 +25,7 @@ def command_lines(text):
 def test_the_examples_run(page, lccf, tmp_path, monkeypatch, rendered_plots):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    names = {}
-    for language, text in blocks_of(page, "bash", "python", "yaml"):
-        if file := re.match(r"# file: (\S+)", text):
-            Path(file[1]).write_text(text)
-        elif language == "python":
-            exec(text, names)
-        elif language == "bash":
-            assert len(command_lines(text)) == len(text.replace("\\\n", "").strip().splitlines())
-            for _, *arguments in command_lines(text):
-                outcome = lccf(*arguments)
-                assert outcome.status == 0, f"{arguments}\n{outcome.err}"
+    run_examples(page, lccf)
 
 
 @each_page

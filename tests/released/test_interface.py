@@ -1,0 +1,62 @@
+"""A program or script written for 0.1.0 keeps working."""
+
+import json
+import pkgutil
+from pathlib import Path
+
+import pytest
+
+from lightning_ccf.core.config_loading import preset_names
+from lightning_ccf.tasks import load_config
+from tests.manual import run_examples
+from tests.released.interface import STORED, flags, signature_of
+
+THEN = json.loads(STORED.read_text())
+PAGES = sorted(Path(__file__).with_name("manual").iterdir())
+
+
+def test_every_call_that_fitted_a_signature_still_does():
+    for name, then in THEN["signatures"].items():
+        if then is None:
+            assert pkgutil.resolve_name(name) is not None
+            continue
+        now = signature_of(name)
+        by_position = [each[0] for each in then if each[1] == "POSITIONAL_OR_KEYWORD"]
+        assert [each[0] for each in now if each[1] == "POSITIONAL_OR_KEYWORD"][
+            : len(by_position)
+        ] == by_position, name
+        old, new = (
+            {each[0]: each[2] for each in one if not each[1].startswith("VAR")} for one in (then, now)
+        )
+        assert old.keys() <= new.keys(), name
+        assert all(new[key] == default for key, default in old.items() if default is not None), name
+        assert all(default is not None for key, default in new.items() if key not in old), name
+
+
+def test_every_command_takes_the_flags_that_it_took():
+    now = flags()
+    for verb, words in THEN["flags"].items():
+        for word, old in words.items():
+            new = now[verb][word]
+            assert new["values"] == old["values"], f"{verb} {word}"
+            assert new["required"] <= old["required"] and new["repeats"] >= old["repeats"], f"{verb} {word}"
+            assert not new["choices"] or set(old["choices"]) <= set(new["choices"]), f"{verb} {word}"
+        assert [word for word, new in now[verb].items() if new["required"] and word not in words] == []
+
+
+def test_every_preset_and_every_choice_of_a_key_is_still_there():
+    assert THEN["presets"].keys() <= set(preset_names())
+    for name, choices in THEN["choices"].items():
+        task, key = name.split()
+        needed = {"forecaster.group": "a"} if key == "forecaster.recalibration" else {}
+        is_list = key == "evaluation.baselines"
+        for choice in choices:
+            load_config({"task": task}, needed | {key: [choice] if is_list else choice})
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_the_examples_of_its_manual_run(page, lccf, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(tmp_path)
+    run_examples(page, lccf)
