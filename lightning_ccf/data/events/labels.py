@@ -15,7 +15,7 @@ from lightning_ccf.data.reading.values import Column, matches, to_ids, to_number
 
 _NOBODY = r"(?i)^(null|none|nan|n/a|<na>|\\N|-1?|undefined|unknown|anonymous|guest)$"
 _ROUNDED = r"^\d\.\d+[eE]\+\d+$"
-_GARBLED = r"[ÂÃ][\x{80}-\x{bf}]|â€"  # as in ZoÃ«
+_GARBLED = r"[Â-ÅÐÑ][\x{80}-\x{bf}]|[à-ï][\x{80}-\x{bf}\x{152}-\x{2122}]{2}"  # as in ZoÃ«
 
 
 def among(array: pa.Array, wanted: Sequence[str]) -> np.ndarray:
@@ -47,9 +47,7 @@ def doubtful_ids(config: EventConfig, columns: dict[str, str], sample: pa.Table)
             note = f"ids such as {rounded[0]} are read as they stand, but a spreadsheet may have rounded them"
             yield Guess(f"data.{role}", None, note)
         if len(garbled := ids.filter(matches(ids, _GARBLED))):
-            note = (
-                f"ids such as {garbled[0]} look like garbled UTF-8; if the file is UTF-8, set this to utf-8"
-            )
+            note = f"ids such as {garbled[0]} look garbled; for UTF-8 with a few bad bytes, set this to utf-8"
             yield Guess("data.encoding", None, note)
         if role == "user" and not config.anonymous_users and len(odd := ids.filter(matches(ids, _NOBODY))):
             yield Guess(

@@ -1,8 +1,8 @@
 """What every file format gives: parts that can be read independently, and blocks of rows."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
@@ -26,35 +26,27 @@ class Block:
 
 @dataclass(frozen=True)
 class Part:
-    """A stretch of one file: bytes of text, or row groups of Parquet. By default the whole file."""
+    """A stretch of one file, by default all of it."""
 
     layout: "Layout"
-    start: int = 0
-    stop: int | None = None
+    start: int = 0  # a position in the text, or a row group of Parquet
+    stop: int | None = None  # the line, or the row group, that the next part starts with
     first_line: int = 1
 
 
-class Layout(Protocol):
+@dataclass(frozen=True)
+class Layout(ABC):
     """How the rows of one file are laid out."""
 
-    @property
-    def file(self) -> InputFile: ...
+    file: InputFile
+    names: Sequence[str] | None  # None if the file gives none
+    width: int
+    size: int  # about the unpacked bytes
+    guesses: Sequence[Guess]
 
-    @property
-    def names(self) -> Sequence[str] | None:
-        """The columns' names; None if the file gives none."""
-
-    @property
-    def width(self) -> int: ...
-
-    @property
-    def size(self) -> int:
-        """About the uncompressed bytes."""
-
-    @property
-    def guesses(self) -> Sequence[Guess]: ...
-
+    @abstractmethod
     def parts(self) -> list[Part]: ...
 
+    @abstractmethod
     def read(self, part: Part, positions: Sequence[int]) -> Iterator[Block]:
         """Blocks with these columns, in this order, under any names."""

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from lightning_ccf.data.reading.config import SourceConfig
+from lightning_ccf.data.reading.files import InputFile
 from lightning_ccf.data.reading.guess import Guess
 from lightning_ccf.data.reading.names import distinct, folded, is_usual, listing
 from lightning_ccf.data.reading.values import MISSING_WORDS
 
 Row = tuple[int, list[str]]  # the line where it starts, and its cells
 
+SNIFFED_ROWS = 200
 _MOST_TITLE_ROWS = 40
 _NUMBER_OR_DATE = re.compile(r"[-+\u2212($€£ ]*[.,]?\d[-+\d.,:/' eETZ%)$€£\xa0]*")
 _WORD_OR_RULE = re.compile(r"\b[^\W\d]{2,}\b|^[-=#*]+$")
@@ -23,17 +25,19 @@ _INDEX_NAME = re.compile(r"|Unnamed: \d+(\.\d+)?")
 
 @dataclass(frozen=True)
 class Grid:
+    top_line: int  # of the header, or else of the first row
     first_line: int  # of the rows of data
-    header_line: int | None
     cells: int  # in each row of data
     kept: tuple[int, ...]  # the cells that are columns: not an index, and not padding
     names: tuple[str, ...] | None
     guesses: tuple[Guess, ...]
 
 
-def find_grid(rows: Sequence[Row], config: SourceConfig, known_names: Sequence[str] = ()) -> Grid:
+def find_grid(rows: Sequence[Row], file: InputFile, known_names: Sequence[str] = ()) -> Grid:
     """`rows` are not blank. `known_names` are the columns of the files before this one."""
     width = Counter(len(cells) for _, cells in reversed(rows)).most_common(1)[0][0]
+    file.check_width(min(len(cells) for _, cells in rows))
+    config = file.config
     at, reason = _find_header(rows, width, config, {folded(name) for name in known_names})
     top = at if at is not None else 0 if config.skip_rows is not None else _title_rows(rows, width)
     guesses = [Guess("data.header", at is not None, reason)] if config.header is None else []
@@ -58,11 +62,8 @@ def find_grid(rows: Sequence[Row], config: SourceConfig, known_names: Sequence[s
             "the unnamed first column only numbers the rows; it is left out, and positions count without it"
         )
         guesses.append(Guess("data.header", None, note))
-    if header is None:
-        return Grid(rows[top][0], None, cells, tuple(kept), None, tuple(guesses))
-    line = rows[top][0]
-    names = tuple(distinct([header[c] for c in kept]))
-    return Grid(line + 1, line, cells, tuple(kept), names, tuple(guesses))
+    line, names = rows[top][0], tuple(distinct([header[c] for c in kept])) if header else None
+    return Grid(line, line + bool(header), cells, tuple(kept), names, tuple(guesses))
 
 
 def _cell(row: Sequence[str], position: int) -> str:
@@ -145,7 +146,9 @@ def _names_columns(first: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
         elif 2 * sum(map(_is_value, below)) > len(below):
             votes += -1 if _is_value(cell) else 1
         elif all(re.search(r"\d", value) for value in below):
-            votes += -1 if re.search(r"\d", cell) else 1
+            # Codes: `u7` above `u12` is one of them, but `x1` above `A12` may be either.
+            stems = {re.sub(r"\d+", "", value) for value in below}
+            votes += -(re.sub(r"\d+", "", cell) in stems) if re.search(r"\d", cell) else 1
     if votes:
         return votes > 0
     return len(set(named)) == len(named) > 1 and not any(re.search(r"\d", cell) for cell in named)

@@ -17,10 +17,7 @@ _WHOLE_LINES = SourceConfig(separator="\x1e", header=False, skip_rows=0)
 
 def read_id_list(path: str, role: Literal["user", "item"]) -> pa.Array:
     """The ids in file order, repeats included. A line is a header only if it has a usual name."""
-    try:
-        ids = _read(path, role).drop_null()
-    except InputError as error:
-        raise InputError(str(error).replace("data.path", "the path")) from error
+    ids = _read(path, role).drop_null()
     if not len(ids):
         raise InputError(f"{path} holds no {role} id. Write one a line.")
     return ids

@@ -11,33 +11,19 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lightning_ccf.data.reading import blocks
-from lightning_ccf.data.reading.blocks import Block, Part
-from lightning_ccf.data.reading.config import SourceConfig
-from lightning_ccf.data.reading.files import InputFile, damaged
+from lightning_ccf.data.reading.blocks import Block, Layout, Part
+from lightning_ccf.data.reading.files import InputFile
 from lightning_ccf.data.reading.guess import Guess
 from lightning_ccf.data.reading.names import distinct
-from lightning_ccf.data.reading.streams import open_seekable
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0")
 _BLOCK_CELLS = 4_000_000
 
 
 @dataclass(frozen=True)
-class ParquetLayout:
-    file: InputFile
-    config: SourceConfig
+class ParquetLayout(Layout):
     fields: tuple[str, ...]
     group_rows: tuple[int, ...]
-    size: int
-    guesses: tuple[Guess, ...]
-
-    @property
-    def names(self) -> Sequence[str]:
-        return distinct(self.fields)
-
-    @property
-    def width(self) -> int:
-        return len(self.fields)
 
     def parts(self) -> list[Part]:
         parts, start, first_row, rows = [], 0, 1, 0
@@ -52,7 +38,7 @@ class ParquetLayout:
         fields, row = [self.fields[position] for position in positions], part.first_line
         groups = range(len(self.group_rows))[part.start : part.stop]
         rows = min(blocks.BLOCK_ROWS, _BLOCK_CELLS // max(len(fields), 1))
-        with _opened(self.file, self.config) as parquet:
+        with _opened(self.file) as parquet:
             for batch in parquet.iter_batches(rows, groups, fields, use_threads=False) if groups else ():
                 table = pa.Table.from_batches([batch]).select(fields).replace_schema_metadata()
                 yield Block(table, str(self.file), row + np.arange(len(table)))
@@ -60,28 +46,27 @@ class ParquetLayout:
 
 
 @contextmanager
-def _opened(file: InputFile, config: SourceConfig) -> Iterator[pq.ParquetFile]:
+def _opened(file: InputFile) -> Iterator[pq.ParquetFile]:
     # This teaches Arrow the periods and intervals of pandas; it would read a period as a bare number.
     pa.array(pd.PeriodIndex([], freq="D"))
-    with open_seekable(file, config) as raw:
+    with file.open_seekable() as raw:
         try:
             yield pq.ParquetFile(raw, buffer_size=2**20, pre_buffer=False, page_checksum_verification=True)
         except (OSError, pa.ArrowInvalid, pa.ArrowNotImplementedError) as error:
-            raise damaged(file, error) from error
+            raise file.damaged(error) from error
 
 
-def sniff_parquet(file: InputFile, config: SourceConfig) -> ParquetLayout | None:
-    with _opened(file, config) as parquet:
+def sniff_parquet(file: InputFile) -> ParquetLayout | None:
+    with _opened(file) as parquet:
         names, metadata = parquet.schema_arrow.names, parquet.metadata
         groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
     fields = tuple(name for name in names if not _PANDAS_INDEX.fullmatch(name))
     if not fields:
         return None
     if len(set(fields)) < len(fields):
-        raise damaged(file, "two columns have one name")
-    guesses = (
-        (Guess("data.header", None, "the pandas index is left out"),) if len(fields) < len(names) else ()
-    )
+        raise file.damaged("two columns have one name")
+    guesses = [Guess("data.header", None, "the pandas index is left out")] if len(fields) < len(names) else []
     # Parquet's own figure is for encoded pages, which can be far smaller than the values.
     size = max(sum(group.total_byte_size for group in groups), 6 * len(fields) * metadata.num_rows)
-    return ParquetLayout(file, config, fields, tuple(group.num_rows for group in groups), size, guesses)
+    rows = tuple(group.num_rows for group in groups)
+    return ParquetLayout(file, distinct(fields), len(fields), size, guesses, fields, rows)

@@ -33,10 +33,11 @@ _KEYS_TO_CHECK = {
 
 
 def rejected_rows(
-    file: str, lines: Sequence[int] | np.ndarray, reason: str, texts: Sequence[str] | pa.Array
+    file: str, lines: Sequence[int] | np.ndarray, reason: str | list[str], texts: Sequence[str] | pa.Array
 ) -> pa.Table:
     text = pc.utf8_slice_codeunits(pc.utf8_rtrim(pa.array(texts, pa.string()), "\n"), 0, _TEXT_LENGTH)
-    columns = [pa.repeat(file, len(lines)), pa.array(lines, pa.int64()), pa.repeat(reason, len(lines)), text]
+    reasons = pa.repeat(reason, len(lines)) if isinstance(reason, str) else reason
+    columns = [pa.repeat(file, len(lines)), pa.array(lines, pa.int64()), reasons, text]
     return pa.table(columns, schema=REJECTED_SCHEMA)
 
 
@@ -55,7 +56,7 @@ def check_rejected_share(
     counts = {reason: count for reason, count in rejected_by_reason.items() if count}
     name = config.path or "The input"
     if not kept and not counts:
-        raise InputError(f"{name} is empty: it has no rows. Check data.path.")
+        raise InputError(f"{name} is empty: it has no rows. Check the path.")
     reasons = "; ".join(f"{counts[reason]:,} {reason}" for reason in sorted(counts, key=lambda r: -counts[r]))
     listed = f"They are listed in {where}." if where else "`lccf inspect` shows the first of them."
     if examples:

@@ -1,77 +1,69 @@
-"""Which separator a text file uses."""
+"""Which separator a text file uses, and its records as the `csv` module splits them."""
 
 import csv
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 
 from lightning_ccf.data.reading.config import SEPARATOR_NAMES, WHITESPACE
 from lightning_ccf.data.reading.guess import Guess
 from lightning_ccf.data.reading.header import Row
 from lightning_ccf.data.reading.names import is_usual
-from lightning_ccf.data.reading.records import RecordFinder
-from lightning_ccf.data.reading.text_file import Lines
 
-EXCEL_HINT = re.compile(rb'"?sep=(.)"?\n')
+STAND_IN = "\x1f"  # parsers take one byte as the separator
 _CANDIDATES = ("::", "\t", ";", "|", ",", WHITESPACE)  # the earlier wins a tie
 _SNIFFED_CELLS = 50_000
-_STAND_IN = "\x1f"  # parsers take one byte as the separator
 _BADLY_CUT = re.compile(r'::|[\t;|"]|(?<!\d),|,(?!\d)|,.*,|^[-\d.]+( +[-\d.,]+)+$')
-_QUOTED = rb'("(?:[^"]|"")*+")'
 
 
-def delimiter_for(separator: str) -> str:
+def records(
+    lines: Sequence[str], starts: Iterable[int], separator: str, width: int = 0
+) -> Iterator[tuple[int, int, list[str] | None]]:
+    """For each of the `starts` that no earlier record covers: it, the line after its record, and the cells.
+
+    A quoted field may hold line breaks if it closes properly, in a row of at least `width` cells.
+    Otherwise the quote is a stray one, which costs its own line and no other: the cells are None.
+    """
+    delimiter = " " if separator == WHITESPACE else separator if len(separator) == 1 else STAND_IN
     if separator == WHITESPACE:
-        return " "
-    return separator if len(separator.encode()) == 1 else _STAND_IN
+        lines = [line.replace("\t", " ").strip(" \n") + "\n" for line in lines]
+    elif delimiter == STAND_IN:
+        lines = [line.replace(separator, STAND_IN) for line in lines]
+    strict = csv.reader((), delimiter=delimiter, skipinitialspace=True, strict=True).dialect
+    stop = 0
+    for start in starts:
+        if start < stop:
+            continue
+        cells, reader = None, csv.reader(map(lines.__getitem__, range(start, len(lines))), strict)
+        with suppress(csv.Error):
+            cells = next(reader)
+        stop = start + reader.line_num
+        if cells is None or (stop > start + 1 and (len(cells) < width or lines[start].count('"') % 2 == 0)):
+            cells, stop = next(csv.reader([lines[start]], strict, strict=False)), start + 1
+            cells = None if cells[-1].endswith("\n") else cells  # the line ends inside quotes
+        if cells and delimiter == STAND_IN:
+            cells = [cell.replace(STAND_IN, separator) for cell in cells]
+        yield start, stop, cells
 
 
-def delimited(content: bytes, separator: str) -> bytes:
-    """Whole records, with exactly `delimiter_for(separator)` between their fields."""
-    if separator == WHITESPACE:
-        return _single_spaced(content)
-    mark, delimiter = separator.encode(), delimiter_for(separator).encode()
-    if b'"' in content and (mark != delimiter or mark + b' "' in content or b'  "' in content):
-        pattern = rb"(?:(?<=\n)|^|(%s)) *%s|(%s)" % (re.escape(mark), _QUOTED, re.escape(mark))
-        return re.sub(pattern, lambda m: (delimiter if m[1] or m[3] else b"") + (m[2] or b""), content)
-    return content if mark == delimiter else content.replace(mark, delimiter)
-
-
-def _single_spaced(content: bytes) -> bytes:
-    if b'"' in content:
-        pattern = rb"(?<![^ \t\n])%s|((?<![^\n])[ \t]+|[ \t]+(?=\n))|[ \t]+" % _QUOTED
-        return re.sub(pattern, lambda m: m[1] or (b"" if m[2] else b" "), content)
-    content = content.replace(b"\t", b" ")
-    while b"  " in content:
-        content = content.replace(b"  ", b" ")
-    return content.replace(b" \n", b"\n").replace(b"\n ", b"\n").lstrip(b" ")
-
-
-def split_cells(record: bytes, separator: str) -> list[str]:
-    text = delimited(record, separator).decode(errors="replace").rstrip("\n")
-    try:
-        cells = next(csv.reader([text], delimiter=delimiter_for(separator)), [])
-    except csv.Error:  # a field past the csv module's own limit, or a line break outside quotes
-        cells = re.sub(r'"[^"]*"', "text", text).split(delimiter_for(separator))
-    return [cell.strip() for cell in cells]
-
-
-def first_rows(lines: Lines, separator: str, most: int) -> list[Row]:
+def first_rows(lines: Sequence[str], skipped: int, separator: str, most: int) -> list[Row]:
     rows: list[Row] = []
     size = 0
-    for records in RecordFinder(separator, len(lines.content)).records([(lines, 0)]):
-        for line, record in zip(records.lines, records.texts, strict=True):
-            if any(cells := split_cells(record.as_py(), separator)):
-                rows.append((int(line), cells))
-            size += len(cells)
-            if len(rows) == most or size > _SNIFFED_CELLS:
-                return rows
+    for start, _, cells in records(lines, range(skipped, len(lines)), separator):
+        # A line with a stray quote may be a title, or the row that the table starts with.
+        cells = lines[start].split(None if separator == WHITESPACE else separator) if cells is None else cells
+        if any(cells := [cell.strip() for cell in cells]):
+            rows.append((start + 1, cells))
+        if len(rows) == most or (size := size + len(cells)) > _SNIFFED_CELLS:
+            break
     return rows
 
 
-def guess_separator(lines: Lines) -> tuple[str, Guess]:
-    present = [c for c in _CANDIDATES if (b" " if c == WHITESPACE else c.encode()) in lines.content]
-    scores = {candidate: _score(first_rows(lines, candidate, 100), candidate) for candidate in present}
+def guess_separator(lines: Sequence[str], skipped: int) -> tuple[str, Guess]:
+    text = "".join(lines[skipped:])
+    present = [mark for mark in _CANDIDATES if mark.replace(WHITESPACE, " ") in text]
+    scores = {mark: _score(first_rows(lines, skipped, mark, 100), mark) for mark in present}
     best = max(scores, key=lambda candidate: scores[candidate], default=None)
     if best is None or not scores[best]:
         return "\t", Guess("data.separator", None, "nothing splits the lines evenly, so there is one column")

@@ -11,7 +11,7 @@ import pyarrow as pa
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.data.reading.blocks import Block, Layout, Part
 from lightning_ccf.data.reading.config import SourceConfig
-from lightning_ccf.data.reading.files import find_files
+from lightning_ccf.data.reading.files import HARMLESS_BYTES, find_files
 from lightning_ccf.data.reading.fingerprint import fingerprint
 from lightning_ccf.data.reading.guess import Guess
 from lightning_ccf.data.reading.names import folded, listing
@@ -21,6 +21,8 @@ from lightning_ccf.data.reading.values import guess_decimal, to_text
 __all__ = ["Block", "Guess", "Part", "Source", "open_source"]
 
 SAMPLE_ROWS = 10_000
+# So much of an input is looked at to tell its encoding. It is enough to refuse a bomb before it is parsed.
+_HEAD_BYTES = HARMLESS_BYTES + 2**20
 
 
 class Source:
@@ -137,7 +139,7 @@ class Source:
         if required and None in positions:
             raise InputError(
                 f"{layout.file} has no column {columns[positions.index(None)]}; it has {listing(names)}. "
-                "Give all the files that column, or narrow data.path with a glob."
+                "Give all the files that column, or narrow the path with a glob."
             )
         return positions
 
@@ -166,11 +168,13 @@ def open_source(config: SourceConfig, path: str | None = None) -> Source:
     layouts: list[Layout] = []
     for file in files:
         first = layouts[0] if layouts else None
-        if layout := sniff(file, config, (first and first.names) or ()):
+        if layout := sniff(file, max(_HEAD_BYTES // len(files), 2**20), (first and first.names) or ()):
+            file.check_width(layout.width)
             _check_same_table(first or layout, layout)
             layouts.append(layout)
     if not layouts:
-        raise InputError(f"{path} is empty: it holds no data. Check data.path.")
+        key = "data.path" if path == config.path else "the path"
+        raise InputError(f"{path} is empty: it holds no data. Check {key}.")
     return Source(config, path, layouts, guesses)
 
 
@@ -185,5 +189,5 @@ def _check_same_table(first: Layout, other: Layout) -> None:
         ]
         raise InputError(
             f"{first.file} ({columns[0]}) and {other.file} ({columns[1]}) are different tables. "
-            "Narrow data.path to one file or a glob; unzip an archive first."
+            "Narrow the path to one file or a glob; unzip an archive first."
         )

@@ -1,5 +1,6 @@
-"""Excel workbooks. Cells become text, and the table is found as in a CSV."""
+"""Excel workbooks. Each row becomes a line of CSV, and is read as one."""
 
+import csv
 import datetime
 import warnings
 import zipfile
@@ -7,144 +8,112 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from itertools import islice
+from itertools import count, islice
+from types import SimpleNamespace
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.data.reading.blocks import Block, Part
-from lightning_ccf.data.reading.config import SourceConfig
-from lightning_ccf.data.reading.files import InputFile, check_unpacked_size, damaged
+from lightning_ccf.data.reading.blocks import Layout, Part
+from lightning_ccf.data.reading.delimited import DelimitedLayout
+from lightning_ccf.data.reading.files import InputFile
 from lightning_ccf.data.reading.guess import Guess
-from lightning_ccf.data.reading.header import Grid, Row, find_grid, is_total
+from lightning_ccf.data.reading.header import SNIFFED_ROWS, Row, find_grid
 from lightning_ccf.data.reading.names import folded, is_usual, listing
-from lightning_ccf.data.reading.rejections import TOTAL_ROW, rejected_rows
-from lightning_ccf.data.reading.streams import open_seekable
+from lightning_ccf.data.reading.text import Chunk
 
-_BLOCK_ROWS = 10_000
+_CHUNK_ROWS = 10_000
 _DAMAGE = (OSError, EOFError, KeyError, SyntaxError, TypeError, ValueError, zipfile.BadZipFile, zlib.error)
 
 
 @dataclass(frozen=True)
-class WorkbookLayout:
+class Sheet:
     file: InputFile
-    config: SourceConfig
-    sheet: str
-    grid: Grid
-    size: int
-    guesses: tuple[Guess, ...]
+    title: str
+    width: int
 
-    @property
-    def names(self) -> Sequence[str] | None:
-        return self.grid.names
+    def parts(self, layout: Layout) -> list[Part]:
+        return [Part(layout)]
 
-    @property
-    def width(self) -> int:
-        return len(self.grid.kept)
-
-    def parts(self) -> list[Part]:
-        return [Part(self)]
-
-    def read(self, part: Part, positions: Sequence[int]) -> Iterator[Block]:
-        with _opened(self.file, self.config) as book:
-            rows = _rows(book[self.sheet], self.grid.first_line)
-            batch, after = list(islice(rows, _BLOCK_ROWS)), self.grid.first_line - 1
-            while following := list(islice(rows, _BLOCK_ROWS)):
-                yield self._block(batch, [], positions, after)
-                batch, after = following, batch[-1][0]
-        totals = [batch.pop()] if batch and self.width > 1 and is_total(batch[-1][1]) else []
-        yield self._block(batch, totals, positions, after)
-
-    def _block(self, rows: list[Row], totals: list[Row], positions: Sequence[int], after: int) -> Block:
-        cells, file = [self.grid.kept[position] for position in positions], str(self.file)
-        columns = {
-            str(c): pa.array([row[c] if c < len(row) else "" for _, row in rows], pa.string()) for c in cells
-        }
-        rejected = rejected_rows(
-            file, [line for line, _ in totals], TOTAL_ROW, [",".join(row) for _, row in totals]
-        )
-        lines = np.array([line for line, _ in rows], np.int64)
-        empty = np.setdiff1d(np.arange(after + 1, lines.max(initial=0)), lines)
-        return Block(pa.table(columns), file, lines, rejected, next(iter(empty.tolist()), None))
+    def chunks(self, part: Part) -> Iterator[Chunk]:
+        as_line = csv.writer(SimpleNamespace(write=str), lineterminator="\n").writerow
+        with _opened(self.file) as book:
+            rows = (_fitted(cells, self.width) for cells in _rows(book[self.title]))
+            batches = iter(lambda: [as_line(cells) for cells in islice(rows, _CHUNK_ROWS)], [])
+            yield from zip(count(1, _CHUNK_ROWS), map(pa.array, batches))
 
 
 @contextmanager
-def _opened(file: InputFile, config: SourceConfig) -> Iterator[Any]:
+def _opened(file: InputFile) -> Iterator[Any]:
     import openpyxl
 
-    with open_seekable(file, config) as raw:
+    with file.open_seekable() as stored:
         try:
-            entries = zipfile.ZipFile(raw).infolist()
+            entries = zipfile.ZipFile(stored).infolist()
             if not any(entry.filename == "xl/workbook.xml" for entry in entries):
                 raise InputError(f"{file} is an archive or document, but no xlsx. Save it as xlsx or CSV.")
-            check_unpacked_size(file, config, sum(entry.file_size for entry in entries), raw.size())
+            file.check_unpacked_size(sum(entry.file_size for entry in entries), stored.size())
             with warnings.catch_warnings(action="ignore"):  # about styles, which are not read
-                book = openpyxl.load_workbook(raw, read_only=True, data_only=True, keep_links=False)
+                book = openpyxl.load_workbook(stored, read_only=True, data_only=True, keep_links=False)
             yield book
         except InputError:
             raise
         except _DAMAGE as error:
-            raise damaged(file, error) from error
+            raise file.damaged(error) from error
 
 
-def _rows(sheet: Any, first: int) -> Iterator[Row]:
+def _rows(sheet: Any) -> Iterator[list[str]]:
     sheet.reset_dimensions()  # some programs state them wrongly, which would cut the table short
-    for line, row in enumerate(sheet.iter_rows(min_row=first), first):
-        if any(cells := [_text(cell) for cell in row]):
-            yield line, cells
+    return ([_text(cell) for cell in row] for row in sheet.iter_rows(min_row=1))
+
+
+def _fitted(cells: list[str], width: int) -> list[str]:
+    return cells[:width] + [""] * (width - len(cells))
 
 
 def _text(cell: Any) -> str:
     value = cell.value
-    if value is None:
-        return ""
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat()
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e15:
         value = int(value)
     if type(value) is int and set(cell.number_format) == {"0"}:  # 7, shown as 007
         return str(value).zfill(len(cell.number_format))
-    return str(value).strip()
+    return "" if value is None else str(value).strip().replace("\r\n", "\n").replace("\r", "\n")
 
 
-def sniff_workbook(
-    file: InputFile, config: SourceConfig, known_names: Sequence[str]
-) -> WorkbookLayout | None:
-    with _opened(file, config) as book:
-        sheets = [
-            sheet for sheet in book.worksheets if config.sheet is not None or sheet.sheet_state == "visible"
-        ]
-        if config.sheet is not None:
-            sheets = [sheets[_sheet_position(config.sheet, [sheet.title for sheet in sheets], file)]]
-        heads = {
-            sheet.title: list(islice(_rows(sheet, 1 + (config.skip_rows or 0)), 200)) for sheet in sheets
-        }
-    grids = {title: find_grid(_padded(rows), config, known_names) for title, rows in heads.items() if rows}
+def _head(sheet: Any, skipped: int) -> list[Row]:
+    filled = ((line, cells) for line, cells in enumerate(_rows(sheet), 1) if line > skipped and any(cells))
+    rows = list(islice(filled, SNIFFED_ROWS))
+    width = max((len(cells) for _, cells in rows), default=0)
+    return [(line, _fitted(cells, width)) for line, cells in rows]
+
+
+def sniff_workbook(file: InputFile, known_names: Sequence[str]) -> DelimitedLayout | None:
+    with _opened(file) as book:
+        heads = {sheet.title: _head(sheet, file.config.skip_rows or 0) for sheet in _sheets(book, file)}
+    grids = {title: find_grid(rows, file, known_names) for title, rows in heads.items() if rows}
     if not grids:
         return None
     tables = [title for title, grid in grids.items() if len(grid.kept) > 1 and len(heads[title]) > 1]
     logs = [title for title in tables if sum(map(is_usual, grids[title].names or ())) > 1]
-    title, *others = logs or tables or grids
+    title, *others = found = list(logs or tables or grids)
     if others:
-        raise InputError(
-            f"{file} has several tables: {listing([title, *others])}. Choose one with data.sheet."
-        )
+        raise InputError(f"{file} has several tables: {listing(found)}. Choose one with data.sheet.")
+    grid, sheet = grids[title], Sheet(file, title, grids[title].cells)
     guesses = [Guess("data.sheet", title, "no other sheet holds such a table")] if len(grids) > 1 else []
-    grid = grids[title]
-    return WorkbookLayout(file, config, title, grid, file.stored_size, (*guesses, *grid.guesses))
+    guesses += grid.guesses
+    return DelimitedLayout(
+        file, grid.names, len(grid.kept), file.stored_size, guesses, sheet, ",", grid, None
+    )
 
 
-def _padded(rows: list[Row]) -> list[Row]:
-    width = max(len(cells) for _, cells in rows)
-    return [(line, cells + [""] * (width - len(cells))) for line, cells in rows]
-
-
-def _sheet_position(wanted: int | str, titles: list[str], file: InputFile) -> int:
-    for position, title in enumerate(titles):
-        if folded(title) == folded(str(wanted)):
-            return position
-    if str(wanted).isdecimal() and int(wanted) < len(titles):
-        return int(wanted)
-    raise InputError(f"data.sheet is {wanted!r}, but the sheets of {file} are: {listing(titles)}.")
+def _sheets(book: Any, file: InputFile) -> list[Any]:
+    sheets, wanted = book.worksheets, file.config.sheet
+    if wanted is None:
+        return [sheet for sheet in sheets if sheet.sheet_state == "visible"]
+    named = [sheet for sheet in sheets if folded(sheet.title) == folded(str(wanted))]
+    if chosen := named[:1] or [sheet for at, sheet in enumerate(sheets) if str(at) == str(wanted)]:
+        return chosen
+    raise InputError(f"data.sheet is {wanted!r}, but the sheets of {file} are: {listing(book.sheetnames)}.")

@@ -67,7 +67,7 @@ def test_a_truncated_archive_is_an_error_and_not_a_shorter_log(tmp_path, packer,
 
 
 def test_truncation_beyond_what_is_sniffed_is_found_when_reading(tmp_path):
-    packed = gzip.compress(b"user,item\n" + (b"a" * 100 + b",1\n") * 150_000, 0)
+    packed = gzip.compress(b"user,item\n" + (b"a" * 100 + b",1\n") * 400_000, 0)
     log = opened(save(tmp_path, packed[:-20]))
     with pytest.raises(InputError, match="truncated or damaged"):
         list(log.scan())

@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from lightning_ccf import InputError
-from lightning_ccf.data.reading import blocks, fingerprint, streams
+from lightning_ccf.data.reading import blocks, fingerprint, text
 from lightning_ccf.data.reading.config import SourceConfig
 from lightning_ccf.data.reading.source import open_source
 from tests.data.saved_logs import CLEAN, as_text, save
@@ -19,7 +19,7 @@ ROWS = [[f"ü{n}", ("plain", "two\nlines", 'a "b",\n\nc')[n % 3]] for n in range
 
 @pytest.fixture(params=[7, 64])
 def tiny_parts(monkeypatch, request):
-    monkeypatch.setattr(streams, "PIECE_BYTES", request.param)
+    monkeypatch.setattr(text, "CHUNK_CHARACTERS", request.param)
     monkeypatch.setattr(blocks, "PART_ROWS", 8)
 
 
@@ -38,15 +38,15 @@ def rows_and_lines(file):
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "cp1252", "utf-16"])
 def test_text_is_never_cut_inside_a_field(tmp_path, tiny_parts, end, encoding):
-    text = ("Title\n" + as_text([["user", "note"], *ROWS])).replace("\n", end)
-    rows, lines, parts = rows_and_lines(save(tmp_path, text.encode(encoding)))
+    content = ("Title\n" + as_text([["user", "note"], *ROWS])).replace("\n", end)
+    rows, lines, parts = rows_and_lines(save(tmp_path, content.encode(encoding)))
     assert rows == ROWS
     assert lines == [3 + 6 * (n // 3) + (0, 1, 3)[n % 3] for n in range(30)]
-    assert parts == 1 if encoding == "utf-16" else parts > 2
+    assert parts > 2
 
 
 def test_line_feeds_inside_the_fields_of_a_file_with_carriage_returns(tmp_path, monkeypatch):
-    monkeypatch.setattr(streams, "PIECE_BYTES", 101)
+    monkeypatch.setattr(text, "CHUNK_CHARACTERS", 101)
     rows = [["ann", "two\nlines"], *([f"user{n}", "plain"] for n in range(30))]
     file = save(tmp_path, as_text([["user", "note"], *rows], end="\r", quoting=csv.QUOTE_ALL))
     sample = open_source(SourceConfig(path=str(file), max_line_bytes=30)).sample()
@@ -71,7 +71,7 @@ def test_the_fingerprint_follows_content_and_not_names(tmp_path, monkeypatch, wh
     monkeypatch.setattr(fingerprint, "WHOLE_BYTES", whole_bytes)
     contents = {"a": CLEAN, "b/c": CLEAN, "d": CLEAN.replace("4.5", "3.5")}
     first, moved, edited = (
-        source_of(save(tmp_path, text, name)).fingerprint for name, text in contents.items()
+        source_of(save(tmp_path, log, name)).fingerprint for name, log in contents.items()
     )
     assert first == moved != edited
 
@@ -94,6 +94,10 @@ def test_columns_by_any_spelling_or_position(tmp_path):
         ("17\n", ["0"], 1),
         ("u1\nu2\n", ["0"], 2),
         ("kind,genre,cost\nmovie,action,3\nbook,drama,1\n", ["kind", "genre", "cost"], 2),
+        ("x1,x2,x3,y\nA12,14,B2,0.56\nA11,29,B1,-0.29\n", ["x1", "x2", "x3", "y"], 2),
+        ("x1,x2,x3\nA12,B7,0.56\nA11,B1,-0.29\n", ["x1", "x2", "x3"], 2),
+        ("A13,B7,0.5\nA12,B2,0.56\nA11,B1,-0.29\n", ["0", "1", "2"], 3),
+        ("a9f3,b77e\n0c1d,e4a2\n", ["0", "1"], 2),
         ("height,weight\n1.5,60\n", ["height", "weight"], 1),
         ("Survey\nheight;weight\n1,5;60\n1,7;70\n", ["height", "weight"], 2),
         ("Made by,us\nheight,weight,age\n1.5,60,?\n1.7,70,30\n", ["height", "weight", "age"], 2),

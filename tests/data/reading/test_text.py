@@ -4,7 +4,7 @@ import json
 import pytest
 
 from lightning_ccf import InputError
-from tests.data.saved_logs import CLEAN, EVENTS, HEADER, ROWS, as_text, column, guesses, read, save
+from tests.data.saved_logs import CLEAN, EVENTS, HEADER, ROWS, as_text, column, guesses, opened, read, save
 
 TABLE = [HEADER, *ROWS]
 COMMAS = [[user, item, rating.replace(".", ","), time] for user, item, rating, time in ROWS]
@@ -75,7 +75,7 @@ def test_guesses_are_stated_and_keys_replace_them(tmp_path):
 def test_bad_rows_are_rejected_with_their_lines(tmp_path):
     start = 'user,item,note\n\na,1,"two\nlines"\nb,2\nc,3,x,y\nd,4,"open\ne,5,12" pizza,\nuser,item,note\n'
     content = start.replace(" pizza,", " pizza").encode() + "é,6,\n".encode() * 3 + b"f\xff,7,\ng,8,\0\0\n"
-    events, rejected = read(save(tmp_path, content))
+    events, rejected = read(save(tmp_path, content), encoding="utf-8")
     assert [event["user"] for event in events] == ["a", "e", "é", "é", "é"]
     assert rejected == [
         (5, "too few fields"),
@@ -121,6 +121,33 @@ def test_windows_text_far_below_an_ascii_start(tmp_path):
     assert column(file, "user")[-1] == "Zoë €"
 
 
+def test_one_file_has_one_encoding(tmp_path):
+    # In Windows-1252, the first line of events happens to be valid UTF-8 too, and the second is not.
+    file = save(tmp_path, "user,item\nÉ™,hat\nÉ™,café\n".encode("cp1252"))
+    assert column(file, "user") == ["É™"] * 2
+
+
+def test_a_bad_byte_in_utf8_costs_its_row_or_is_pointed_out(tmp_path):
+    sound = b"user,item\n" + "Zoë,1\n".encode() * 30_000
+    assert read(save(tmp_path, sound + b"Zo\xc3,2\n"))[1] == [(30_002, "not text in the file's encoding")]
+    early = save(tmp_path, sound[:80] + b"Zo\xc3,2\n")
+    assert any("set this to utf-8" in str(guess) for guess in opened(early).guesses)
+
+
+@pytest.mark.parametrize("mark", ["\x01", "¦", "~|~"])
+def test_a_rare_separator_that_is_named(tmp_path, mark):
+    rows = [*TABLE[:-1], [f'"{cell}"' for cell in TABLE[-1]]]
+    assert read(save(tmp_path, "".join(mark.join(row) + "\n" for row in rows)), separator=mark) == (
+        EVENTS,
+        [],
+    )
+
+
+def test_two_stray_quotes_do_not_join_the_rows_between_them(tmp_path):
+    events, rejected = read(save(tmp_path, 'user,item,note\n"a,1,x\nb,2,x\nc,3,x"\nd,4,x\n'))
+    assert ([event["user"] for event in events], rejected) == (["b", "c", "d"], [(2, "unclosed quote")])
+
+
 def test_an_encoding_that_is_named(tmp_path):
     for encoding, name in (("cp1251", "Юля"), ("shift_jis", "表示")):
         assert column(
@@ -157,8 +184,10 @@ def test_json_keeps_digits_when_types_drift_and_rejects_broken_lines(tmp_path):
         (bytes(range(256)) * 20, {}, "not text"),
         (b"\xd0\xcf\x11\xe0" + bytes(99), {}, "Excel"),
         (json.dumps(RECORDS, indent=2), {}, "JSON Lines"),
+        (json.dumps(RECORDS), {}, "one JSON array"),
+        (json.dumps(RECORDS), {"max_line_bytes": 500}, "one JSON array"),
     ],
-    ids=range(10),
+    ids=range(12),
 )
 def test_what_is_refused_names_its_cause(tmp_path, content, keys, message):
     with pytest.raises(InputError, match=message):
