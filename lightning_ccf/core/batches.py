@@ -6,6 +6,8 @@ from typing import Any, TypeAlias, TypeVar
 
 # A NumPy array in a batch source, and a tensor in a step.
 Array: TypeAlias = Any
+# A task's own tree of arrays, which shared code passes on without looking inside.
+Batch: TypeAlias = Any
 Tree = TypeVar("Tree")
 
 

@@ -9,10 +9,9 @@ import torch
 import torch.distributed as dist
 from torch import Tensor, nn
 
-from lightning_ccf.core.batches import seed_of
+from lightning_ccf.core.batches import Batch, seed_of
 from lightning_ccf.core.config import TrainConfig
 from lightning_ccf.core.registry import import_object
-from lightning_ccf.core.task import Batch
 from lightning_ccf.core.tensors import seed_device, to_device
 from lightning_ccf.core.term import Term
 

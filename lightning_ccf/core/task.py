@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeAlias, TypeVar, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, runtime_checkable
 
+from lightning_ccf.core.batches import Batch
 from lightning_ccf.core.config import RunConfig
 from lightning_ccf.core.sampler import RowRange
 from lightning_ccf.core.storage import Location
@@ -17,8 +18,6 @@ if TYPE_CHECKING:
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-# A task's own tree of arrays (see core/batches.py), which shared code passes on without looking inside.
-Batch: TypeAlias = Any
 # Maps a feed's `train_batches` over a long, lazy series of fetches, in order and not far ahead.
 Stream = Callable[[Callable[[RowRange], list[Batch]], Iterator[RowRange]], Iterator[list[Batch]]]
 Split = Literal["validation", "test"]

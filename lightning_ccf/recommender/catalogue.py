@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from lightning_ccf.core.seeds import mix
 from lightning_ccf.data.log.prepared import PreparedLog, Sequences
+from lightning_ccf.data.reading import values
 
 # The most popular fifth of the trained items is the head, and the rest is the long tail.
 _HEAD_SHARE = 0.2
@@ -69,6 +70,12 @@ class Catalogue:
         found = np.full(len(asked.dictionary), -1, np.int64)
         known = np.flatnonzero(matches >= 0)
         found[matches[known]] = known
+        # The reader makes a no-break space a space, but a model of 0.1.0 may hold either.
+        if (spaced := (found < 0) & values.matches(asked.dictionary, r"\pZ")).any():
+            respelled = values.with_plain_spaces(asked.dictionary.filter(spaced).cast(pa.string()))
+            found[spaced] = pc.index_in(
+                respelled, values.with_plain_spaces(self.ids.cast(pa.string()))
+            ).fill_null(-1)
         return found[np.asarray(asked.indices)]
 
 

@@ -1,20 +1,15 @@
 """Which engine does a piece of work: this process, or Ray."""
 
-import os
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
 
 from lightning_ccf.core.config import ScalingConfig
 from lightning_ccf.core.storage import Location
-from lightning_ccf.runtime.job import TrainingEngine
+from lightning_ccf.runtime.job import TrainingEngine, inside_ray_job
 from lightning_ccf.runtime.local import LocalEngine
 
 # Below this many bytes of input, starting Ray costs more than it saves.
 SMALL_INPUT = 200_000_000
-
-
-def inside_ray_job() -> bool:
-    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ
 
 
 def uses_ray(scaling: ScalingConfig, size: int) -> bool:

@@ -1,5 +1,6 @@
 """What is to be trained and where its state lives. A job is picklable, and running it again resumes it."""
 
+import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -61,3 +62,7 @@ class FitJob:
 class TrainingEngine(Engine, Protocol):
     def fit(self, job: FitJob, observer: Observer) -> None:
         """Run the job's unfinished stages. The observer is called in this process."""
+
+
+def inside_ray_job() -> bool:
+    return "RAY_JOB_CONFIG_JSON_ENV_VAR" in os.environ

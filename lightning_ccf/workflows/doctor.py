@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from lightning_ccf.core.errors import InputError, LccfError
 from lightning_ccf.core.storage import Location
-from lightning_ccf.runtime.engines import inside_ray_job
+from lightning_ccf.runtime.job import inside_ray_job
 from lightning_ccf.runtime.ray.node_survey import NodeReport, problems, surveyor, witnesses_of
 
 if TYPE_CHECKING:

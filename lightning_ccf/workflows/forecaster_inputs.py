@@ -77,6 +77,8 @@ def opened(rows: Any, config: ForecasterConfig) -> Iterator[tuple["Source", list
     from lightning_ccf.data.reading.source import open_source
 
     if isinstance(rows, str | os.PathLike):
+        if not os.fspath(rows):
+            raise InputError("--input or --predictions is empty. Give it a file's path.")
         yield open_source(config.data, str(Location.of(rows))), []
         return
     with tempfile.TemporaryDirectory(prefix="lccf-") as scratch:

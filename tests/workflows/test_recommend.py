@@ -125,3 +125,14 @@ def test_a_custom_backbone_is_imported_only_with_consent(lccf, prepared_log, tmp
         assert "--trust-code" in outcome.err
     assert "mine" not in sys.modules
     assert len(rows_of(lccf("recommend", run, "--user", "u1", "--trust-code"))) == 10
+
+
+def test_a_request_may_spell_a_space_either_way_and_unknown_items_are_told_once(events, tmp_path, capsys):
+    log = events.assign(user="a\xa0" + events["user"], item="red\xa0" + events["item"])
+    train_tiny(lightning_ccf.prepare("recommender", data=log, out=tmp_path / "data"), tmp_path / "run", {})
+    model, item = lightning_ccf.load(tmp_path / "run"), events["item"].mode()[0]
+    capsys.readouterr()
+    for key, asked in (("users", ["a{}u3"]), ("history", ["red{}" + item, "x{}y"])):
+        plain, unbroken = (model.recommend(**{key: [a.format(space) for a in asked]}) for space in " \xa0")
+        assert plain.equals(unbroken) and not plain["fallback"].any()
+    assert capsys.readouterr().err.count("unknown to the model") == 1

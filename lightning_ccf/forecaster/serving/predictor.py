@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.data.reading.frames import from_pandas
+from lightning_ccf.data.reading.frames import to_table
 from lightning_ccf.data.reading.names import folded, listing
 from lightning_ccf.forecaster.distributions.forecast import LEVELS, Floats, Forecast
 from lightning_ccf.forecaster.model import ForecastModel, in_batches
@@ -115,7 +115,7 @@ def forecast_columns(
 
 def _as_table(rows: Any) -> pa.Table:
     try:
-        return from_pandas(rows) if hasattr(rows, "iloc") else pa.table(rows)
+        return to_table(rows)
     except (pa.ArrowException, TypeError, ValueError) as error:
         raise InputError(
             f"Cannot read these rows: {error}. Pass a DataFrame, an Arrow table or a dict of columns, "

@@ -16,6 +16,7 @@ from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.log.prepared import PreparedLog, Sequences
 from lightning_ccf.data.log.sequences import offsets_of
+from lightning_ccf.data.reading.values import with_plain_spaces
 from lightning_ccf.recommender.catalogue import IndexedLog
 from lightning_ccf.recommender.ccf.do_expectation import DoExpectation
 from lightning_ccf.recommender.config import RecommenderConfig
@@ -113,6 +114,8 @@ class Recommender:
 
     def _known_users(self, ids: pa.Array) -> Sequences:
         """In the order asked. A user whom the log lacks has no events."""
+        if not (spaced := with_plain_spaces(ids)).equals(ids):  # a log of 0.1.0 may hold no-break spaces
+            ids = pc.if_else(pc.is_in(ids, self.log.find(ids).users), ids, spaced).unique()
         found = self.log.find(ids)
         lengths = np.zeros(len(ids), np.int64)
         lengths[np.asarray(pc.is_in(ids, found.users))] = np.diff(found.offsets)

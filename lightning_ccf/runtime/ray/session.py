@@ -14,7 +14,7 @@ from lightning_ccf.core.config import ScalingConfig
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
-from lightning_ccf.runtime.engines import inside_ray_job
+from lightning_ccf.runtime.job import inside_ray_job
 from lightning_ccf.runtime.ray.checks import check_cluster, check_resources, check_this_machine
 from lightning_ccf.runtime.ray.embedded import embedded_ray, usable_cpus
 

@@ -175,3 +175,10 @@ def test_a_test_file_is_held_to_the_limit_on_bad_rows_by_itself(tmp_path):
     (tmp_path / "test.csv").write_text(mixed_table(20, seed=1).to_csv(index=False) + "1,2\n" * 5)
     with pytest.raises(InputError, match=r"20\.0% of the rows of .*test\.csv"):
         fitted(mixed_table(), tmp_path / "run", {"data.test_path": tmp_path / "test.csv"})
+
+
+@pytest.mark.parametrize("name", ["", "empty.csv"])
+def test_an_empty_input_is_not_blamed_on_data_path(lccf, forecaster_run, tmp_path, name):
+    (tmp_path / "empty.csv").touch()
+    outcome = lccf("forecast", forecaster_run, "--input", name and tmp_path / name)
+    assert outcome.status == 2 and "is empty" in outcome.err and "data.path" not in outcome.err
