@@ -11,3 +11,6 @@ backbone.fields: []
 data.context: []
 loss.options: {}
 constraint.options: {}
+backbone.revision: 1
+evaluation.do_rule: null
+evaluation.probe_users: 0

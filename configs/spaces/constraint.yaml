@@ -12,7 +12,7 @@ keys:
   constraint.epsilon: [0.0, 0.03, 0.1, 0.3]
   constraint.n: [1, 2]
   constraint.rule:
-    choices: [replace_random, replace_nearest, delete_one, keep_one]
+    choices: [replace_random, replace_earlier, replace_nearest, delete_one, keep_one]
     when: {constraint.name: discrete}
   constraint.edit_rate: {low: 0.05, high: 0.5, log: true, when: {constraint.name: discrete}}
   constraint.select: {choices: [false, true], when: {constraint.name: discrete}}

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator, model_validator
 from lightning_ccf.core.section import Section
 
 POPULARITY = "popularity"
+DOUBLY_ROBUST = "doubly_robust"
 
 
 class Arm(Section):
@@ -18,16 +19,28 @@ class Arm(Section):
 
 
 _PLAIN = {"constraint.name": "none", "loss.ips": False, "train.extra_stage": False}
+# Every arm but `base` trains for two stages, so that none wins by training longer.
+_LONGER = _PLAIN | {"train.extra_stage": True}
+
+
+def _constrained(name: str, space: str | None, **more: Any) -> Arm:
+    settings = {"constraint.name": name, "constraint.start": "base"} | {
+        f"constraint.{k}": v for k, v in more.items()
+    }
+    return Arm(settings=_PLAIN | settings, space=space, builds_on="base")
+
+
 STANDARD_ARMS = {
     "base": Arm(settings=_PLAIN, space="training", control=True),
-    "longer": Arm(
-        settings=_PLAIN | {"train.extra_stage": True}, space="training", builds_on="base", control=True
+    "longer": Arm(settings=_LONGER, space="training", builds_on="base", control=True),
+    "ips": Arm(settings=_LONGER | {"loss.ips": True}, space="propensity", builds_on="base"),
+    DOUBLY_ROBUST: Arm(
+        settings=_LONGER | {"loss.name": "doubly_robust"}, space="propensity", builds_on="base"
     ),
-    "ips": Arm(settings=_PLAIN | {"loss.ips": True}, space="propensity", builds_on="base"),
-    "discrete": Arm(settings=_PLAIN | {"constraint.name": "discrete"}, space="constraint", builds_on="base"),
-    "continuous": Arm(
-        settings=_PLAIN | {"constraint.name": "continuous"}, space="constraint", builds_on="base"
-    ),
+    "augmentation": _constrained("augmentation", "augmentation", select=False),
+    "dropout": _constrained("dropout", "dropout"),
+    "discrete": _constrained("discrete", "constraint"),
+    "continuous": _constrained("continuous", "constraint"),
 }
 
 

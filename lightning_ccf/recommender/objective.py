@@ -20,7 +20,7 @@ class Objective:
     @classmethod
     def of(cls, data: TrainingData, plan: Plan, constraint: ConstraintConfig) -> "Objective":
         config, kind = data.config, constraint_class(constraint)
+        loss = LOSSES.load(plan.loss)(config.loss, data.catalogue, config.evaluation.exclude_seen)
         return cls(
-            LOSSES.load(plan.loss)(config.loss, data.catalogue, config.evaluation.exclude_seen),
-            kind(constraint, data.catalogue, data.fields, config.backbone.dim) if kind else None,
+            loss, kind(constraint, data.catalogue, data.fields, config.backbone.dim, loss) if kind else None
         )

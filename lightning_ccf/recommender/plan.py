@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.data.log.prepared import TRAIN, PreparedLog
-from lightning_ccf.recommender.backbones.registry import BACKBONES
+from lightning_ccf.recommender.backbones.registry import backbone_class
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
 from lightning_ccf.recommender.fields.field_set import FieldSet
@@ -41,7 +41,10 @@ class Plan:
             sparse = log.trained_items > _DENSE_UP_TO and not LOSSES.load(loss).reads_every_item
         elif sparse and LOSSES.load(loss).reads_every_item:
             raise InputError(f"loss.name={loss} touches every item, so train.sparse_items cannot be true.")
-        return cls(loss, sparse, candidates, goal, _fields_of(config, log))
+        fields = _fields_of(config, log)
+        if loss == "graded" and not any(field.name == "grade" for field in fields):
+            raise InputError("loss.name=graded needs a log with ratings, and `grade` among backbone.fields.")
+        return cls(loss, sparse, candidates, goal, fields)
 
 
 def _loss_of(config: RecommenderConfig, log: PreparedLog, rated: bool) -> str:
@@ -49,7 +52,7 @@ def _loss_of(config: RecommenderConfig, log: PreparedLog, rated: bool) -> str:
         return config.loss.name
     if rated:
         return "pointwise"
-    if not BACKBONES.load(config.backbone.name).scores_by_dot_product():
+    if not backbone_class(config.backbone.name, config.backbone.revision).scores_by_dot_product():
         return "pairwise"
     return (
         "sampled_softmax"

@@ -31,7 +31,7 @@ def test_every_constraint_pulls_on_the_weights(name):
 
 def test_every_loss_falls(name):
     for loss in LOSSES.names:
-        testing.check_loss(loss, {"backbone.name": name})
+        testing.check_loss(loss, {"backbone.name": name, "backbone.fields": ["grade"]})
 
 
 def test_a_saved_model_scores_as_it_did_in_training(name, prepared_log, tmp_path):

@@ -4,7 +4,8 @@ import torch
 
 from lightning_ccf.recommender.backbones.config import BackboneConfig
 from lightning_ccf.recommender.backbones.gru_steps import run_gru
-from lightning_ccf.recommender.backbones.mf import FoldInMF
+from lightning_ccf.recommender.backbones.mf import FoldInMF, ResidualMF
+from lightning_ccf.recommender.backbones.ncr import NCR, LinearNCR
 from lightning_ccf.recommender.backbones.pooled import Pooled
 
 
@@ -32,6 +33,30 @@ def test_fold_in_solves_each_prefixs_ridge_regression():
         seen = vectors[:length]
         user = np.linalg.solve(seen.T @ seen + ridge * np.eye(4), seen.T @ signs[:length])
         np.testing.assert_allclose(states[length - 1], scale * user)
+
+
+def test_the_second_mf_regresses_what_an_items_usual_value_leaves_over():
+    backbone = ResidualMF(BackboneConfig(name="mf", dim=5)).double()
+    random = np.random.default_rng(0)
+    rows, signs = random.normal(size=(7, 5)), random.choice([-1.0, 1.0], 7)
+    with torch.no_grad():
+        state = backbone.encode(backbone.embed(torch.tensor(rows)[None], torch.tensor(signs)[None]))[0, -1]
+    vectors, usual = rows[:, :-1], -rows[:, -1]
+    user = np.linalg.solve(
+        vectors.T @ vectors + backbone.ridge.item() * np.eye(4), vectors.T @ ((signs > 0) - usual)
+    )
+    np.testing.assert_allclose(rows @ state.numpy(), usual + vectors @ user)
+
+
+@torch.no_grad()
+def test_the_second_ncr_scores_the_truth_that_a_candidate_adds_to_the_last_or():
+    backbone, events = LinearNCR(BackboneConfig(name="ncr", dim=6)).double(), torch.randn(1, 4, 6).double()
+    history, nudge = NCR.encode(backbone, events)[0], 1e-6 * torch.randn(6).double()
+    joined = backbone.logical_or(history, nudge.expand_as(history))
+    unnormalised = history + 0.5 * backbone._gate(history) * backbone.right(nudge)
+    torch.testing.assert_close(joined, torch.nn.functional.normalize(unnormalised, dim=1))
+    added = 10 * (unnormalised - history) @ backbone.true
+    torch.testing.assert_close(backbone.encode(events)[0] @ nudge, added, rtol=1e-6, atol=0)
 
 
 def test_pooling_ignores_order():

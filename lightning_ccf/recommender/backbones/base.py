@@ -24,6 +24,10 @@ class Backbone(nn.Module, ABC):
         self.config = config
         self.dislike = nn.Parameter(torch.zeros(2, config.dim))
 
+    def first_vectors(self, drawn: Tensor) -> Tensor:
+        """The items' vectors [items, D] before training, from random ones of about length 1."""
+        return drawn
+
     def embed(self, vectors: Tensor, signs: Tensor) -> Tensor:
         """Item vectors [B, L, D] and signs [B, L] (1 liked, -1 disliked) to events [B, L, D].
 

@@ -4,13 +4,15 @@ import torch
 from torch import Tensor, nn
 
 from lightning_ccf.recommender.backbones.base import Backbone
-from lightning_ccf.recommender.config import BackboneConfig
+from lightning_ccf.recommender.backbones.config import BackboneConfig
 
 _LEAST_RIDGE = 0.1
+_FIRST_OWN_SCALE = 0.1
+_FIRST_SHARED_ENTRY = 0.7
 
 
 class FoldInMF(Backbone):
-    """The user vector is `argmin_u sum_i (sign_i - u . v_i)^2 + ridge |u|^2` over the events so far.
+    """Revision 1. The user vector is `argmin_u sum_i (sign_i - u . v_i)^2 + ridge |u|^2`.
 
     No user has a stored vector, so new users are served like known ones.
     """
@@ -31,25 +33,58 @@ class FoldInMF(Backbone):
         return vectors * signs.unsqueeze(-1)
 
     def encode(self, events: Tensor) -> Tensor:
-        if torch.onnx.is_in_onnx_export():
-            return self._encode_step_by_step(events)
-        # In the dual form u = E' (E E' + ridge I)^-1 1. A prefix's Cholesky factor is a corner of the whole
-        # sequence's, so one factorisation solves every prefix.
-        with torch.autocast("cuda" if events.is_cuda else "cpu", enabled=False):
-            events = events.to(self.log_ridge.dtype)
-            identity = torch.eye(events.shape[1], device=events.device, dtype=events.dtype)
-            factor = torch.linalg.cholesky_ex(events @ events.transpose(1, 2) + self.ridge * identity).L
-            right_side = torch.cat([events, torch.ones_like(events[..., :1])], -1)
-            solved = torch.linalg.solve_triangular(factor, right_side, upper=False)
-            return (solved[..., :-1] * solved[..., -1:]).cumsum(1) * self.log_scale.exp()
+        return fold_in(events, torch.ones_like(events[..., :1]), self.ridge) * self.log_scale.exp()
 
-    def _encode_step_by_step(self, events: Tensor) -> Tensor:
-        """The same by recursive least squares, since ONNX has no Cholesky factorisation."""
-        inverse = (torch.eye(events.shape[2]) / self.ridge).unsqueeze(0)
-        users = [torch.zeros_like(events[:, :1])]
-        for event in events.split(1, dim=1):
-            direction = event @ inverse
-            gain = direction / (1 + (direction * event).sum(2, keepdim=True))
-            users.append(users[-1] + gain * (1 - (users[-1] * event).sum(2, keepdim=True)))
-            inverse = inverse - gain.transpose(1, 2) @ direction
-        return torch.cat(users[1:], 1) * self.log_scale.exp()
+
+class ResidualMF(FoldInMF):
+    """Revision 2. The user vector is `argmin_u sum_i (y_i - m_i - u . v_i)^2 + ridge |u|^2`.
+
+    `y` is a learned value for a like or a dislike, plus the `grade` field where there is one. `m` is the
+    item's usual value, whose negative is its vector's last entry; `v` is the other entries. The score is
+    `m + u . v`, scaled. So a dislike can count as interest, and a liked favourite says little.
+    """
+
+    def __init__(self, config: BackboneConfig) -> None:
+        super().__init__(config)
+        self.feedback = nn.Parameter(torch.tensor([0.5, 0.5]))
+        nn.init.zeros_(self.log_scale)
+
+    def first_vectors(self, drawn: Tensor) -> Tensor:
+        # Items start out alike, so that at first fold-in estimates the user's bias and not noise.
+        vectors = drawn * _FIRST_OWN_SCALE
+        vectors[:, 0] += _FIRST_SHARED_ENTRY
+        return vectors
+
+    def embed(self, vectors: Tensor, signs: Tensor) -> Tensor:
+        values = self.feedback[0] + self.feedback[1] * signs.unsqueeze(-1)
+        return torch.cat([vectors[..., :-1], vectors[..., -1:] + values], -1)
+
+    def encode(self, events: Tensor) -> Tensor:
+        users = fold_in(events[..., :-1], events[..., -1:], self.ridge)
+        return torch.cat([users, -torch.ones_like(users[..., :1])], -1) * self.log_scale.exp()
+
+
+def fold_in(vectors: Tensor, values: Tensor, ridge: Tensor) -> Tensor:
+    """For each prefix, the ridge regression [B, L, D] of `values` [B, L, 1] on `vectors` [B, L, D]."""
+    if torch.onnx.is_in_onnx_export():
+        return _fold_in_step_by_step(vectors, values, ridge)
+    # In the dual form u = V' (V V' + ridge I)^-1 y. A prefix's Cholesky factor is a corner of the whole
+    # sequence's, so one factorisation solves every prefix.
+    with torch.autocast("cuda" if vectors.is_cuda else "cpu", enabled=False):
+        vectors, values = vectors.to(ridge.dtype), values.to(ridge.dtype)
+        identity = torch.eye(vectors.shape[1], device=vectors.device, dtype=vectors.dtype)
+        factor = torch.linalg.cholesky_ex(vectors @ vectors.transpose(1, 2) + ridge * identity).L
+        solved = torch.linalg.solve_triangular(factor, torch.cat([vectors, values], -1), upper=False)
+        return (solved[..., :-1] * solved[..., -1:]).cumsum(1)
+
+
+def _fold_in_step_by_step(vectors: Tensor, values: Tensor, ridge: Tensor) -> Tensor:
+    """The same by recursive least squares, since ONNX has no Cholesky factorisation."""
+    inverse = (torch.eye(vectors.shape[2]) / ridge).unsqueeze(0)
+    users = [torch.zeros_like(vectors[:, :1])]
+    for vector, value in zip(vectors.split(1, dim=1), values.split(1, dim=1), strict=True):
+        direction = vector @ inverse
+        gain = direction / (1 + (direction * vector).sum(2, keepdim=True))
+        users.append(users[-1] + gain * (value - (users[-1] * vector).sum(2, keepdim=True)))
+        inverse = inverse - gain.transpose(1, 2) @ direction
+    return torch.cat(users[1:], 1)

@@ -13,7 +13,7 @@ _RIGHT_SHARE = 0.5
 
 
 class NCR(Backbone):
-    """Expressions are unit vectors, and the state is the disjunction of the negated events so far."""
+    """Revision 1. Expressions are unit vectors, and the state is the OR of the negated events so far."""
 
     deterministic = True
     true: Tensor
@@ -41,8 +41,10 @@ class NCR(Backbone):
 
     def _join(self, left: Tensor, projected_right: Tensor) -> Tensor:
         # A product of the two sides: with a perceptron on their sum, training never leaves popularity.
-        gate = (self.left(left) * self.config.dim**0.5 + 1).tanh()
-        return normalize(torch.addcmul(left, projected_right, gate, value=_RIGHT_SHARE), dim=-1)
+        return normalize(torch.addcmul(left, projected_right, self._gate(left), value=_RIGHT_SHARE), dim=-1)
+
+    def _gate(self, left: Tensor) -> Tensor:
+        return (self.left(left) * self.config.dim**0.5 + 1).tanh()
 
     def embed(self, vectors: Tensor, signs: Tensor) -> Tensor:
         return torch.where(signs.unsqueeze(-1) > 0, vectors, self.logical_not(vectors))
@@ -71,3 +73,21 @@ class NCR(Backbone):
         ]
         left, right = (torch.stack(side) for side in zip(*equal_by_law, strict=True))
         return _LOGIC_WEIGHT * (1 - cosine_similarity(left, right, dim=-1)).mean(0)
+
+
+class LinearNCR(NCR):
+    """Revision 2. The score is the truth that a candidate adds in the last OR, before it is normalised.
+
+    That is linear in the candidate, so the state is the vector to multiply it by. Unlike revision 1 it can
+    then learn from a softmax, and be indexed and exported.
+    """
+
+    score = Backbone.score
+
+    def encode(self, events: Tensor) -> Tensor:
+        gates = self._gate(super().encode(events))
+        return (gates * self.true * (_RIGHT_SHARE * _SCORE_SCALE)) @ self.right.weight
+
+    def regulariser(self, states: Tensor) -> Tensor:
+        # The laws are to hold for any expression, and the states supply varied ones.
+        return super().regulariser(normalize(states.detach(), dim=-1))

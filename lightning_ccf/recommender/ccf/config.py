@@ -10,7 +10,12 @@ from lightning_ccf.core.section import Section
 _HERE = "lightning_ccf.recommender.ccf"
 CONSTRAINTS = Registry(
     "constraint.name",
-    {"discrete": f"{_HERE}.discrete:Discrete", "continuous": f"{_HERE}.continuous:Continuous"},
+    {
+        "discrete": f"{_HERE}.discrete:Discrete",
+        "continuous": f"{_HERE}.continuous:Continuous",
+        "augmentation": f"{_HERE}.rivals:Augmentation",
+        "dropout": f"{_HERE}.rivals:DropoutConsistency",
+    },
     base=f"{_HERE}.constraint:Constraint",
 )
 RULES = Registry(
@@ -20,6 +25,7 @@ RULES = Registry(
         "delete_one": f"{_HERE}.rules:DeleteOne",
         "replace_random": f"{_HERE}.rules:ReplaceRandom",
         "replace_nearest": f"{_HERE}.rules:ReplaceNearest",
+        "replace_earlier": f"{_HERE}.rules:ReplaceEarlier",
     },
     base=f"{_HERE}.rules:Rule",
 )
@@ -55,7 +61,7 @@ class ConstraintConfig(Section):
     start: Literal["auto", "base", "scratch"] = Field(
         "auto",
         description="Go on from the trained base model, or constrain from the first epoch. `auto`: "
-        "`base` for `discrete`, `scratch` for `continuous`.",
+        "`scratch` for `continuous`, and otherwise `base`.",
     )
     options: dict[str, Any] = Field({}, description="Any settings of your own constraint or rule.")
 

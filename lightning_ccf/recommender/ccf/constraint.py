@@ -19,6 +19,7 @@ from lightning_ccf.recommender.ccf.config import CONSTRAINTS, ConstraintConfig
 from lightning_ccf.recommender.ccf.gaps import gaps, penalty
 from lightning_ccf.recommender.ccf.selection import Selector
 from lightning_ccf.recommender.fields.field_set import FieldSet
+from lightning_ccf.recommender.losses.base import Loss
 from lightning_ccf.recommender.nn.model import look_up
 from lightning_ccf.recommender.nn.step import Step
 
@@ -41,6 +42,7 @@ class Constraint(ABC):
     catalogue: Catalogue
     fields: FieldSet
     dim: int
+    loss: Loss
 
     @classmethod
     def starts_from_base(cls, config: ConstraintConfig) -> bool:
@@ -70,6 +72,10 @@ class Constraint(ABC):
     def target_states(self, states: Tensor, batch: SequenceBatch) -> tuple[Tensor, Tensor]:
         """From the states of those events: each target's [n, T, D], and whether it counts [n, T]."""
 
+    def state_masks(self, step: Step) -> Tensor:
+        """The dropout [T, D] of the counterfactual states: that of the factual ones."""
+        return step.state_masks
+
     def margin_negatives(self, draws: Draws) -> Array:
         return draws.negatives(self.catalogue.trained, stream=2) if self.config.gap == "margin" else None
 
@@ -82,7 +88,7 @@ class Constraint(ABC):
             step.model,
             self.config.gap,
             factual,
-            edited * step.state_masks,
+            edited * self.state_masks(step),
             look_up(step.rows, batch.targets.items),
             None if negatives is None else look_up(step.rows, negatives),
         )

@@ -38,7 +38,7 @@ class DoExpectation:
         return cls(
             wanted.do_alpha,
             wanted.do_n,
-            constraint.rule,
+            wanted.do_rule or constraint.rule,
             softmax,
             bool(wanted.exclude_seen),
             constraint.options,

@@ -108,6 +108,27 @@ class ReplaceNearest(Rule):
         return replace(items, real, marks, self.nearest()[items[marks]])
 
 
+class ReplaceEarlier(Rule):
+    """An event becomes a copy of an earlier one: something that the old recommender did show this user."""
+
+    def edit(self, items: Indices, real: Mask, keys: NDArray[np.uint64]) -> Edit:
+        positions = _in_place(items)
+        marks = self.marks(real & (positions > 0), keys)
+        earlier = (uniform(keys[:, None], positions, 1) * positions).astype(np.int64)
+        sources = np.where(marks, earlier, positions)
+        edited = np.take_along_axis(items, sources, axis=1)
+        return Edit(edited, sources, positions, real & np.logical_or.accumulate(edited != items, axis=1))
+
+
+class Shuffle(Rule):
+    """The same events in a random order. It reaches only the whole history, so it serves and cannot train."""
+
+    def edit(self, items: Indices, real: Mask, keys: NDArray[np.uint64]) -> Edit:
+        sources, positions = np.argsort(self.draws(real, keys) + ~real, axis=1), _in_place(items)
+        is_last = positions == real.sum(axis=1, keepdims=True) - 1
+        return Edit(np.take_along_axis(items, sources, axis=1), sources, positions, is_last)
+
+
 def replace(items: Indices, real: Mask, marks: Mask, replacements: Indices) -> Edit:
     """The marked events get the items `replacements`, given in the order of `items[marks]`."""
     edited = items.copy()

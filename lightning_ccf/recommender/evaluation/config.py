@@ -8,6 +8,8 @@ from lightning_ccf.core.section import Section, as_list
 
 # The length of the list that exposure, stability and regret are measured on.
 LIST_LENGTH = 10
+# A per-user column `weight:NAME` weights the column `NAME` in its mean over users.
+WEIGHT_PREFIX = "weight:"
 
 
 class EvaluationConfig(Section):
@@ -42,6 +44,15 @@ class EvaluationConfig(Section):
         description="The observed history's share in the do-expectation; 1 is the plain score.",
     )
     do_n: int = Field(4, ge=1, description="Counterfactual histories in the do-expectation.")
+    do_rule: Literal["shuffle"] | None = Field(
+        None,
+        description="`shuffle` makes those histories by reordering the events. Unset: `constraint.rule`.",
+    )
+    probe_users: int = Field(
+        1000,
+        ge=0,
+        description="About this many users are probed with accidental and planted events. 0: none.",
+    )
     simpson_min_feedback: int = Field(
         10, ge=1, description="Events that an item needs in every group to count for Simpson's paradox."
     )

@@ -17,7 +17,8 @@ from lightning_ccf.recommender.catalogue import IndexedLog, in_sample, sample_li
 from lightning_ccf.recommender.ccf.do_expectation import DoExpectation
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.evaluation import diagnostics, simpson
-from lightning_ccf.recommender.evaluation.batch import EvalBatch, eval_batches
+from lightning_ccf.recommender.evaluation.batch import USERS_PER_BLOCK, EvalBatch, eval_batches
+from lightning_ccf.recommender.evaluation.causal_measures import CausalMeasures
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
 from lightning_ccf.recommender.evaluation.network_scorer import ModelScorer
 from lightning_ccf.recommender.evaluation.ranking import RankingResult, rank, seen_pairs
@@ -27,6 +28,7 @@ from lightning_ccf.recommender.evaluation.scorers import (
     item_blocks,
 )
 from lightning_ccf.recommender.evaluation.tally import Sums, Tally, per_user_metrics
+from lightning_ccf.recommender.losses.config import LOSSES
 from lightning_ccf.recommender.per_process import PerProcess
 from lightning_ccf.recommender.plan import candidates_of
 from lightning_ccf.recommender.saved import SavedRecommender
@@ -112,6 +114,9 @@ class _Evaluator:
             self._scorers[name] = KnnScorer(name, self._log, saved.catalogue)
         self._truth = Truth.open(job.config.data.truth_path) if job.config.data.truth_path else None
         self._sample = sample_limits(job.log, self._config.sample_users)
+        self._probed = sample_limits(job.log, self._config.probe_users or None)
+        like_truth = self._truth if LOSSES.load(saved.manifest["loss"]).learns_from_dislikes else None
+        self._causal = CausalMeasures(self._config, self._network, self._inverse_propensities, like_truth)
 
     def score_shard(self, shard: int, user_limit: int | None) -> _Totals:
         job, users = self._job, self._log.sequences(shard, user_limit)
@@ -120,12 +125,16 @@ class _Evaluator:
         )
         sampled_keys = users.keys[in_sample(users, self._sample.get(shard, 0))]
         tables = defaultdict(list)
-        for batch in eval_batches(users, _SPLITS[job.split], job.candidates, self._catalogue):
+        for block, batch in enumerate(
+            eval_batches(users, _SPLITS[job.split], job.candidates, self._catalogue)
+        ):
+            # Users are in the order of their hashes, so the first blocks are a random sample.
+            probed = shard in self._probed and block * USERS_PER_BLOCK < (self._probed[shard] or len(users))
             sampled = np.flatnonzero(np.isin(batch.history.keys, sampled_keys))
             for name, tally in totals.tallies.items():
                 result = rank(self._scorers[name], batch, self._config)
                 prefix = "" if name == MODEL else f"baselines/{name}/"
-                tables[f"{prefix}per_user"].append(self._record(name, tally, batch, result, sampled))
+                tables[f"{prefix}per_user"].append(self._record(name, tally, batch, result, sampled, probed))
                 if job.candidates == "rated":
                     tables[f"{prefix}per_rating"].append(self._ratings(batch.held_out, result))
                 if name == MODEL:
@@ -149,7 +158,13 @@ class _Evaluator:
         }
 
     def _record(
-        self, name: str, tally: Tally, batch: EvalBatch, result: RankingResult, sampled: NDArray[np.int64]
+        self,
+        name: str,
+        tally: Tally,
+        batch: EvalBatch,
+        result: RankingResult,
+        sampled: NDArray[np.int64],
+        probed: bool,
     ) -> pa.Table:
         """Add a block's result to the tally, and return them a row a user."""
         history, likes = batch.history, batch.held_out.only(result.held_out_liked)
@@ -159,7 +174,10 @@ class _Evaluator:
         tally.add_targets(likes.items, found, self._inverse_propensities(likes), self._catalogue)
         if history.groups is not None:
             tally.add_groups(history.groups, columns)
-        measured = self._diagnostics(name, batch, sampled)
+        measured = self._diagnostics(name, batch, sampled) | self._causal.of_ranking(batch, result)
+        measured |= self._causal.of_lists(self._scorers[name], batch)
+        if name == MODEL:
+            measured |= self._causal.of_probes(self._scorers[name], batch, result, probed)
         tally.add_means(measured)
         table = {"user": history.users, "targets": result.positives}
         table |= {key: pa.array(values, from_pandas=True) for key, values in (columns | measured).items()}
@@ -185,7 +203,7 @@ class _Evaluator:
     def _inverse_propensities(self, likes: Sequences) -> NDArray[np.float64] | None:
         """None on a randomized test, which needs no correction."""
         job, loss = self._job, self._job.config.loss
-        if not len(likes.items) or (job.log.randomized_test and job.split == "test"):
+        if job.log.randomized_test and job.split == "test":
             return None
         given = likes.propensities
         chances = self._catalogue.propensities(likes.items, loss.propensity_power) if given is None else given

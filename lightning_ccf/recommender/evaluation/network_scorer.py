@@ -16,7 +16,7 @@ from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.ccf.config import RULES
 from lightning_ccf.recommender.ccf.do_expectation import DoExpectation, ExpectedScores
 from lightning_ccf.recommender.ccf.nearest import nearest_others
-from lightning_ccf.recommender.ccf.rules import Edit, Rule
+from lightning_ccf.recommender.ccf.rules import Edit, Rule, Shuffle
 from lightning_ccf.recommender.evaluation.scorers import Scores, block_items
 from lightning_ccf.recommender.fields.field_set import Values
 from lightning_ccf.recommender.nn.model import RecommenderModel, look_up
@@ -70,7 +70,8 @@ class ModelScorer:
         return replace(history, items=items)
 
     def _rule(self, name: str, options: dict | None = None) -> Rule:
-        return RULES.load(name)(0.0, self.catalogue.trained, self._nearest, options or {})
+        kind = Shuffle if name == "shuffle" else RULES.load(name)
+        return kind(0.0, self.catalogue.trained, self._nearest, options or {})
 
     def _latest(self, history: Sequences) -> _Latest:
         fields, is_known = self.model.fields.set, history.items < len(self.catalogue)

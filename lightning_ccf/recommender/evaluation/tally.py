@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 
 from lightning_ccf.recommender.catalogue import Catalogue
-from lightning_ccf.recommender.evaluation.config import LIST_LENGTH, EvaluationConfig
+from lightning_ccf.recommender.evaluation.config import LIST_LENGTH, WEIGHT_PREFIX, EvaluationConfig
 from lightning_ccf.recommender.evaluation.metric_sets import RANKING_METRICS, AccuracyMetrics
 from lightning_ccf.recommender.evaluation.ranking import RankingResult
 
@@ -43,9 +43,10 @@ class Tally:
         self.means, self.groups, self.bands, self.weighted = Sums(), Sums(), Sums(), Sums()
 
     def add_means(self, columns: dict[str, NDArray[np.float64]]) -> None:
-        self.means.add(
-            (name, (np.nansum(values), np.isfinite(values).sum())) for name, values in columns.items()
-        )
+        for name, values in columns.items():
+            if not name.startswith(WEIGHT_PREFIX):
+                weights = np.isfinite(values) * columns.get(WEIGHT_PREFIX + name, 1.0)
+                self.means.add([(name, (np.nansum(values * weights), weights.sum()))])
 
     def add_groups(self, groups: pa.Table, per_user: dict[str, NDArray[np.float64]]) -> None:
         values = np.stack([np.ones(len(groups)), *(per_user[name] for name in _BY_GROUP)])
@@ -71,8 +72,8 @@ class Tally:
         self.bands.add(
             (name, ((band == i).sum(), found[band == i].sum())) for i, name in enumerate(_POPULARITY_BANDS)
         )
-        if weights is not None:
-            self.weighted.add([("sums", (weights @ found, weights.sum(), weights @ weights))])
+        if weights is not None and len(weights):
+            self.weighted.add([("sums", (weights.sum(), weights @ weights))])
 
     def merge(self, other: "Tally") -> None:
         self.accuracy.merge(other.accuracy)
@@ -81,9 +82,6 @@ class Tally:
 
     def metrics(self) -> dict[str, float]:
         values = self.accuracy.finish()
-        if self.weighted:
-            found, total, _ = self.weighted["sums"]
-            values[f"snips_recall@{LIST_LENGTH}"] = float(found / total)
         return values | {name: float(total / users) for name, (total, users) in self.means.items() if users}
 
     def details(self) -> dict[str, Any]:
@@ -99,6 +97,6 @@ class Tally:
         }
         details: dict[str, Any] = {"by_group": by_group, "by_popularity": by_popularity}
         if self.weighted:
-            _, total, squares = self.weighted["sums"]
+            total, squares = self.weighted["sums"]
             details["snips_effective_rows"] = float(total**2 / squares)
         return details

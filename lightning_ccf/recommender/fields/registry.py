@@ -6,6 +6,7 @@ FIELDS = Registry(
     "backbone.fields",
     {
         "rating": "lightning_ccf.recommender.fields.coded:Rating",
+        "grade": "lightning_ccf.recommender.fields.grade:Grade",
         "gap": "lightning_ccf.recommender.fields.coded:Gap",
         "context": "lightning_ccf.recommender.fields.coded:Context",
     },

@@ -26,13 +26,15 @@ class Loss(ABC):
     is_softmax = False
     # Whether a step reads every item's row, which rules out a sparse table.
     reads_every_item = False
+    # Whether targets are weighted by inverse propensity even without `loss.ips`.
+    always_weighted = False
 
     def __init__(self, config: LossConfig, catalogue: Catalogue, exclude_seen: bool) -> None:
         self.config, self.catalogue, self.exclude_seen = config, catalogue, exclude_seen
 
     def weights(self, items: NDArray[np.int64], propensities: NDArray[Any] | None) -> NDArray[np.float32]:
         """[T]: 1, or under `loss.ips` each target's clipped inverse propensity."""
-        if not self.config.ips:
+        if not (self.config.ips or self.always_weighted):
             return np.ones(len(items), np.float32)
         if propensities is None:
             propensities = self.catalogue.propensities(items, self.config.propensity_power)

@@ -14,6 +14,8 @@ LOSSES = Registry(
         "sampled_softmax": "lightning_ccf.recommender.losses.sampled_softmax:SampledSoftmax",
         "pairwise": "lightning_ccf.recommender.losses.pairwise:Pairwise",
         "pointwise": "lightning_ccf.recommender.losses.pointwise:Pointwise",
+        "graded": "lightning_ccf.recommender.losses.graded:Graded",
+        "doubly_robust": "lightning_ccf.recommender.losses.doubly_robust:DoublyRobust",
     },
     base="lightning_ccf.recommender.losses.base:Loss",
 )
@@ -23,7 +25,8 @@ class LossConfig(Section):
     name: str = Field(
         "auto",
         description="`auto`: `pointwise` where rated items are ranked; else `pairwise` for a backbone whose "
-        "score is no dot product; else `softmax` up to 1,000 items and `sampled_softmax` above. Or your own, "
+        "score is no dot product; else `softmax` up to 1,000 items and `sampled_softmax` above. "
+        "Also `graded`, `doubly_robust`, or your own, "
         "as `package.module:Class`.",
     )
     negatives: int = Field(256, ge=1, description="Items that `sampled_softmax` draws at each step.")

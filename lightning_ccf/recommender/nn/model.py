@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from lightning_ccf.recommender.backbones.base import Backbone
 from lightning_ccf.recommender.backbones.config import BackboneConfig
-from lightning_ccf.recommender.backbones.registry import BACKBONES
+from lightning_ccf.recommender.backbones.registry import backbone_class
 from lightning_ccf.recommender.fields.field_set import SIGN, FieldSet
 from lightning_ccf.recommender.nn.field_encoder import FieldEncoder
 from lightning_ccf.recommender.nn.products import dot_rows
@@ -32,7 +32,7 @@ class RecommenderModel(nn.Module):
     ) -> None:
         """A `sparse` table is a buffer, out of reach of the optimiser and of DDP."""
         super().__init__()
-        self.backbone: Backbone = BACKBONES.load(config.name)(config)
+        self.backbone: Backbone = backbone_class(config.name, config.revision)(config)
         table = torch.zeros(items, config.dim + 1)
         if sparse:
             self.register_buffer("table", table)
@@ -58,7 +58,8 @@ class RecommenderModel(nn.Module):
         self, trained: int, biases: NDArray[np.float32], features: NDArray[np.float32] | None
     ) -> None:
         """Items past `trained` get no vector of their own, so only their features speak for them."""
-        self.table[:trained, :-1].normal_(std=self.backbone.config.dim**-0.5)
+        drawn = self.table[:trained, :-1].normal_(std=self.backbone.config.dim**-0.5)
+        drawn.copy_(self.backbone.first_vectors(drawn))
         self.table[:, -1] = torch.from_numpy(biases)
         if features is not None:
             self.features[: len(features)] = torch.from_numpy(features)

@@ -21,7 +21,7 @@ from lightning_ccf.workflows.tuning.space import Space, changed, is_shipped, loa
 from lightning_ccf.workflows.tuning.trials import StageCache, engine_within, stage_digests
 
 _SAME_FOR_ALL = ("task", "data", "scaling", "logging", "tune", "compare")
-_MAY_DIFFER_IN_SCORING = ("evaluation.do_alpha", "evaluation.do_n")
+_MAY_DIFFER_IN_SCORING = ("evaluation.do_alpha", "evaluation.do_n", "evaluation.do_rule")
 _METRICS = "metrics.json"
 
 

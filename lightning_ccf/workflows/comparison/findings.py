@@ -18,7 +18,17 @@ from lightning_ccf.workflows.comparison.user_scores import resampled_metrics, we
 from lightning_ccf.workflows.comparison.verdicts import Samples, summary, verdict_table
 
 VERDICT = Format("comparison", 1, "Run its `lccf compare` command again.")
-_ALWAYS_TOLD = ("ndcg@10", "stability@10", "regret@10")
+_ALWAYS_TOLD = (
+    "ndcg@10",
+    "stability@10",
+    "regret@10",
+    "do_error",
+    "accident_loss@10",
+    "planted@10",
+    "tail_recall@10",
+    "snips_like_rate@10",
+    "snips_recall@10",
+)
 
 
 def write_findings(

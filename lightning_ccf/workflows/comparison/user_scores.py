@@ -8,6 +8,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from lightning_ccf.core.storage import Location
+from lightning_ccf.recommender.evaluation.config import WEIGHT_PREFIX
 from lightning_ccf.workflows.comparison.bootstrap import (
     GROUPS,
     Resampled,
@@ -37,9 +38,12 @@ def resampled_metrics(results: Location, weights: NDArray[np.float64]) -> dict[s
     sums: dict[str, NDArray[np.float64]] = {}
     for groups, table in _parts(results / "per_user"):
         for name in (field.name for field in table.schema if pa.types.is_floating(field.type)):
-            values = table[name].to_numpy()
+            if name.startswith(WEIGHT_PREFIX):
+                continue
+            values, weight = table[name].to_numpy(), WEIGHT_PREFIX + name
             known = np.isfinite(values)
-            totals = [np.bincount(groups[known], row[known], GROUPS) for row in (values, known)]
+            counts = table[weight].to_numpy() if weight in table.column_names else np.ones(len(values))
+            totals = [np.bincount(groups[known], row[known], GROUPS) for row in (values * counts, counts)]
             sums[name] = np.array(totals, np.float64) + sums.get(name, 0)
     return found | {
         name: resampled_ratio(*(part @ weights.T)) for name, part in sums.items() if part[1].any()

@@ -18,7 +18,7 @@ Samples = Mapping[str, Mapping[str, NDArray[np.float64]]]
 
 
 def lower_is_better(metric: str) -> bool:
-    return metric.startswith("regret")
+    return metric.startswith(("regret", "do_error", "accident_loss", "planted"))
 
 
 def verdict_table(samples: Samples, control: str, metrics: Sequence[str]) -> pd.DataFrame:
