@@ -14,3 +14,4 @@ constraint.options: {}
 backbone.revision: 1
 evaluation.do_rule: null
 evaluation.probe_users: 0
+compare.arms: [base, longer, ips, discrete, continuous]

@@ -5,6 +5,7 @@ from typing import Any
 
 from lightning_ccf.core.task import Curves
 from lightning_ccf.recommender.config import RecommenderConfig
+from lightning_ccf.recommender.evaluation.causal_measures import MEANINGS
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
 from lightning_ccf.report.blocks import BarPlot, Block, LinePlot, Section, Series, Table, Text
 from lightning_ccf.report.curves import learning_curves, settings_table
@@ -30,6 +31,7 @@ _MEANINGS = {
     "snips_recall": "recall of all targets, weighted against exposure bias",
     "stability": "share of the list that survives one edited event",
     "regret": "true chance of a like lost against the best list (lower is better)",
+    **MEANINGS,
 }
 _CONSTRAINT_PLOTS = (
     (

@@ -9,7 +9,13 @@ from lightning_ccf.core.formats import PREPARED
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.runtime.lightning.mlflow_logging import refuse_credentials
-from lightning_ccf.workflows.comparison.arms import planned_arms, runs_of, train_runs, tune_arms
+from lightning_ccf.workflows.comparison.arms import (
+    applicable_arms,
+    planned_arms,
+    runs_of,
+    train_runs,
+    tune_arms,
+)
 from lightning_ccf.workflows.resolve import Place, open_config
 from lightning_ccf.workflows.tune import many_trainings, warn_of_searched
 from lightning_ccf.workflows.tuning.trials import StageCache
@@ -56,7 +62,8 @@ def compare(
             raise InputError(
                 "The test rows hold no like to find. Raise data.test_share, or set data.test_path."
             )
-        goal = task.stages(prepared)[-1].goal.metric
+        stage = task.stages(prepared)[-1]
+        goal, plan = stage.goal.metric, applicable_arms(plan, stage)
         cache = StageCache(prepared, folder / "stages")
         arms = tune_arms(task.config, plan, spaces, cache, folder, engine)
         runs = runs_of(arms, plan.seeds, folder)

@@ -17,8 +17,7 @@ def rated_run(tmp_path_factory):
     """A run with a randomized test, whose scores are the do-expectation over shuffled histories."""
     folder = tmp_path_factory.mktemp("rated")
     made = lightning_ccf.simulate(1500, users=60, items=60, mood=1, out=folder / "log")
-    do = {"evaluation.do_alpha": 0.2, "evaluation.do_rule": "shuffle", "ranker.name": "network"}
-    do = {key: value for key, value in do.items() if key != "ranker.name"}
+    do = {"evaluation.do_alpha": 0.2, "evaluation.do_rule": "shuffle"}
     lightning_ccf.train("recommender", TINY | made | do, out=folder / "run")
     return folder, json.loads((folder / "run/metrics.json").read_text())["test"]
 

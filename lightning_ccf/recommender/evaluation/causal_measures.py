@@ -18,6 +18,14 @@ from lightning_ccf.recommender.evaluation.ranking import RankingResult, seen_pai
 from lightning_ccf.recommender.evaluation.scorers import Scorer
 
 Columns = dict[str, NDArray[np.float64]]
+MEANINGS = {
+    "tail_recall": "recall of the targets outside the most popular fifth",
+    "snips_like_rate": "rate of likes if the list were shown, estimated from the held-out ratings",
+    "accident_ndcg": "NDCG when a fifth of each history is replaced by accidental events",
+    "accident_loss": "NDCG lost to those accidental events (lower is better)",
+    "planted": "users whose list gains a tail item after three planted events (lower is better)",
+    "do_error": "squared error against the true chance of a like (lower is better)",
+}
 _MOST_ITEMS_FOR_DO_ERROR = 2000
 
 

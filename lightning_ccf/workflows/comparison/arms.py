@@ -12,7 +12,8 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Split
-from lightning_ccf.recommender.compare_config import Arm, CompareConfig
+from lightning_ccf.recommender.compare_config import DOUBLY_ROBUST, STANDARD_ARMS, Arm, CompareConfig
+from lightning_ccf.recommender.losses.config import LOSSES
 from lightning_ccf.runtime.job import TrainingEngine
 from lightning_ccf.runtime.local import LocalEngine
 from lightning_ccf.tasks import task_for
@@ -75,6 +76,18 @@ def planned_arms(
         if is_shipped(plan.named_arms[name].space):
             spaces[name] = Space.model_validate(space)
     return plan, spaces
+
+
+def applicable_arms(plan: CompareConfig, stage: Any) -> CompareConfig:
+    """Without the standard arm `doubly_robust`, unless the config's own stage predicts likes and dislikes."""
+    arms = dict(plan.named_arms)
+    predicts_likes = LOSSES.load(stage.plan.loss).learns_from_dislikes
+    if arms.get(DOUBLY_ROBUST) == STANDARD_ARMS[DOUBLY_ROBUST] and not predicts_likes:
+        say(
+            f"The arm {DOUBLY_ROBUST} is left out: it predicts likes, and this config predicts the next item."
+        )
+        del arms[DOUBLY_ROBUST]
+    return plan.model_copy(update={"arms": arms})
 
 
 def tune_arms(

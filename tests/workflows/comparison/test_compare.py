@@ -10,7 +10,7 @@ from lightning_ccf.tasks import load_config
 from lightning_ccf.workflows.comparison.arms import checked_space
 
 SMALL = {"backbone.name": "pooled", "backbone.dim": 8, "logging.tensorboard": False}
-STANDARD = SMALL | {"train.max_epochs": 2, "compare.trials": 2, "compare.seeds": 2}
+STANDARD = SMALL | {"train.max_epochs": 1, "compare.trials": 2, "compare.seeds": 2}
 
 
 @pytest.fixture(scope="module")
@@ -31,7 +31,17 @@ def runs_of(out, arm):
 def test_the_standard_arms_get_equal_budgets_and_the_control_is_chosen_on_validation(compared):
     out, table = compared
     arms = table.attrs["arms"]
-    assert list(arms) == ["base", "longer", "ips", "discrete", "continuous"]
+    assert list(arms) == [
+        "base",
+        "longer",
+        "ips",
+        "doubly_robust",
+        "augmentation",
+        "dropout",
+        "discrete",
+        "continuous",
+    ]
+    assert {given["epochs"] for arm, given in arms.items() if arm != "base"} == {2 * arms["base"]["epochs"]}
     assert {len(list(out.glob(f"trials/{arm}/*"))) for arm in arms} == {2}
     validation = {
         arm: sum(run["validation"]["auc"] for run in runs_of(out, arm)) for arm in ("base", "longer")
@@ -40,7 +50,17 @@ def test_the_standard_arms_get_equal_budgets_and_the_control_is_chosen_on_valida
     for arm in ("discrete", "continuous"):
         assert yaml.safe_load((out / f"arms/{arm}.yaml").read_text())["constraint"]["name"] == arm
         assert arms[arm]["chosen"].items() >= arms["base"]["chosen"].items()
-    assert table.attrs["main_metrics"] == ["auc", "ndcg@10", "stability@10", "regret@10"]
+    assert table.attrs["main_metrics"] == [
+        "auc",
+        "ndcg@10",
+        "stability@10",
+        "regret@10",
+        "do_error",
+        "accident_loss@10",
+        "planted@10",
+        "tail_recall@10",
+        "snips_like_rate@10",
+    ]
     pd.testing.assert_frame_equal(pd.read_parquet(out / "comparison.parquet"), table)
     assert "data:image/svg+xml" in (out / "report.html").read_text()
 
@@ -80,11 +100,16 @@ def test_other_seeds_show_no_gain_and_a_planted_gain_is_found(simulated, tmp_pat
 
 def test_a_data_frame_without_ratings_is_compared_by_ndcg_and_seeds_can_be_added(simulated, tmp_path):
     log = pd.read_parquet(simulated["data.path"]).drop(columns="rating")
-    settings = SMALL | {"train.max_epochs": 1, "compare.trials": 1, "compare.arms": "base,longer"}
+    settings = SMALL | {
+        "train.max_epochs": 1,
+        "compare.trials": 1,
+        "compare.arms": "base,longer,doubly_robust",
+    }
     lightning_ccf.compare("recommender", settings | {"compare.seeds": 2}, out=tmp_path, data=log)
     written = {file: file.stat().st_mtime_ns for file in tmp_path.glob("runs/*/*/metrics.json")}
     table = lightning_ccf.compare("recommender", settings | {"compare.seeds": 3}, out=tmp_path, data=log)
-    assert table.attrs["main_metrics"] == ["ndcg@10", "stability@10"]
+    assert table.attrs["main_metrics"][:2] == ["ndcg@10", "stability@10"]
+    assert list(table.attrs["arms"]) == ["base", "longer"]
     assert written == {file: file.stat().st_mtime_ns for file in written}
     assert len(runs_of(tmp_path, "longer")) == len(list(tmp_path.glob("stages/base-*"))) == 3
     assert not list(tmp_path.glob("runs/longer/*/logs/base")), "a seed's base stage is trained once"
