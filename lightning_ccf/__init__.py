@@ -24,6 +24,9 @@ if TYPE_CHECKING:
     from lightning_ccf.workflows.train import train
     from lightning_ccf.workflows.tune import tune
 
+# The logger is set up now, so that what an application does to it after this import lasts.
+import_module("lightning_ccf.core.progress")
+
 __version__ = "0.2.0"
 __all__ = [
     "InputError",

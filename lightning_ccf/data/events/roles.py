@@ -50,6 +50,10 @@ class Roles:
                 self._open.append(role)
             elif wanted is not None and (role in _REQUIRED or str(wanted).lower() != NO_COLUMN):
                 self._assign(role, source.column(wanted, f"data.{role}"))
+        if len(source.columns) < 2:
+            raise NoSuchRole(
+                f"{source.path} has one column, and a log needs a user and an item. Check data.separator."
+            )
         numbered = source.columns == [str(position) for position in range(len(source.columns))]
         if source.has_names and not numbered:
             self._by_name()
@@ -66,7 +70,12 @@ class Roles:
 
     def _help(self) -> str:
         hint = " If these are values and not names, set data.header=false." if self._source.has_names else ""
-        return f"{self._source.describe_columns()}{hint if not self.columns else ''}"
+        if self._source.has_names and len(self.columns.keys() & set(_REQUIRED)) == 1:
+            key = "user_groups" if "user" in self.columns else "item_features"
+            hint = f" A table that describes {key[:4]}s is no log; give it as data.{key}, beside one."
+        elif self.columns:
+            hint = ""
+        return self._source.describe_columns() + hint
 
     def _is_matrix(self) -> bool:
         """After the first row and column, which may hold ids: numbers on one small scale, or mostly gaps."""
@@ -150,9 +159,10 @@ class Roles:
         elif "rating" not in self._open:
             self._choose("time", numeric, reason)
         elif numeric and "time" in self._open and not self._is_scale(numeric[0]):
-            raise InputError(
+            raise NoSuchRole(
                 f"Column {numeric[0]} of {self._source.path} may hold ratings or times. "
-                f"Set data.rating={numeric[0]} or data.time={numeric[0]}, or both keys to {NO_COLUMN}."
+                f"Set data.rating={numeric[0]} or data.time={numeric[0]}, or both keys to {NO_COLUMN}. "
+                f"{self._source.describe_columns()}"
             )
         else:
             self._choose("rating", [name for name in numeric if self._is_scale(name)], reason)

@@ -94,7 +94,7 @@ def _folded_keys(ids: pa.ChunkedArray) -> np.ndarray:
 
 def _shown(log: EventSource, name: str, value: Any) -> Any:
     if name == "time" and log.time_unit == "counter":
-        return value / 10**9
+        return value / 10**9 if value % 10**9 else value // 10**9
     if name == "time":
         return str(np.datetime64(value, "ns")).rstrip("0").rstrip(".") + "Z"
     if isinstance(value, float):  # as the float32 that it is, and JSON has no NaN

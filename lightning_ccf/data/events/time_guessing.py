@@ -97,9 +97,8 @@ def _guess_unit(texts: pa.Array, typical: float) -> tuple[str | None, Guess]:
     if typical > 1e7 and _date_share(values.to_ids(texts[:2000])) > 0.95:
         return None, Guess("data.time_unit", None, f"numbers such as {texts[0]} are year, month and day")
     if typical < _FIRST_EPOCH_SECOND:
-        return "s", Guess(
-            "data.time_unit", None, "the times are too small for dates; only their order is used"
-        )
+        note = "the times are too small for dates, so only their order is used. If they start again for "
+        return "s", Guess("data.time_unit", None, note + "each user, set data.split=leave_one_out")
     unit = next(unit for below, unit in _UNIT_SIZES if typical < below or unit == "ns")
     return unit, Guess("data.time_unit", unit, f"by their size, the times are {_UNIT_NAMES[unit]} since 1970")
 

@@ -1,5 +1,6 @@
 """What the reader decided without being told."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,4 +17,5 @@ class Guess:
         if self.value is None:
             return f"{self.key}: {self.reason}"
         value = str(self.value).lower() if isinstance(self.value, bool) else self.value
+        value = value if re.search(r"\w", str(value)) else f"'{value}'"  # a mark, such as ::
         return f"{self.key}={value}: {self.reason}"

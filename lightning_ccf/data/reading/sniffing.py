@@ -29,7 +29,7 @@ _UNREAD = {
     rb"version https://git-lfs": "a Git LFS pointer; run `git lfs pull`",
 }
 # A table has too little prose to tell one code page from another, so any other has to be named.
-_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "iso8859-1")
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "latin1")
 _SAMPLE_BYTES = 2**14
 _CONTROL_SEPARATORS = bytes.maketrans(b"\x01\x1a\x1b\x1e\x1f", b"     ")  # text, though they look binary
 _JSON = re.compile(r'[\s\x1e]*(?:\[\s*)?\{\s*["}]')
@@ -55,13 +55,12 @@ def sniff(file: InputFile, head_bytes: int, known_names: Sequence[str] = ()) -> 
             deque(pieces, maxlen=0)  # the more is unpacked, the better the estimate
             size = size * raw.unpacked // max(raw.consumed, 1) if stream.peek(1) else raw.unpacked
     sample = sample.translate(_CONTROL_SEPARATORS)
-    detected = chardet.detect(sample, include_encodings=_ENCODINGS, no_match_encoding="utf-8")
-    encoding = file.config.encoding or detected["encoding"]
+    encoding = file.config.encoding or chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
     if encoding is None:
         raise _not_a_table(file, "not text (if it is, set data.encoding)")
-    text = TextFile(file, codecs.lookup(encoding).name)
+    text = TextFile(file, "utf-8" if encoding == "ascii" else codecs.lookup(encoding).name)
     guess = Guess("data.encoding", text.encoding, "the file's bytes read best so")
-    guesses = [] if file.config.encoding or (sample.isascii() and text.encoding == "utf-8") else [guess]
+    guesses = [] if encoding in (file.config.encoding, "ascii") else [guess]
     if not (lines := text.head()):
         return None
     is_json = [bool(_JSON.match(line)) for line in lines[:20]]

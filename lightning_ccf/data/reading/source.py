@@ -80,8 +80,10 @@ class Source:
 
     def describe_columns(self) -> str:
         if not self.has_names:
+            first = [str(cell) for row in self.sample()[:1].to_pylist() for cell in row.values()]
             return (
-                f"{self.path} has no header, so its columns are the positions 0 to {len(self.columns) - 1}."
+                f"{self.path} has no header, so its columns are the positions 0 to {len(self.columns) - 1}. "
+                f"Its first row is: {listing([cell.strip() for cell in first], 15)}."
             )
         return f"The columns of {self.path} (positions count from 0): {listing(self.columns)}."
 

@@ -52,8 +52,11 @@ def test_roles(tmp_path, content, roles):
         (CLEAN, {"user": 1, "item": "item"}, "both the column item"),
         (SHOP, {"positive_from": 4}, "no rating column"),
         (SHOP, {"positive_events": "buy"}, "buy.*cart, purchase, view"),
+        ("sku,brand\n1,x\n", {}, r"describes items.*data\.item_features"),
+        ("ann\nbob\n", {}, "has one column"),
+        ("39, a, 7, b, 2, c\n50, d, 8, e, 3, f\n", {}, "first row is: 39, a, 7, b, 2, c"),
     ],
-    ids=range(9),
+    ids=range(12),
 )
 def test_what_cannot_be_told_names_the_key(tmp_path, content, keys, message):
     with pytest.raises(InputError, match=message):

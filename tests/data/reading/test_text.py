@@ -4,6 +4,7 @@ import json
 import pytest
 
 from lightning_ccf import InputError
+from lightning_ccf.data.reading import source
 from tests.data.saved_logs import CLEAN, EVENTS, HEADER, ROWS, as_text, column, guesses, opened, read, save
 
 TABLE = [HEADER, *ROWS]
@@ -119,6 +120,13 @@ def test_ids_from_a_column_with_gaps(tmp_path):
 def test_windows_text_far_below_an_ascii_start(tmp_path):
     file = save(tmp_path, ("user,item\n" + "a,1\n" * 70_000 + "Zoë €,2\n").encode("cp1252"))
     assert column(file, "user")[-1] == "Zoë €"
+
+
+def test_utf8_far_below_what_is_looked_at(tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "_HEAD_BYTES", 0)
+    file = save(tmp_path, "user,item\n" + "northwest smoker,female children\n" * 40_000 + "Zoë,2\n")
+    assert column(file, "user")[-1] == "Zoë"
+    assert "data.encoding" not in guesses(file)
 
 
 def test_one_file_has_one_encoding(tmp_path):
