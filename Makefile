@@ -18,8 +18,9 @@ demo: setup
 	$(RUN) $(BIN)/lccf demo
 
 # One process and one thread a core. A file's tests stay together, since they share trained runs.
+# ALL=1 adds the further cases of slow tests.
 test: setup
-	OMP_NUM_THREADS=1 $(RUN) $(BIN)/pytest -m 'not cluster' $(SPREAD) $(ARGS)
+	OMP_NUM_THREADS=1 $(RUN) $(BIN)/pytest -m 'not cluster$(if $(ALL),, and not exhaustive)' $(SPREAD) $(ARGS)
 
 # ALL=1 adds the further cases of each kind of fault.
 test-cluster: setup

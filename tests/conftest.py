@@ -1,4 +1,6 @@
+import json
 import os
+import tarfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -97,3 +99,14 @@ def recommender_run(prepared_log, tmp_path_factory, _savefig):
         patch.setattr("matplotlib.figure.Figure.savefig", _savefig)
         train_tiny(prepared_log, run, {"constraint.name": "discrete", "logging.tensorboard": True})
     return run
+
+
+@pytest.fixture
+def released(tmp_path, monkeypatch):
+    """Works in a fresh copy of what 0.1.0 stored, and gives what it answered."""
+    from tests.released.samples import ARCHIVE
+
+    with tarfile.open(ARCHIVE) as archive:
+        archive.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    return json.loads((tmp_path / "expected.json").read_text())

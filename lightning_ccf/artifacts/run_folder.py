@@ -1,21 +1,50 @@
 """The folder that `lccf train` fills."""
 
+import json
 import os
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from lightning_ccf import __version__
-from lightning_ccf.core.compatibility import DEFAULTS_KEY, FIRST_RELEASE, changes_since
+from lightning_ccf.artifacts.damage import resized_files
+from lightning_ccf.core.compatibility import (
+    DEFAULTS_KEY,
+    FIRST_RELEASE,
+    changes_since,
+    completed,
+    is_resolved,
+)
 from lightning_ccf.core.config import RunConfig
 from lightning_ccf.core.config_loading import flatten, read_yaml, to_yaml
-from lightning_ccf.core.errors import InputError
-from lightning_ccf.core.formats import MODEL, PREPARED, WRITTEN_BY
+from lightning_ccf.core.errors import InputError, UnusableFileError
+from lightning_ccf.core.formats import MANIFEST, MODEL, PREPARED, WRITTEN_BY
+from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 
 LOCK_FILE = ".lock"
 STAGED_INPUT = ".input"
 _PLANS = ("tune.", "compare.")
+_DAMAGED = "damaged"
+_AGAIN = (
+    "Repeat the command that began the run, with its preset or config and its keys, and it is made again."
+)
+
+
+def read_config(file: Location) -> dict[str, Any]:
+    """A resolved config that a run stored. YAML that is cut short often still parses, with fewer keys."""
+    content = file.read_bytes()
+    with suppress(InputError):
+        if is_resolved(settings := read_yaml(content, file)):
+            return completed(settings)
+    raise UnusableFileError(f"{file} is damaged: it does not hold a whole config. {_AGAIN}")
+
+
+def is_whole_config(file: Location) -> bool:
+    with suppress(UnusableFileError):
+        return bool(read_config(file))
+    return False
 
 
 def refuse_other_files(folder: Location, others: Sequence[Location]) -> None:
@@ -41,7 +70,9 @@ class RunFolder:
         run = cls(Location.of(place))
         if not run.root.exists():
             raise InputError(f"There is no run at {run.root}. Make one with `lccf train CONFIG --out RUN`.")
-        MODEL.read_manifest(run.model)
+        for file in resized_files(run.model, MODEL.read_manifest(run.model)):
+            name = file.address.removeprefix(f"{run.model}/")
+            raise MODEL.damaged(run.model, f"{name} is missing, cut short or changed")
         return run
 
     @property
@@ -76,7 +107,10 @@ class RunFolder:
     def metrics(self) -> dict[str, Any]:
         if not self.metrics_file.exists():
             raise InputError(f"{self.root} has no metrics.json. Run its `lccf train` command again.")
-        return dict(self.metrics_file.read_json())
+        try:
+            return dict(self.metrics_file.read_json())
+        except ValueError as error:
+            raise UnusableFileError(f"{self.metrics_file} is damaged: it is not JSON. {_AGAIN}") from error
 
     @property
     def is_claimed(self) -> bool:
@@ -97,10 +131,14 @@ class RunFolder:
     @property
     def is_of_first_release(self) -> bool:
         """Whether 0.1.0 began this run, or prepared this data set. Its command then means what it meant."""
-        if PREPARED.is_at(self.root):
-            return WRITTEN_BY not in PREPARED.read_manifest(self.root)
         identity = self._identity()
-        return "settings" in identity and WRITTEN_BY not in identity
+        if "settings" in identity:
+            return WRITTEN_BY not in identity
+        witnesses = [self.root / "prepared", self.root / "model"] if _DAMAGED in identity else [self.root]
+        for manifest in (folder / MANIFEST for folder in witnesses if folder.is_folder()):
+            with suppress(ValueError):
+                return {"format", WRITTEN_BY} & set(manifest.read_json()) == {"format"}
+        return False
 
     def stored_plan(self, verb: str, config: RunConfig, keys: Sequence[str]) -> dict[str, Any] | None:
         """The plan that this search or comparison began with, if `config` asks for it by the same `keys`.
@@ -110,7 +148,10 @@ class RunFolder:
         plan = self._identity().get("settings", {}).get(verb)
         if plan is None or not self.config_file.exists():
             return None
-        stored, now = self.stored_config(), config.plain()
+        try:
+            stored, now = self.stored_config(), config.plain()
+        except UnusableFileError:
+            return None
         places = (key.split(".") for key in keys)
         return plan if all(stored[section][name] == now[section][name] for section, name in places) else None
 
@@ -130,6 +171,8 @@ class RunFolder:
                 f"{self.root} holds other files ({others[0].name}), and nothing is overwritten. "
                 "Give --out a new or empty folder."
             )
+        if _DAMAGED in identity:
+            identity = self._restore_identity(config, settings, fingerprint)
         if "settings" in identity:
             if not also:
                 # One training may go on with other workers. Searches name shared stages by their settings.
@@ -141,12 +184,13 @@ class RunFolder:
                 {WRITTEN_BY: __version__, "settings": settings, "fingerprint": fingerprint}
             )
         if not self.metrics_file.exists():
+            if self.config_file.exists() and not is_whole_config(self.config_file):
+                say(f"Warning: {self.config_file} is damaged. It is made again.")
             self.config_file.write_bytes(to_yaml(config.plain()))
 
     def first_workers(self, config: RunConfig) -> Any:
         """`scaling.workers` as the run's first command gave it."""
-        identity = self._identity_file.read_json() if self._identity_file.exists() else {}
-        return identity.get("settings", config.results_depend_on())["scaling"]["workers"]
+        return self._identity().get("settings", config.results_depend_on())["scaling"]["workers"]
 
     def release_if_untrained(self) -> None:
         """After a mistake in the input, let the corrected command use this folder. Nothing is lost."""
@@ -158,7 +202,52 @@ class RunFolder:
         return self.root / "identity.json"
 
     def _identity(self) -> dict[str, Any]:
-        return dict(self._identity_file.read_json()) if self._identity_file.exists() else {}
+        if not self.is_claimed:
+            return {}
+        content = self._identity_file.read_bytes()
+        try:
+            return dict(json.loads(content))
+        except (ValueError, TypeError):
+            return {_DAMAGED: True}
+
+    def _restore_identity(
+        self, config: RunConfig, settings: Mapping[str, Any], fingerprint: str
+    ) -> dict[str, Any]:
+        """From this command, once it is seen to agree with config.yaml and the prepared data."""
+        try:
+            stored = flatten(self.stored_config())
+        except InputError as error:
+            raise UnusableFileError(
+                f"{self._identity_file} and {self.config_file} are both damaged, so nothing tells which run "
+                "this is. Restore one of them from a copy, or give --out a new folder."
+            ) from error
+        now = flatten(settings)
+        # A finished search's config.yaml is that of its best trial.
+        varied = [
+            key.split(".", 3)[3] for key in now if key.startswith(("tune.space.keys.", "tune.space.control."))
+        ]
+        known = {
+            key: stored[key]
+            for key in now.keys() & stored.keys()
+            if not any(each.startswith(f"{key}.") for each in varied)
+        }
+        marks = {"checkpoints": "", "trials": "tune ", "runs": "compare ", "arms": "compare "}
+        verbs = [verb for name, verb in marks.items() if (self.root / name).exists()]
+        known["task"] = verbs[-1] + stored["task"] if verbs else settings["task"]
+        if PREPARED.is_at(self.root / "prepared"):
+            before = PREPARED.read_manifest(self.root / "prepared")["fingerprint"]
+        else:
+            before = (
+                fingerprint if stored["data.path"] == config.data.path else f"that of {stored['data.path']}"
+            )
+        stamp = {} if self.is_of_first_release else {WRITTEN_BY: __version__}
+        self._require_same(
+            stamp | {"settings": now | known, "fingerprint": before}, settings, fingerprint, config.task
+        )
+        say(f"Warning: {self._identity_file} is damaged. This command fits config.yaml, and restores it.")
+        identity = stamp | {"settings": dict(settings), "fingerprint": fingerprint}
+        self._identity_file.write_json(identity)
+        return identity
 
     def _require_same(
         self, identity: Mapping[str, Any], settings: Mapping[str, Any], fingerprint: str, task: str
@@ -186,4 +275,4 @@ class RunFolder:
             )
 
     def stored_config(self) -> dict[str, Any]:
-        return read_yaml(self.config_file.read_bytes(), self.config_file)
+        return read_config(self.config_file)

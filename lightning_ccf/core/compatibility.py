@@ -63,7 +63,7 @@ def settings_for(source: ConfigSource, overrides: Overrides, first_release: bool
             f"{DEFAULTS_KEY} is {asked!r}. Write {DEFAULTS_KEY}={FIRST_RELEASE}, or leave it out."
         )
     task = settings.get("task")
-    if not (first_release or asked or all(_holds(given, key) for key in first_defaults(task))):
+    if not (first_release or asked or is_resolved(given)):
         return settings
     if isinstance(source, str) and (preset := _shipped("frozen/presets").get(source)):
         settings = with_overrides(with_overrides({}, preset), overrides)
@@ -75,6 +75,12 @@ def settings_for(source: ConfigSource, overrides: Overrides, first_release: bool
         key: v for key, v in first_defaults(task).items() if v is not None or key in restoring_values(task)
     }
     return _filled(settings, then | newer_keys(task))
+
+
+def is_resolved(settings: Mapping[str, Any]) -> bool:
+    """Whether a config names every key of 0.1.0, as the config.yaml of a run of any release does."""
+    keys = first_defaults(settings.get("task"))
+    return bool(keys) and all(_holds(settings, key) for key in keys)
 
 
 def completed(stored: Mapping[str, Any]) -> dict[str, Any]:

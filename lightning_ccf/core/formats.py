@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from pyarrow.fs import FileSelector
+
 from lightning_ccf import __version__
 from lightning_ccf.core.compatibility import completed
 from lightning_ccf.core.errors import InputError, UnusableFileError
@@ -11,6 +13,18 @@ from lightning_ccf.core.storage import Location
 MANIFEST = "manifest.json"
 # The release that wrote a manifest or began a run. 0.1.0 left it out.
 WRITTEN_BY = "written_by"
+# The bytes of each file beside a manifest, by which a file of any kind is known to be whole.
+SIZES = "sizes"
+
+
+def file_sizes(folder: Location) -> dict[str, int]:
+    """By each file's path within the folder, from one listing. Hidden files and the manifest are left out."""
+    with folder.explained("list"):
+        found = folder.filesystem.get_file_info(
+            FileSelector(folder.path, allow_not_found=True, recursive=True)
+        )
+    sizes = {each.path.removeprefix(folder.path): each.size for each in found if each.is_file}
+    return {path[1:]: sizes[path] for path in sorted(sizes) if "/." not in path and path[1:] != MANIFEST}
 
 
 @dataclass(frozen=True)
@@ -40,7 +54,9 @@ class Format:
 
     def write_manifest(self, folder: Location, content: dict[str, Any]) -> None:
         """Call this last: a folder counts as complete once it has a manifest."""
-        (folder / MANIFEST).write_json(self.stamp({WRITTEN_BY: __version__, **content}))
+        (folder / MANIFEST).write_json(
+            self.stamp({**content, WRITTEN_BY: __version__, SIZES: file_sizes(folder)})
+        )
 
     def read_manifest(self, folder: Location) -> dict[str, Any]:
         if not (folder / MANIFEST).exists():
@@ -57,11 +73,20 @@ class Format:
     def is_at(self, folder: Location) -> bool:
         """Whether the folder claims to hold this format, sound or not."""
         manifest = folder / MANIFEST
-        return folder.is_folder() and manifest.exists() and self.name.encode() in manifest.read_bytes()
+        if not (folder.is_folder() and manifest.exists()):
+            return False
+        content = manifest.read_bytes()
+        # One that is cut short may end before its name.
+        return self.name.encode() in content or f'{{\n  "format": "{self.name}'.encode().startswith(content)
 
 
+_AGAIN = "repeat the command that made the run (for `train`: lccf train RUN/config.yaml --out RUN)"
 # Every task's manifest has `task`, `fingerprint` (of the input), `settings` (the keys that shaped it)
 # and `rows` (the number kept).
-PREPARED = Format("prepared data set", 1, "Make it again with `lccf prepare`.")
-MODEL = Format("saved model", 1, "Restore it from a copy, or make it with `lccf train`.")
+PREPARED = Format(
+    "prepared data set", 1, f"Make it again with the same `lccf prepare`; if it lies in a run, {_AGAIN}."
+)
+MODEL = Format(
+    "saved model", 1, f"Restore it from a copy. To rebuild it from its run's checkpoints, {_AGAIN}."
+)
 CHECKPOINT = Format("checkpoint", 2, "Remove that file, and the run goes on from an earlier state.")

@@ -51,6 +51,10 @@ class FitJob:
                 return folder
         return self.out / "checkpoints" / stage.name
 
+    @property
+    def has_ended(self) -> bool:
+        return all((self.folder(stage) / STAGE_RESULT).exists() for stage in self.stages)
+
     def weights(self) -> dict[str, Location]:
         return {stage.name: self.folder(stage) / BEST_WEIGHTS for stage in self.stages}
 

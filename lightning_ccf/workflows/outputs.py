@@ -13,7 +13,13 @@ from typing import Any
 
 from lightning_ccf.artifacts.overwriting import steps_within, would_join, would_replace
 from lightning_ccf.artifacts.run_folder import STAGED_INPUT, RunFolder
-from lightning_ccf.core.config_loading import flatten, parse_overrides, preset_names, read_settings
+from lightning_ccf.core.config_loading import (
+    flatten,
+    parse_overrides,
+    preset_names,
+    read_settings,
+    with_overrides,
+)
 from lightning_ccf.core.errors import InputError, LccfError
 from lightning_ccf.core.section import is_place_key
 from lightning_ccf.core.storage import S3_SCHEME, Location
@@ -77,12 +83,10 @@ def _given(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Location]]:
         elif name == "config":
             if not isinstance(value, Mapping) and value not in preset_names():
                 yield "the config", Location.of(value)
-            overridden = {
-                key for each in _SETTINGS for key in flatten(parse_overrides(arguments.get(each, ())))
-            }
-            yield from (
-                (key, place) for key, place in _places_in(read_settings(value)) if key not in overridden
-            )
+            overrides = next((arguments[each] for each in _SETTINGS if each in arguments), ())
+            # The verb itself says what is wrong with a config.
+            with suppress(InputError):
+                yield from _places_in(with_overrides(read_settings(value), overrides))
         elif name not in _NOT_PATHS:
             for each in (
                 value if isinstance(value, list | tuple) and name not in ("users", "items") else [value]

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from lightning_ccf.artifacts.damage import damaged_files
 from lightning_ccf.artifacts.run_folder import LOCK_FILE, STAGED_INPUT, refuse_other_files
 from lightning_ccf.artifacts.run_lock import locked
 from lightning_ccf.core.compatibility import changes_since, first_defaults
@@ -79,21 +80,32 @@ def stored_size(prepared: Location) -> int:
     return int(PREPARED.read_manifest(prepared)["rows"]) * _BYTES_A_ROW
 
 
+def is_sound_prepared(folder: Location) -> bool:
+    return PREPARED.is_at(folder) and not damaged_files(folder, PREPARED)
+
+
 def ensure_prepared(task: Task, summary: InputSummary, folder: Location, engine: Engine) -> Location:
     """The data set that `data.path` names, or else the one in `folder`, which is made if need be."""
     if prepared := given_prepared(task):
         return prepared
-    if (folder / MANIFEST).exists():
+    damaged = damaged_files(folder, PREPARED) if PREPARED.is_at(folder) else []
+    if (folder / MANIFEST).exists() and folder / MANIFEST not in damaged:
         manifest = PREPARED.read_manifest(folder)
         changes = changes_since(manifest["settings"], task.preparation_settings(), task.config.task)
         if changes or manifest["fingerprint"] != summary.fingerprint:
             cause = "\n".join(changes) or "  the input's content differs"
             raise InputError(f"{folder} holds other prepared data:\n{cause}\nGive --out a new folder.")
-        return folder
-    leftovers = [entry for entry in folder.children() if entry.name not in (LOCK_FILE, STAGED_INPUT)]
+        if not damaged:
+            return folder
+    for file in damaged:
+        say(f"Warning: {file} is {'damaged' if file.exists() else 'missing'}. The data is prepared again.")
+    # Preparing again replaces each file, and whatever the user has put beside them stays.
+    entries = [] if damaged else folder.children()
+    leftovers = [entry for entry in entries if entry.name not in (LOCK_FILE, STAGED_INPUT)]
     if not (folder / _UNFINISHED).exists():
         refuse_other_files(folder, leftovers)
     (folder / _UNFINISHED).write_bytes(b"")
+    (folder / MANIFEST).delete()
     for entry in leftovers:
         if entry.name != _UNFINISHED:
             entry.delete()

@@ -1,6 +1,8 @@
 """From what a user names, a config or a run, to a task."""
 
 import os
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 from lightning_ccf.artifacts.run_folder import STAGED_INPUT, RunFolder
@@ -17,9 +19,12 @@ Place = str | os.PathLike[str]
 
 def open_config(source: ConfigSource, overrides: Overrides, data: Any, out: Location) -> Task:
     """`data` is a DataFrame, Arrow table or Ray data set to use as `data.path`; it is stored under `out`."""
-    config = load_config(source, overrides, RunFolder(out).is_of_first_release)
+    run = RunFolder(out)
+    if not isinstance(source, Mapping) and Location.of(source) == run.config_file and run.is_claimed:
+        run.stored_config()
+    config = load_config(source, overrides, run.is_of_first_release)
     if data is not None:
-        config = _with_frame(config, data, out / STAGED_INPUT)
+        config = _with_frame(config, data, _place_for_frame(run))
     return task_for(with_absolute_paths(config))
 
 
@@ -42,6 +47,18 @@ def with_absolute_paths(config: RunConfig) -> RunConfig:
         if (value := getattr(getattr(resolved, section), key))
     }
     return config_from(with_overrides(resolved.plain(), places))
+
+
+def _place_for_frame(run: RunFolder) -> Location:
+    """Of two places, the one that the run's config does not name: this frame may yet be refused."""
+    first, second = run.root / STAGED_INPUT, run.root / STAGED_INPUT / "again"
+    with suppress(InputError):
+        if (
+            run.config_file.exists()
+            and Location.of(run.stored_config()["data"]["path"] or "/").parent == first
+        ):
+            return second
+    return first
 
 
 def _with_frame(config: RunConfig, frame: Any, folder: Location) -> RunConfig:

@@ -2,19 +2,29 @@
 
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
+from lightning_ccf.artifacts.damage import damaged_files
 from lightning_ccf.artifacts.run_folder import RunFolder
 from lightning_ccf.artifacts.run_lock import locked
 from lightning_ccf.core.config_loading import ConfigSource, Overrides
 from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.formats import MANIFEST, MODEL, PREPARED
 from lightning_ccf.core.progress import progress_bar, say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import InputSummary, Stage, Task
 from lightning_ccf.runtime.engines import engine_for
-from lightning_ccf.runtime.job import STAGE_RESULT, FitJob, Observer, Progress
-from lightning_ccf.workflows.prepare import check_input, ensure_prepared, input_places
+from lightning_ccf.runtime.job import FitJob, Observer, Progress
+from lightning_ccf.workflows.mending import mend
+from lightning_ccf.workflows.prepare import (
+    check_input,
+    ensure_prepared,
+    given_prepared,
+    input_places,
+    is_sound_prepared,
+    stored_size,
+)
 from lightning_ccf.workflows.resolve import Place, open_config
 from lightning_ccf.workflows.results import finish_run, metrics_table
 
@@ -33,18 +43,21 @@ def train(config: ConfigSource, overrides: Overrides = (), *, out: Place, data: 
     started = time.monotonic()
     run = RunFolder(Location.of(out))
     task = open_config(config, overrides, data, run.root)
-    summary = check_input(task)
+    kept = _data_to_rebuild_from(task, run)
+    summary = kept or check_input(task)
     if task.config.logging.mlflow_uri:
         from lightning_ccf.runtime.lightning.mlflow_logging import check_mlflow
 
         check_mlflow(task.config.logging)
     with locked(run.root):
         run.claim(task.config, summary.fingerprint)
+        mend(run, task)
         if run.metrics_file.exists():
+            _mend_prepared(task, summary, run)
             say(f"{run.root} is finished already; these are its results.")
             return metrics_table(run.metrics())
         try:
-            metrics = _run(task, summary, run, started)
+            metrics = _run(task, summary, run, started, is_prepared=kept is not None)
         except InputError:
             run.release_if_untrained()
             raise
@@ -52,11 +65,34 @@ def train(config: ConfigSource, overrides: Overrides = (), *, out: Place, data: 
     return metrics_table(metrics)
 
 
-def _run(task: Task, summary: InputSummary, run: RunFolder, started: float) -> dict[str, Any]:
-    with engine_for(task.config.scaling, summary.size, [run.root, *input_places(task)]) as engine:
-        prepared = ensure_prepared(task, summary, run.root / "prepared", engine)
+def _data_to_rebuild_from(task: Task, run: RunFolder) -> InputSummary | None:
+    """A finished run's own prepared data, if its model is damaged: the raw data may have gone since."""
+    own = run.root / "prepared"
+    with suppress(InputError):
+        if run.metrics_file.exists() and run.stored_config()["data"] == task.config.plain()["data"]:
+            is_lost = not (run.model / MANIFEST).exists() or damaged_files(run.model, MODEL)
+            if is_lost and is_sound_prepared(own):
+                return InputSummary(PREPARED.read_manifest(own)["fingerprint"], stored_size(own))
+    return None
+
+
+def _mend_prepared(task: Task, summary: InputSummary, run: RunFolder) -> None:
+    """A finished run still serves its known users from there."""
+    if not given_prepared(task) and not is_sound_prepared(run.root / "prepared"):
+        with engine_for(task.config.scaling, summary.size, [run.root, *input_places(task)]) as engine:
+            ensure_prepared(task, summary, run.root / "prepared", engine)
+
+
+def _run(
+    task: Task, summary: InputSummary, run: RunFolder, started: float, is_prepared: bool
+) -> dict[str, Any]:
+    own = run.root / "prepared"
+    with engine_for(
+        task.config.scaling, summary.size, [run.root, *([] if is_prepared else input_places(task))]
+    ) as engine:
+        prepared = own if is_prepared else ensure_prepared(task, summary, own, engine)
         job = FitJob(task.config, task.stages(prepared), run.root)
-        if all((job.folder(stage) / STAGE_RESULT).exists() for stage in job.stages):
+        if job.has_ended:
             steps = sum(result["steps"] for result in job.results().values())
             return finish_run(task, job, prepared, run, engine, started, resumed=steps)
         with showing_progress(job.stages) as observer:

@@ -18,6 +18,7 @@ from lightning_ccf.core.task import Task
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.runtime.job import TrainingEngine
 from lightning_ccf.tasks import task_for
+from lightning_ccf.workflows.mending import mend
 from lightning_ccf.workflows.prepare import check_input, ensure_prepared, input_places
 from lightning_ccf.workflows.resolve import Place, open_config
 from lightning_ccf.workflows.results import finish_run
@@ -66,6 +67,7 @@ def tune(config: ConfigSource, overrides: Overrides = (), *, out: Place, data: A
         cache = StageCache(prepared, run.root / "stages")
         search = Search(task.config, space, task.config.tune.trials, cache, run.root / "trials")
         search.run(engine)
+        _train_lost_stages(search)
         if not run.metrics_file.exists():
             _adopt_the_best(search, run, engine, started)
         table = write_findings(search, run.metrics(), run.root)
@@ -86,6 +88,7 @@ def many_trainings(
     with locked(run.root):
         also = {"task": f"{verb} {task.config.task}", verb: plan}
         run.claim(task.config, summary.fingerprint, also)
+        mend(run, task)
         with engine_for(task.config.scaling, summary.size, [run.root, *input_places(task)]) as engine:
             try:
                 yield ensure_prepared(task, summary, run.root / "prepared", engine), engine
@@ -109,6 +112,16 @@ def _space_of(config: RunConfig) -> Space:
             "tune.limit is set, but the search space limits no metric. Give the space a `limit`."
         )
     return space.model_copy(update={"limit": Limit(metric=space.limit.metric, at_most=settings.limit)})
+
+
+def _train_lost_stages(search: "Search") -> None:
+    """Those that trials shared, and that were found damaged afterwards."""
+    from lightning_ccf.workflows.tuning.trials import engine_within
+
+    for trial in search.trials.values():
+        if trial.status != "failed" and not (job := search.job(trial)).has_ended:
+            with engine_within(job.config.scaling) as engine:
+                search.runner.cache.train(task_for(job.config), job, engine, lambda progress: None)
 
 
 def _adopt_the_best(search: "Search", run: RunFolder, engine: TrainingEngine, started: float) -> None:

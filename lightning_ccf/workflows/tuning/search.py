@@ -6,6 +6,7 @@ from functools import partial
 
 import optuna
 
+from lightning_ccf.artifacts.run_folder import read_config
 from lightning_ccf.core.config import RunConfig
 from lightning_ccf.core.config_loading import flatten
 from lightning_ccf.core.errors import InputError
@@ -119,6 +120,13 @@ class Search:
     def _new_trial(self, number: int) -> Trial:
         if number < len(self._opening):
             return self._opening[number]
+        if (file := self.runner.folder(number) / "config.yaml").exists():
+            # It has run before and lost its record. A new draw would not fit the model that it left.
+            stored = flatten(read_config(file))
+            drawn = {
+                key: stored[key] for key, dimension in self.space.keys.items() if dimension.applies(stored)
+            }
+            return Trial(number, "drawn", drawn)
         seed = derive_seed(self.config.seed, "search", self.runner.trials.name, number)
         return Trial(
             number, "drawn", propose(self.space, flatten(self.config.plain()), self.best_first(), seed)

@@ -72,8 +72,9 @@ class StageCache:
     def train(self, task: Task, job: FitJob, engine: TrainingEngine, observer: Observer) -> None:
         """Ends with a saved model in the job's folder."""
         model = job.out / "model"
-        if not (model / MANIFEST).exists():
+        if not job.has_ended:
             engine.fit(job, observer)
+        if not (model / MANIFEST).exists():
             task.save(self.prepared, job.weights(), model, engine)
         # With this, the verbs that take a run find the folder's data.
         (job.out / "config.yaml").write_bytes(
@@ -129,8 +130,11 @@ class TrialRunner:
             trial.metrics = task.evaluate(folder / "model", self.cache.prepared, "validation", engine).metrics
         results = [result for name, result in job.results().items() if name in trained]
         trial.status = "stopped" if (folder / STOP).exists() else "finished"
-        trial.epochs = sum(len(result["curve"]) for result in results)
-        trial.training_seconds = sum(result["curve"][-1]["seconds"] for result in results)
+        # A trial that is opened again to be mended finds its stages trained, and keeps what they cost.
+        trial.epochs = sum(len(result["curve"]) for result in results) or trial.epochs
+        trial.training_seconds = (
+            sum(result["curve"][-1]["seconds"] for result in results) or trial.training_seconds
+        )
         trial.resumed_from_step = max((result["resumed_from_step"] for result in results), default=0)
 
     def _observer(self, trial: Trial, job: FitJob, tell: Callable[[Rung], None]) -> Observer:
