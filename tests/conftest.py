@@ -1,4 +1,5 @@
 import json
+import logging
 import os
 import tarfile
 from dataclasses import dataclass
@@ -24,6 +25,8 @@ class Outcome:
 @pytest.fixture(autouse=True)
 def _fresh_notices():
     forget_topics()
+    yield
+    logging.getLogger("lightning_ccf").setLevel(logging.INFO)  # an example in the manual raises it
 
 
 @pytest.fixture

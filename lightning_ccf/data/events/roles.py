@@ -70,7 +70,8 @@ class Roles:
 
     def _help(self) -> str:
         hint = " If these are values and not names, set data.header=false." if self._source.has_names else ""
-        if self._source.has_names and len(self.columns.keys() & set(_REQUIRED)) == 1:
+        ids = [to_text(self._sample[self.columns[role]]) for role in _REQUIRED if role in self.columns]
+        if self._source.has_names and ids and len(pc.unique(ids[0])) == len(ids[0]):
             key = "user_groups" if "user" in self.columns else "item_features"
             hint = f" A table that describes {key[:4]}s is no log; give it as data.{key}, beside one."
         elif self.columns:

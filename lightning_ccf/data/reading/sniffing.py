@@ -3,7 +3,7 @@
 import codecs
 import re
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from itertools import chain, dropwhile, islice
 
 import chardet
@@ -49,7 +49,8 @@ def sniff(file: InputFile, head_bytes: int, known_names: Sequence[str] = ()) -> 
         # Plain ASCII says nothing of the encoding, so the sample starts at the first piece with more.
         head += stream.read(_SAMPLE_BYTES - len(head))
         pieces = islice(iter(lambda: stream.read(_SAMPLE_BYTES), b""), head_bytes // _SAMPLE_BYTES)
-        sample = b"".join(islice(dropwhile(bytes.isascii, chain([head], pieces)), 2)) or head
+        telling: Iterator[bytes] = dropwhile(bytes.isascii, chain([head], pieces))
+        sample = b"".join(islice(telling, 2)) or head
         size, raw = file.stored_size, stream.raw
         if isinstance(raw, Unpacking):
             deque(pieces, maxlen=0)  # the more is unpacked, the better the estimate
