@@ -15,3 +15,6 @@ backbone.revision: 1
 evaluation.do_rule: null
 evaluation.probe_users: 0
 compare.arms: [base, longer, ips, discrete, continuous]
+train.batch_size: 32
+train.balance: events
+train.shard_items: false

@@ -49,6 +49,11 @@ class WeightAverage(nn.Module, Generic[Model]):
         self._kept = set(kept_buffers)
         self._steps = self._folded_at = steps_before
 
+    @property
+    def steps(self) -> int:
+        """The steps begun so far, with `steps_before`."""
+        return self._steps
+
     def before_step(self, trained: Model) -> None:
         if self._steps - self._folded_at >= self._interval:
             self.catch_up(trained)

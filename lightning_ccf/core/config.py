@@ -114,7 +114,7 @@ class RunConfig(Section):
 
     @model_validator(mode="after")
     def _every_worker_gets_a_row(self) -> Self:
-        if self.train.batch_size < self.scaling.max_workers:
+        if self.train.batch_size and self.train.batch_size < self.scaling.max_workers:
             raise ValueError("train.batch_size counts over all workers; raise it to scaling.workers or more")
         return self
 

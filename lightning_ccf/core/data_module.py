@@ -8,9 +8,13 @@ from itertools import count, islice
 import pytorch_lightning as pl
 
 from lightning_ccf.core.batches import with_seed
+from lightning_ccf.core.module import TaskModule
 from lightning_ccf.core.sampler import EpochPlan, RowRange, ShardSampler, steps_in_order
 from lightning_ccf.core.seeds import derive_seed
 from lightning_ccf.core.task import Batch, BatchSource, RegroupsRows, Stream
+
+# Several ranks tell each other about this many coming steps in one exchange.
+STEPS_AGREED_AT_ONCE = 16
 
 
 @dataclass(frozen=True)
@@ -76,7 +80,14 @@ class BatchDataModule(pl.LightningDataModule):
             return _Loader(self._epoch_batches)
         return _SizedLoader(self._epoch_batches, self.sampler.steps_per_epoch)
 
+    @property
+    def _module(self) -> TaskModule | None:
+        module = self.trainer.lightning_module if self.trainer else None
+        return module if isinstance(module, TaskModule) else None
+
     def val_dataloader(self) -> _Loader:
+        if self._module is not None and self._module.validates_together:
+            return _Loader(lambda: self.feed.validation_batches(0, 1))
         return _Loader(lambda: self.feed.validation_batches(self._rank, self.sampler.world_size))
 
     def teardown(self, stage: str = "") -> None:
@@ -95,13 +106,19 @@ class BatchDataModule(pl.LightningDataModule):
             self._batches = self._batches_from(plan, first_step)
         assert self._batches is not None
         end = self.steps_in_epoch = plan.end_step if is_new else self.sampler.steps_per_epoch
-        for step in range(first_step, end):
-            asked_at = time.perf_counter()
-            batch = next(self._batches)
-            if step > first_step or not is_new:
+        module = self._module if self.sampler.world_size > 1 else None
+        at_once = 1 if module is None else STEPS_AGREED_AT_ONCE
+        for start in range(first_step, end, at_once):
+            steps, asked_at = range(start, min(start + at_once, end)), time.perf_counter()
+            seeds = (derive_seed(self.seed, "step", epoch, step, self._rank) for step in steps)
+            batches = [with_seed(next(self._batches), seed) for seed in seeds]
+            if start > first_step or not is_new:
                 self.seconds_waited += time.perf_counter() - asked_at
-            self._next = (epoch + 1, 0) if step + 1 == end else None
-            yield with_seed(batch, derive_seed(self.seed, "step", epoch, step, self._rank))
+            if module is not None:
+                module.agree_on(batches)
+            for step, batch in zip(steps, batches, strict=True):
+                self._next = (epoch + 1, 0) if step + 1 == end else None
+                yield batch
 
     def _plan(self, epoch: int, step: int) -> EpochPlan:
         if not step or not self._layouts:

@@ -27,3 +27,8 @@ def seed_device(device: torch.device, seed: int) -> None:
         torch.cuda.default_generators[device.index or 0].manual_seed(seed)
     else:
         torch.default_generator.manual_seed(seed)
+
+
+def large_zeros(*shape: int) -> torch.Tensor:
+    """Float32 zeros whose memory comes from NumPy, which asks for huge pages: scattered reads need them."""
+    return torch.from_numpy(np.zeros(shape, np.float32))

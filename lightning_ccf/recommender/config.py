@@ -17,6 +17,16 @@ from lightning_ccf.recommender.losses.config import LOSSES, LossConfig
 
 
 class RecommenderTrainConfig(TrainConfig):
+    batch_size: int | None = Field(  # type: ignore[assignment]
+        None,
+        ge=1,
+        description="Chunks in a step, over all workers. Unset: sized from the data, the workers and the "
+        "device, with the learning rate raised and warmed up for a large step.",
+    )
+    balance: Literal["positions", "events"] = Field(
+        "positions",
+        description="What batches have equally many of: `positions`, padding included, or `events`.",
+    )
     extra_stage: bool = Field(
         False,
         description="Give an unconstrained model the second stage too: the control trained equally long.",
@@ -24,6 +34,11 @@ class RecommenderTrainConfig(TrainConfig):
     sparse_items: bool | None = Field(
         None,
         description="Update and exchange only the item rows that a step touches. Unset: above 5,000 items.",
+    )
+    shard_items: bool | None = Field(
+        None,
+        description="Divide the item table among the workers. Unset: when there are several workers, and "
+        "the table is sparse and has over 4 million numbers.",
     )
     warm_start: str | None = Field(None, description="A run whose model gives the first weights.")
 
@@ -43,6 +58,11 @@ class RecommenderConfig(RunConfig):
         if self.train.sparse_items and self.loss.name == "softmax":
             raise ValueError(
                 "loss.name=softmax touches every item; use sampled_softmax with train.sparse_items"
+            )
+        if self.train.shard_items and (self.train.sparse_items is False or self.loss.name == "softmax"):
+            raise ValueError(
+                "train.shard_items needs a sparse table: unset train.sparse_items, and use a loss other "
+                "than softmax"
             )
         return self
 

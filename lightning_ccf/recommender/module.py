@@ -1,23 +1,28 @@
 """The recommender's LightningModule. It minimises a ranking loss plus a counterfactual penalty."""
 
+from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from lightning_ccf.core.averaging import WeightAverage
 from lightning_ccf.core.module import TaskModule
 from lightning_ccf.core.seeds import derive_seed
-from lightning_ccf.core.tensors import seed_device
+from lightning_ccf.core.tensors import seed_device, to_device
 from lightning_ccf.core.term import Term
 from lightning_ccf.recommender.batching.batch import POOL_ROWS, SequenceBatch
+from lightning_ccf.recommender.batching.sizing import StepSize
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.evaluation.batch import EvalBatch
 from lightning_ccf.recommender.evaluation.metric_sets import AccuracyMetrics
 from lightning_ccf.recommender.evaluation.network_scorer import ModelScorer
 from lightning_ccf.recommender.evaluation.ranking import rank
+from lightning_ccf.recommender.evaluation.sharded import RowsAcrossRanks
 from lightning_ccf.recommender.nn.model import RecommenderModel, look_up
 from lightning_ccf.recommender.nn.row_adam import RowAdam
+from lightning_ccf.recommender.nn.row_exchange import Route, row_exchange
 from lightning_ccf.recommender.nn.step import Step
 from lightning_ccf.recommender.objective import Objective
 from lightning_ccf.recommender.plan import Plan
@@ -35,22 +40,30 @@ class RecommenderModule(TaskModule):
         objective: Objective,
         config: RecommenderConfig,
         plan: Plan,
+        size: StepSize,
         steps_before: int = 0,
     ) -> None:
         """`steps_before` is how many steps the first weights count for in the weight average."""
-        super().__init__(model, config.train)
+        sized = {"batch_size": size.chunks, "learning_rate": size.learning_rate}
+        super().__init__(model, config.train.model_copy(update=sized))
+        self.size, self._steps_before = size, steps_before
+        self.observes = objective.constraint is not None and objective.constraint.config.adaptive
+        self.validates_together = model.share.ranks > 1
         self.loss, self.constraint = objective.loss, objective.constraint
         self.catalogue, self.config = objective.loss.catalogue, config
         self.metrics = AccuracyMetrics(config.evaluation, with_auc=plan.candidates == "rated")
-        self.row_adam = RowAdam(*model.table.shape, config.train) if plan.sparse_items else None  # type: ignore[call-arg]
+        self.row_adam = RowAdam(model.table.shape, config.train.weight_decay) if plan.sparse_items else None
         self.average = WeightAverage(
             model,
             steps_before,
-            table_floats=model.table.numel(),
+            table_floats=len(self.catalogue) * model.table.shape[1],
             averaged_buffers=["table"],
             kept_buffers=["features"],
         )
-        self._touched: tuple[Any, Tensor] | None = None
+        self._routes: dict[int, Route] = {}
+        # The table rows that this step updates, and the function that waits for their gradient.
+        self._arriving: tuple[Tensor, Callable[[], Tensor]] | None = None
+        self._blocks_ranked = 0
         self._scorer: ModelScorer | None = None
         pools = torch.Generator().manual_seed(derive_seed(config.seed, "pools"))
         dim, keep = config.backbone.dim, 1 - config.backbone.dropout
@@ -66,6 +79,23 @@ class RecommenderModule(TaskModule):
     def saved_model(self) -> RecommenderModel:
         self.average.catch_up(self.model)
         return self.average.model.eval()
+
+    def shared_tables(self) -> dict[str, int]:
+        names = ["table", "model.table", "average.model.table"]
+        names += [f"row_adam.{name}" for name in ("mean", "square", "steps")]
+        return dict.fromkeys(names, len(self.catalogue)) if self.model.share.ranks > 1 else {}
+
+    def rows_ahead(self, batch: SequenceBatch) -> dict[str, float]:
+        weights = np.asarray(batch.targets.weights)
+        rows = {"ranking_loss": float(weights.sum()), "regulariser": len(weights)}
+        counted = self.constraint.counted_targets(batch) if self.constraint else None
+        return rows if counted is None else rows | {"penalty": counted}
+
+    def agree_on(self, batches: Sequence[SequenceBatch]) -> None:
+        super().agree_on(batches)
+        if touched := [batch.touched.items for batch in batches if batch.touched]:
+            routes = row_exchange(self.model.share).routes(touched)
+            self._routes |= {batch.seed: route for batch, route in zip(batches, routes, strict=True)}
 
     def terms(self, batch: SequenceBatch) -> dict[str, Term]:
         self.average.before_step(self.model)
@@ -95,10 +125,17 @@ class RecommenderModule(TaskModule):
     def _item_rows(self, batch: SequenceBatch) -> Tensor:
         if batch.touched is None:
             return self.model.item_rows(slice(self.catalogue.trained)).to(self.masks.dtype)
-        items = torch.from_numpy(batch.touched.items).to(self.device, non_blocking=True)
-        own = self.model.table.index_select(0, items).requires_grad_()
-        self._touched = (batch.touched.items, own)
-        return self.model.item_rows(items, own).to(self.masks.dtype)
+        exchange = row_exchange(self.model.share)
+        planned = self._routes.pop(batch.seed, None) or exchange.routes([batch.touched.items])[0]
+        route = to_device(planned, self.device, pin=self.on_gpu)
+
+        def send(gradient: Tensor) -> None:
+            self._arriving = route.rows, exchange.send(gradient, route)
+
+        own = exchange.read(self.model.table, route).requires_grad_()
+        # The rows' gradient then travels together with DDP's last bucket.
+        own.register_hook(send)
+        return self.model.item_rows(route.items, own).to(self.masks.dtype)
 
     def _encode(self, events: Tensor, edited: Tensor | None, seed: int) -> tuple[Tensor, Tensor | None]:
         """The states of the factual and of the counterfactual events, under the same random draws."""
@@ -119,16 +156,24 @@ class RecommenderModule(TaskModule):
 
     def observe(self, means: Tensor) -> None:
         """Dual ascent: an adaptive weight rises while the mean gap is above epsilon."""
-        if self.constraint and (config := self.constraint.config).adaptive:
-            violation = means[self.term_names.index("gap")] - config.epsilon
-            self.weight.add_(violation, alpha=config.adaptive_rate).clamp_(min=0)
+        assert self.constraint is not None
+        violation = means[self.term_names.index("gap")] - self.constraint.config.epsilon
+        self.weight.add_(violation, alpha=self.constraint.config.adaptive_rate).clamp_(min=0)
+
+    @property
+    def _rate(self) -> float:
+        return self.size.rate_at(self.average.steps - self._steps_before)
 
     def on_after_backward(self) -> None:
-        if self.row_adam is not None and self._touched is not None:
-            touched, own = self._touched
-            assert own.grad is not None
-            self.row_adam.step(self.model.table, touched, own.grad)
-            self._touched = None
+        super().on_after_backward()
+        if self.row_adam is not None and self._arriving is not None:
+            (rows, gradient), self._arriving = self._arriving, None
+            self.row_adam.step(self.model.table, rows, gradient(), self._rate)
+
+    def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
+        if self.average.steps - self._steps_before <= self.size.warm_up:
+            for group in optimizer.param_groups:
+                group["lr"] = self._rate
 
     def optimizer_step(self, *arguments: Any, **options: Any) -> None:
         """Weight decay must not wear away the rows of items that this log has no event for."""
@@ -138,10 +183,22 @@ class RecommenderModule(TaskModule):
         if kept is not None:
             untrained.copy_(kept)
 
+    def on_train_epoch_end(self) -> None:
+        super().on_train_epoch_end()
+        self._routes.clear()
+
     def update_validation(self, batch: EvalBatch) -> None:
         if self._scorer is None:
-            self._scorer = ModelScorer(self.saved_model, self.catalogue)
-        self.metrics.add(rank(self._scorer, batch, self.config.evaluation))
+            rows = RowsAcrossRanks(self.saved_model) if self.validates_together else None
+            self._scorer = ModelScorer(self.saved_model, self.catalogue, rows=rows)
+        if isinstance(self._scorer.rows, RowsAcrossRanks):
+            result = rank(self._scorer, batch, self.config.evaluation, self._scorer.rows.top_items)
+            self._blocks_ranked += 1
+            # Every rank has the result, and one counts it.
+            if self.model.share.owns(self._blocks_ranked):
+                self.metrics.add(result)
+        else:
+            self.metrics.add(rank(self._scorer, batch, self.config.evaluation))
 
     def finish_validation(self) -> dict[str, float]:
         # A rank that had no batch must keep in step with the others.

@@ -12,6 +12,8 @@ from lightning_ccf.recommender.losses.config import LOSSES
 
 _FULL_SOFTMAX_UP_TO = 1_000
 _DENSE_UP_TO = 5_000
+# Far below what a device holds, since a sharded table is also updated faster than a replicated one.
+_REPLICATED_UP_TO_FLOATS = 4_000_000
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,7 @@ class Plan:
     candidates: str
     goal: str
     fields: FieldSet
+    shard_items: bool = False
 
     @classmethod
     def of(cls, config: RecommenderConfig, log: PreparedLog) -> "Plan":
@@ -36,15 +39,21 @@ class Plan:
             raise InputError(
                 "The training rows hold only one item, so there is nothing to rank. Check data.item."
             )
-        sparse = config.train.sparse_items
+        sparse = config.train.shard_items or config.train.sparse_items
         if sparse is None:
             sparse = log.trained_items > _DENSE_UP_TO and not LOSSES.load(loss).reads_every_item
         elif sparse and LOSSES.load(loss).reads_every_item:
-            raise InputError(f"loss.name={loss} touches every item, so train.sparse_items cannot be true.")
+            raise InputError(
+                f"loss.name={loss} touches every item, so train.sparse_items cannot be true, "
+                "nor train.shard_items."
+            )
+        sharded = config.train.shard_items
+        if sharded is None:
+            sharded = sparse and log.trained_items * (config.backbone.dim + 1) > _REPLICATED_UP_TO_FLOATS
         fields = _fields_of(config, log)
         if loss == "graded" and not any(field.name == "grade" for field in fields):
             raise InputError("loss.name=graded needs a log with ratings, and `grade` among backbone.fields.")
-        return cls(loss, sparse, candidates, goal, fields)
+        return cls(loss, sparse, candidates, goal, fields, sharded)
 
 
 def _loss_of(config: RecommenderConfig, log: PreparedLog, rated: bool) -> str:
@@ -56,7 +65,7 @@ def _loss_of(config: RecommenderConfig, log: PreparedLog, rated: bool) -> str:
         return "pairwise"
     return (
         "sampled_softmax"
-        if config.train.sparse_items or log.trained_items > _FULL_SOFTMAX_UP_TO
+        if config.train.sparse_items or config.train.shard_items or log.trained_items > _FULL_SOFTMAX_UP_TO
         else "softmax"
     )
 

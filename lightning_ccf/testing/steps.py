@@ -45,11 +45,11 @@ def module_and_batches(
     earlier = {"base": Location.of(folder) / f"base-{rank}.safetensors"}
     base = last_stage(
         {key: v for key, v in settings.items() if not key.startswith("constraint.options")}
-        | {"constraint.name": "none"}
+        | {"constraint.name": "none", "train.shard_items": False}
     )
     write_tensors(earlier["base"], base.module({}).model.state_dict())
     stage = last_stage(settings)
     module, source = stage.module(earlier), stage.feed(earlier)
-    sampler = ShardSampler(source.shard_rows, stage.config.train.batch_size, source.rows_per_fetch, 0, ranks)
+    sampler = ShardSampler(source.shard_rows, module.train_config.batch_size, source.rows_per_fetch, 0, ranks)
     batches = [batch for rows in sampler.row_ranges(0, rank) for batch in source.train_batches(rows)]
     return module, [with_seed(to_device(batch, "cpu"), step) for step, batch in enumerate(batches)]

@@ -50,5 +50,9 @@ def _built(task: Task, base: Place | None) -> tuple["TaskModule", "BatchDataModu
     weights = FitJob(task.config, earlier, RunFolder.open(base).root).weights() if base else {}
     torch.manual_seed(derive_seed(task.config.seed, "weights"))
     module = stage.module(weights)
+    if module.shared_tables():
+        raise InputError(
+            "Your own Trainer would save only one rank's items. Set train.shard_items=false, or use `train`."
+        )
     module.made_with = {"config": task.config.plain(), "base": str(Location.of(base)) if base else None}
-    return module, BatchDataModule(stage.feed(weights), task.config.train.batch_size, task.config.seed)
+    return module, BatchDataModule(stage.feed(weights), module.train_config.batch_size, task.config.seed)

@@ -9,7 +9,6 @@ import pytorch_lightning as pl
 import torch
 
 import lightning_ccf
-from lightning_ccf.core.config import TrainConfig
 from lightning_ccf.recommender.nn.row_adam import RowAdam
 from tests.recommenders import TINY, module_and_batches, same_weights, train_tiny, weights_of
 
@@ -69,10 +68,10 @@ def test_row_adam_is_adamw_on_each_rows_own_steps():
     table = torch.randn(4, 3)
     rows = [torch.nn.Parameter(row.clone()) for row in table]
     reference = torch.optim.AdamW(rows, lr=0.1, weight_decay=0.2)
-    optimizer = RowAdam(4, 3, TrainConfig(learning_rate=0.1, weight_decay=0.2))
+    optimizer = RowAdam(table.shape, weight_decay=0.2)
     for touched in ([0, 2], [2], [1, 2], [0]):
         gradient = torch.randn(len(touched), 3)
-        optimizer.step(table, np.array(touched), gradient)
+        optimizer.step(table, torch.tensor(touched), gradient, rate=0.1)
         reference.zero_grad()
         for row, part in zip(touched, gradient, strict=True):
             rows[row].grad = part

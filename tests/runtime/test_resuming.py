@@ -88,7 +88,9 @@ def test_a_loss_that_is_not_finite_stops_the_run_and_keeps_the_last_good_checkpo
     checkpoint = Checkpoint.newest(Location.of(tmp_path / "checkpoints/base"))
     assert failure.value.exit_status == 1
     assert checkpoint.position.total_steps >= 1
-    assert all(weights.isfinite().all() for weights in checkpoint.module.values())
+    assert all(
+        value.isfinite().all() for key, value in checkpoint.tensors.items() if key.startswith("module/")
+    )
     assert not (tmp_path / "metrics.json").exists()
 
 

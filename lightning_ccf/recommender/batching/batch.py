@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightning_ccf.core.batches import Array, Arrays, Tree
+from lightning_ccf.recommender.batching.ragged import distinct
 
 # Dropout masks and noise are rows of fixed random tables, so that an event keeps its own under any edit.
 POOL_ROWS = 2**12
@@ -78,7 +79,7 @@ def with_touched_rows(batch: SequenceBatch) -> SequenceBatch:
     """The batch with its items numbered by their place among the distinct ones that it touches."""
     arrays: list[NDArray[np.int64]] = []
     map_items(batch, lambda items: arrays.append(items.ravel()))
-    touched, numbers = np.unique(np.concatenate(arrays), return_inverse=True)
+    touched, numbers = distinct(np.concatenate(arrays))
     parts = iter(np.split(numbers, np.cumsum([len(array) for array in arrays])[:-1]))
     return replace(
         map_items(batch, lambda items: next(parts).reshape(items.shape)), touched=TouchedRows(touched)

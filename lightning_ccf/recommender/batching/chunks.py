@@ -1,5 +1,6 @@
 """Users' training events, cut into chunks in which every position has a target."""
 
+from bisect import bisect_left
 from dataclasses import dataclass
 from typing import Any
 
@@ -102,3 +103,24 @@ def equal_work_cuts(sorted_lengths: NDArray[np.int64], batches: int) -> NDArray[
     steps = np.arange(batches + 1)
     cuts = np.searchsorted(totals, totals[-1] * steps / batches, side="right")
     return np.minimum(np.maximum.accumulate(cuts - steps), len(totals) - batches) + steps
+
+
+def equal_padded_cuts(sorted_lengths: NDArray[np.int64], batches: int) -> NDArray[np.int64]:
+    """Borders of batches, none empty, whose largest has as few positions as can be, padding included.
+
+    A batch is padded to its longest chunk, so one that takes a few long chunks gets few short ones.
+    """
+    lengths = sorted_lengths.tolist()
+
+    def cuts_for(positions: int) -> list[int]:
+        cuts = [len(lengths)]
+        for still_to_fill in reversed(range(batches)):
+            cuts.append(max(cuts[-1] - positions // lengths[cuts[-1] - 1], still_to_fill))
+        return cuts[::-1]
+
+    sizes = range(lengths[-1], lengths[-1] * len(lengths) + 1)
+    return np.array(cuts_for(sizes[bisect_left(sizes, True, key=lambda size: cuts_for(size)[0] == 0)]))
+
+
+# By the value of `train.balance`.
+CUTS = {"events": equal_work_cuts, "positions": equal_padded_cuts}

@@ -23,3 +23,13 @@ def windows(
     columns = np.arange(width)
     real = columns < lengths[:, None]
     return np.where(real, starts[:, None] + columns, 0), real
+
+
+def distinct(items: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+    """`np.unique(items, return_inverse=True)` for items below 2^31, by one vectorised sort of plain words."""
+    words = np.sort(items << 32 | np.arange(len(items)))
+    ordered, is_first = words >> 32, np.ones(len(items), bool)
+    np.not_equal(ordered[1:], ordered[:-1], out=is_first[1:])
+    inverse = np.empty(len(items), np.int64)
+    inverse[words & 0xFFFFFFFF] = np.cumsum(is_first) - 1
+    return ordered[is_first], inverse

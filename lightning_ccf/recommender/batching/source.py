@@ -12,7 +12,7 @@ from lightning_ccf.core.sampler import RowRange
 from lightning_ccf.core.seeds import derive_seed
 from lightning_ccf.data.log.prepared import VALIDATION, Sequences
 from lightning_ccf.recommender.batching.batch import SequenceBatch
-from lightning_ccf.recommender.batching.chunks import Chunks, cut_chunks, equal_work_cuts
+from lightning_ccf.recommender.batching.chunks import CUTS, Chunks, cut_chunks
 from lightning_ccf.recommender.batching.maker import BatchMaker
 from lightning_ccf.recommender.batching.shard_groups import ShardGroup, chunks_in
 from lightning_ccf.recommender.batching.training_data import TrainingData
@@ -39,6 +39,7 @@ class RecommenderSource:
     constraint: ConstraintConfig
     plan: Plan
     base: Callable[[], RecommenderModel] | None = None
+    least_rows_per_fetch: int = 0
     loaded: PerProcess = field(default_factory=PerProcess)
 
     @property
@@ -47,13 +48,13 @@ class RecommenderSource:
 
     @property
     def rows_per_fetch(self) -> int:
-        return _EVENTS_PER_FETCH // self.data.config.backbone.max_history
+        return max(_EVENTS_PER_FETCH // self.data.config.backbone.max_history, self.least_rows_per_fetch)
 
     def train_batches(self, fetch: RowRange) -> list[SequenceBatch]:
         loaded, seed = self.loaded.get(_Loaded, self), self.data.config.seed
         chunks = self._chunks(fetch, loaded)
         chunks = chunks.take(np.argsort(chunks.lengths, kind="stable"))
-        cuts = equal_work_cuts(chunks.lengths, len(fetch.batch_sizes))
+        cuts = CUTS[self.data.config.train.balance](chunks.lengths, len(fetch.batch_sizes))
         # All ranks shuffle alike, so their batches have like lengths at each step.
         shuffle = np.random.default_rng(derive_seed(seed, "batches", fetch.epoch, fetch.first_step))
         steps = iter(fetch.first_step + shuffle.permutation(len(cuts) - 1))

@@ -76,6 +76,10 @@ class Constraint(ABC):
         """The dropout [T, D] of the counterfactual states: that of the factual ones."""
         return step.state_masks
 
+    def counted_targets(self, batch: SequenceBatch) -> float | None:
+        """The targets with a counterfactual that counts, if known before the step: ranks then wait less."""
+        return None
+
     def margin_negatives(self, draws: Draws) -> Array:
         return draws.negatives(self.catalogue.trained, stream=2) if self.config.gap == "margin" else None
 

@@ -40,6 +40,9 @@ class Continuous(Constraint):
         edited = by_draw.index_select(1, batch.targets.positions)
         return edited, torch.ones_like(edited[..., 0])
 
+    def counted_targets(self, batch: SequenceBatch) -> float:
+        return len(batch.targets.items)
+
 
 def in_ball(directions: Tensor, radii: Tensor) -> Tensor:
     """Noise [n, B, L, D] scaled, each whole chunk's to the length `radii` [n, B]; a prefix's is shorter."""

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -37,11 +38,12 @@ class ModelScorer:
     """Reads each user's latest events on items that it knows. With none, popularity stands in."""
 
     def __init__(
-        self, model: RecommenderModel, catalogue: Catalogue, do: DoExpectation | None = None
+        self, model: RecommenderModel, catalogue: Catalogue, do: DoExpectation | None = None, rows: Any = None
     ) -> None:
+        """`rows` stands in for the tensor of all items' rows, where no one device holds that."""
         self.model, self.catalogue, self.do = model, catalogue, do
         with torch.no_grad():
-            self.rows = model.item_rows().detach()
+            self.rows: Tensor = model.item_rows().detach() if rows is None else rows
         self.popularity = torch.from_numpy(catalogue.log_popularity).to(self.rows.device)
         rows = self.rows
         self._nearest = cache(lambda: nearest_others(rows[:, :-1]))

@@ -1,7 +1,9 @@
 """From scores to ranked lists, a block of items at a time. A tie never favours a target."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -101,7 +103,9 @@ def seen_pairs(batch: EvalBatch, config: EvaluationConfig) -> Pairs:
     return Pairs.of(history if config.exclude_seen else history.only(np.zeros(len(history.items), bool)))
 
 
-def rank(scorer: Scorer, batch: EvalBatch, config: EvaluationConfig) -> RankingResult:
+def rank(
+    scorer: Scorer, batch: EvalBatch, config: EvaluationConfig, top_items: Callable[..., Any] = top_items
+) -> RankingResult:
     scores, size, k = scorer.scores(batch.history), len(scorer.catalogue), max(config.cutoffs)
     users, held_out = len(batch.history), Pairs.of(batch.held_out)
     if batch.candidates == "catalogue":

@@ -10,12 +10,16 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from lightning_ccf.core.ranks import Share
+from lightning_ccf.core.tensors import large_zeros
 from lightning_ccf.recommender.backbones.base import Backbone
 from lightning_ccf.recommender.backbones.config import BackboneConfig
 from lightning_ccf.recommender.backbones.registry import backbone_class
 from lightning_ccf.recommender.fields.field_set import SIGN, FieldSet
 from lightning_ccf.recommender.nn.field_encoder import FieldEncoder
 from lightning_ccf.recommender.nn.products import dot_rows
+
+_ROWS_DRAWN_AT_ONCE = 2**16
 
 
 class RecommenderModel(nn.Module):
@@ -29,11 +33,16 @@ class RecommenderModel(nn.Module):
         features: int = 0,
         sparse: bool = False,
         fields: FieldSet | None = None,
+        share: Share | None = None,
     ) -> None:
-        """A `sparse` table is a buffer, out of reach of the optimiser and of DDP."""
+        """A `sparse` table is a buffer, out of reach of the optimiser and of DDP.
+
+        With a `share`, `table` holds only that share of the items' rows. Their features stay whole.
+        """
         super().__init__()
+        self.share = share or Share()
         self.backbone: Backbone = backbone_class(config.name, config.revision)(config)
-        table = torch.zeros(items, config.dim + 1)
+        table = large_zeros(self.share.count(items), config.dim + 1)
         if sparse:
             self.register_buffer("table", table)
         else:
@@ -58,11 +67,25 @@ class RecommenderModel(nn.Module):
         self, trained: int, biases: NDArray[np.float32], features: NDArray[np.float32] | None
     ) -> None:
         """Items past `trained` get no vector of their own, so only their features speak for them."""
-        drawn = self.table[:trained, :-1].normal_(std=self.backbone.config.dim**-0.5)
-        drawn.copy_(self.backbone.first_vectors(drawn))
-        self.table[:, -1] = torch.from_numpy(biases)
+        dim = self.backbone.config.dim
+        # Every rank draws all rows, so that the first weights do not depend on the number of ranks.
+        for first in range(0, trained, _ROWS_DRAWN_AT_ONCE):
+            block = torch.empty(min(trained - first, _ROWS_DRAWN_AT_ONCE), dim + 1, dtype=self.table.dtype)
+            drawn = self.share.of(block[:, :-1].normal_(std=dim**-0.5), first)
+            self.table[self.share.count(first) :][: len(drawn), :-1] = self.backbone.first_vectors(drawn)
+        self.table[:, -1] = self.share.of(torch.from_numpy(biases))
         if features is not None:
             self.features[: len(features)] = torch.from_numpy(features)
+
+    def load_whole(self, weights: Mapping[str, Tensor]) -> None:
+        """Take the weights of a model with the same items, whose table is whole."""
+        self.load_state_dict({**weights, "table": self.share.of(weights["table"])})
+
+    @torch.no_grad()
+    def set_rows(self, items: Tensor, rows: Tensor) -> None:
+        """Give the `items` [N] the `rows` [N, D + 1], as far as they are in this model's share."""
+        own = self.share.owns(items)
+        self.table[items[own] // self.share.ranks] = rows[own]
 
     def item_rows(self, items: Tensor | slice = slice(None), own: Tensor | None = None) -> Tensor:
         """[items, D + 1], features included. `own` stands in for the table's rows."""

@@ -18,4 +18,4 @@ def inherit_weights(model: RecommenderModel, catalogue: Catalogue, config: Recom
         if described in old.fields.set.described:
             module.load_state_dict(old.fields[old.fields.set.described.index(described)].state_dict())
     # Features may have changed, so their part goes into each item's own row and is learned anew.
-    model.table[torch.from_numpy(catalogue.indices(earlier.catalogue.ids))] = old.item_rows()
+    model.set_rows(torch.from_numpy(catalogue.indices(earlier.catalogue.ids)), old.item_rows())

@@ -69,7 +69,7 @@ def _fit_stage(
     torch.manual_seed(derive_seed(config.seed, "weights"))
     module = stage.module(earlier)
     control = StageControl(job, stage, module, observer)
-    position = control.position
+    position, batch_size = control.position, module.train_config.batch_size
     resumed_from_step = 0 if steps_found is None else steps_found + position.total_steps
     trainer = _trainer(config.scaling.use_gpu, config.train.max_epochs - position.epoch, control, cluster)
     if stream is not None or config.scaling.use_gpu:
@@ -77,12 +77,12 @@ def _fit_stage(
         stream = prefetching(stream or in_threads, gpu)
     if position.step and not position.layouts:
         # Version 1 of the checkpoint was only ever written by the workers that the run began with.
-        position.layouts = [[0, RunFolder(job.out).first_workers(config), config.train.batch_size]]
-    position.continue_with(trainer.world_size, config.train.batch_size)
+        position.layouts = [[0, RunFolder(job.out).first_workers(config), batch_size]]
+    position.continue_with(trainer.world_size, batch_size)
     start = (position.epoch, position.step)
     data = BatchDataModule(
         stage.feed(earlier),
-        config.train.batch_size,
+        batch_size,
         config.seed,
         stream or map,
         start,
@@ -100,6 +100,7 @@ def _fit_stage(
         raise KeyboardInterrupt from None
     finally:
         data.teardown()
+        control.writer.close()
     if trainer.is_global_zero:
         control.write_result(resumed_from_step)
     trainer.strategy.barrier()

@@ -5,24 +5,25 @@ import time
 from typing import Any
 
 import pytorch_lightning as pl
-import torch
 
-from lightning_ccf.artifacts.tensor_file import write_tensors
 from lightning_ccf.core.data_module import BatchDataModule
 from lightning_ccf.core.errors import DivergedError
 from lightning_ccf.core.module import TaskModule
+from lightning_ccf.core.ranks import summed
 from lightning_ccf.core.task import Stage
 from lightning_ccf.runtime.job import BEST_WEIGHTS, STAGE_RESULT, FitJob, Observer, Progress
-from lightning_ccf.runtime.lightning.checkpoints import Checkpoint
+from lightning_ccf.runtime.lightning.checkpoint_writer import CheckpointWriter
+from lightning_ccf.runtime.lightning.checkpoints import Checkpoint, Held, Snapshot
 from lightning_ccf.runtime.lightning.curve_logs import CurveLogs
 
 # Looking at the loss makes the host wait for the device, so it is done only now and then.
 _STEPS_BETWEEN_LOSS_CHECKS = 200
 _SECONDS_BETWEEN_UPDATES = 0.5
+_SECONDS_BETWEEN_MEETINGS = 1.0
 
 
 class StageControl(pl.Callback):
-    """Ranks hold the same state and reach the same decisions, and rank 0 alone writes."""
+    """Ranks reach the same decisions. What depends on a clock is decided by rank 0, when the ranks meet."""
 
     data: BatchDataModule
 
@@ -35,12 +36,15 @@ class StageControl(pl.Callback):
         self._logs = CurveLogs(job.out / "logs" / stage.name, job.config.logging.tensorboard)
         self._checkpoint = Checkpoint.newest(self._folder)
         self.position = self._checkpoint.position
-        self._saved_steps = self.position.total_steps
+        self.writer = CheckpointWriter(self._folder, self.position.total_steps, self._logs.write)
+        self._best = Held()
+        self._met_at = (self.position.total_steps, time.monotonic())
+        self._next_meeting = 0
         self._stop_wanted = False
         self._saved_at = self._shown_at = self._started_at = 0.0
 
     def on_train_start(self, trainer: pl.Trainer, _: pl.LightningModule) -> None:
-        self._checkpoint.restore(self._module, trainer.optimizers[0])
+        self._best = self._checkpoint.restore(self._module, trainer.optimizers[0])
         self._saved_at = time.monotonic()
         self._started_at = self._saved_at - self.position.seconds
 
@@ -49,15 +53,28 @@ class StageControl(pl.Callback):
         self.position.total_steps += 1
         is_last = self.position.step == self.data.steps_in_epoch
         if is_last or self.position.step % _STEPS_BETWEEN_LOSS_CHECKS == 0:
+            self._module.settle_terms()
             self._require_finite(self._module.term_means())
-        if is_last or not trainer.is_global_zero:
+        if is_last:
             return
-        now = time.monotonic()
-        if now - self._saved_at >= self._train.checkpoint_seconds:
-            self._save(trainer)
-        if now - self._shown_at >= _SECONDS_BETWEEN_UPDATES:
-            self._shown_at = now
+        if self.position.total_steps >= self._next_meeting:
+            self._meet(trainer)
+        if trainer.is_global_zero and time.monotonic() - self._shown_at >= _SECONDS_BETWEEN_UPDATES:
+            self._shown_at = time.monotonic()
             self._tell(None)
+
+    def _meet(self, trainer: pl.Trainer) -> None:
+        """Rank 0 says whether a checkpoint is due, and in how many steps the ranks are to meet again."""
+        steps, now = self.position.total_steps, time.monotonic()
+        due, gap = now - self._saved_at >= self._train.checkpoint_seconds, 1.0
+        if trainer.world_size > 1:
+            pace = (now - self._met_at[1]) / (steps - self._met_at[0])
+            gap = min(self._train.checkpoint_seconds, _SECONDS_BETWEEN_MEETINGS) / pace
+            due, gap = summed([due, gap] if trainer.is_global_zero else [0, 0])
+        self._met_at, self._next_meeting = (steps, now), steps + int(gap)
+        self.writer.advance()
+        if due:
+            self._save(trainer)
 
     def on_train_epoch_end(self, trainer: pl.Trainer, _: pl.LightningModule) -> None:
         position, goal = self.position, self._stage.goal
@@ -70,31 +87,35 @@ class StageControl(pl.Callback):
         position.curve.append(scores)
         if best is None or goal.prefers(scores[key], position.curve[best - 1][key]):
             best = position.best_epoch = position.epoch + 1
-            if trainer.is_global_zero:
-                weights = self._module.saved_model.state_dict().items()
-                self._checkpoint.best = {name: value.to("cpu", copy=True) for name, value in weights}
+            # The old copy goes first, unless it is still being written.
+            self._best = Held()
+            self._best = Held.copied(self._module.saved_model.state_dict(), self._module.shared_tables())
+        self.writer.advance()
         if trainer.is_global_zero:
             self._tell(scores)
         position.epoch, position.step = position.epoch + 1, 0
         position.continue_with(trainer.world_size, self.data.batch_size)
-        waited = torch.tensor(self.data.seconds_waited, device=self._module.device)
-        position.seconds_waited += float(trainer.strategy.reduce(waited, reduce_op="mean"))
+        overdue = time.monotonic() - self._saved_at >= self._train.checkpoint_seconds
+        waited, stop_wanted, overdue = summed([self.data.seconds_waited, self._stop_wanted, overdue])
+        position.seconds_waited += float(waited) / trainer.world_size
         self.data.seconds_waited = 0.0
         trainer.should_stop = (
-            trainer.strategy.broadcast(self._stop_wanted)
+            bool(stop_wanted)
             or position.epoch - best >= self._train.patience
             or position.epoch >= self._train.max_epochs
         )
-        overdue = time.monotonic() - self._saved_at >= self._train.checkpoint_seconds
         due = overdue or position.epoch % self._train.checkpoint_epochs == 0
-        if due and trainer.is_global_zero and not trainer.should_stop:
+        if due and not trainer.should_stop:
             self._save(trainer)
+
+    def on_train_end(self, trainer: pl.Trainer, _: pl.LightningModule) -> None:
+        self.writer.advance(wait=True)
+        self._best.write_whole(self._folder / BEST_WEIGHTS)
 
     def write_result(self, resumed_from_step: int) -> None:
         position = self.position
         assert position.best_epoch is not None
         self._logs.write(position.curve)
-        write_tensors(self._folder / BEST_WEIGHTS, self._checkpoint.best)
         (self._folder / STAGE_RESULT).write_json(
             {
                 "best_epoch": position.best_epoch,
@@ -114,18 +135,15 @@ class StageControl(pl.Callback):
     def _tell(self, scores: dict[str, float] | None) -> None:
         at = self.position
         steps = self.data.steps_in_epoch
-        progress = Progress(self._stage.name, at.epoch + 1, at.step, steps, scores, self._saved_steps)
+        progress = Progress(self._stage.name, at.epoch + 1, at.step, steps, scores, self.writer.saved_steps)
         self._stop_wanted |= bool(self._observer(progress))
 
     def _save(self, trainer: pl.Trainer) -> None:
+        self._module.settle_terms()
+        # The previous copy must be gone before another is made.
+        self.writer.advance(wait=True)
         self.position.seconds = time.monotonic() - self._started_at
-        self._checkpoint.capture(self._module, trainer.optimizers[0])
-        # Broken weights never replace a good checkpoint; the next look at the loss ends the run.
-        # Infinity alone is no sign of that: a backbone's attention mask may hold it.
-        if not any(value.sum().isnan() for value in self._checkpoint.module.values()):
-            self._checkpoint.write(self._folder)
-            self._saved_steps = self.position.total_steps
-            self._logs.write(self.position.curve)
+        self.writer.start(Snapshot.of(self.position, self._module, trainer.optimizers[0], self._best))
         self._saved_at = time.monotonic()
 
     def _require_finite(self, values: dict[str, float]) -> None:
