@@ -88,7 +88,7 @@ class RecommenderModule(TaskModule):
     def rows_ahead(self, batch: SequenceBatch) -> dict[str, float]:
         weights = np.asarray(batch.targets.weights)
         rows = {"ranking_loss": float(weights.sum()), "regulariser": len(weights)}
-        counted = self.constraint.counted_targets(batch) if self.constraint else None
+        counted = self.constraint.penalty_rows(batch) if self.constraint else None
         return rows if counted is None else rows | {"penalty": counted}
 
     def agree_on(self, batches: Sequence[SequenceBatch]) -> None:

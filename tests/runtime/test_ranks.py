@@ -4,6 +4,7 @@ import pytest
 import torch
 
 from lightning_ccf.core.ranks import Share
+from lightning_ccf.recommender.ccf.config import CONSTRAINTS
 from lightning_ccf.recommender.evaluation import batch as eval_batch
 from lightning_ccf.runtime.lightning.fit import DDP_OPTIONS
 from tests.gloo import on_ranks
@@ -77,3 +78,14 @@ def test_ranks_give_one_ranks_gradient_and_scores(ranks, prepared_log, tmp_path)
             torch.testing.assert_close(share[case]["gradients"], expected, atol=1e-6, rtol=1e-3)
             assert share[case]["terms"] == pytest.approx(alone["terms"], rel=1e-4)
             assert share[case]["scores"] == pytest.approx(alone["scores"])
+
+
+@pytest.mark.parametrize("name", CONSTRAINTS.names)
+def test_the_rows_that_ranks_agree_on_are_those_of_the_step(name, prepared_log, tmp_path):
+    settings = {"constraint.name": name, "constraint.n": 2, "loss.ips": True, "backbone.name": "ncr"}
+    module, (batch, *_) = module_and_batches(prepared_log, tmp_path, settings)
+    minimised = {
+        key: float(term.rows) for key, term in module.terms(batch).items() if term.weight is not None
+    }
+    assert len(minimised) == 3
+    assert module.rows_ahead(batch) == pytest.approx(minimised)

@@ -76,8 +76,8 @@ class Constraint(ABC):
         """The dropout [T, D] of the counterfactual states: that of the factual ones."""
         return step.state_masks
 
-    def counted_targets(self, batch: SequenceBatch) -> float | None:
-        """The targets with a counterfactual that counts, if known before the step: ranks then wait less."""
+    def penalty_rows(self, batch: SequenceBatch) -> float | None:
+        """The `rows` of the penalty's term, if the batch tells them before the step: ranks then wait less."""
         return None
 
     def margin_negatives(self, draws: Draws) -> Array:

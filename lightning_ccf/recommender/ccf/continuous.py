@@ -40,7 +40,7 @@ class Continuous(Constraint):
         edited = by_draw.index_select(1, batch.targets.positions)
         return edited, torch.ones_like(edited[..., 0])
 
-    def counted_targets(self, batch: SequenceBatch) -> float:
+    def penalty_rows(self, batch: SequenceBatch) -> float:
         return len(batch.targets.items)
 
 

@@ -87,7 +87,7 @@ class Discrete(Constraint):
         flat, edited = states.flatten(0, -2), batch.counterfactuals
         return look_up(flat, edited.positions % len(flat)), edited.counted
 
-    def counted_targets(self, batch: SequenceBatch) -> float:
+    def penalty_rows(self, batch: SequenceBatch) -> float:
         return float(np.asarray(batch.counterfactuals.counted).any(0).sum())
 
     def terms(self, step: Step, factual: Tensor, states: Tensor, weight: Tensor | None) -> dict[str, Term]:

@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -35,6 +36,9 @@ class Augmentation(Discrete):
         penalty = Term(torch.stack(totals).sum(), weights.sum(), weight)
         return super().terms(step, factual, states, None) | {"penalty": penalty}
 
+    def penalty_rows(self, batch: SequenceBatch) -> float:
+        return float((np.asarray(batch.counterfactuals.counted) @ np.asarray(batch.targets.weights)).sum())
+
 
 class DropoutConsistency(Constraint):
     """The same gap, between two passes over the unedited history under different dropout masks."""
@@ -54,6 +58,9 @@ class DropoutConsistency(Constraint):
     def target_states(self, states: Tensor, batch: SequenceBatch) -> tuple[Tensor, Tensor]:
         passes = states.reshape(self.config.n, -1, states.shape[-1]).index_select(1, batch.targets.positions)
         return passes, torch.ones_like(passes[..., 0])
+
+    def penalty_rows(self, batch: SequenceBatch) -> float:
+        return len(batch.targets.items)
 
     def state_masks(self, step: Step) -> Tensor:
         masks = step.batch.targets.masks
