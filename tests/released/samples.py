@@ -29,6 +29,7 @@ _NARROW = {**_SHORT, "forecaster.width": 4, "train.batch_size": 64}
 _ON_PREPARED = {**_SMALL, "data.path": "prepared", "constraint.name": "none"}
 _EVERY_STEP = {"train.checkpoint_seconds": 1e-9}
 
+SIMULATE = {"rows": 1200, "users": 60, "items": 40, "out": "simulated"}
 PREPARE = ("recommender", _LOG | _FEATURES)
 # For each finished run, its preset and overrides.
 FINISHED = {
@@ -120,6 +121,13 @@ def resume(name):
     return getattr(lightning_ccf, verb)(preset, overrides, out=name)
 
 
+def truth():
+    """What the simulator's stored truth says."""
+    from lightning_ccf.data.simulator.truth import Truth
+
+    return Truth.open("simulated/truth").like_probabilities(["u0", "u1"], ["i0", "i1", "i2"]).ravel().tolist()
+
+
 def other_outputs():
     """The names of the columns and keys that the other verbs put out."""
     lightning_ccf.export("gru4rec", out="exported", onnx=False)
@@ -132,7 +140,7 @@ def other_outputs():
         "audit.json": list(audit.attrs),
         "inspect a log": list(lightning_ccf.inspect("inputs/log.csv")),
         "inspect a table": list(lightning_ccf.inspect("inputs/table.csv", {"task": "forecaster"})),
-        "simulate": list(lightning_ccf.simulate(1200, users=60, items=40, out="simulated")),
+        "simulate": list(lightning_ccf.simulate(**SIMULATE)),
         "simulated log": list(pd.read_parquet("simulated/log")),
     }
 
@@ -161,6 +169,7 @@ def main():
     with tempfile.TemporaryDirectory() as scratch, contextlib.chdir(scratch):
         shutil.copytree(HERE / "inputs", "made/inputs")
         with contextlib.chdir("made"):
+            lightning_ccf.simulate(**SIMULATE)
             lightning_ccf.prepare(*PREPARE, out="prepared")
             for name, command in FINISHED.items():
                 lightning_ccf.train(*command, out=name)
@@ -172,7 +181,10 @@ def main():
         for file in [*Path("kept").rglob("*.json"), *Path("kept").rglob("*.yaml")]:
             file.write_text(file.read_text().replace(f"{scratch}/made/", ""))
         with contextlib.chdir("made"):
-            expected = {name: answers(name) for name in FINISHED} | {"outputs": other_outputs()}
+            expected = {name: answers(name) for name in FINISHED} | {
+                "outputs": other_outputs(),
+                "truth": truth(),
+            }
             for name in HALF_DONE:
                 table = resume(name)
                 expected[name] = {"table": as_json(table), "attrs": table.attrs}

@@ -6,30 +6,14 @@ from pathlib import Path
 import pytest
 import yaml
 
+from docs.changed_defaults import PAGE, STARTS, changed_defaults, page, values_of
 from lightning_ccf import InputError
 from lightning_ccf.core.compatibility import first_defaults, newer_keys, restoring_values
 from lightning_ccf.core.config_loading import dotted_keys
 from lightning_ccf.tasks import CONFIGS, load_config
 
 HERE = Path(__file__).parent
-PRESETS = ("recommender", "ml-100k", "ml-100k-paper", "coat", "forecaster", "crime")
-STARTS = {name: (name, {}) for name in PRESETS} | {
-    "recommender without a preset": ({"task": "recommender"}, {}),
-    "forecaster without a preset": ({"task": "forecaster"}, {}),
-    "paic": ("forecaster", {"forecaster.name": "paic"}),
-}
 each_task = pytest.mark.parametrize("task", CONFIGS.names)
-
-
-def values_of(config):
-    plain = config.plain()
-    return {key: reduce(dict.__getitem__, key.split("."), plain) for key in dotted_keys(type(config))}
-
-
-def changed_defaults(start):
-    """The start's task, and {key: (the value that gives 0.1.0, today's)} where the two differ."""
-    now, then = (values_of(load_config(*STARTS[start], first_release)) for first_release in (False, True))
-    return now["task"], {key: (then[key], now[key]) for key in now if then[key] != now[key]}
 
 
 @each_task
@@ -71,3 +55,7 @@ def test_the_defaults_key_asks_for_0_1_0_and_overrides_still_win():
     assert (paic.train.learning_rate, paic.forecaster.width) == (0.0001, 100)
     with pytest.raises(InputError, match=r"defaults=0\.1\.0"):
         load_config("recommender", ["defaults=0.0.9"])
+
+
+def test_the_upgrade_note_is_current():
+    assert PAGE.read_text() == page(), "run `make docs`"

@@ -4,6 +4,7 @@ import json
 import re
 from pathlib import Path
 
+import pandas as pd
 import pytest
 
 import lightning_ccf
@@ -11,7 +12,17 @@ from lightning_ccf import InputError
 from lightning_ccf.artifacts.tensor_file import read_tensors, write_tensors
 from lightning_ccf.core import compatibility
 from lightning_ccf.core.storage import Location
-from tests.released.samples import FINISHED, HALF_DONE, PREPARE, answers, as_json, other_outputs, resume
+from tests.released.samples import (
+    FINISHED,
+    HALF_DONE,
+    PREPARE,
+    SIMULATE,
+    answers,
+    as_json,
+    other_outputs,
+    resume,
+    truth,
+)
 
 # Scores count ranks, which another CPU's rounding can swap; see test_curves.py.
 _SCORES = {"rel": 0.01, "abs": 0.02}
@@ -109,6 +120,13 @@ def test_a_key_that_0_1_0_lacked_is_never_ignored(released, monkeypatch):
 def test_every_output_column_is_still_there(released):
     for output, names in other_outputs().items():
         assert [name for name in released["outputs"][output] if name not in names] == [], output
+
+
+def test_a_simulation_keeps_its_truth_and_the_same_call_makes_the_same_log(released):
+    assert truth() == pytest.approx(released["truth"], rel=1e-5)
+    lightning_ccf.simulate(**SIMULATE | {"out": "again"})
+    then, now = (pd.read_parquet(f"{folder}/log") for folder in ("simulated", "again"))
+    pd.testing.assert_frame_equal(now[then.columns], then)
 
 
 def rename_a_tensor(file, prefix=""):
