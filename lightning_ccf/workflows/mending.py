@@ -81,8 +81,9 @@ def _mend_stage(folder: Location, is_needed: bool = True) -> bool:
     damaged = [file for file in others if not is_sound(file)]
     damaged += [weights] if is_needed and not weights.exists() else []
     for file in damaged:
-        _tell(file, "Its stage is trained again, from a checkpoint if it has one")
+        _tell(file, "Its stage is trained again if it is needed, from a checkpoint if it has one")
         result.delete()
+        file.delete()
     return bool(damaged)
 
 
