@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 SPREAD := -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: setup demo test test-cluster lint bench docs
+.PHONY: setup demo test test-cluster test-image lint bench docs
 
 setup: $(INSTALLED)
 
@@ -25,6 +25,10 @@ test: setup
 # ALL=1 adds the further cases of each kind of fault.
 test-cluster: setup
 	$(RUN) $(BIN)/pytest -m '$(if $(ALL),cluster,cluster and not exhaustive)' $(ARGS)
+
+# Builds the image and runs the demo in it. It takes minutes and gigabytes, so CI leaves it out.
+test-image:
+	RUN='$(RUN)' docker/test-image.sh
 
 lint: setup
 	$(BIN)/ruff check .

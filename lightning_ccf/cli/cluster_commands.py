@@ -1,6 +1,7 @@
 """The cluster commands."""
 
 import json
+from typing import Any
 
 import click
 
@@ -18,7 +19,21 @@ _INTERRUPTED = 130
 @click.option("--follow", metavar="JOB", help="Show a job's output until it ends.")
 @click.option("--stop", metavar="JOB", help="Stop a job. Its command resumes it later.")
 @click.option("--emit-rayjob", is_flag=True, help="Print a KubeRay RayJob for the command; submit nothing.")
-@click.option("--image", metavar="NAME", help="The container image for --emit-rayjob.")
+@click.option("--image", metavar="NAME", help="RayJob: the container image.")
+@click.option("--gpus-per-pod", type=click.IntRange(1), metavar="N", help="RayJob: GPU workers in a pod.")
+@click.option("--data-pods", type=click.IntRange(1), metavar="N", help="RayJob: CPU pods that make batches.")
+@click.option("--data-cpus", type=click.IntRange(1), metavar="N", help="RayJob: CPUs of a data pod; 8 unset.")
+@click.option("--service-account", metavar="NAME", help="RayJob: the pods' Kubernetes service account.")
+@click.option("--selector", multiple=True, metavar="KEY=VALUE", help="RayJob: nodes for training pods.")
+@click.option("--data-selector", multiple=True, metavar="KEY=VALUE", help="RayJob: nodes for data pods.")
+@click.option(
+    "--toleration",
+    "tolerations",
+    multiple=True,
+    metavar="KEY[=VALUE][:EFFECT]",
+    help="RayJob: a taint to bear.",
+)
+@click.option("--items", type=click.IntRange(1), metavar="N", help="RayJob: the items to size memory for.")
 def submit(
     command: tuple[str, ...],
     address: str | None,
@@ -29,20 +44,25 @@ def submit(
     stop: str | None,
     emit_rayjob: bool,
     image: str | None,
+    **pods: Any,
 ) -> None:
     """Run any other command as a Ray job. The token comes from RAY_AUTH_TOKEN."""
     if sum(map(bool, (command, listing, follow, stop))) != 1:
         raise click.UsageError("Give one of: a command after `--`, --list, --follow and --stop.")
-    if (emit_rayjob and not command) or (image and not emit_rayjob):
-        raise click.UsageError("--image goes with --emit-rayjob, and that with a command after `--`.")
+    pods = {name: value for name, value in pods.items() if value}
+    if (emit_rayjob and not command) or ((image or pods) and not emit_rayjob):
+        raise click.UsageError(
+            "A RayJob's options go with --emit-rayjob, and that with a command after `--`."
+        )
     if (detach or include) and (emit_rayjob or not command):
         raise click.UsageError("--detach and --include apply only when a command is submitted.")
     if command:
         _check_usage(command)
     if emit_rayjob:
+        from lightning_ccf.workflows.pods import PodOptions
         from lightning_ccf.workflows.rayjob import rayjob
 
-        click.echo(rayjob(command, image), nl=False)
+        click.echo(rayjob(command, image, PodOptions(**pods)), nl=False)
         return
     if address is None:
         raise click.UsageError("Give --address, such as http://HEAD:8265.")
@@ -78,7 +98,7 @@ def _check_usage(command: tuple[str, ...]) -> None:
 @click.option("--address", metavar="URL", help="A cluster's Jobs API, or its head's HOST:PORT on a node.")
 @click.option("--json", "as_json", is_flag=True, help="Print the nodes and the problems as JSON.")
 def doctor(paths: tuple[str, ...], address: str | None, as_json: bool) -> None:
-    """Show versions and resources, and whether each node sees each PATH."""
+    """Show each node's versions and resources, whether torch can use its GPUs, and whether it sees PATH."""
     from lightning_ccf.workflows.doctor import doctor
 
     table = doctor(paths, address=address)

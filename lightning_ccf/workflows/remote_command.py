@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import PurePosixPath
+from pathlib import PurePath, PurePosixPath
 
 from lightning_ccf.core.config import RunConfig, ScalingConfig
 from lightning_ccf.core.config_loading import parse_overrides, read_yaml, validate, with_overrides
@@ -37,7 +37,8 @@ class RemoteCommand:
 def remote_command(command: Sequence[str]) -> RemoteCommand:
     if isinstance(command, str) or not command or command[0] == "submit":
         raise InputError("Give the words of one command: lccf submit --address URL -- train CONFIG --out RUN")
-    verb, *words = map(str, command)
+    # The cluster's paths have forward slashes, whatever this machine's have.
+    verb, *words = (word.as_posix() if isinstance(word, PurePath) else str(word) for word in command)
     options = dict(_path_options(words))
     if verb in _FOLDER_VERBS and "--out" not in options:
         raise InputError(f"A job's own folder is temporary. Give {verb} an --out that the cluster keeps.")

@@ -31,7 +31,7 @@ spec:
             persistentVolumeClaim: {claimName: lccf-shared}
   workerGroupSpecs:
     - groupName: gpu
-      replicas: 2
+      replicas: 0
       minReplicas: 0
       maxReplicas: 4
       rayStartParams: {}

@@ -7,7 +7,6 @@ import shutil
 import site
 import subprocess
 import sys
-from importlib import metadata
 from pathlib import Path
 
 import kubernetes_validate
@@ -15,6 +14,7 @@ import pytest
 import yaml
 
 import lightning_ccf
+from lightning_ccf.workflows.pods import PodOptions
 from lightning_ccf.workflows.rayjob import rayjob
 from lightning_ccf.workflows.remote_command import remote_command
 
@@ -28,7 +28,8 @@ def instructions(kind):
 
 
 def manifests():
-    emitted = rayjob(["train", "forecaster", "scaling.use_gpu=true", "--out", "/shared/run"])
+    options = PodOptions(2, 1, 4, "account", ["pool=gpu"], ["pool=cpu"], ["spot=true:NoExecute", "old"])
+    emitted = rayjob(["train", "forecaster", "scaling.use_gpu=true", "--out", "/shared/run"], None, options)
     texts = [emitted, *(file.read_text() for file in sorted(KUBERAY.iterdir()))]
     return [document for text in texts for document in yaml.safe_load_all(text)]
 
@@ -72,15 +73,13 @@ def test_the_manifests_fit_kubernetes_schemas():
         if document["apiVersion"] == "v1":
             plain.append(document)
         elif "headGroupSpec" in cluster:
-            assert (cluster["rayVersion"], cluster["authOptions"]) == (
-                metadata.version("ray"),
-                {"mode": "token"},
-            )
+            assert cluster["authOptions"] == {"mode": "token"}
+            assert f"\nray=={cluster['rayVersion']}\n" in (ROOT / "constraints.txt").read_text()
             for group in (cluster["headGroupSpec"], *cluster["workerGroupSpecs"]):
                 plain.append(
                     {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}, **group["template"]}
                 )
-    assert len(plain) == 6
+    assert len(plain) == 7
     for document in plain:
         kubernetes_validate.validate(document, KUBERNETES, strict=True)
 
@@ -93,6 +92,7 @@ def test_the_example_rayjobs_command_is_valid():
 
 
 @pytest.mark.cluster
+@pytest.mark.exhaustive
 def test_the_images_install_commands_work_on_the_files_that_it_copies(tmp_path):
     """Offline, so the dependencies are this environment's, which pip checks against the pins."""
     context, python = tmp_path / "context", tmp_path / "python"
@@ -118,6 +118,7 @@ def test_the_images_install_commands_work_on_the_files_that_it_copies(tmp_path):
             command, shell=True, cwd=context, env=environment, capture_output=True, text=True
         )
         assert done.returncode == 0, done.stdout + done.stderr
+    assert len(list(packages.glob("lightning_ccf-*/licenses/*"))) == 2
     assert (packages / "lightning_ccf" / "configs" / "forecaster.yaml").exists()
     start = [python / "bin" / "lccf", *yaml.safe_load(instructions("CMD")[0])[1:]]
     assert "submit" in subprocess.check_output(start, cwd=python, text=True)
