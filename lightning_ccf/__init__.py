@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from lightning_ccf.workflows.load import load
     from lightning_ccf.workflows.modules import modules
     from lightning_ccf.workflows.prepare import prepare
+    from lightning_ccf.workflows.ray_result import ray_result
     from lightning_ccf.workflows.recommend import recommend
     from lightning_ccf.workflows.simulate import simulate
     from lightning_ccf.workflows.submit import submit
@@ -43,6 +44,7 @@ __all__ = [
     "load",
     "modules",
     "prepare",
+    "ray_result",
     "recommend",
     "simulate",
     "submit",

@@ -7,3 +7,5 @@ scaling.worker_nodes: null
 scaling.data_nodes: null
 scaling.data_resources: null
 scaling.data_tasks: null
+tune.searcher: null
+tune.scheduler: null

@@ -18,3 +18,5 @@ compare.arms: [base, longer, ips, discrete, continuous]
 train.batch_size: 32
 train.balance: events
 train.shard_items: false
+tune.searcher: null
+tune.scheduler: null

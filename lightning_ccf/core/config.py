@@ -84,6 +84,13 @@ class ScalingConfig(Section):
                 return workers
         raise ValueError("give a whole number from 1 up, or [MIN,MAX] with MIN at most MAX")
 
+    @field_validator("data_resources")
+    @classmethod
+    def _batches_are_made_on_cpus(cls, resources: dict[str, float] | None) -> dict[str, float] | None:
+        if resources and ("GPU" in resources or min(resources.values()) <= 0):
+            raise ValueError("give amounts above 0 of CPU, memory or a custom resource, but no GPU")
+        return resources
+
     @field_validator("worker_nodes", "data_nodes")
     @classmethod
     def _are_labels(cls, labels: str | None) -> str | None:

@@ -51,8 +51,9 @@ class BatchSource(Protocol):
     def rows_per_fetch(self) -> int:
         """About how many rows one call of `train_batches` should make."""
 
-    def train_batches(self, fetch: RowRange) -> list[Batch]:
-        """One batch for each of `fetch.batch_sizes`; a pure function of the fetch, safe in threads."""
+    @property
+    def train_batches(self) -> Callable[[RowRange], list[Batch]]:
+        """A method or a `Pipeline` that makes a range's batches: a pure function, safe in threads."""
 
     def validation_batches(self, rank: int, world_size: int) -> Iterator[Batch]:
         """This rank's share, which may be empty. Together the ranks see each row once."""

@@ -20,6 +20,12 @@ class TuneConfig(Section):
         "worst 20% of the rows. Unset: the space's own.",
     )
     parallel: int | None = Field(None, ge=1, description="Trials at once on Ray. Unset: as many as fit.")
+    searcher: str | None = Field(
+        None, description="`module:name` of a class or function that makes a Ray Tune searcher. Unset: TPE."
+    )
+    scheduler: str | None = Field(
+        None, description="The same for a Ray Tune scheduler. Unset: the space's successive halving."
+    )
 
     @field_validator("fixed", mode="before")
     @classmethod

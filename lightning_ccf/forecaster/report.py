@@ -9,6 +9,7 @@ from lightning_ccf.forecaster.audit.verdict import summary
 from lightning_ccf.forecaster.config import ForecasterConfig
 from lightning_ccf.report.blocks import Block, Section, Table
 from lightning_ccf.report.curves import learning_curves, settings_table
+from lightning_ccf.report.data_wait import data_wait_notes
 from lightning_ccf.report.page import render_page
 
 
@@ -17,6 +18,7 @@ def run_page(config: ForecasterConfig, metrics: Mapping[str, Any], curves: Curve
     rows = [(words, metrics["validation"][key], metrics["test"][key]) for key, words in MEASURES.items()]
     training: list[Block] = [
         *learning_curves(curves, "validation/loss", "Validation loss", "Loss", "The lowest picks the epoch."),
+        *data_wait_notes(metrics, config.scaling),
         Table(
             ("Measure", "Validation", "Test"),
             rows,

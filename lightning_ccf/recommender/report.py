@@ -9,6 +9,7 @@ from lightning_ccf.recommender.evaluation.causal_measures import MEANINGS
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
 from lightning_ccf.report.blocks import BarPlot, Block, LinePlot, Section, Series, Table, Text
 from lightning_ccf.report.curves import learning_curves, settings_table
+from lightning_ccf.report.data_wait import data_wait_notes
 from lightning_ccf.report.page import render_page
 
 _NDCG, _RECALL = f"ndcg@{LIST_LENGTH}", f"recall@{LIST_LENGTH}"
@@ -58,11 +59,12 @@ def render_report(config: RecommenderConfig, metrics: Mapping[str, Any], curves:
     split = "test" if metrics["test_rows"] else "validation"
     goal = config.evaluation.goal or ("auc" if "auc" in metrics["validation"] else _NDCG)
     details = metrics["details"][split]
-    learning = [
+    learning: list[Block] = [
         *learning_curves(
             curves, f"validation/{goal}", f"Validation {goal}", goal, "Each stage keeps its best epoch."
         ),
         *learning_curves(curves, "train/ranking_loss", "Ranking loss", "Mean loss of a target"),
+        *data_wait_notes(metrics, config.scaling),
     ]
     sections = [
         Section("Against popularity", _scores(metrics, split)),

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 # Ray Train hands these on to its workers. Restarts and messages go through the driver, not through Train.
 TRAIN_SETTINGS = {
-    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.5",
+    "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
     "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
     "RAY_TRAIN_ENABLE_PRINT_PATCH": "0",
     "RAY_WARN_BLOCKING_GET_INSIDE_ASYNC": "0",

@@ -13,6 +13,8 @@ from lightning_ccf.core.task import Engine, Stage, Stream
 
 __all__ = ["FitJob", "Observer", "Progress", "Stream", "TrainingEngine"]
 
+CHECKPOINTS = "checkpoints"
+TUNE_EXPERIMENTS = "ray"
 BEST_WEIGHTS = "best.safetensors"
 STAGE_RESULT = "result.json"
 
@@ -49,7 +51,7 @@ class FitJob:
             folder = self.shared / f"{stage.name}-{digest(settings)}"
             if self.shared == self.out or (folder / STAGE_RESULT).exists():
                 return folder
-        return self.out / "checkpoints" / stage.name
+        return self.out / CHECKPOINTS / stage.name
 
     @property
     def has_ended(self) -> bool:

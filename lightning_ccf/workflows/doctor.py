@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING
 from lightning_ccf.core.errors import InputError, LccfError
 from lightning_ccf.core.storage import Location
 from lightning_ccf.runtime.job import inside_ray_job
-from lightning_ccf.runtime.ray.node_survey import NodeReport, problems, surveyor, witnesses_of
+from lightning_ccf.runtime.ray.node_survey import NodeReport, gpu_checker, problems, surveyor, witnesses_of
 
 if TYPE_CHECKING:
     import pandas as pd
 
 
 def doctor(paths: Sequence[str | os.PathLike[str]] = (), *, address: str | None = None) -> "pd.DataFrame":
-    """A row a node: its resources, its versions, and whether it sees each of `paths`.
+    """A row a node: its resources, labels and versions, whether torch can use its GPUs,
+    and whether it sees each of `paths`.
 
     `address` is a Jobs API's URL, or a head's HOST:PORT on one of its nodes; without it, this machine is
     looked at. `attrs["problems"]` lists what would stop a run.
@@ -46,17 +47,18 @@ def _unusable(place: Location) -> str | None:
 
 def _survey(places: Sequence[Location], address: str | None) -> list[NodeReport]:
     if address is not None or inside_ray_job():
-        from lightning_ccf.runtime.ray.nodes import survey_nodes
+        from lightning_ccf.runtime.ray.nodes import survey_nodes, with_gpus_checked
         from lightning_ccf.runtime.ray.session import connection
 
         with connection(address):
-            return survey_nodes(places)
+            return with_gpus_checked(survey_nodes(places))
     import torch
 
     from lightning_ccf.runtime.ray.embedded import usable_cpus
 
     with witnesses_of(places) as witnesses:
-        return [{**surveyor(witnesses)(), "cpus": usable_cpus(), "gpus": torch.cuda.device_count()}]
+        report = {**surveyor(witnesses)(), "cpus": usable_cpus(), "gpus": torch.cuda.device_count()}
+    return [report | {"gpu_fault": gpu_checker()()} if report["gpus"] else report]
 
 
 def _row(report: NodeReport) -> dict:
@@ -64,6 +66,8 @@ def _row(report: NodeReport) -> dict:
         "node": report["node"],
         "cpus": int(report["cpus"]),
         "gpus": int(report["gpus"]),
+        "torch_uses_gpu": ("no" if report["gpu_fault"] else "yes") if report["gpus"] else "",
+        "labels": ",".join(f"{key}={value}" for key, value in report.get("labels", {}).items()),
         "memory_gib": round(report["memory"] / 2**30),
         **{package: version or "missing" for package, version in report["versions"].items()},
         **{address: "not seen" if reason else "seen" for address, reason in report["storage"].items()},

@@ -12,6 +12,7 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Task
 from lightning_ccf.data.downloads import with_dataset
+from lightning_ccf.runtime.job import inside_ray_job
 from lightning_ccf.tasks import config_from, load_config, task_for
 
 Place = str | os.PathLike[str]
@@ -25,6 +26,8 @@ def open_config(source: ConfigSource, overrides: Overrides, data: Any, out: Loca
     config = load_config(source, overrides, run.is_of_first_release)
     if data is not None:
         config = _with_frame(config, data, _place_for_frame(run))
+    elif config.scaling.address or inside_ray_job():
+        config = _with_dataset_in(config, out / STAGED_INPUT)
     return task_for(with_absolute_paths(config))
 
 
@@ -59,6 +62,18 @@ def _place_for_frame(run: RunFolder) -> Location:
         ):
             return second
     return first
+
+
+def _with_dataset_in(config: RunConfig, folder: Location) -> RunConfig:
+    """A named data set is fetched to this machine's own disk, which a cluster's other nodes cannot see."""
+    fetched = with_dataset(config.data)  # type: ignore[type-var]
+    copies = {}
+    for key in fetched.place_keys():
+        if (place := getattr(fetched, key)) and not getattr(config.data, key):
+            file = Location.of(place)
+            (folder / file.name).write_bytes(file.read_bytes())
+            copies[key] = str(folder / file.name)
+    return config.model_copy(update={"data": fetched.model_copy(update=copies)})
 
 
 def _with_frame(config: RunConfig, frame: Any, folder: Location) -> RunConfig:

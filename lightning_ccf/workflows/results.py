@@ -37,6 +37,7 @@ def finish_run(
     metrics |= {
         "seconds": time.monotonic() - started,
         "workers": [*results.values()][-1].get("workers", task.config.scaling.max_workers),
+        "data_wait": _data_wait(results),
         "resumed_from_step": max(resumed, *(result["resumed_from_step"] for result in results.values())),
         "stages": {
             name: {
@@ -55,6 +56,15 @@ def finish_run(
         log_run(task.config, run.root.name, metrics, curves)
     run.metrics_file.write_json(metrics)
     return metrics
+
+
+def _data_wait(results: Mapping[str, dict]) -> dict[str, dict[str, float]]:
+    """For each stage: the seconds that the mean worker waited for batches, and their share of its time."""
+    return {
+        name: {"seconds": waited, "share": min(1.0, waited / result["curve"][-1]["seconds"])}
+        for name, result in results.items()
+        if (waited := result.get("seconds_waited")) is not None
+    }
 
 
 def scores(evaluations: Mapping[Split, Evaluation]) -> dict[str, Any]:

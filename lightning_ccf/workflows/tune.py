@@ -39,8 +39,19 @@ class _SearchFolder(RunFolder):
         return self.root / "best.html"
 
 
-def tune(config: ConfigSource, overrides: Overrides = (), *, out: Place, data: Any = None) -> "pd.DataFrame":
+def tune(
+    config: ConfigSource,
+    overrides: Overrides = (),
+    *,
+    out: Place,
+    data: Any = None,
+    searcher: Any = None,
+    scheduler: Any = None,
+) -> "pd.DataFrame":
     """Search on validation rows, and leave `out` as the best trial's run. The same call again resumes.
+
+    `searcher` is a Ray Tune searcher to draw the trials, and `scheduler` a Ray Tune scheduler to stop poor
+    ones. With either, the search runs on Ray.
 
     The result is trials.parquet, a row a trial. Its `attrs` hold `summary` (the finding in sentences),
     `best` (that trial's settings) and `metrics` (its metrics.json).
@@ -59,14 +70,14 @@ def tune(config: ConfigSource, overrides: Overrides = (), *, out: Place, data: A
 
         check_mlflow(task.config.logging)
     plan = {"trials": task.config.tune.trials, "space": space.model_dump(mode="json")}
-    with many_trainings(task, run, "tune", plan) as (prepared, engine):
+    with many_trainings(task, run, "tune", plan, needs_ray=bool(searcher or scheduler)) as (prepared, engine):
         from lightning_ccf.workflows.tuning.findings import write_findings
         from lightning_ccf.workflows.tuning.search import Search
         from lightning_ccf.workflows.tuning.trials import StageCache
 
         cache = StageCache(prepared, run.root / "stages")
         search = Search(task.config, space, task.config.tune.trials, cache, run.root / "trials")
-        search.run(engine)
+        search.run(engine, searcher, scheduler)
         _train_lost_stages(search)
         if not run.metrics_file.exists():
             _adopt_the_best(search, run, engine, started)
@@ -81,15 +92,20 @@ def warn_of_searched(key: str) -> None:
 
 @contextmanager
 def many_trainings(
-    task: Task, run: RunFolder, verb: str, plan: Mapping[str, Any]
+    task: Task, run: RunFolder, verb: str, plan: Mapping[str, Any], needs_ray: bool = False
 ) -> Iterator[tuple[Location, TrainingEngine]]:
     """The folder claimed for this verb and plan, and the data prepared once."""
+    scaling, settings = task.config.scaling, task.config.tune
+    if needs_ray or settings.searcher or settings.scheduler:
+        if scaling.engine == "local":
+            raise InputError("A searcher or a scheduler of your own needs Ray. Leave scaling.engine unset.")
+        scaling = scaling.model_copy(update={"engine": "ray"})
     summary = check_input(task)
     with locked(run.root):
         also = {"task": f"{verb} {task.config.task}", verb: plan}
         run.claim(task.config, summary.fingerprint, also)
         mend(run, task)
-        with engine_for(task.config.scaling, summary.size, [run.root, *input_places(task)]) as engine:
+        with engine_for(scaling, summary.size, [run.root, *input_places(task)]) as engine:
             try:
                 yield ensure_prepared(task, summary, run.root / "prepared", engine), engine
             except InputError:

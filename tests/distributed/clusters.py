@@ -83,7 +83,8 @@ def node_environment(home):
 class Cluster:
     """`address` is for `scaling.address`, and `jobs_address` for `lccf submit`. The head is `nodes[0]`."""
 
-    def __init__(self):
+    def __init__(self, head_options=()):
+        self._head_options = head_options
         # Short, because Ray's socket paths must be.
         self.folder = Path(tempfile.mkdtemp(prefix="ray"))
         self.environment = {**node_environment(self.folder), "RAY_TMPDIR": str(self.folder)}
@@ -92,19 +93,39 @@ class Cluster:
         self.jobs_address = f"http://127.0.0.1:{self._jobs_port}"
         self.nodes = []
 
-    def add_node(self, cpus=2):
+    def add_node(self, cpus=2, role="b"):
         if self.nodes:
-            command = [sys.executable, Path(__file__).with_name("joining_node.py"), self.address, str(cpus)]
+            command = [
+                sys.executable,
+                Path(__file__).with_name("joining_node.py"),
+                self.address,
+                str(cpus),
+                role,
+            ]
             command.append(self.folder / str(len(self.nodes)))
         else:
             command = ["ray", "start", "--block", "--head", f"--port={self._port}", f"--num-cpus={cpus}"]
-            command += ["--num-gpus=0"]
+            command += ["--num-gpus=0", f"--labels=role={role}", *self._head_options]
             command += [f"--dashboard-port={self._jobs_port}", f"--dashboard-agent-listen-port={free_port()}"]
             command += ["--object-store-memory=200000000", "--min-worker-port=0", "--max-worker-port=0"]
             command += [f"--ray-client-server-port={free_port()}"]
         node = Node(command, self.environment, self.folder / f"node{len(self.nodes)}.log")
         self.nodes.append(node)
         return node.wait_until_up()
+
+    def remove(self, *nodes):
+        """End these nodes and wait until the head knows, so that the next test finds the usual cluster."""
+        import ray
+
+        from lightning_ccf.runtime.ray.session import connection
+
+        for node in nodes:
+            node.kill()
+        running = sum(node.process.poll() is None for node in self.nodes)
+        with connection(self.address):
+            wait_until(
+                lambda: sum(node["Alive"] for node in ray.nodes()) == running, "the nodes to be missed"
+            )
 
     def close(self):
         for node in reversed(self.nodes):

@@ -29,7 +29,7 @@ def ray_token():
 def ray_cluster(ray_token):
     """Two nodes of two CPUs on loopback, with the Jobs API. This process is not connected to it."""
     with closing(Cluster()) as cluster:
-        cluster.add_node()
+        cluster.add_node(role="a")
         cluster.add_node()
         yield cluster
 

@@ -66,12 +66,12 @@ def test_a_truncated_checkpoint(lccf, runs, scaling, tmp_path):
     run = shutil.copytree(cut, tmp_path / "run")
     newest = max(run.glob("checkpoints/*/step-*"))
     os.truncate(newest, newest.stat().st_size // 2)
-    before = contents(run / "checkpoints")
+    before = contents(newest.parent)
     done = lccf(*command, *scaling, "--out", run)
     assert done.status != 0
     assert str(newest) in done.err
     assert "lost" not in done.err
-    assert contents(run / "checkpoints") == before
+    assert contents(newest.parent) == before
 
     newest.unlink()
     assert lccf(*command, "--out", run).status == 0

@@ -45,7 +45,7 @@ class Training:
         self.workers()[0].kill()
 
     def kill_node(self):
-        self._cluster.nodes[-1].kill()
+        next(node for node in self._cluster.nodes[1:] if node.process.poll() is None).kill()
         self._cluster.add_node()
 
     def kill_driver(self):
@@ -65,7 +65,7 @@ def _is_train_worker(process):
 @pytest.mark.parametrize(
     "victims_by_stage",
     [
-        pytest.param([["worker"], ["node", "driver"]], id="worker-then-node-and-driver"),
+        pytest.param([["worker"], ["driver"]], id="worker-then-driver"),
         pytest.param(
             [["driver", "node"], ["worker"]], id="driver-and-node-then-worker", marks=pytest.mark.exhaustive
         ),
@@ -75,7 +75,8 @@ def test_kills_cost_only_the_steps_since_the_last_checkpoint(
     victims_by_stage, ray_cluster, recommender_command, submitted_run, tmp_path
 ):
     undisturbed = metrics_of(submitted_run.folder)
-    training = Training(recommender_command, ray_cluster, tmp_path)
+    # One restart is enough for two losses, since there is progress between them.
+    training = Training([*recommender_command, "scaling.max_failures=1"], ray_cluster, tmp_path)
     try:
         for (stage, length), victims in zip(undisturbed["stages"].items(), victims_by_stage, strict=True):
             past = length["steps"] // length["epochs"]
@@ -95,7 +96,9 @@ def test_kills_cost_only_the_steps_since_the_last_checkpoint(
         training.driver.kill()
 
     log, disturbed = training.log.read_text(), metrics_of(training.run)
-    assert log.count("A worker was lost") == 2, log
+    assert log.count("A worker was lost") == sum(v != "driver" for each in victims_by_stage for v in each), (
+        log
+    )
     assert "Traceback" not in log
     for stage in undisturbed["stages"]:
         assert log.count(f"{stage}, epoch 1:") == 1, f"{stage} started anew:\n{log}"

@@ -1,22 +1,27 @@
 """The Ray engine on a cluster of two nodes, with functions and stages that cost nothing."""
 
-import itertools
 import os
 import sys
 import time
 
+import numpy as np
 import pyarrow as pa
 import pytest
 import ray
+import ray.train
+import torch
 from ray.data._internal.execution.streaming_executor import StreamingExecutor
 
 from lightning_ccf import InputError, LccfError
 from lightning_ccf.core.config import ScalingConfig
+from lightning_ccf.core.errors import WorkersLostError
+from lightning_ccf.core.pipeline import DataStep, Pipeline
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.runtime.local import LocalEngine
-from lightning_ccf.runtime.ray.data import streamed
+from lightning_ccf.runtime.ray.resources import Needs
+from lightning_ccf.runtime.ray.streams import BatchStream
 from tests.distributed.clusters import wait_until
 from tests.distributed.toy_job import noted, toy_job
 
@@ -79,11 +84,11 @@ def test_a_map_on_the_device_holds_one_gpu_in_one_process_and_gives_it_back(engi
 def test_an_endless_stream_stays_just_ahead_of_its_reader(engine, tmp_path):
     def make(number):
         (tmp_path / str(number)).touch()
-        return [number] * 10_000
+        return [np.full(10_000, number)]
 
-    stream = streamed(make, itertools.count(), tasks=1)
+    stream = BatchStream("endless", tasks=1)(make, iter(range(100)))
     for number in range(5):
-        assert next(stream)[0] == number
+        assert next(stream)[0][0] == number
     time.sleep(1.5)
     stream.close()
     assert 5 <= len(list(tmp_path.iterdir())) <= 12
@@ -92,13 +97,40 @@ def test_an_endless_stream_stays_just_ahead_of_its_reader(engine, tmp_path):
 def test_a_stream_that_waits_for_its_reader_leaves_the_interpreter_alone(engine, monkeypatch):
     rounds, step = [], StreamingExecutor._scheduling_loop_step
     monkeypatch.setattr(StreamingExecutor, "_scheduling_loop_step", lambda *a: rounds.append(1) or step(*a))
-    stream = streamed(lambda number: [number] * 10_000, itertools.count(), tasks=1)
-    assert [next(stream)[0] for _ in range(3)] == [0, 1, 2]
+    stream = BatchStream("waiting", tasks=1)(lambda number: [np.full(10_000, number)], iter(range(100)))
+    assert [next(stream)[0][0] for _ in range(3)] == [0, 1, 2]
     before, started = len(rounds), time.monotonic()
     time.sleep(2)
     # A spinning scheduler makes hundreds of rounds a second. A slow machine only makes fewer.
     assert 0 < len(rounds) - before < 20 + 25 * (time.monotonic() - started)
     stream.close()
+
+
+def test_a_pipeline_runs_where_it_is_told_and_its_model_step_on_an_actor(engine, tmp_path):
+    def place(pieces):
+        context = ray.get_runtime_context()
+        if pieces[0]["number"] == 4:
+            raise InputError("four will not do")
+        return [piece | {"node": context.get_node_id(), "actor": context.get_actor_id()} for piece in pieces]
+
+    def read(numbers):
+        return [{"number": np.array(numbers[0]), "part": np.arange(size)} for size in (2, 3)]
+
+    other = next(
+        node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Labels"].get("role") == "b"
+    )
+    pipeline = Pipeline([DataStep("read", read), DataStep("select", place, holds_model=True)])
+    stats = Location.of(tmp_path / "stats")
+    stream = BatchStream("placed", 1, Needs({"CPU": 1}, {"role": "b"}), stats)(pipeline, iter(range(6)))
+    made = [next(stream) for _ in range(4)]
+    with pytest.raises(InputError, match=r"^four will not do$"):
+        next(stream)
+    assert [[len(piece["part"]) for piece in pieces] for pieces in made] == [[2, 3]] * 4
+    assert [(int(first["number"]), first["node"]) for first, _ in made] == [(n, other) for n in range(4)]
+    (actor,) = {first["actor"] for first, _ in made[1:]}
+    assert actor is not None
+    assert "MapBatches(read)" in stats.read_bytes().decode()
+    wait_until(all_cpus_are_free, "the actor's CPU to be freed", seconds=60)
 
 
 def test_sessions_nest_and_refuse_what_can_never_fit(engine):
@@ -107,6 +139,8 @@ def test_sessions_nest_and_refuse_what_can_never_fit(engine):
     for scaling in ({"workers": 5}, {"threads": 3}, {"use_gpu": True, "workers": 2}):
         with pytest.raises(InputError, match="can never fit: Ray has 4 CPUs and 1 GPUs"):
             engine_for(ScalingConfig(engine="ray", **scaling), 0).__enter__()
+    with pytest.raises(InputError, match=r"could never be made.* a node with role=c"):
+        engine_for(ScalingConfig(engine="ray", data_nodes="role=c"), 0).__enter__()
     assert ray.is_initialized()
 
 
@@ -131,14 +165,41 @@ def test_workers_that_hold_every_cpu_get_their_batches_and_obey_the_observer(eng
     ranks, makers = noted(job, "train"), noted(job, "fetch")
     assert len(ranks) == len({node for node, _ in ranks}) == 2, "one launch, with a rank on each node"
     assert makers and not set(makers) & set(ranks), "batches are made in Ray Data's tasks"
+    reported = ray.train.Result.from_path(tmp_path / "ray/checkpoints")
+    assert reported.metrics_dataframe[["stage", "epoch", "workers"]].values.tolist()[:2] == [
+        ["first", 1, 2],
+        ["first", 2, 2],
+    ]
+    first, scores = reported.best_checkpoints[0]
+    assert os.path.exists(f"{first.path}/best.safetensors")
+    assert (
+        scores["validation/error"]
+        == (job.folder(job.stages[0]) / "result.json").read_json()["curve"][0]["validation/error"]
+    )
 
 
-def test_one_ranks_error_ends_the_run_without_a_restart(engine, tmp_path):
-    job = toy_job(tmp_path, failing_rank=1, **SPREAD)
-    with pytest.raises(LccfError, match=r"^rank 1 gives up$"):
+@pytest.mark.parametrize(
+    "failure",
+    [torch.OutOfMemoryError("no room"), pytest.param(LccfError("no room"), marks=pytest.mark.exhaustive)],
+    ids=lambda failure: type(failure).__name__,
+)
+def test_one_ranks_error_is_raised_as_itself_without_a_restart(engine, failure, tmp_path, capsys):
+    job = toy_job(tmp_path, failure=failure, **SPREAD)
+    with pytest.raises(type(failure)) as raised:
         engine.fit(job, lambda at: None)
+    assert str(raised.value) == "no room"
+    assert "no room" not in "".join(getattr(raised.value, "__notes__", ()))
+    assert "lost" not in capsys.readouterr().err
     assert len(noted(job, "train")) == 2
+    assert "the last words" in (tmp_path / "logs/workers/rank1.log").read_text()
     wait_until(all_cpus_are_free, "the workers' CPUs to be freed", seconds=60)
+
+
+@pytest.mark.exhaustive
+def test_a_worker_that_keeps_dying_ends_the_run_with_its_last_words(engine, tmp_path):
+    job = toy_job(tmp_path, failure=SystemExit(), max_failures=0, **SPREAD)
+    with pytest.raises(WorkersLostError, match=r"(?s)rank 1.*the last words of rank 1"):
+        engine.fit(job, lambda at: None)
 
 
 def test_a_finished_job_launches_nothing(engine, tmp_path, capsys):

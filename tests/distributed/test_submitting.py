@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+import torch
 
 import lightning_ccf
 from tests.distributed.clusters import LCCF, wait_until
@@ -27,6 +28,10 @@ def test_a_job_trains_the_recommender_with_a_rank_on_each_node(submitted_run):
     metrics = metrics_of(submitted_run.folder)
     assert (metrics["workers"], metrics["resumed_from_step"], len(metrics["stages"])) == (2, 0, 2)
     assert f"{metrics['test']['ndcg@10']:.4f}" in submitted_run.out
+    result = lightning_ccf.ray_result(submitted_run.folder)
+    epochs = [(name, e + 1) for name, stage in metrics["stages"].items() for e in range(stage["epochs"])]
+    assert list(result.metrics_dataframe[["stage", "epoch"]].itertuples(index=False)) == epochs
+    assert "best.safetensors" in os.listdir(result.checkpoint.path)
     assert "epoch" not in submitted_run.out
     assert submitted_run.err.startswith("Submitted job ")
 
@@ -98,6 +103,7 @@ def test_a_wrong_token_is_refused_in_a_few_lines(ray_cluster, interface):
     assert len(done.stderr.splitlines()) <= 3
 
 
+@pytest.mark.exhaustive
 def test_plain_ray_job_submit_runs_an_entry_script(ray_cluster, submitted_run):
     command = ["ray", "job", "submit", "--address", ray_cluster.jobs_address]
     command += ["--runtime-env", "ray_jobs/runtime_env.yaml", "--", "python", "recommend.py"]
@@ -116,7 +122,11 @@ def test_plain_ray_job_submit_runs_an_entry_script(ray_cluster, submitted_run):
 @pytest.mark.exhaustive
 def test_doctor_shows_each_node_through_a_job(lccf, ray_cluster, tmp_path):
     done = lccf("doctor", "--address", ray_cluster.jobs_address, "--json", tmp_path)
-    assert done.status == 0, done.err
-    nodes = json.loads(done.out)["nodes"]
+    nodes, problems = json.loads(done.out).values()
+    # The second node declares a GPU, whether or not the machine has one.
+    usable = torch.cuda.is_available()
+    assert [node["torch_uses_gpu"] for node in nodes] == ["", "yes" if usable else "no"]
+    assert (done.status, len(problems)) == ((0, 0) if usable else (2, 1)), done.err
+    assert [node["labels"].count("role=") for node in nodes] == [1, 1]
     assert [(node["cpus"], node[str(tmp_path)]) for node in nodes] == [(2, "seen"), (2, "seen")]
     assert list(tmp_path.iterdir()) == []

@@ -75,6 +75,36 @@ def test_a_search_killed_halfway_resumes_and_repeats_no_finished_trial(task, set
     assert table["process"].nunique() <= 4, "each launch has one actor on each node, for all its trials"
     pd.testing.assert_frame_equal(pd.read_parquet(out / "trials.parquet"), table)
     assert (out / "model/manifest.json").exists()
+    results = {result.config["trial"]: result for result in lightning_ccf.ray_result(out)}
+    last, metric = results[11], table.attrs["main_columns"][3]
+    assert last.metrics[metric] == table[metric][11]
+    assert all(value == table[name][11] for name, value in last.config.items())
+    assert len(last.config) > 1
+    assert last.checkpoint.get_metadata() == {"run": str(out / "trials/011")}
+
+
+@pytest.mark.exhaustive
+def test_a_users_searcher_draws_the_trials_and_their_scheduler_stops_them(settings, tmp_path):
+    from ray.tune.schedulers import ASHAScheduler
+    from ray.tune.search.optuna import OptunaSearch
+
+    rates = [2e-6, 1e-6]
+    searcher = OptunaSearch(points_to_evaluate=[{"train.learning_rate": rate} for rate in rates])
+    space = "{keys: {train.learning_rate: {low: 0.000001, high: 0.1, log: true}}, control: {}}"
+    words = ["constraint.name=none", "train.learning_rate=0.02", "tune.trials=3", "tune.parallel=1"]
+    table = lightning_ccf.tune(
+        "recommender",
+        [*settings["recommender"], *words, f"tune.space={space}", "scaling.worker_nodes=role=b"],
+        out=tmp_path / "search",
+        searcher=searcher,
+        scheduler=ASHAScheduler(grace_period=5, reduction_factor=2),
+    )
+    assert table["train.learning_rate"].tolist() == [0.02, *rates]
+    assert table[["status", "epochs"]].values.tolist() == [["finished", 7], ["stopped", 5], ["stopped", 5]]
+    metric, grid = table.attrs["main_columns"][3], lightning_ccf.ray_result(tmp_path / "search")
+    assert [trial.value for trial in searcher._ot_study.trials] == table[metric][1:].tolist()
+    assert grid.get_best_result(metric, "max").config == {"trial": 0, "train.learning_rate": 0.02}
+    assert grid[1].metrics_dataframe["epoch"].dropna().tolist() == [1, 2, 3, 4, 5]
 
 
 @pytest.mark.exhaustive

@@ -2,13 +2,13 @@
 
 import os
 import sys
+import time
 from dataclasses import dataclass
 
 import numpy as np
 from ray import cloudpickle
 
 from lightning_ccf.core.config import RunConfig
-from lightning_ccf.core.errors import LccfError
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Goal
 from lightning_ccf.runtime.job import FitJob
@@ -56,7 +56,7 @@ class ToyFeed:
 class ToyStage:
     name: str
     folder: str
-    failing_rank: int | None = None
+    failure: BaseException | None = None
     goal = Goal("error", "min")
 
     @property
@@ -78,8 +78,11 @@ class ToyStage:
                 return (self.model(batch["x"])[:, 0] - batch["y"]).square()
 
             def terms(self, batch):
-                if self.global_rank == stage.failing_rank:
-                    raise LccfError(f"rank {self.global_rank} gives up")
+                if self.global_rank == 1 and stage.failure is not None:
+                    print("the last words of rank 1", file=sys.stderr, flush=True)
+                    if isinstance(stage.failure, SystemExit):
+                        os._exit(9)
+                    raise stage.failure
                 return {"loss": Term(self.squares(batch).sum(), len(batch["y"]), 1.0)}
 
             def update_validation(self, batch):
@@ -92,7 +95,60 @@ class ToyStage:
         return ToyModule(torch.nn.Linear(3, 1), RunConfig(task="toy").train)
 
 
-def toy_job(folder, epochs=3, failing_rank=None, **scaling):
+def toy_job(folder, epochs=3, failure=None, **scaling):
     config = RunConfig(task="toy", train={"max_epochs": epochs, "batch_size": 16}, scaling=scaling)
-    stages = [ToyStage(name, str(folder), failing_rank) for name in ("first", "second")]
+    stages = [ToyStage(name, str(folder), failure) for name in ("first", "second")]
     return FitJob(config, stages, Location.of(folder))
+
+
+class CountedRows:
+    shard_rows = (1500, 700, 1801)
+    rows_per_fetch = 400
+
+    def train_batches(self, fetch):
+        starts = np.cumsum([0, *self.shard_rows])
+        rows = np.concatenate([starts[part.shard] + part.rows() for part in fetch.slices])
+        return [{"rows": part} for part in np.split(rows, np.cumsum(fetch.batch_sizes)[:-1])]
+
+    def validation_batches(self, rank, world_size):
+        yield {"rows": np.zeros(1)}
+
+
+class CountingStage:
+    """Its weights count how often each row was trained on, so a step that a fault undoes is not counted."""
+
+    name = "counting"
+    goal = Goal("most_seen", "max")
+
+    def feed(self, earlier):
+        return CountedRows()
+
+    def module(self, earlier):
+        import torch
+
+        from lightning_ccf.core.module import TaskModule, Term, world_size
+
+        class Counting(TaskModule):
+            def terms(self, batch):
+                seen = torch.bincount(batch["rows"], minlength=len(self.model.seen))
+                if world_size() > 1:
+                    # Slow enough that the cluster changes within the first epoch.
+                    time.sleep(0.3)
+                    torch.distributed.all_reduce(seen)
+                self.model.seen += seen
+                return {"loss": Term(self.model(torch.ones(1)).square().sum(), 1, 1.0)}
+
+            def update_validation(self, batch):
+                pass
+
+            def finish_validation(self):
+                return {"least_seen": float(self.model.seen.min()), "most_seen": float(self.model.seen.max())}
+
+        model = torch.nn.Linear(1, 1)
+        model.register_buffer("seen", torch.zeros(sum(CountedRows.shard_rows), dtype=torch.int64))
+        return Counting(model, RunConfig(task="toy").train)
+
+
+def counting_job(folder, **scaling):
+    train = {"max_epochs": 2, "batch_size": 8, "checkpoint_seconds": 1}
+    return FitJob(RunConfig(task="toy", train=train, scaling=scaling), [CountingStage()], Location.of(folder))

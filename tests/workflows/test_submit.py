@@ -2,12 +2,16 @@
 
 import shlex
 import socket
+from pathlib import PureWindowsPath
 
 import pytest
 import yaml
 
+from lightning_ccf.core.storage import Location
 from lightning_ccf.tasks import config_from
+from lightning_ccf.workflows.prepare import input_places
 from lightning_ccf.workflows.remote_command import remote_command
+from lightning_ccf.workflows.resolve import open_config
 
 TRAIN = ["train", "forecaster", "data.path=s3://bucket/table.csv"]
 
@@ -90,6 +94,84 @@ def test_the_rayjob_holds_the_config_and_a_pod_for_each_worker(lccf):
     assert [mount["mountPath"] for mount in container["volumeMounts"]] == ["/shared"]
     head_volumes = cluster["headGroupSpec"]["template"]["spec"]["volumes"]
     assert {"name": "job", "configMap": {"name": files["metadata"]["name"]}} in head_volumes
+
+
+def groups_of(lccf, *options, command=TRAIN, settings=()):
+    done = lccf("submit", "--emit-rayjob", *options, "--", *command, *settings, "--out", "s3://bucket/run")
+    assert done.status == 0, done.err
+    files, job = yaml.safe_load_all(done.out)
+    cluster = job["spec"]["rayClusterSpec"]
+    groups = {group["groupName"]: group for group in cluster["workerGroupSpecs"]}
+    return config_from(yaml.safe_load(files["data"]["config.yaml"])).scaling, cluster, groups
+
+
+def limits_of(group):
+    return group["template"]["spec"]["containers"][0]["resources"]["limits"]
+
+
+def test_an_elastic_rayjob_packs_gpus_into_pods_and_labels_its_data_pods(lccf):
+    options = (
+        "--gpus-per-pod 4 --data-pods 3 --service-account me --selector pool=a100 --data-selector pool=cpu"
+    )
+    scaling, cluster, groups = groups_of(
+        lccf,
+        *options.split(),
+        "--toleration=spot=true:NoSchedule",
+        settings=["scaling.workers=[2,9]", "scaling.use_gpu=true"],
+    )
+    workers, data = groups["workers"], groups["data"]
+    assert (workers["minReplicas"], workers["maxReplicas"], cluster["enableInTreeAutoscaling"]) == (
+        1,
+        3,
+        True,
+    )
+    assert (limits_of(workers)["nvidia.com/gpu"], "nvidia.com/gpu" in limits_of(data)) == (4, False)
+    assert (scaling.worker_nodes, scaling.data_nodes) == ("role=train", "role=data")
+    assert (workers["labels"], data["labels"], data["replicas"]) == ({"role": "train"}, {"role": "data"}, 3)
+    head, *pods = (group["template"]["spec"] for group in (cluster["headGroupSpec"], workers, data))
+    assert {pod["serviceAccountName"] for pod in (head, *pods)} == {"me"}
+    assert [pod["nodeSelector"] for pod in pods] == [{"pool": "a100"}, {"pool": "cpu"}]
+    spot = {"key": "spot", "operator": "Equal", "value": "true", "effect": "NoSchedule"}
+    assert [spot in pod.get("tolerations", ()) for pod in (head, *pods)] == [False, True, True]
+
+
+def test_a_pods_memory_holds_the_item_table_while_it_resumes(lccf):
+    def gibibytes(items):
+        groups = groups_of(lccf, "--items", items, command=["train", "recommender", "backbone.dim=127"])[2]
+        return int(limits_of(groups["workers"])["memory"].removesuffix("Gi"))
+
+    assert gibibytes(1000) <= 16
+    assert gibibytes(2**25) - gibibytes(1000) >= 14 * 2**25 * 128 * 4 / 2**30
+
+
+@pytest.mark.parametrize(
+    ("options", "settings", "message"),
+    [
+        (["--gpus-per-pod", "2"], [], "use_gpu"),
+        ([], ["scaling.data_nodes=role=data"], "--data-pods"),
+        (["--selector", "pool"], [], "KEY=VALUE"),
+        (["--toleration", "spot:Never"], [], "NoSchedule"),
+        ([], ["scaling.workers=[3,2]"], "MIN at most MAX"),
+        ([], ["scaling.worker_nodes=gpu"], "KEY=VALUE"),
+    ],
+)
+def test_mistakes_in_a_rayjob(lccf, options, settings, message):
+    done = lccf("submit", "--emit-rayjob", *options, "--", *TRAIN, *settings, "--out", "/shared/run")
+    assert (done.status, done.out) == (2, "")
+    assert message in done.err
+
+
+def test_a_windows_path_is_sent_with_forward_slashes():
+    assert remote_command([*TRAIN, "--out", PureWindowsPath("/shared/run")]).rest == ["--out", "/shared/run"]
+
+
+def test_on_a_cluster_a_presets_files_are_put_where_the_run_is(data_dir, tmp_path):
+    here, there = (
+        open_config("coat", more, None, Location.of(tmp_path)) for more in ([], ["scaling.address=auto"])
+    )
+    assert {place.parent for place in input_places(there)} == {Location.of(tmp_path / ".input")}
+    assert len(input_places(there)) == len(input_places(here))
+    assert there.check_input() == here.check_input()
 
 
 def test_a_rayjob_is_refused_a_folder_that_no_pod_mounts(lccf):

@@ -35,6 +35,9 @@ def test_a_run_folder_has_what_the_manual_promises(recommender_run):
     assert list(metrics["stages"]) == ["base", "constrained"]
     assert (metrics["workers"], metrics["resumed_from_step"]) == (1, 0)
     assert metrics["test_rows"] > 0 < metrics["seconds"]
+    assert [0 < wait["share"] < 1 for wait in metrics["data_wait"].values()] == [True] * len(
+        metrics["stages"]
+    )
     assert {"ndcg@10", "hit@1", "recall@10", "mrr@10", "coverage@10", "gini@10", "long_tail@10"} <= set(
         metrics["test"]
     )

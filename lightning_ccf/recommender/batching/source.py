@@ -1,13 +1,16 @@
 """A stage's batches, made from a prepared log wherever the runtime asks for them."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
+from lightning_ccf.core.pipeline import DataStep, Pipeline
 from lightning_ccf.core.sampler import RowRange
 from lightning_ccf.core.seeds import derive_seed
 from lightning_ccf.data.log.prepared import VALIDATION, Sequences
@@ -32,6 +35,17 @@ _EVENTS_PER_SELECTION = 16_000
 
 
 @dataclass(frozen=True)
+class ChunkGroup:
+    """The chunks of several batches. Those from `borders[i]` to `borders[i + 1]` are for `steps[i]`."""
+
+    chunks: Chunks
+    borders: NDArray[np.int64]
+    epoch: int
+    steps: NDArray[np.int64]
+    edits: list[Any] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
 class RecommenderSource:
     """`base` loads the frozen model that selects edits. It is None for a constraint that needs none."""
 
@@ -50,39 +64,75 @@ class RecommenderSource:
     def rows_per_fetch(self) -> int:
         return max(_EVENTS_PER_FETCH // self.data.config.backbone.max_history, self.least_rows_per_fetch)
 
-    def train_batches(self, fetch: RowRange) -> list[SequenceBatch]:
-        loaded, seed = self.loaded.get(_Loaded, self), self.data.config.seed
-        chunks = self._chunks(fetch, loaded)
-        chunks = chunks.take(np.argsort(chunks.lengths, kind="stable"))
-        cuts = CUTS[self.data.config.train.balance](chunks.lengths, len(fetch.batch_sizes))
-        # All ranks shuffle alike, so their batches have like lengths at each step.
-        shuffle = np.random.default_rng(derive_seed(seed, "batches", fetch.epoch, fetch.first_step))
-        steps = iter(fetch.first_step + shuffle.permutation(len(cuts) - 1))
-        together = max(1, _EVENTS_PER_SELECTION * (len(cuts) - 1) // int(chunks.lengths.sum()))
-        batches = {}
-        for first in range(0, len(cuts) - 1, together):
-            borders = cuts[first : first + together + 1]
-            group = chunks.take(slice(borders[0], borders[-1]))
-            edits = loaded.edits(group)
-            for start, stop in pairwise(borders - borders[0]):
-                part, step = group.take(slice(start, stop)), int(next(steps))
-                own_edits = [each.take(slice(start, stop), part.histories.shape[1]) for each in edits]
-                batches[step] = loaded.maker.make(part, own_edits, fetch.epoch, step)
-        return [batches[step] for step in sorted(batches)]
+    @property
+    def train_batches(self) -> Pipeline:
+        steps = [DataStep("read_chunks", self._read)]
+        if self.constraint.name != "none":
+            # An edit that the base model rejects is drawn again, so editing and selecting are one step.
+            name = "make_counterfactuals" if self.base is None else "select_counterfactuals"
+            steps.append(DataStep(name, self._edit, holds_model=self.base is not None))
+        return Pipeline([*steps, DataStep("make_batches", self._make)])
+
+    def steps_of_rows(self, rows: RowRange) -> NDArray[np.int64]:
+        chunks, places = self._chunks(rows)
+        order, cuts, steps = self._batching(chunks, rows)
+        found = np.empty(len(chunks), np.int64)
+        found[places[order]] = np.repeat(steps, np.diff(cuts))
+        return found
 
     def validation_batches(self, rank: int, world_size: int) -> Iterator[EvalBatch]:
         return iter(self.loaded.get(_Loaded, self).validation[rank::world_size])
 
-    def _chunks(self, fetch: RowRange, loaded: "_Loaded") -> Chunks:
-        seed = derive_seed(self.data.config.seed, "chunks", fetch.epoch)
-        width, parts = self.data.config.backbone.max_history, []
+    def _read(self, ranges: list[RowRange]) -> list[ChunkGroup]:
+        (rows,) = ranges
+        chunks, _ = self._chunks(rows)
+        order, cuts, steps = self._batching(chunks, rows)
+        together = max(1, _EVENTS_PER_SELECTION * len(steps) // int(chunks.lengths.sum()))
+        groups = []
+        for first in range(0, len(steps), together):
+            borders = cuts[first : first + together + 1]
+            own = chunks.take(order[borders[0] : borders[-1]])
+            groups.append(ChunkGroup(own, borders - borders[0], rows.epoch, steps[first : first + together]))
+        return groups
+
+    def _edit(self, groups: list[ChunkGroup]) -> list[ChunkGroup]:
+        loaded = self.loaded.get(_Loaded, self)
+        return [replace(group, edits=loaded.edits(group.chunks)) for group in groups]
+
+    def _make(self, groups: list[ChunkGroup]) -> list[SequenceBatch]:
+        maker, batches = self.loaded.get(_Loaded, self).maker, {}
+        for group in groups:
+            for step, (start, stop) in zip(group.steps.tolist(), pairwise(group.borders), strict=True):
+                part = group.chunks.take(slice(start, stop))
+                edits = [each.take(slice(start, stop), part.histories.shape[1]) for each in group.edits]
+                batches[step] = maker.make(part, edits, group.epoch, step)
+        return [batches[step] for step in sorted(batches)]
+
+    def _batching(self, chunks: Chunks, rows: RowRange) -> tuple[NDArray, NDArray, NDArray]:
+        """The chunks' order by length, where that order is cut into batches, and each batch's step."""
+        order = np.argsort(chunks.lengths, kind="stable")
+        cuts = CUTS[self.data.config.train.balance](chunks.lengths[order], len(rows.batch_sizes))
+        # All ranks shuffle alike, so their batches have like lengths at each step.
+        seed = derive_seed(self.data.config.seed, "batches", rows.epoch, rows.first_step)
+        return order, cuts, rows.first_step + np.random.default_rng(seed).permutation(len(cuts) - 1)
+
+    def _chunks(self, fetch: RowRange) -> tuple[Chunks, NDArray[np.int64]]:
+        """The range's chunks, shard by shard, and the place that each has among the range's rows."""
+        loaded, seed = (
+            self.loaded.get(_Loaded, self),
+            derive_seed(self.data.config.seed, "chunks", fetch.epoch),
+        )
+        width, parts, places, before = self.data.config.backbone.max_history, [], [], 0
         for dealt in fetch.slices:
             rows, group = dealt.rows(), self.data.groups[dealt.shard]
             for piece, users in zip(group, loaded.training_events(group), strict=True):
-                wanted = piece.index + piece.of * rows[(rows >= 0) & (rows < piece.chunks)]
+                inside = np.flatnonzero((rows >= 0) & (rows < piece.chunks))
+                wanted = piece.index + piece.of * rows[inside]
                 parts.append(cut_chunks(users, wanted, width, seed, self.data.log.has_time, self.data.fields))
+                places.append(before + inside)
                 rows = rows - piece.chunks
-        return Chunks.join(parts)
+            before += len(dealt)
+        return Chunks.join(parts), np.concatenate(places)
 
 
 class _Loaded:

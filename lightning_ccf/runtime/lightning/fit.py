@@ -20,7 +20,7 @@ from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Stage, StageWeights, Stream
 from lightning_ccf.runtime.job import BEST_WEIGHTS, STAGE_RESULT, FitJob, Observer
 from lightning_ccf.runtime.lightning.prefetch import in_threads, prefetching
-from lightning_ccf.runtime.lightning.stage_control import StageControl
+from lightning_ccf.runtime.lightning.stage_control import EpochListener, StageControl
 
 # Buffers start equal and stay equal on all ranks, and a large item table is one of them.
 DDP_OPTIONS: dict[str, Any] = {"broadcast_buffers": False, "gradient_as_bucket_view": True}
@@ -35,17 +35,22 @@ def _one_process() -> dict[str, Any]:
 def fit_stages(
     job: FitJob,
     observer: Observer,
-    stream: Stream | None = None,
+    stream: Callable[[Stage], Stream] | None = None,
     cluster: Callable[[], dict[str, Any]] = _one_process,
+    on_epoch: EpochListener = lambda stage, scores: None,
 ) -> None:
-    """Run the stages that have no result yet, each from its newest checkpoint."""
+    """Run the stages that have no result yet, each from its newest checkpoint.
+
+    `observer` is called on rank 0, and `on_epoch` on every rank.
+    """
     earlier: dict[str, Location] = {}
     steps_found: int | None = 0
     for stage in job.stages:
         folder = job.folder(stage)
         if not (folder / STAGE_RESULT).exists():
             with _training_process():
-                _fit_stage(job, stage, dict(earlier), observer, stream, cluster(), steps_found)
+                batches = stream(stage) if stream else None
+                _fit_stage(job, stage, dict(earlier), observer, on_epoch, batches, cluster(), steps_found)
             steps_found = None
             if (folder / BEST_WEIGHTS).info().size > _LARGE_MODEL_BYTES:
                 # The Trainer's reference cycles would keep model and optimiser through the next stage.
@@ -60,6 +65,7 @@ def _fit_stage(
     stage: Stage,
     earlier: StageWeights,
     observer: Observer,
+    on_epoch: EpochListener,
     stream: Stream | None,
     cluster: dict[str, Any],
     steps_found: int | None,
@@ -68,7 +74,7 @@ def _fit_stage(
     config = job.config
     torch.manual_seed(derive_seed(config.seed, "weights"))
     module = stage.module(earlier)
-    control = StageControl(job, stage, module, observer)
+    control = StageControl(job, stage, module, observer, on_epoch)
     position, batch_size = control.position, module.train_config.batch_size
     resumed_from_step = 0 if steps_found is None else steps_found + position.total_steps
     trainer = _trainer(config.scaling.use_gpu, config.train.max_epochs - position.epoch, control, cluster)
@@ -109,7 +115,7 @@ def _fit_stage(
 def _trainer(use_gpu: bool, epochs: int, control: StageControl, cluster: dict[str, Any]) -> pl.Trainer:
     options: dict[str, Any] = {
         "accelerator": "cuda" if use_gpu else "cpu",
-        "precision": "bf16-mixed" if use_gpu else "32-true",
+        "precision": "bf16-mixed" if use_gpu and _has_bfloat16() else "32-true",
         **cluster,
     }
     trainer = pl.Trainer(
@@ -124,8 +130,14 @@ def _trainer(use_gpu: bool, epochs: int, control: StageControl, cluster: dict[st
         **options,
     )
     # Lightning would broadcast a SIGTERM flag and wait for it at every step. Checkpoints cover that case.
+    # It has no public switch. Should the name go, this line does nothing, and DDP steps are a little slower.
     trainer.fit_loop.epoch_loop._broadcast_sigterm_tensor = lambda: None  # type: ignore[method-assign]
     return trainer
+
+
+def _has_bfloat16() -> bool:
+    """Cards before Ampere, such as the T4, only emulate it, more slowly than they compute in float32."""
+    return torch.cuda.is_bf16_supported(including_emulation=False)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 from typing import Any
 
 import pytorch_lightning as pl
@@ -21,16 +22,21 @@ _STEPS_BETWEEN_LOSS_CHECKS = 200
 _SECONDS_BETWEEN_UPDATES = 0.5
 _SECONDS_BETWEEN_MEETINGS = 1.0
 
+EpochListener = Callable[[Stage, dict[str, float]], None]
+
 
 class StageControl(pl.Callback):
     """Ranks reach the same decisions. What depends on a clock is decided by rank 0, when the ranks meet."""
 
     data: BatchDataModule
 
-    def __init__(self, job: FitJob, stage: Stage, module: TaskModule, observer: Observer) -> None:
+    def __init__(
+        self, job: FitJob, stage: Stage, module: TaskModule, observer: Observer, on_epoch: EpochListener
+    ) -> None:
         self._stage = stage
         self._module = module
         self._observer = observer
+        self._on_epoch = on_epoch
         self._train = job.config.train
         self._folder = job.folder(stage)
         self._logs = CurveLogs(job.out / "logs" / stage.name, job.config.logging.tensorboard)
@@ -91,6 +97,7 @@ class StageControl(pl.Callback):
             self._best = Held()
             self._best = Held.copied(self._module.saved_model.state_dict(), self._module.shared_tables())
         self.writer.advance()
+        self._on_epoch(self._stage, scores)
         if trainer.is_global_zero:
             self._tell(scores)
         position.epoch, position.step = position.epoch + 1, 0

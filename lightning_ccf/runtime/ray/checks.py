@@ -1,20 +1,16 @@
 """What would make a launch wait for ever or fail late: resources, versions and storage."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import ray
 
 from lightning_ccf.core.config import ScalingConfig
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
+from lightning_ccf.runtime.ray.internals import has_fixed_size
 from lightning_ccf.runtime.ray.node_survey import problems
 from lightning_ccf.runtime.ray.nodes import live_nodes, survey_nodes
-
-_UNLIMITED = 10**6
-
-
-def worker_resources(scaling: ScalingConfig) -> dict[str, float]:
-    return {"CPU": scaling.threads or 1, **({"GPU": 1} if scaling.use_gpu else {})}
+from lightning_ccf.runtime.ray.resources import data_needs, worker_needs
 
 
 def check_this_machine(scaling: ScalingConfig, cpus: int) -> None:
@@ -22,39 +18,38 @@ def check_this_machine(scaling: ScalingConfig, cpus: int) -> None:
     if needed > cpus:
         threads = f" with scaling.threads={scaling.threads}" if scaling.threads else ""
         raise InputError(
-            f"scaling.workers={scaling.workers}{threads} needs {needed} CPUs, and this machine has {cpus}. "
-            "Ask for fewer, or run on a cluster with `lccf submit`."
+            f"scaling.workers={scaling.min_workers}{threads} needs {needed} CPUs, and this machine has "
+            f"{cpus}. Ask for fewer, or run on a cluster with `lccf submit`."
         )
 
 
 def check_resources(scaling: ScalingConfig) -> None:
-    """An autoscaling cluster is judged by the size that it may grow to."""
-    needs = worker_resources(scaling)
-    now = sum(_workers_on(node["Resources"], needs) for node in live_nodes())
-    if now >= scaling.min_workers:
-        return
-    limits = ray._private.state.state.get_cluster_config()
-    grown = sum(
-        _workers_on(group.resources, needs) * (_UNLIMITED if group.max_count < 0 else group.max_count)
-        for group in (limits.node_group_configs if limits else ())
-    )
-    if grown < scaling.min_workers:
-        total = ray.cluster_resources()
-        each = " and ".join(f"{amount:g} {name}" for name, amount in needs.items())
+    """For a cluster that will not grow."""
+    needs, workers, total = worker_needs(scaling), scaling.min_workers, ray.cluster_resources()
+    if needs.room() < workers:
         fix = "scaling.workers or scaling.threads" + (", set scaling.use_gpu=false" * scaling.use_gpu)
+        fix += ", check scaling.worker_nodes" * bool(needs.labels)
         raise InputError(
-            f"scaling.workers={scaling.workers}, with {each} each, can never fit: Ray has "
-            f"{total.get('CPU', 0):g} CPUs and {total.get('GPU', 0):g} GPUs, with room for {max(now, grown)} "
+            f"scaling.workers={workers}, with {needs} each, can never fit: Ray has "
+            f"{total.get('CPU', 0):g} CPUs and {total.get('GPU', 0):g} GPUs, with room for {needs.room()} "
             f"such workers. Lower {fix}, or add nodes."
+        )
+    if (data := data_needs(scaling)) is None:
+        return
+    processes = workers * (scaling.data_tasks or 1) if data.resources else 1
+    left = {name: total.get(name, 0) - workers * needs.resources.get(name, 0) for name in data.resources}
+    if data.room() < processes or any(left[name] < processes * n for name, n in data.resources.items()):
+        raise InputError(
+            f"The batches could never be made: beside the workers, the cluster has no room for {processes} "
+            f"of {data}. Correct scaling.data_nodes, scaling.data_resources or scaling.data_tasks, or add "
+            "nodes. `lccf doctor` shows each node's labels."
         )
 
 
-def _workers_on(node: Mapping[str, float], needs: Mapping[str, float]) -> int:
-    return int(min(node.get(name, 0) // amount for name, amount in needs.items()))
-
-
 def check_cluster(scaling: ScalingConfig, storage: Sequence[Location]) -> None:
-    check_resources(scaling)
+    # An autoscaler does not tell how far it may go, so it is asked for the workers and given time.
+    if has_fixed_size():
+        check_resources(scaling)
     here = ray.get_runtime_context().get_node_id()
     if all(node["NodeID"] == here for node in live_nodes()):
         return

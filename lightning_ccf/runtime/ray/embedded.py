@@ -1,7 +1,6 @@
 """A private Ray on this machine, which contacts nothing outside it and leaves no process behind."""
 
 import logging
-import os
 import secrets
 import signal
 import site
@@ -12,13 +11,12 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+import joblib
 import psutil
 import ray
-from ray._private import ray_constants
-from ray._private.utils import get_num_cpus
-from ray._raylet import AuthenticationTokenLoader
 
 from lightning_ccf.runtime.environment import environment
+from lightning_ccf.runtime.ray.internals import forget_token, switched_off
 
 _LOOPBACK_INTERFACE = "lo" if sys.platform == "linux" else "lo0"
 # Only small results and a few batches pass through the store; Ray's default is 30% of the memory.
@@ -29,8 +27,7 @@ _EXIT_SECONDS = 5
 
 def usable_cpus() -> int:
     """The CPUs that affinity and container limits leave this process."""
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return max(1, min(allowed, int(get_num_cpus(override_docker_cpu_warning=True))))
+    return int(joblib.cpu_count())
 
 
 def daemon_environment(private_home: Path) -> dict[str, str]:
@@ -41,7 +38,7 @@ def daemon_environment(private_home: Path) -> dict[str, str]:
         "PYTHONUSERBASE": site.getuserbase(),
         "RAY_USAGE_STATS_ENABLED": "0",
         "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
-        ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR: "0",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",
         "GLOO_SOCKET_IFNAME": _LOOPBACK_INTERFACE,
         "NCCL_SOCKET_IFNAME": _LOOPBACK_INTERFACE,
         "RAY_worker_niceness": "0",
@@ -59,9 +56,9 @@ def embedded_ray(extra_cpus: int = 0) -> Iterator[None]:
     with ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lccf-ray-")))
         stack.enter_context(_own_token())
-        stack.enter_context(_switched_off("ENABLE_RAY_CLUSTER"))  # Listen on loopback only.
+        stack.enter_context(switched_off("ENABLE_RAY_CLUSTER"))  # Listen on loopback only.
         # Under `uv run` Ray would upload the current folder and install the project anew.
-        stack.enter_context(_switched_off("RAY_ENABLE_UV_RUN_RUNTIME_ENV"))
+        stack.enter_context(switched_off("RAY_ENABLE_UV_RUN_RUNTIME_ENV"))
         daemons: list[psutil.Process] = []
         stack.callback(_stop, daemons)
         earlier = psutil.Process().children()
@@ -88,24 +85,12 @@ def _store_bytes(cpus: int) -> int:
 @contextmanager
 def _own_token() -> Iterator[None]:
     """Other users of the machine can reach loopback too. The token is never written to disk."""
-    loader = AuthenticationTokenLoader.instance()
     try:
         with environment({"RAY_AUTH_TOKEN": secrets.token_hex(32)}):
-            loader.reset_cache()
+            forget_token()
             yield
     finally:
-        loader.reset_cache()
-
-
-@contextmanager
-def _switched_off(constant: str) -> Iterator[None]:
-    # Ray reads its constants from the environment when it is imported, which a user's script may have done.
-    before = getattr(ray_constants, constant)
-    setattr(ray_constants, constant, False)
-    try:
-        yield
-    finally:
-        setattr(ray_constants, constant, before)
+        forget_token()
 
 
 def _stop(daemons: list[psutil.Process]) -> None:

@@ -1,9 +1,10 @@
 """Ray's Jobs API, with its failures told in a few lines."""
 
 import asyncio
-import logging
 import sys
-from collections.abc import Callable, Iterator
+import threading
+from collections.abc import Callable, Coroutine, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from pathlib import Path
@@ -13,22 +14,16 @@ from urllib.parse import urlsplit
 import aiohttp
 import ray
 import requests
-from ray.dashboard.modules.dashboard_sdk import SubmissionClient
 from ray.exceptions import AuthenticationError
 from ray.job_submission import JobStatus, JobSubmissionClient
 
 from lightning_ccf.core.errors import InputError, LccfError
 from lightning_ccf.runtime.environment import environment
+from lightning_ccf.runtime.ray.internals import limit_requests, quieten_jobs_client, release_on_server
 from lightning_ccf.runtime.ray.job_output import RESULT_MARK
 from lightning_ccf.runtime.ray.session import TOKEN_ADVICE
 
 _CONNECT_AND_READ_SECONDS = (10, 120)
-_PACKAGING = "ray._private.runtime_env.packaging"
-
-
-class _Client(JobSubmissionClient):
-    def _do_request(self, *arguments: Any, **options: Any) -> Any:
-        return super()._do_request(*arguments, timeout=_CONNECT_AND_READ_SECONDS, **options)
 
 
 class Jobs:
@@ -38,17 +33,17 @@ class Jobs:
         if urlsplit(address).scheme not in ("http", "https"):
             raise InputError(f"--address is {address}. Give the Jobs API's URL, such as http://HEAD:8265.")
         self._address = address
-        for module in (JobSubmissionClient.__module__, SubmissionClient.__module__, _PACKAGING):
-            logging.getLogger(module).setLevel(logging.ERROR)
+        quieten_jobs_client()
         # Ray lets the environment override the address that it is given.
         with self._explained(InputError), environment({"RAY_API_SERVER_ADDRESS": address}):
             # Ray asks for a token before it knows whether anything is there.
             requests.get(f"{address.rstrip('/')}/api/version", timeout=_CONNECT_AND_READ_SECONDS)
-            self._client = _Client(address)
+            self._client = JobSubmissionClient(address)
+        limit_requests(self._client, _CONNECT_AND_READ_SECONDS)
 
     def start(self, entrypoint: str, folder: Path, command: str) -> str:
         """Run a shell command in a copy of the folder. `command` is what the list of jobs shows."""
-        theirs = str(self._client._server_ray_version)
+        theirs = release_on_server(self._client)
         if theirs.split(".")[:2] != ray.__version__.split(".")[:2]:
             raise InputError(
                 f"The cluster runs Ray {theirs}, and this code needs {ray.__version__}. Install that there."
@@ -83,7 +78,7 @@ class Jobs:
             on_line(rest)
 
         with self._explained(advice=f"The job may still run: `lccf submit --follow {job}` picks it up."):
-            asyncio.run(read())
+            _run_beside_any_event_loop(read())
         _raise_failure(job, self._details(job), last_error)
 
     def stop(self, job: str) -> bool:
@@ -124,6 +119,18 @@ class Jobs:
             reason = " ".join(str(error).split())[:300]
             advice = advice or "Check that the head is up, and that this is its dashboard's port (8265)."
             raise failure(f"Cannot reach Ray's Jobs API at {self._address}: {reason}\n{advice}") from None
+
+
+def _run_beside_any_event_loop(work: Coroutine[Any, Any, None]) -> None:
+    """In a thread, since a notebook's own loop is running in this one. Ctrl-C cancels the work."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    running: Future[None] = asyncio.run_coroutine_threadsafe(work, loop)
+    try:
+        running.result()
+    finally:
+        running.cancel()
+        loop.call_soon_threadsafe(loop.stop)
 
 
 def _raise_failure(job: str, details: Any, last_error: str) -> None:

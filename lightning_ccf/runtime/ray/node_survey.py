@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+from lightning_ccf import __version__
 from lightning_ccf.core.errors import LccfError
 from lightning_ccf.core.storage import Location
 
@@ -16,11 +17,12 @@ Witnesses = dict[str, tuple[str, int | None]]
 
 def surveyor(witnesses: Witnesses) -> Callable[[], NodeReport]:
     """A closure travels by value, so it also runs on a node where this package is missing."""
+    release, module = __version__, __name__
 
     def survey() -> dict:
         import os
         import platform
-        from importlib import metadata
+        from importlib import import_module, metadata
 
         versions: dict = {"python": ".".join(platform.python_version_tuple()[:2])}
         for package in ("ray", "torch", "pytorch-lightning", "torchmetrics", "pyarrow", "numpy"):
@@ -32,11 +34,13 @@ def surveyor(witnesses: Witnesses) -> Callable[[], NodeReport]:
         report: dict = {"node": platform.node(), "memory": memory, "versions": versions, "storage": {}}
         try:
             import lightning_ccf
-            from lightning_ccf.runtime.ray.node_survey import obstacle
         except ImportError:
             versions["lightning_ccf"] = None
         else:
             versions["lightning_ccf"] = lightning_ccf.__version__
+        # Another release may lack the module, and its version is a problem already.
+        if versions["lightning_ccf"] == release:
+            obstacle = import_module(module).obstacle
             report["storage"] = {address: obstacle(*witness) for address, witness in witnesses.items()}
         return report
 
@@ -77,6 +81,23 @@ def witnesses_of(storage: Sequence[Location]) -> Iterator[Witnesses]:
         yield witnesses
 
 
+def gpu_checker() -> Callable[[], str | None]:
+    """Its function returns None if torch computes on a GPU, and otherwise the reason that it cannot."""
+
+    def check() -> str | None:
+        try:
+            import torch
+
+            # A card that this build of torch has no kernels for is found, and fails only at its first use.
+            square = torch.ones(2, 2, device="cuda")
+            (square @ square).sum().item()
+        except Exception as error:
+            return " ".join(str(error).split())[:300]
+        return None
+
+    return check
+
+
 def problems(reports: Sequence[NodeReport]) -> list[str]:
     """The first report is the driver's, which the others must match."""
     expected = reports[0]["versions"]
@@ -91,6 +112,11 @@ def problems(reports: Sequence[NodeReport]) -> list[str]:
                     f"{package} is {version} on {node} and {expected[package]} here. "
                     "Install the same versions on every node."
                 )
+        if report.get("gpu_fault"):
+            found.append(
+                f"Node {node} has GPUs that torch cannot use: {report['gpu_fault']} Install a build of torch "
+                "for its cards and its driver; for the image, set TORCH_INDEX."
+            )
         found += [
             f"Node {node} cannot see {address}: {reason}. Use a folder that all nodes share, or s3://."
             for address, reason in report["storage"].items()

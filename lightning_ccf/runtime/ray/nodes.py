@@ -1,7 +1,7 @@
 """Asking each node of the cluster what it has and what it sees."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import ray
 from ray.exceptions import GetTimeoutError, RayError
@@ -9,18 +9,24 @@ from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from lightning_ccf.core.errors import LccfError
 from lightning_ccf.core.storage import Location
-from lightning_ccf.runtime.ray.node_survey import NodeReport, surveyor, witnesses_of
+from lightning_ccf.runtime.ray.node_survey import NodeReport, gpu_checker, surveyor, witnesses_of
 
 _ANSWER_SECONDS = 120
+_NODE_ID = "ray.io/node-id"
 
 
 def live_nodes() -> list[dict[str, Any]]:
     return [node for node in ray.nodes() if node["Alive"]]
 
 
+def this_node() -> dict[str, Any]:
+    here = ray.get_runtime_context().get_node_id()
+    return next(node for node in live_nodes() if node["NodeID"] == here)
+
+
 def on_this_node() -> dict[str, str]:
     """A label selector."""
-    return {"ray.io/node-id": ray.get_runtime_context().get_node_id()}
+    return {_NODE_ID: ray.get_runtime_context().get_node_id()}
 
 
 def survey_nodes(storage: Sequence[Location]) -> list[NodeReport]:
@@ -45,10 +51,29 @@ def survey_nodes(storage: Sequence[Location]) -> list[NodeReport]:
             "node": f"{report['node']} ({node['NodeManagerAddress']})",
             "cpus": node["Resources"].get("CPU", 0),
             "gpus": node["Resources"].get("GPU", 0),
+            "id": node["NodeID"],
+            "labels": {key: value for key, value in node["Labels"].items() if key != _NODE_ID},
         }
         for node, report in zip(nodes, reports, strict=True)
         if report is not None
     ]
+
+
+def with_gpus_checked(reports: Sequence[NodeReport]) -> list[NodeReport]:
+    """Adds `gpu_fault` for nodes with GPUs. The check reserves none, so it works on a busy cluster too."""
+    unmasked = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
+    check = ray.remote(num_cpus=0, max_calls=1, runtime_env=unmasked)(gpu_checker())
+    asked = {
+        r["id"]: check.options(label_selector={_NODE_ID: r["id"]}).remote() for r in reports if r["gpus"]
+    }
+
+    def fault(answer: Any) -> str | None:
+        try:
+            return cast(str | None, ray.get(answer, timeout=_ANSWER_SECONDS))
+        except RayError as error:
+            return f"the check ended in {type(error).__name__}."
+
+    return [r | {"gpu_fault": fault(asked[r["id"]])} if r["id"] in asked else r for r in reports]
 
 
 def _answer(node: dict[str, Any], answer: Any) -> NodeReport | None:

@@ -1,16 +1,56 @@
-"""Carries progress, messages and errors from training workers to the driver, and its answers back."""
+"""Carries events from training workers to the driver, and the driver's answers and orders back."""
 
 import asyncio
+from collections import defaultdict
 from contextlib import suppress
+from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 import ray
+
+
+@dataclass(frozen=True)
+class Started:
+    """`log` is the file on that node to which Ray sends the worker's standard error."""
+
+    rank: int
+    node: str
+    log: str | None
+
+
+@dataclass(frozen=True)
+class Failed:
+    """`passing` marks an error of the network or the cluster, which another launch may not meet."""
+
+    rank: int
+    error: Exception
+    passing: bool
+
+
+@dataclass(frozen=True)
+class Present:
+    rank: int
+
+
+@dataclass(frozen=True)
+class Controller:
+    """The handle goes by reference, or the relay would import Ray Train to open it."""
+
+    reference: Any
+
+
+class Order(Enum):
+    ROLL_CALL = auto()
+    RAISE = auto()
+    LEAVE = auto()
 
 
 class _Relay:
     def __init__(self) -> None:
         self._events: asyncio.Queue[Any] = asyncio.Queue()
         self._answers: asyncio.Queue[bool] = asyncio.Queue()
+        self._orders: dict[Order, asyncio.Event] = defaultdict(asyncio.Event)
 
     async def tell(self, event: Any) -> None:
         self._events.put_nowait(event)
@@ -22,6 +62,12 @@ class _Relay:
     async def answer(self, stop: bool) -> None:
         self._answers.put_nowait(stop)
 
+    async def order(self, order: Order) -> None:
+        self._orders[order].set()
+
+    async def wait_for(self, order: Order) -> None:
+        await self._orders[order].wait()
+
     async def events(self, wait_seconds: float) -> list[Any]:
         events = []
         with suppress(TimeoutError):
@@ -31,4 +77,5 @@ class _Relay:
         return events
 
 
-Relay = ray.remote(num_cpus=0)(_Relay)
+# Each worker keeps up to three calls waiting.
+Relay = ray.remote(num_cpus=0, max_concurrency=100_000)(_Relay)

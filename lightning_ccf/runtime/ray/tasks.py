@@ -4,7 +4,7 @@ import io
 import pickle
 import threading
 import traceback
-from collections.abc import Callable
+import uuid
 from contextlib import redirect_stderr
 from dataclasses import dataclass
 from functools import lru_cache
@@ -37,59 +37,67 @@ class Outcome:
 
 
 def portable(error: Exception) -> Exception:
-    """The error with its traceback as a note, or a stand-in if it would not survive pickling."""
-    remote = "".join(traceback.format_exception(error))
+    """The error with its frames as a note, or a stand-in if it would not survive pickling."""
+    told = traceback.format_exception(error)
+    frames = "".join(told[: -len(traceback.format_exception_only(error))])
     try:
         error = pickle.loads(cloudpickle.dumps(error))
     except Exception:
         error = RuntimeError(repr(error))
     if not isinstance(error, LccfError):
-        error.add_note(f"\nIn a Ray worker:\n{remote}")
+        error.add_note(f"\nIn a Ray worker:\n{frames}")
     return error
 
 
 @dataclass(frozen=True)
-class Call:
-    """Maps a block of pickled items to a block of pickled outcomes. `key` names this use of `function`."""
+class Shipped:
+    """An object that each process unpickles once, so that what it has loaded stays loaded."""
 
-    function: bytes
+    pickled: bytes
     key: str
 
-    def run(self, block: pa.Table) -> pa.Table:
-        outcomes = [cloudpickle.dumps(self._outcome(item)) for item in block["item"].to_pylist()]
-        _stay_warm()
-        return pa.table({"outcome": pa.array(outcomes, pa.large_binary())})
+    @classmethod
+    def of(cls, content: Any) -> "Shipped":
+        return cls(cloudpickle.dumps(content), uuid.uuid4().hex)
 
-    def _outcome(self, item: bytes) -> Outcome:
-        messages = io.StringIO()
-        try:
-            with redirect_stderr(messages):
-                return Outcome(_function_of(self)(pickle.loads(item)), None, messages.getvalue())
-        except Exception as error:
-            return Outcome(None, portable(error), messages.getvalue())
+    @property
+    def content(self) -> Any:
+        return _unpickled(self)
+
+
+# It may hold a whole model, so only the latest is kept.
+@lru_cache(maxsize=1)
+def _unpickled(shipped: Shipped) -> Any:
+    return pickle.loads(shipped.pickled)
+
+
+def call_on_block(block: pa.Table, shipped: Shipped) -> pa.Table:
+    """Maps a block of pickled items to a block of pickled outcomes."""
+    outcomes = [cloudpickle.dumps(_outcome(shipped, item)) for item in block["item"].to_pylist()]
+    stay_warm()
+    return pa.table({"outcome": pa.array(outcomes, pa.large_binary())})
+
+
+def _outcome(shipped: Shipped, item: bytes) -> Outcome:
+    messages = io.StringIO()
+    try:
+        with redirect_stderr(messages):
+            return Outcome(shipped.content(pickle.loads(item)), None, messages.getvalue())
+    except Exception as error:
+        return Outcome(None, portable(error), messages.getvalue())
 
 
 class CallingActor:
     """For GPUs, where Ray would start a new process, and with it CUDA, for each task."""
 
-    def __init__(self, call: Call) -> None:
-        self._call = call
-
-    def __call__(self, block: pa.Table) -> pa.Table:
-        return self._call.run(block)
+    def __call__(self, block: pa.Table, shipped: Shipped) -> pa.Table:
+        return call_on_block(block, shipped)
 
 
-@lru_cache(maxsize=1)
-def _function_of(call: Call) -> Callable[[Any], Any]:
-    """One object for all items, as in the local engine, so that what it has loaded stays loaded."""
-    function: Callable[[Any], Any] = pickle.loads(call.function)
-    return function
-
-
-def _stay_warm() -> None:
+def stay_warm() -> None:
     """When all CPUs are held, Ray ends a worker after one idle second unless it owns an object.
 
-    The next fetch would then pay for importing torch again.
+    The next block would then pay for importing torch again.
     """
     timer = threading.Timer(_WARM_SECONDS, list.clear, [[ray.put(None)]])
     timer.daemon = True

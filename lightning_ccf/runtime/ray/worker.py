@@ -1,62 +1,107 @@
 """What each Ray Train worker runs."""
 
 import io
+import os
 import pickle
-import sys
-from contextlib import nullcontext, redirect_stderr
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext, redirect_stderr, suppress
 from functools import partial
 from typing import Any
 
 import ray
 import ray.train
 import torch
+from ray.exceptions import RayError
+from torch.distributed import DistNetworkError, DistStoreError
 
+from lightning_ccf.core.task import Stage, Stream
 from lightning_ccf.runtime.job import FitJob, Progress
-from lightning_ccf.runtime.ray.data import streamed
-from lightning_ccf.runtime.ray.nodes import live_nodes
+from lightning_ccf.runtime.ray.nodes import this_node
+from lightning_ccf.runtime.ray.ranks import ddp_options, join_ranks
+from lightning_ccf.runtime.ray.relay import Failed, Order, Present, Started
+from lightning_ccf.runtime.ray.resources import data_needs, data_tasks
+from lightning_ccf.runtime.ray.streams import BatchStream
 from lightning_ccf.runtime.ray.tasks import portable
 
-_MOST_TASKS_A_WORKER = 4
+_PASSING = (RayError, DistNetworkError, DistStoreError, ConnectionError, TimeoutError)
 
 
 def work(launch: dict[str, Any]) -> None:
     """The job comes pickled, so that Train's controller need not import what it refers to."""
-    relay, context = launch["relay"], ray.train.get_context()
-    speaks = context.get_world_rank() == 0
+    relay, rank = launch["relay"], ray.train.get_context().get_world_rank()
+    relay.tell.remote(Started(rank, ray.get_runtime_context().get_node_id(), _log_file()))
+    threading.Thread(target=_stand_by, args=(relay, rank), daemon=True).start()
     try:
-        from lightning_ccf.runtime.lightning.fit import fit_stages
-
-        job: FitJob = pickle.loads(launch["job"])
-        threads = launch["threads"]
-        torch.set_num_threads(threads)
-        stream = partial(streamed, tasks=_spare_cpus(context.get_local_world_size(), threads))
-        # One worker has nothing to reduce, and DDP's hooks would only slow its steps.
-        cluster = {"cluster": _ddp} if context.get_world_size() > 1 else {}
-        with redirect_stderr(_Messages(relay)) if speaks else nullcontext():
-            fit_stages(job, partial(_observe, relay), stream, **cluster)
+        with redirect_stderr(_Messages(relay)) if rank == 0 else nullcontext():
+            _fit(pickle.loads(launch["job"]), relay)
     except Exception as error:
-        ray.get(relay.tell.remote(portable(error)))
+        relay.tell.remote(Failed(rank, portable(error), isinstance(error, _PASSING)))
+        # Train would end all workers now, before the driver has learnt whether one of them had died.
+        ray.get(relay.wait_for.remote(Order.RAISE))
         raise
 
 
-def _ddp() -> dict[str, Any]:
-    # Ray prefers the `lightning` package where it is installed too, and the two's classes do not mix.
-    sys.modules.setdefault("lightning", None)  # type: ignore[arg-type]
-    from ray.train.lightning import RayDDPStrategy, RayLightningEnvironment
+def _fit(job: FitJob, relay: Any) -> None:
+    from lightning_ccf.runtime.lightning.fit import fit_stages
 
-    from lightning_ccf.runtime.lightning.fit import DDP_OPTIONS
+    scaling, context = job.config.scaling, ray.train.get_context()
+    torch.set_num_threads(scaling.threads or 1)
+    # One worker has nothing to reduce, and DDP's hooks would only slow its steps.
+    cluster = {}
+    if context.get_world_size() > 1:
+        join_ranks(scaling.use_gpu)
+        cluster["cluster"] = ddp_options
+    reporter = _Reporter(job, context.get_world_rank(), context.get_world_size())
+    fit_stages(job, partial(_observe, relay), partial(_stream, job), on_epoch=reporter.add, **cluster)
+    reporter.finish()
 
-    return {
-        "strategy": RayDDPStrategy(**DDP_OPTIONS),
-        "plugins": [RayLightningEnvironment()],
-        "devices": "auto",
-    }
+
+def _stream(job: FitJob, stage: Stage) -> Stream:
+    scaling, context = job.config.scaling, ray.train.get_context()
+    cpus = this_node()["Resources"]["CPU"]
+    tasks = data_tasks(scaling, context.get_world_size(), context.get_local_world_size(), cpus)
+    rank = context.get_world_rank()
+    stats = job.out / "logs" / stage.name / f"ray-data-rank{rank}.txt"
+    return BatchStream(stage.name, tasks, data_needs(scaling), stats, rank)
 
 
-def _spare_cpus(workers_here: int, threads: int) -> int:
-    here = ray.get_runtime_context().get_node_id()
-    cpus = next(node["Resources"]["CPU"] for node in live_nodes() if node["NodeID"] == here)
-    return min(max(1, int(cpus) // workers_here - threads), _MOST_TASKS_A_WORKER)
+class _Reporter:
+    """Tells Ray Train of each epoch. A report waits for the controller's next poll, so a thread makes it."""
+
+    def __init__(self, job: FitJob, rank: int, ranks: int) -> None:
+        self._job, self._rank, self._ranks = job, rank, ranks
+        self._thread = ThreadPoolExecutor(1, "lccf-report")
+        self._reports: list[Future[None]] = []
+
+    def add(self, stage: Stage, scores: dict[str, float]) -> None:
+        folder = self._job.folder(stage)
+        # The stage's own folder, which is inside Train's: nothing is copied, and Train deletes nothing.
+        checkpoint = ray.train.Checkpoint(folder.path, folder.filesystem) if self._rank == 0 else None
+        metrics = {"stage": stage.name, "workers": self._ranks, **scores}
+        in_place = ray.train.CheckpointUploadMode.NO_UPLOAD
+        self._reports.append(
+            self._thread.submit(ray.train.report, metrics, checkpoint, checkpoint_upload_mode=in_place)
+        )
+
+    def finish(self) -> None:
+        for report in self._reports:
+            report.result()
+
+
+def _log_file() -> str | None:
+    with suppress(OSError):
+        return os.readlink("/proc/self/fd/2")
+    return None
+
+
+def _stand_by(relay: Any, rank: int) -> None:
+    """Answers the driver while the training thread may be stuck in a collective."""
+    with suppress(RayError):
+        ray.get(relay.wait_for.remote(Order.ROLL_CALL))
+        relay.tell.remote(Present(rank))
+        ray.get(relay.wait_for.remote(Order.LEAVE))
+    os._exit(1)
 
 
 def _observe(relay: Any, progress: Progress) -> bool:

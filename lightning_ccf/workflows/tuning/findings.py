@@ -6,15 +6,12 @@ from typing import Any
 import pandas as pd
 import pyarrow as pa
 
-from lightning_ccf.core.config_loading import flatten, with_overrides
-from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.writing import write_table
 from lightning_ccf.workflows.tuning.choosing import front
 from lightning_ccf.workflows.tuning.page import search_page
 from lightning_ccf.workflows.tuning.search import Search
-from lightning_ccf.workflows.tuning.space import changed
-from lightning_ccf.workflows.tuning.trials import Trial, describe
+from lightning_ccf.workflows.tuning.trials import describe
 
 _COSTS = ("epochs", "resumed_from_step", "started", "seconds", "training_seconds", "process", "error")
 
@@ -36,7 +33,7 @@ def trials_table(search: Search) -> pd.DataFrame:
     table = pd.DataFrame(rows)
     if limit:
         table["front"] = table["trial"].isin([trial.number for trial in front(trials, search.goal, limit)])
-    values = [_values(search, trial) for trial in trials]
+    values = [search.searched_values(trial.number) for trial in trials]
     for key in dict.fromkeys([*search.space.keys, *search.space.control]):
         column = pd.Series(pd.array([own.get(key) for own in values]))
         if column.notna().any():
@@ -47,16 +44,6 @@ def trials_table(search: Search) -> pd.DataFrame:
         {"error": "string"}
     )
     return pd.concat([table, scores, costs], axis=1).sort_values("trial", ignore_index=True)
-
-
-def _values(search: Search, trial: Trial) -> dict[str, Any]:
-    if trial.kind == "control":
-        return trial.settings
-    try:
-        settings = flatten(changed(search.config, trial.settings).plain())
-    except InputError:
-        settings = flatten(with_overrides(search.config.plain(), trial.settings))
-    return {key: settings.get(key) for key, among in search.space.keys.items() if among.applies(settings)}
 
 
 def _summary(search: Search, metrics: Mapping[str, Any]) -> list[str]:

@@ -10,7 +10,13 @@ from typing import Any, Literal
 
 from lightning_ccf.core.config import RunConfig, ScalingConfig
 from lightning_ccf.core.config_loading import flatten, to_yaml
-from lightning_ccf.core.errors import InputError, LccfError
+from lightning_ccf.core.errors import (
+    DivergedError,
+    InputError,
+    LccfError,
+    UnusableFileError,
+    WorkersLostError,
+)
 from lightning_ccf.core.formats import MANIFEST, Format
 from lightning_ccf.core.seeds import digest
 from lightning_ccf.core.storage import Location
@@ -18,6 +24,7 @@ from lightning_ccf.core.task import Stage, Task
 from lightning_ccf.runtime.job import BEST_WEIGHTS, STAGE_RESULT, FitJob, Observer, Progress, TrainingEngine
 from lightning_ccf.runtime.local import LocalEngine
 from lightning_ccf.tasks import task_for
+from lightning_ccf.workflows.tuning.deaths import DeathCount
 from lightning_ccf.workflows.tuning.halving import Rung, is_rung
 from lightning_ccf.workflows.tuning.space import HalvingRule, changed
 
@@ -25,6 +32,10 @@ TRIAL = Format("trial", 1, "Remove that trial's folder, and it is run again.")
 RECORD = "trial.json"
 STOP = "stop"
 _COPY_BYTES = 64 * 2**20
+_VALIDATION = "validation/"
+
+# Takes an epoch's scores, and returns once the search has judged them and left a stop file if they are poor.
+Report = Callable[[dict[str, Any]], None]
 
 
 @dataclass
@@ -107,26 +118,30 @@ class TrialRunner:
     def folder(self, number: int) -> Location:
         return self.trials / f"{number:03d}"
 
-    def __call__(self, number: int, tell: Callable[[Rung], None]) -> None:
-        """`tell` returns once the search has judged the score, and has left a stop file if it was too low."""
+    def __call__(self, number: int, report: Report) -> dict[str, Any]:
+        """Run a trial, record it, and return its outcome with its validation metrics."""
         folder = self.folder(number)
-        trial = Trial.read(folder)
+        trial, deaths = Trial.read(folder), DeathCount(folder)
         trial.started, trial.process = time.time(), f"{socket.gethostname()}:{os.getpid()}"
         try:
-            self._run(trial, folder, tell)
-        except LccfError as error:
-            if trial.number == 0 or not _comes_from_the_settings(error):
+            with deaths.launch(self.config.scaling.max_failures):
+                self._run(trial, folder, report, deaths)
+        except Exception as error:
+            # The first trial is nearly the user's own config. If that cannot run, no search should follow.
+            if trial.number == 0 or not _would_fail_again(error):
                 raise
-            trial.status, trial.error = "failed", str(error)
+            trial.status = "failed"
+            trial.error = str(error) if isinstance(error, LccfError) else f"{type(error).__name__}: {error}"
         trial.seconds = time.time() - trial.started
         trial.write(folder)
+        return {**trial.metrics, "status": trial.status, "epochs": trial.epochs, "run": str(folder)}
 
-    def _run(self, trial: Trial, folder: Location, tell: Callable[[Rung], None]) -> None:
+    def _run(self, trial: Trial, folder: Location, report: Report, deaths: DeathCount) -> None:
         task = task_for(changed(self.config, trial.settings))
         job = self.cache.job(task, folder)
         trained = [stage.name for stage in job.stages if job.folder(stage).parent != job.shared]
         with engine_within(task.config.scaling) as engine:
-            self.cache.train(task, job, engine, self._observer(trial, job, tell))
+            self.cache.train(task, job, engine, self._observer(trial, job, report, deaths))
             trial.metrics = task.evaluate(folder / "model", self.cache.prepared, "validation", engine).metrics
         results = [result for name, result in job.results().items() if name in trained]
         trial.status = "stopped" if (folder / STOP).exists() else "finished"
@@ -137,24 +152,35 @@ class TrialRunner:
         )
         trial.resumed_from_step = max((result["resumed_from_step"] for result in results), default=0)
 
-    def _observer(self, trial: Trial, job: FitJob, tell: Callable[[Rung], None]) -> Observer:
+    def _observer(self, trial: Trial, job: FitJob, report: Report, deaths: DeathCount) -> Observer:
         goals, best = {stage.name: stage.goal for stage in job.stages}, dict[str, float]()
         rule, settings = self.halving, flatten(job.config.plain())
-        stopped = (job.out / STOP).exists()
+        stopped, first_saved = (job.out / STOP).exists(), None
 
         def observe(at: Progress) -> bool:
-            nonlocal stopped
-            if at.scores is None or rule is None or stopped or trial.kind == "control":
+            nonlocal stopped, first_saved
+            first_saved = first_saved or (at.stage, at.saved_steps)
+            if first_saved != (at.stage, at.saved_steps):
+                deaths.note_progress()
+            if at.scores is None or stopped:
                 return stopped
+            scores: dict[str, Any] = {"stage": at.stage, **at.scores}
             goal = goals[at.stage]
-            score = at.scores[f"validation/{goal.metric}"] * (1 if goal.mode == "max" else -1)
-            best[at.stage] = max(score, best.get(at.stage, score))
-            if is_rung(at.epoch, rule.first_epoch) and at.epoch < job.config.train.max_epochs:
-                lane = digest([at.stage, *(settings[key] for key in rule.within)])
-                trial.rungs.append(Rung(lane, at.epoch, best[at.stage]))
-                trial.write(job.out)
-                tell(trial.rungs[-1])
-                stopped = (job.out / STOP).exists()
+            if at.stage == job.stages[-1].name:
+                # Under the names that a trial's final metrics have, for a user's scheduler or searcher.
+                scores |= {
+                    k.removeprefix(_VALIDATION): v for k, v in scores.items() if k.startswith(_VALIDATION)
+                }
+            if rule is not None and trial.kind != "control" and _VALIDATION + goal.metric in scores:
+                score = scores[_VALIDATION + goal.metric] * (1 if goal.mode == "max" else -1)
+                best[at.stage] = max(score, best.get(at.stage, score))
+                if is_rung(at.epoch, rule.first_epoch) and at.epoch < job.config.train.max_epochs:
+                    lane = digest([at.stage, *(settings[key] for key in rule.within)])
+                    trial.rungs.append(Rung(lane, at.epoch, best[at.stage]))
+                    trial.write(job.out)
+                    scores["rung"] = list(trial.rungs[-1])
+            report(scores)
+            stopped = (job.out / STOP).exists()
             return stopped
 
         return observe
@@ -191,8 +217,8 @@ def describe(settings: Mapping[str, Any]) -> str:
     )
 
 
-def _comes_from_the_settings(error: LccfError) -> bool:
-    """Such a trial would fail again. A fault of the storage or the cluster ends the search, to be resumed."""
-    if isinstance(error, InputError):
-        return not isinstance(error.__cause__, OSError) and " is damaged" not in str(error)
-    return "not finite" in str(error)
+def _would_fail_again(error: Exception) -> bool:
+    """Its settings are at fault. A fault of the storage or the cluster ends the search, to be resumed."""
+    # On CPUs, torch tells of a lack of memory with a plain RuntimeError.
+    own = InputError | DivergedError | WorkersLostError | MemoryError | RuntimeError
+    return isinstance(error, own) and not isinstance(error, UnusableFileError)

@@ -1,4 +1,5 @@
 import json
+import shutil
 
 import numpy as np
 import pandas as pd
@@ -7,6 +8,7 @@ import yaml
 
 import lightning_ccf
 from lightning_ccf import InputError
+from lightning_ccf.workflows.tuning.trials import TrialRunner
 
 SMALL = ["backbone.name=pooled", "backbone.dim=8", "train.max_epochs=4", "logging.tensorboard=false"]
 SPACE = {
@@ -117,6 +119,48 @@ def test_a_trial_that_cannot_train_is_noted_and_the_search_goes_on(settings, tmp
     assert trials["status"].tolist() == ["finished", "failed", "failed"]
     assert "not finite" in trials["error"][1]
     assert "2 failed" in trials.attrs["summary"][-1]
+
+
+@pytest.fixture
+def greedy(settings, tmp_path, monkeypatch):
+    """A search whose second trial asks for more memory than there is."""
+    (tmp_path / "greedy.py").write_text(
+        "import torch\n"
+        "from lightning_ccf.recommender.backbones.pooled import Pooled\n"
+        "class Greedy(Pooled):\n"
+        "    def encode(self, events):\n"
+        "        torch.empty(2**60 * (events.shape[-1] == 16), dtype=torch.uint8)\n"
+        "        return super().encode(events)\n"
+    )
+    monkeypatch.syspath_prepend(tmp_path)
+    space = json.dumps({"keys": {"backbone.dim": [16]}})
+    words = ["backbone.name=greedy:Greedy", "constraint.name=none", "train.max_epochs=1", "tune.trials=2"]
+    return [*settings, *words, f"tune.space={space}"]
+
+
+def test_a_trial_that_runs_out_of_memory_fails_alone(greedy, tmp_path):
+    trials = lightning_ccf.tune("recommender", greedy, out=tmp_path / "search")
+    assert trials["status"].tolist() == ["finished", "failed"]
+    assert "allocate" in trials["error"][1]
+
+
+def test_a_trial_whose_process_keeps_being_killed_is_given_up(greedy, tmp_path, monkeypatch):
+    def killed(runner, trial, folder, *rest):
+        if trial.number == 0:
+            return run(runner, trial, folder, *rest)
+        # All that a kill leaves is the disk as it is now.
+        shutil.copytree(folder.path, tmp_path / "at the kill", dirs_exist_ok=True)
+        raise KeyboardInterrupt
+
+    run, out = TrialRunner._run, tmp_path / "search"
+    monkeypatch.setattr(TrialRunner, "_run", killed)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            lightning_ccf.tune("recommender", [*greedy, "scaling.max_failures=1"], out=out)
+        shutil.copytree(tmp_path / "at the kill", out / "trials/001", dirs_exist_ok=True)
+    trials = lightning_ccf.tune("recommender", [*greedy, "scaling.max_failures=1"], out=out)
+    assert trials["status"].tolist() == ["finished", "failed"]
+    assert "died 2 times" in trials["error"][1]
 
 
 @pytest.mark.parametrize(("limit", "reachable"), [(0.3, True), (0.001, False)])

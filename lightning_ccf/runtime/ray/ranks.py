@@ -1,0 +1,59 @@
+"""Joins the Ray Train workers into torch's process group, and tells Lightning of it."""
+
+import os
+import socket
+import sys
+import tempfile
+import uuid
+from typing import Any
+
+import psutil
+import ray.train
+import torch.distributed as dist
+from ray.train.collective import broadcast_from_rank_zero
+from ray.util import get_node_ip_address
+
+
+def join_ranks(use_gpu: bool) -> None:
+    context = ray.train.get_context()
+    rank, ranks = context.get_world_rank(), context.get_world_size()
+    # Without LOCAL_RANK, Lightning would start further processes itself.
+    os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK=str(context.get_local_rank()))
+    address = get_node_ip_address()
+    # Gloo would bind whatever the host's name resolves to, often 127.0.1.1, which other nodes cannot reach.
+    if interface := interface_with(address):
+        os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+    store: dist.Store
+    if context.get_local_world_size() == ranks:
+        # On one node they meet through a file, since torch's server would listen on all interfaces.
+        file = os.path.join(tempfile.gettempdir(), f"lccf-ranks-{uuid.uuid4().hex}")
+        store = dist.FileStore(broadcast_from_rank_zero(file), ranks)
+    elif rank == 0:
+        store = dist.TCPStore(address, 0, ranks, is_master=True, wait_for_workers=False)
+        broadcast_from_rank_zero((address, store.port))
+    else:
+        host, port = broadcast_from_rank_zero(None)
+        store = dist.TCPStore(host, port, ranks)
+    dist.init_process_group("nccl" if use_gpu else "gloo", store=store, rank=rank, world_size=ranks)
+
+
+def interface_with(address: str) -> str | None:
+    for name, entries in psutil.net_if_addrs().items():
+        if any(e.address == address for e in entries if e.family in (socket.AF_INET, socket.AF_INET6)):
+            return name
+    return None
+
+
+def ddp_options() -> dict[str, Any]:
+    """Arguments of Lightning's Trainer."""
+    # Ray prefers the `lightning` package where it is installed too, and the two's classes do not mix.
+    sys.modules.setdefault("lightning", None)  # type: ignore[arg-type]
+    from ray.train.lightning import RayDDPStrategy, RayLightningEnvironment
+
+    from lightning_ccf.runtime.lightning.fit import DDP_OPTIONS
+
+    return {
+        "strategy": RayDDPStrategy(**DDP_OPTIONS),
+        "plugins": [RayLightningEnvironment()],
+        "devices": "auto",
+    }
