@@ -3,7 +3,8 @@
 import json
 import struct
 import zlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -53,9 +54,13 @@ def _listed(manifest: Mapping[str, Any]) -> dict[str, int | None]:
     return dict.fromkeys(names)
 
 
-def is_sound(file: Location) -> bool:
-    """Whether the file reads to its end, as the kind that its name says. Other kinds pass."""
-    check = _CHECKS.get(file.name.rpartition(".")[2])
+def is_sound(file: Location, checksums: bool = True) -> bool:
+    """Whether the file reads to its end, as the kind that its name says. Other kinds pass.
+
+    Without `checksums`, only the length of a tensor file is checked.
+    """
+    checks = _CHECKS | {"safetensors": partial(_tensors, checksums=checksums)}
+    check = checks.get(file.name.rpartition(".")[2])
     if check is None:
         return True
     with file.open() as stream:
@@ -87,23 +92,24 @@ def _parquet(stream: pa.NativeFile) -> bool:
     return True
 
 
-def _tensors(stream: pa.NativeFile) -> bool:
+def _tensors(stream: pa.NativeFile, checksums: bool) -> bool:
     (length,) = struct.unpack("<Q", stream.read(8))
     header = json.loads(stream.read(min(length, stream.size())))
     checksum, _, note = header.pop("__metadata__", {}).get("lccf", "").partition(" ")
     spans = [header[name]["data_offsets"] for name in sorted(header)]
     if 8 + length + max((end for _, end in spans), default=0) != stream.size():
         return False
+    if not (checksums and checksum):
+        return True
     found = zlib.crc32(note.encode())
-    for start, end in spans if checksum else ():
+    for start, end in spans:
         for at in range(start, end, _BLOCK_BYTES):
             found = zlib.crc32(stream.read_at(min(_BLOCK_BYTES, end - at), 8 + length + at), found)
-    return checksum in ("", f"{found:08x}")
+    return bool(checksum == f"{found:08x}")
 
 
-_CHECKS = {
+_CHECKS: dict[str, Callable[[pa.NativeFile], bool]] = {
     "parquet": _parquet,
-    "safetensors": _tensors,
     "json": lambda stream: json.loads(stream.read()) is not None,
     "html": lambda stream: stream.read().rstrip().endswith(b"</html>"),
 }

@@ -25,6 +25,8 @@ from lightning_ccf.core.storage import Location
 
 LOCK_FILE = ".lock"
 STAGED_INPUT = ".input"
+# In a data set that `lccf prepare` made: the settings that name its raw files.
+SOURCES_FILE = ".sources.json"
 _PLANS = ("tune.", "compare.")
 _DAMAGED = "damaged"
 _AGAIN = (

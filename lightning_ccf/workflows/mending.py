@@ -4,6 +4,7 @@ Every step of a run ends by writing a marker: a stage its result.json, a model i
 metrics.json. Mending removes a damaged file and the markers above it, and resuming does the rest.
 """
 
+import re
 from collections.abc import Iterator
 
 from lightning_ccf.artifacts.damage import damaged_files, epochs_logged, is_sound
@@ -72,13 +73,16 @@ def _mend_stage(folder: Location, is_needed: bool = True) -> bool:
     if not result.exists():
         # Training reads the newest checkpoint, and says what to do if that is damaged.
         return False
-    for checkpoint in folder.children():
-        files = checkpoint.children(recursive=True) if checkpoint.is_folder() else [checkpoint]
-        if checkpoint.name.startswith("step-") and (damaged := [f for f in files if not is_sound(f)]):
-            _tell(damaged[0], "Its stage has ended, so it is removed")
-            checkpoint.delete()
-    others = (file for file in folder.children(recursive=True) if "/step-" not in _below(folder, file))
-    damaged = [file for file in others if not is_sound(file)]
+    files = folder.children(recursive=True)
+    # A checkpoint may be several files, and is several times the model's size: it is not read through.
+    steps = {file: found[0] for file in files if (found := re.search(r"/step-\d+", _below(folder, file)))}
+    cut = [file for file in steps if not is_sound(file, checksums=False)]
+    for file in cut:
+        _tell(file, "Its stage has ended, so that checkpoint is removed")
+    for file, step in steps.items():
+        if step in (steps[each] for each in cut):
+            file.delete()
+    damaged = [file for file in files if file not in steps and not is_sound(file)]
     damaged += [weights] if is_needed and not weights.exists() else []
     for file in damaged:
         _tell(file, "Its stage is trained again if it is needed, from a checkpoint if it has one")

@@ -12,7 +12,7 @@ from contextlib import suppress
 from typing import Any
 
 from lightning_ccf.artifacts.overwriting import steps_within, would_join, would_replace
-from lightning_ccf.artifacts.run_folder import STAGED_INPUT, RunFolder
+from lightning_ccf.artifacts.run_folder import SOURCES_FILE, STAGED_INPUT, RunFolder
 from lightning_ccf.core.config_loading import (
     flatten,
     parse_overrides,
@@ -119,6 +119,10 @@ def _reads(label: str, place: Location, out: Location, seen: set[Location]) -> I
     may_ask = place.is_local or not out.is_local or label.startswith("given")
     if not (may_ask and run.holds_a_run):
         yield label, place
+        with suppress(ValueError):
+            if may_ask and place.is_folder() and (place / SOURCES_FILE).exists():
+                for key, source in _places_in((place / SOURCES_FILE).read_json()):
+                    yield f"{key} of the prepared data {place}", source
         return
     yield from ((f"a part of the run {place}", entry) for entry in run.own_entries())
     for stored in (run.settings, run.stored_config):

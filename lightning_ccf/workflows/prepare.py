@@ -3,7 +3,7 @@
 from typing import Any
 
 from lightning_ccf.artifacts.damage import damaged_files
-from lightning_ccf.artifacts.run_folder import LOCK_FILE, STAGED_INPUT, refuse_other_files
+from lightning_ccf.artifacts.run_folder import LOCK_FILE, SOURCES_FILE, STAGED_INPUT, refuse_other_files
 from lightning_ccf.artifacts.run_lock import locked
 from lightning_ccf.core.compatibility import changes_since, first_defaults
 from lightning_ccf.core.config_loading import ConfigSource, Overrides
@@ -33,6 +33,8 @@ def prepare(config: ConfigSource, overrides: Overrides = (), *, out: Place, data
     ):
         ensure_prepared(task, summary, folder, engine)
     (folder / STAGED_INPUT).delete()
+    places = task.config.data.model_dump(include=set(task.config.data.place_keys()), exclude_none=True)
+    (folder / SOURCES_FILE).write_json({"data": places})
     return str(folder)
 
 

@@ -42,6 +42,8 @@ def made(tmp_path_factory):
     lightning_ccf.train(
         HERE / "configs/forecaster.yaml", {"data.path": folder / "table.csv"}, out=folder / "f"
     )
+    shutil.copy(folder / "logs/a.csv", folder / "raw.csv")
+    lightning_ccf.prepare("recommender", {"data.path": folder / "raw.csv"}, out=folder / "p")
     return folder
 
 
@@ -85,6 +87,7 @@ def here(made, monkeypatch):
         "audit --predictions audit.json",
         "audit f --input links --out links",
         "audit f --out f/model",
+        "recommend r data.path=p --all --out raw.csv",
         "export r --out r/model",
         "evaluate r --out r/prepared/scores",
         "evaluate r data.test_path=links --out links/scores",
