@@ -16,8 +16,8 @@ class BackboneConfig(Section):
     dim: int = Field(64, ge=2, description="The size of item vectors and states.")
     max_history: int = Field(50, ge=1, description="The latest events that a score reads; a chunk's length.")
     dropout: float = Field(0.2, ge=0, lt=1, description="Dropout on embedded events and on states.")
-    layers: int = Field(1, ge=1, description="Layers of `gru4rec` and `sasrec`.")
-    heads: int = Field(2, ge=1, description="Attention heads of `sasrec`.")
+    layers: int = Field(1, ge=1, description="Layers of `hybrid`, `gru4rec`, `sasrec` and `hstu`.")
+    heads: int = Field(2, ge=1, description="Attention heads of `sasrec` and `hstu`.")
     fields: tuple[str, ...] = Field(
         (),
         description="What the network reads of an event beside its item and sign, where the log has it. "
@@ -37,10 +37,14 @@ class BackboneConfig(Section):
 
     @model_validator(mode="after")
     def _settings_fit_the_backbone(self) -> Self:
-        if self.name == "sasrec" and self.dim % self.heads:
+        if self.name in ("sasrec", "hstu") and self.dim % self.heads:
             raise ValueError(f"dim ({self.dim}) must be a multiple of heads ({self.heads})")
         if self.options and not is_custom(self.name):
             raise ValueError(f"{self.name} takes no options; they are for a backbone of your own")
-        if self.layers > 1 and self.name not in ("gru4rec", "sasrec") and not is_custom(self.name):
+        if (
+            self.layers > 1
+            and self.name not in ("gru4rec", "sasrec", "hstu", "hybrid")
+            and not is_custom(self.name)
+        ):
             raise ValueError(f"{self.name} has no layers to stack; leave layers at 1")
         return self

@@ -10,6 +10,15 @@ import torch
 from torch import Tensor, nn
 
 
+def gru_states(gru: nn.GRU, inputs: Tensor) -> Tensor:
+    """`gru(inputs)[0]` by the quickest route that the device has."""
+    if inputs.device.type == "cuda":
+        # Autocast may give cuDNN float16, whose gradients underflow without loss scaling.
+        with torch.autocast("cuda", enabled=False):
+            return gru(inputs.float())[0]
+    return gru(inputs)[0] if torch.onnx.is_in_onnx_export() else run_gru(gru, inputs.float())
+
+
 def run_gru(gru: nn.GRU, inputs: Tensor) -> Tensor:
     """The same as `gru(inputs)[0]`, for inputs [B, L, D]."""
     states = inputs.transpose(0, 1)

@@ -8,6 +8,8 @@ BACKBONES = Registry(
     "backbone.name",
     {
         "gru4rec": "lightning_ccf.recommender.backbones.gru4rec:GRU4Rec",
+        "hstu": "lightning_ccf.recommender.backbones.hstu:HSTU",
+        "hybrid": "lightning_ccf.recommender.backbones.hybrid:Hybrid",
         "mf": "lightning_ccf.recommender.backbones.mf:ResidualMF",
         "ncr": "lightning_ccf.recommender.backbones.ncr:LinearNCR",
         "pooled": "lightning_ccf.recommender.backbones.pooled:Pooled",
