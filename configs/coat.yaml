@@ -7,7 +7,9 @@ data:
 backbone:
   name: pooled
   dim: 16
+  dropout: 0.2
 train:
+  weight_decay: 0.0
   max_epochs: 100
   patience: 10
 constraint:

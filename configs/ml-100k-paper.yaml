@@ -10,7 +10,9 @@ evaluation:
 backbone:
   dropout: 0.3
 train:
-  weight_decay: 0.1
+  catch_up_epochs: 0 # the paper trains on neither held-out like
+ranker:
+  name: network
 constraint:
   name: discrete
   radius: 5.0 # for constraint.name=continuous

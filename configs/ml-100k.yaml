@@ -3,10 +3,6 @@ task: recommender
 data:
   dataset: ml-100k
   split: leave_one_out
-backbone:
-  dropout: 0.3
-train:
-  weight_decay: 0.1
 constraint:
   name: discrete
   radius: 5.0 # for constraint.name=continuous

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
     from lightning_ccf.workflows.submit import submit
     from lightning_ccf.workflows.train import train
     from lightning_ccf.workflows.tune import tune
+    from lightning_ccf.workflows.update import update
 
 # The logger is set up now, so that what an application does to it after this import lasts.
 import_module("lightning_ccf.core.progress")
@@ -50,6 +51,7 @@ __all__ = [
     "submit",
     "train",
     "tune",
+    "update",
 ]
 
 

@@ -10,6 +10,14 @@ from lightning_ccf.recommender.ccf.config import ConstraintConfig
 from lightning_ccf.testing import steps
 
 TINY = {
+    # The network alone, on the training rows: what most tests are about, and the quickest to train.
+    "backbone.name": "gru4rec",
+    "backbone.dropout": 0.2,
+    "backbone.fields": [],
+    "loss.negatives": 256,
+    "ranker.signals": False,
+    "train.catch_up_epochs": 0,
+    "train.weight_decay": 0.0,
     "backbone.dim": 8,
     "backbone.max_history": 10,
     # No constraint, and the classes' defaults for one, whatever the preset has been tuned to.

@@ -20,3 +20,15 @@ train.balance: events
 train.shard_items: false
 tune.searcher: null
 tune.scheduler: null
+data.user_features: null
+data.baskets: false
+data.item_codes: false
+ranker.name: auto
+ranker.signals: false
+ranker.ease_items: 3000
+train.catch_up_epochs: 0
+evaluation.exclude_seen: true
+backbone.name: gru4rec
+backbone.dropout: 0.2
+loss.negatives: 256
+train.weight_decay: 0.0

@@ -14,10 +14,29 @@ from lightning_ccf.core.errors import InputError
 @click.argument("settings", nargs=-1, metavar="[KEY=VALUE]...")
 @click.option("--user", multiple=True, metavar="ID", help="A user of the log; may be repeated.")
 @click.option("--users", metavar="FILE", help="A list of users.")
-@click.option("--history", metavar="ID,ID", help="A new user's liked items, oldest first.")
+@click.option(
+    "--history",
+    metavar="ID,ID",
+    help="A new user's liked items, oldest first; with --user, that user's open basket.",
+)
+@click.option(
+    "--feature",
+    "features",
+    multiple=True,
+    metavar="COLUMN=VALUE",
+    help="A new user's feature; may be repeated.",
+)
+@click.option("--similar", metavar="ITEM", help="The items most like this one, in place of a user's list.")
 @click.option("--all", "all_users", is_flag=True, help="Every user of the log.")
 @click.option("-k", default=10, show_default=True, type=click.IntRange(min=1), help="Items for each user.")
 @click.option("--items", metavar="FILE", help="Recommend only the items in this list.")
+@click.option("--exclude", metavar="FILE", help="Never recommend the items in this list.")
+@click.option(
+    "--where",
+    multiple=True,
+    metavar="COLUMN=VALUE",
+    help="Keep items with this attribute, or with != without it; may be repeated.",
+)
 @click.option("--forecaster", metavar="RUN", help="Add each rating's interval and the chance of a like.")
 @click.option(
     "--out", metavar="FILE", help="A .csv or .parquet file; with --all also a folder for Parquet parts."
@@ -29,25 +48,45 @@ def recommend(
     user: tuple[str, ...],
     users: str | None,
     history: str | None,
+    features: tuple[str, ...],
     items: str | None,
+    exclude: str | None,
     out: str | None,
+    all_users: bool,
+    forecaster: str | None,
+    trust_code: bool,
     **options: Any,
 ) -> None:
     """Recommend items, in the log's own ids, as CSV."""
     if user and users:
         raise InputError("Give --user or --users, not both.")
+    if malformed := [each for each in features if "=" not in each]:
+        raise InputError(f"{malformed[0]!r} is no feature. Write --feature COLUMN=VALUE.")
     from lightning_ccf.data.writing import csv_text
+    from lightning_ccf.recommender.serving.predictor import Request
     from lightning_ccf.workflows.recommend import recommend, recommendation_tables
 
     options |= {
         "users": _id_list(users, "user") if users else user or None,
         "history": None if history is None else next(csv.reader([history], skipinitialspace=True), []),
         "items": _id_list(items, "item") if items else None,
+        "exclude": _id_list(exclude, "item") if exclude else None,
+        "features": dict(each.split("=", 1) for each in features) or None,
     }
     if out:
-        recommend(run, settings, out=out, **options)
+        recommend(
+            run,
+            settings,
+            out=out,
+            all_users=all_users,
+            forecaster=forecaster,
+            trust_code=trust_code,
+            **options,
+        )
         return
-    for index, table in enumerate(recommendation_tables(run, settings, **options)):
+    for index, table in enumerate(
+        recommendation_tables(run, settings, Request(**options), all_users, forecaster, trust_code)
+    ):
         click.echo(csv_text(table, header=index == 0), nl=False)
 
 

@@ -38,6 +38,19 @@ def train(config: str, settings: tuple[str, ...], out: str | None) -> None:
 @click.command()
 @click.argument("run")
 @click.argument("settings", nargs=-1, metavar="[KEY=VALUE]...")
+@click.option("--data", required=True, metavar="PATH", help="The events since RUN's log ended.")
+@click.option("--out", required=True, metavar="RUN2", help="The folder for the updated run.")
+@trust_code_option
+def update(run: str, settings: tuple[str, ...], data: str, out: str, trust_code: bool) -> None:
+    """Bring a recommender up to date with new events."""
+    from lightning_ccf.workflows.update import update
+
+    _print_metrics(update(run, settings, data=data, out=out, trust_code=trust_code))
+
+
+@click.command()
+@click.argument("run")
+@click.argument("settings", nargs=-1, metavar="[KEY=VALUE]...")
 @click.option("--json", "as_json", is_flag=True, help="Print what metrics.json would hold.")
 @click.option("--out", metavar="DIR", help="A folder for row-level results.")
 @trust_code_option

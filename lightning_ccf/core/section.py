@@ -4,7 +4,7 @@ from typing import Any
 
 from pydantic import BaseModel, ConfigDict
 
-_OTHER_PLACE_KEYS = ("item_features", "user_groups", "recommender", "warm_start")
+_OTHER_PLACE_KEYS = ("item_features", "user_features", "user_groups", "recommender", "warm_start")
 
 
 def is_place_key(name: str) -> bool:

@@ -96,6 +96,33 @@ class Stage(Protocol):
 
 
 @dataclass(frozen=True)
+class Schedule:
+    """So many epochs, with no early stop. The last one's weights are kept."""
+
+    epochs: int
+    validated: bool = False
+
+
+@runtime_checkable
+class Scheduled(Protocol):
+    def schedule(self, earlier: StageWeights) -> Schedule | None:
+        """None where the stage stops early after all, and keeps its best epoch."""
+
+
+@runtime_checkable
+class CatchesUp(Protocol):
+    """A task that trains on its held-out rows too, once every choice has been made."""
+
+    def catch_up_stages(self, stages: Sequence[Stage]) -> Sequence[Stage]:
+        """What follows the task's own `stages`. Its `save` works with or without their weights."""
+
+
+def all_stages(task: "Task", prepared: Location) -> list[Stage]:
+    stages = task.stages(prepared)
+    return [*stages, *(task.catch_up_stages(stages) if isinstance(task, CatchesUp) else ())]
+
+
+@dataclass(frozen=True)
 class InputSummary:
     """`fingerprint` changes when the input's content does; `size` is roughly its bytes."""
 

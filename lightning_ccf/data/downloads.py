@@ -102,7 +102,7 @@ def with_dataset(config: SourceConfigT) -> SourceConfigT:
     if config.dataset is None or config.path is not None:
         return config
     # `data.item_features=null` is a wish to do without them.
-    declined = config.model_fields_set & {"item_features", "user_groups"}
+    declined = config.model_fields_set & {"item_features", "user_features", "user_groups"}
     unset = {key for key, value in config if value is None} - declined
     found = dataset_paths(config.dataset)
     return config.model_copy(update={key: value for key, value in found.items() if key in unset})

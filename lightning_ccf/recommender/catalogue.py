@@ -1,8 +1,9 @@
 """The items that a model can score, and logs read in terms of them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -10,11 +11,13 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lightning_ccf.core.seeds import mix
+from lightning_ccf.core.task import Engine, Result
 from lightning_ccf.data.log.prepared import PreparedLog, Sequences
 from lightning_ccf.data.reading import values
 
 # The most popular fifth of the trained items is the head, and the rest is the long tail.
 _HEAD_SHARE = 0.2
+_SHARDS_PER_TASK = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,9 +27,20 @@ class Catalogue:
     table: pa.Table
 
     @classmethod
-    def of(cls, log: PreparedLog, inherited: "Catalogue | None" = None) -> "Catalogue":
-        """The log's trained and featured items, then those that only an earlier model knows."""
-        table = log.items().slice(0, log.featured_items)
+    def of(
+        cls, log: PreparedLog, inherited: "Catalogue | None" = None, counts: NDArray[np.integer] | None = None
+    ) -> "Catalogue":
+        """The log's trained and featured items, then those that only an earlier model knows.
+
+        `counts` [2, the log's items] are events and likes, where more than the training split is trained on.
+        """
+        table = log.items()
+        if counts is None:
+            table = table.slice(0, log.featured_items)
+        else:
+            kept = np.flatnonzero((counts[0] > 0) | (np.arange(len(table)) < log.featured_items))
+            kept = kept[np.argsort(-counts[0, kept], kind="stable")]
+            table = pa.table([table["id"].take(kept), *counts[:, kept].astype(np.int64)], schema=table.schema)
         if inherited is not None:
             others = inherited.ids.filter(pc.invert(pc.is_in(inherited.ids, table["id"].combine_chunks())))
             none = np.zeros(len(others), np.int64)
@@ -63,6 +77,17 @@ class Catalogue:
         events = np.where(items < len(self), self.events[np.minimum(items, len(self) - 1)], 0)
         return (np.maximum(events, 1) / self.events[0]) ** power
 
+    def indices_of_few(self, ids: pa.Array) -> NDArray[np.int64]:
+        """As `indices`, for a server: the first call hashes the catalogue, and later ones do not read it."""
+        found = np.array([self._places.get(each, -1) for each in ids.to_pylist()], np.int64)
+        if (found < 0).any() and (spaced := (found < 0) & values.matches(ids, r"\pZ")).any():
+            found[spaced] = self.indices(ids.filter(spaced))
+        return found
+
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return {item: place for place, item in enumerate(self.ids.to_pylist())}
+
     def indices(self, ids: pa.Array | Sequence[str]) -> NDArray[np.int64]:
         """-1 for an unknown id. The ids asked for are hashed, not the catalogue, so a request stays cheap."""
         asked = pc.dictionary_encode(ids if isinstance(ids, pa.Array) else pa.array(ids, pa.string()))
@@ -87,23 +112,41 @@ class IndexedLog:
         self._ids = log.items()["id"].combine_chunks()
         known = catalogue.indices(self._ids)
         self._numbers = np.where(known >= 0, known, len(catalogue) + np.arange(len(known)))
-        self._catalogue = catalogue
+        self.catalogue = catalogue
 
     def sequences(self, shard: int, user_limit: int | None = None) -> Sequences:
         """With a limit, a fixed random sample of the shard's users."""
         users = self.log.sequences(shard)
         return self._renumbered(users.take(in_sample(users, user_limit)) if user_limit else users)
 
-    def find(self, users: pa.Array) -> Sequences:
-        return self._renumbered(self.log.find(users))
+    def spread(self, featured: NDArray[Any]) -> NDArray[Any]:
+        """An array with a row for each of the log's featured items, as one for each of the catalogue's."""
+        rows = np.zeros((len(self.catalogue), *featured.shape[1:]), featured.dtype)
+        rows[self.featured] = featured
+        return rows
+
+    @property
+    def featured(self) -> NDArray[np.int64]:
+        """The catalogue's numbers of the log's featured items."""
+        return self._numbers[: self.log.featured_items]
 
     def ids(self, items: NDArray[np.integer]) -> pa.Array:
-        size = len(self._catalogue)
-        known = self._catalogue.ids.take(np.minimum(items, size - 1))
+        size = len(self.catalogue)
+        known = self.catalogue.ids.take(np.minimum(items, size - 1))
         return pc.if_else(items < size, known, self._ids.take(np.maximum(items - size, 0)))
 
     def _renumbered(self, users: Sequences) -> Sequences:
         return replace(users, items=self._numbers[users.items])
+
+
+def map_shard_groups(
+    function: Callable[[range], Result], log: PreparedLog, engine: Engine, label: str
+) -> Iterator[Result]:
+    """For sums over the log. A task takes several shards, since each result is as long as the catalogue."""
+    starts = range(0, log.shards, _SHARDS_PER_TASK)
+    groups = [range(first, min(first + _SHARDS_PER_TASK, log.shards)) for first in starts]
+    # One group is quicker done here than sent anywhere.
+    return map(function, groups) if len(groups) == 1 else engine.map(function, groups, label)
 
 
 def sample_limits(log: PreparedLog, users: int | None) -> dict[int, int | None]:

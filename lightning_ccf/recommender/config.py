@@ -14,6 +14,7 @@ from lightning_ccf.recommender.compare_config import CompareConfig
 from lightning_ccf.recommender.evaluation.config import EvaluationConfig
 from lightning_ccf.recommender.fields.registry import FIELDS
 from lightning_ccf.recommender.losses.config import LOSSES, LossConfig
+from lightning_ccf.recommender.signals.config import RankerConfig
 
 
 class RecommenderTrainConfig(TrainConfig):
@@ -27,9 +28,16 @@ class RecommenderTrainConfig(TrainConfig):
         "positions",
         description="What batches have equally many of: `positions`, padding included, or `events`.",
     )
+    weight_decay: float = Field(0.1, ge=0, description="AdamW's decoupled weight decay.")
     extra_stage: bool = Field(
         False,
         description="Give an unconstrained model the second stage too: the control trained equally long.",
+    )
+    catch_up_epochs: int = Field(
+        4,
+        ge=0,
+        description="Epochs over the newer events that bring the chosen model up to the test's start, then "
+        "to the log's end, and in `lccf update`. At 0 the model knows only the training rows.",
     )
     sparse_items: bool | None = Field(
         None,
@@ -50,6 +58,7 @@ class RecommenderConfig(RunConfig):
     backbone: BackboneConfig = BackboneConfig()
     loss: LossConfig = LossConfig()
     constraint: ConstraintConfig = ConstraintConfig()
+    ranker: RankerConfig = RankerConfig()
     evaluation: EvaluationConfig = EvaluationConfig()
     compare: CompareConfig = CompareConfig()
 

@@ -58,7 +58,7 @@ class RecommenderModule(TaskModule):
             steps_before,
             table_floats=len(self.catalogue) * model.table.shape[1],
             averaged_buffers=["table"],
-            kept_buffers=["features"],
+            kept_buffers=["features", "codes"],
         )
         self._routes: dict[int, Route] = {}
         # The table rows that this step updates, and the function that waits for their gradient.

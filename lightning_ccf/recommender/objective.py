@@ -20,7 +20,7 @@ class Objective:
     @classmethod
     def of(cls, data: TrainingData, plan: Plan, constraint: ConstraintConfig) -> "Objective":
         config, kind = data.config, constraint_class(constraint)
-        loss = LOSSES.load(plan.loss)(config.loss, data.catalogue, config.evaluation.exclude_seen)
+        loss = LOSSES.load(plan.loss)(config.loss, data.catalogue, config.evaluation.excludes_seen)
         return cls(
             loss, kind(constraint, data.catalogue, data.fields, config.backbone.dim, loss) if kind else None
         )

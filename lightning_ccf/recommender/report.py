@@ -4,7 +4,9 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lightning_ccf.core.task import Curves
+from lightning_ccf.recommender import standing
 from lightning_ccf.recommender.config import RecommenderConfig
+from lightning_ccf.recommender.evaluation.breakdown import MODEL
 from lightning_ccf.recommender.evaluation.causal_measures import MEANINGS
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
 from lightning_ccf.report.blocks import BarPlot, Block, LinePlot, Section, Series, Table, Text
@@ -57,7 +59,10 @@ _CONSTRAINT_PLOTS = (
 
 def render_report(config: RecommenderConfig, metrics: Mapping[str, Any], curves: Curves) -> str:
     split = "test" if metrics["test_rows"] else "validation"
-    goal = config.evaluation.goal or ("auc" if "auc" in metrics["validation"] else _NDCG)
+    run = Section("The run", [_stages(metrics), settings_table(config.plain())])
+    if not metrics[f"{split}_rows"]:
+        return render_page("Recommender report", ["No held-out like was there to be scored."], [run])
+    goal = config.evaluation.goal or ("auc" if "auc" in metrics[split] else _NDCG)
     details = metrics["details"][split]
     learning: list[Block] = [
         *learning_curves(
@@ -67,62 +72,51 @@ def render_report(config: RecommenderConfig, metrics: Mapping[str, Any], curves:
         *data_wait_notes(metrics, config.scaling),
     ]
     sections = [
-        Section("Against popularity", _scores(metrics, split)),
+        Section("Against the baselines", standing.against_baselines(metrics, split, goal)),
+        Section("Who and what it serves well", [*standing.by_kind(details), *_by_popularity(details)]),
+        Section("A few users", standing.example_lists(details)),
+        Section("Every metric", _scores(metrics, split)),
+        Section("What the ranking is made of", standing.weights_table(details)),
         Section("Learning", learning),
         Section("The constraint", _constraint(curves.get("constrained", []))),
         Section("By user group", _by_group(details)),
         Section("Simpson's paradox", _paradoxes(details)),
-        Section("The run", [_stages(metrics), settings_table(config.plain())]),
+        run,
     ]
-    return render_page("Recommender report", _summary(config, metrics, curves, split, goal), sections)
+    summary = [*standing.summary(config, metrics, split, goal), *_constraint_summary(config, curves, goal)]
+    return render_page("Recommender report", summary, sections)
 
 
-def _summary(
-    config: RecommenderConfig, metrics: Mapping[str, Any], curves: Curves, split: str, goal: str
-) -> list[str]:
-    own, popular = metrics[split][goal], metrics["baselines"]["popularity"][goal]
-    verdict = "ahead of" if own > popular else "no better than"
-    summary = [
-        f"On {metrics[f'{split}_rows']:,} {split} rows, this {config.backbone.name} model reaches "
-        f"{goal} {own:.3f}. That is {verdict} recommending the most popular items, "
-        f"which reaches {popular:.3f}."
+def _constraint_summary(config: RecommenderConfig, curves: Curves, goal: str) -> list[str]:
+    if "constrained" not in curves:
+        return []
+    key = f"validation/{goal}"
+    best = {name: max(row[key] for row in rows) for name, rows in curves.items() if key in rows[0]}
+    before = f", from the base model's {best['base']:.3f}" if "base" in best else ""
+    return [
+        f"With the {config.constraint.name} constraint, the network's validation {goal} is "
+        f"{best['constrained']:.3f}{before}. "
+        "One run cannot tell whether the constraint helps; lccf compare tests that over seeds."
     ]
-    if "constrained" in curves:
-        best = {name: max(row[f"validation/{goal}"] for row in rows) for name, rows in curves.items()}
-        before = f", from the base model's {best['base']:.3f}" if "base" in best else ""
-        summary.append(
-            f"With the {config.constraint.name} constraint, validation {goal} is "
-            f"{best['constrained']:.3f}{before}. "
-            "One run cannot tell whether the constraint helps; lccf compare tests that over seeds."
-        )
-    return summary
 
 
 def _scores(metrics: Mapping[str, Any], split: str) -> list[Block]:
-    own, baselines, details = metrics[split], metrics["baselines"], metrics["details"][split]
-    shown = [
-        name for name in ("auc", _NDCG, f"hit@{LIST_LENGTH}", _RECALL, f"mrr@{LIST_LENGTH}") if name in own
-    ]
-    series = {
-        scorer: [values[name] for name in shown] for scorer, values in {"model": own, **baselines}.items()
-    }
+    details = metrics["details"][split]
     columns = {"Validation": metrics["validation"], "Test": metrics["test"]}
-    columns |= {f"{name} ({split})": values for name, values in baselines.items()}
+    columns |= {name: values for name, values in standing.scorers(metrics, split).items() if name != MODEL}
     rows = [
         (name, *(values.get(name) for values in columns.values()), _MEANINGS[name.partition("@")[0]])
-        for name in own
+        for name in metrics[split]
     ]
     notes = [
         _PROTOCOLS[details["candidates"]],
         f"{details['users']:,} users are scored, and a tie never favours a target.",
     ]
     if details["fallback_users"]:
-        notes.append(
-            f"For {details['fallback_users']:,} the model knows no earlier event, and popularity stands in."
-        )
+        notes.append(f"For {details['fallback_users']:,} the model knows no earlier event.")
     if details["unreachable_targets"]:
         notes.append(
-            "Counted as misses, being new to the model or seen before: "
+            "Counted as misses, being new to the model or left out as seen: "
             f"{details['unreachable_targets']:,} targets."
         )
     if details["users_without_likes"]:
@@ -133,12 +127,8 @@ def _scores(metrics: Mapping[str, Any], split: str) -> list[Block]:
         notes.append(
             f"The weighted recall rests on an effective {details['snips_effective_rows']:,.0f} rows."
         )
-    return [
-        BarPlot(f"Accuracy on the {split} rows", "Metric", "Value (higher is better)", shown, series),
-        *_by_popularity(details),
-        Table(("Metric", *columns, "Meaning"), rows),
-        Text(" ".join(notes), "note"),
-    ]
+    caption = f"The first two columns are the model's. The others are on the {split} rows."
+    return [Table(("Metric", *columns, "Meaning"), rows, caption), Text(" ".join(notes), "note")]
 
 
 def _constraint(curve: Sequence[Mapping[str, float]]) -> list[Block]:

@@ -1,6 +1,7 @@
 """The saved recommender: a manifest with the config, safetensors weights and the item vocabulary."""
 
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -16,40 +17,66 @@ from lightning_ccf.core.storage import Location
 from lightning_ccf.data.log.prepared import PreparedLog
 from lightning_ccf.recommender.backbones.config import BackboneConfig
 from lightning_ccf.recommender.catalogue import Catalogue
+from lightning_ccf.recommender.ccf.config import ConstraintConfig
 from lightning_ccf.recommender.config import RecommenderConfig
 
 if TYPE_CHECKING:
     from lightning_ccf.recommender.nn.model import RecommenderModel
-    from lightning_ccf.recommender.plan import Plan
+    from lightning_ccf.recommender.signals.signal_set import Signals
 
 _WEIGHTS = "weights.safetensors"
 _ITEMS = "items.parquet"
+_SIGNALS = "signals.safetensors"
+_ATTRIBUTES = "attributes.parquet"
 _MANIFEST_KEYS = ("config", "loss", "checksums")
 
 
 @dataclass(frozen=True, eq=False)
 class SavedRecommender:
+    """The manifest's `before` names, for each split that it has trained on, a model that has not."""
+
     folder: Location
     manifest: dict[str, Any]
 
     @classmethod
     def write(
-        cls, folder: Location, config: RecommenderConfig, plan: "Plan", items: pa.Table, weights: Location
+        cls,
+        folder: Location,
+        about: Mapping[str, Any],
+        model: "RecommenderModel",
+        items: pa.Table,
+        signals: "Signals | None",
+        attributes: pa.Table | None = None,
     ) -> None:
-        vocabulary = pa.BufferOutputStream()
-        pq.write_table(items, vocabulary)
-        files = {_ITEMS: vocabulary.getvalue().to_pybytes(), _WEIGHTS: weights.read_bytes()}
-        for name, content in files.items():
-            (folder / name).write_bytes(content)
-        checksums = {name: zlib.crc32(content) for name, content in files.items()}
-        manifest = {
-            "task": "recommender",
-            "config": config.plain(),
-            "loss": plan.loss,
-            "fields": plan.fields.described,
-            "checksums": checksums,
-        }
-        MODEL.write_manifest(folder, manifest)
+        """`about` goes into the manifest: `config`, `loss`, `fields`, `constraint`, `rankers`, `before`."""
+        import torch
+
+        from lightning_ccf.artifacts.tensor_file import write_tensors
+
+        manifest, checksums = {"task": "recommender", **about}, {}
+        write_tensors(folder / _WEIGHTS, model.state_dict())
+        checksums[_WEIGHTS] = zlib.crc32((folder / _WEIGHTS).read_bytes())
+        if signals is not None:
+            manifest["signals"], arrays = signals.stored()
+            write_tensors(folder / _SIGNALS, {name: torch.tensor(each) for name, each in arrays.items()})
+            checksums[_SIGNALS] = zlib.crc32((folder / _SIGNALS).read_bytes())
+        for name, table in {_ITEMS: items, _ATTRIBUTES: attributes}.items():
+            if table is not None:
+                pq.write_table(table, stream := pa.BufferOutputStream())
+                (folder / name).write_bytes(content := stream.getvalue().to_pybytes())
+                checksums[name] = zlib.crc32(content)
+        MODEL.write_manifest(folder, manifest | {"checksums": checksums})
+
+    def copy_to(self, folder: Location) -> None:
+        """This model alone, without the earlier ones."""
+        for name in self.manifest["checksums"]:
+            (folder / name).write_bytes((self.folder / name).read_bytes())
+        MODEL.write_manifest(folder, self.manifest | {"before": {}})
+
+    def before(self, split: str) -> "SavedRecommender":
+        """The model as it was before it trained on the split's rows."""
+        name = self.manifest.get("before", {}).get(split)
+        return SavedRecommender.open(self.folder / name) if name else self
 
     @classmethod
     def open(cls, folder: Location) -> "SavedRecommender":
@@ -70,13 +97,39 @@ class SavedRecommender:
     def fingerprint(self) -> str:
         return "".join(f"{self.manifest['checksums'][name]:08x}" for name in (_ITEMS, _WEIGHTS))
 
+    @property
+    def constraint(self) -> ConstraintConfig:
+        """The one that these weights were trained under."""
+        return validate(
+            ConstraintConfig, self.manifest.get("constraint") or self.manifest["config"]["constraint"]
+        )
+
     @cached_property
     def catalogue(self) -> Catalogue:
-        file = self.folder / _ITEMS
+        return Catalogue(self._table(_ITEMS))
+
+    @cached_property
+    def attributes(self) -> pa.Table | None:
+        """The item table's columns as text, a row for each item of the catalogue."""
+        return self._table(_ATTRIBUTES) if _ATTRIBUTES in self.manifest["checksums"] else None
+
+    @cached_property
+    def signals(self) -> "Signals":
+        """Of a model that was saved without any, only the counts in its catalogue."""
+        from lightning_ccf.artifacts.tensor_file import read_tensors
+        from lightning_ccf.recommender.signals.signal_set import Signals
+
+        if "signals" not in self.manifest:
+            return Signals(self.catalogue)
+        arrays = {name: each.numpy() for name, each in read_tensors(self.folder / _SIGNALS, MODEL)[0].items()}
+        return Signals.restored(self.catalogue, self.manifest["signals"], arrays)
+
+    def _table(self, name: str) -> pa.Table:
+        file = self.folder / name
         content = file.read_bytes() if file.exists() else b""
-        if zlib.crc32(content) != self.manifest["checksums"][_ITEMS]:
-            raise MODEL.damaged(self.folder, f"{_ITEMS} is missing or changed")
-        return Catalogue(pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False).combine_chunks())
+        if zlib.crc32(content) != self.manifest["checksums"][name]:
+            raise MODEL.damaged(self.folder, f"{name} is missing or changed")
+        return pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False).combine_chunks()
 
     def model(self, backbone: BackboneConfig) -> "RecommenderModel":
         """The caller passes the backbone's config, having made sure that its code may be imported."""
@@ -99,8 +152,9 @@ class SavedRecommender:
 
 
 def warm_start_of(config: RecommenderConfig) -> SavedRecommender:
+    """The earlier run's model before any catch-up, whose rows this run may well hold out."""
     assert config.train.warm_start is not None
-    earlier = SavedRecommender.open(RunFolder.open(config.train.warm_start).model)
+    earlier = SavedRecommender.open(RunFolder.open(config.train.warm_start).model).before("validation")
     shapes = (
         backbone.model_dump(exclude={"dropout", "fields"})
         for backbone in (earlier.config.backbone, config.backbone)
@@ -123,7 +177,3 @@ def held_out_rows_are_new(config: RecommenderConfig, log: PreparedLog) -> bool:
         return bool(old["split"]["validation_from"] <= new["split"]["validation_from"])
     # As a log grows, a user's last likes only move later.
     return bool(old["settings"] == new["settings"] and new["split"]["method"] == "leave_one_out")
-
-
-def catalogue_for_training(config: RecommenderConfig, log: PreparedLog) -> Catalogue:
-    return Catalogue.of(log, warm_start_of(config).catalogue if config.train.warm_start else None)

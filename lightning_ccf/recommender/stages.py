@@ -1,38 +1,34 @@
 """Which models are trained, in which order, and from which weights."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from lightning_ccf.artifacts.tensor_file import read_tensors
 from lightning_ccf.core.averaging import HORIZON_DIVISOR
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.core.ranks import Share
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Goal, StageWeights
 from lightning_ccf.data.log.prepared import PreparedLog
+from lightning_ccf.recommender.assembly import module_of, source_of, step_size_of
 from lightning_ccf.recommender.batching.shard_groups import chunks_in
-from lightning_ccf.recommender.batching.sizing import StepSize, sized_step
+from lightning_ccf.recommender.batching.sizing import StepSize
 from lightning_ccf.recommender.batching.source import RecommenderSource
 from lightning_ccf.recommender.batching.training_data import TrainingData
 from lightning_ccf.recommender.ccf.config import ConstraintConfig
 from lightning_ccf.recommender.ccf.constraint import constraint_class
 from lightning_ccf.recommender.config import RecommenderConfig
-from lightning_ccf.recommender.losses.config import LOSSES
+from lightning_ccf.recommender.first_weights import blank_model, fresh_model, grown_model, share_of_this_rank
 from lightning_ccf.recommender.nn.model import RecommenderModel
-from lightning_ccf.recommender.nn.warm_start import inherit_weights
-from lightning_ccf.recommender.objective import Objective
 from lightning_ccf.recommender.plan import Plan
+from lightning_ccf.recommender.saved import SavedRecommender, warm_start_of
 
 if TYPE_CHECKING:
     from lightning_ccf.recommender.module import RecommenderModule
 
 BASE = "base"
 _UNCONSTRAINED = ConstraintConfig(name="none")
-_STEPS_MADE_AT_ONCE = 16
 _VALIDATION_KEYS = {"candidates", "k", "goal", "exclude_seen", "sample_users"}
 
 
@@ -55,7 +51,7 @@ class RecommenderStage:
     @property
     def settings(self) -> dict[str, Any]:
         settings, manifest = self.config.results_depend_on(), self.data.log.manifest
-        del settings["train"]["extra_stage"]
+        del settings["train"]["extra_stage"], settings["train"]["catch_up_epochs"], settings["ranker"]
         return settings | {
             "data": [manifest["fingerprint"], manifest["settings"]],
             "constraint": self.constraint.model_dump(),
@@ -65,70 +61,49 @@ class RecommenderStage:
 
     @property
     def step_size(self) -> StepSize:
-        """It is the same whatever the number of workers that an elastic run has at the moment."""
-        train, scaling, catalogue = self.config.train, self.config.scaling, self.data.catalogue
-        if train.batch_size:
-            return StepSize(train.batch_size, train.learning_rate)
-        events = int(catalogue.events.sum())
-        likes = np.asarray(catalogue.table["likes"]).sum()
-        share = 1.0 if LOSSES.load(self.plan.loss).learns_from_dislikes else likes / events
-        chunks = sum(chunks_in(self.data.groups))
-        # A user's first event is no target.
-        targets = share * max(events - self.data.log.users, chunks)
-        device = "cuda" if scaling.use_gpu else "cpu"
-        return sized_step(targets, chunks, scaling.max_workers, device, train.learning_rate)
+        return step_size_of(self.data, self.plan)
 
     def module(self, earlier: StageWeights) -> "RecommenderModule":
-        from lightning_ccf.recommender.module import RecommenderModule
-
         # A second stage's average starts out as if it covered one epoch of the base model.
-        size = self.step_size
-        epoch = sum(chunks_in(self.data.groups)) // size.chunks + 1
+        epoch = sum(chunks_in(self.data.groups)) // self.step_size.chunks + 1
         steps_before = HORIZON_DIVISOR * epoch if self.from_base else 0
-        objective = Objective.of(self.data, self.plan, self.constraint)
-        return RecommenderModule(
-            self._first_model(earlier), objective, self.config, self.plan, size, steps_before
-        )
+        return module_of(self.data, self.plan, self.constraint, self._first_model(earlier), steps_before)
 
     def feed(self, earlier: StageWeights) -> RecommenderSource:
-        kind = constraint_class(self.constraint)
-        base = partial(self._frozen, earlier[BASE]) if kind and kind.reads_base(self.constraint) else None
-        return RecommenderSource(self.data, self.constraint, self.plan, base, self._least_rows_per_fetch)
+        return source_of(self.data, self.plan, self.constraint, partial(self._frozen, earlier, BASE))
 
-    @property
-    def _least_rows_per_fetch(self) -> int:
-        """Large sized steps are made several at a time, so that their chunks can be sorted by length."""
-        workers = self.config.scaling.max_workers
-        return 0 if self.config.train.batch_size else _STEPS_MADE_AT_ONCE * self.step_size.chunks // workers
+    def trained(self, earlier: StageWeights) -> RecommenderModel:
+        """The frozen model that this stage ended with."""
+        return self._frozen(earlier, self.name)
 
     def _first_model(self, earlier: StageWeights) -> RecommenderModel:
-        config, catalogue, features = self.config, self.data.catalogue, self.data.log.item_features()
-        width = 0 if features is None else features.shape[1]
-        share = Share.of_this_rank() if self.plan.shard_items else None
-        model = RecommenderModel(
-            config.backbone, len(catalogue), width, self.plan.sparse_items, self.plan.fields, share
-        )
         if self.from_base:
+            model = blank_model(self.data, self.plan, share_of_this_rank(self.plan))
             model.load_whole(read_tensors(earlier[BASE], mapped=True)[0])
             return model
-        # A ranking loss would spend its first epochs learning just this.
-        biases = catalogue.log_popularity
-        if LOSSES.load(self.plan.loss).learns_from_dislikes:
-            biases = np.zeros_like(biases)
-        model.initialise(catalogue.trained, biases, features)
-        if config.train.warm_start:
-            inherit_weights(model, catalogue, config)
-        return model
+        if self.data.inherited is None:
+            return fresh_model(self.data, self.plan, share_of_this_rank(self.plan))
+        old = SavedRecommender.open(self.data.inherited)
+        return grown_model(
+            self.data,
+            self.plan,
+            old.model(self.config.backbone),
+            old.catalogue,
+            False,
+            share_of_this_rank(self.plan),
+        )
 
-    def _frozen(self, weights: Location) -> RecommenderModel:
+    def _frozen(self, earlier: StageWeights, name: str) -> RecommenderModel:
         # Mapped, so that all processes of a node that select edits share one copy.
-        tensors, _ = read_tensors(weights, mapped=True)
+        tensors, _ = read_tensors(earlier[name], mapped=True)
         return RecommenderModel.from_weights(self.config.backbone, tensors, self.plan.fields)
 
 
 def stages_of(config: RecommenderConfig, log: PreparedLog) -> list[RecommenderStage]:
     plan = Plan.of(config, log)
-    data = TrainingData.of(config, log, plan.fields)
+    data = TrainingData.of(
+        config, log, plan.fields, warm_start_of(config).folder if config.train.warm_start else None
+    )
     if not any(chunks_in(data.groups)):
         raise InputError(
             "No user has two training events, so there is no history to learn from. "
@@ -147,6 +122,6 @@ def stages_of(config: RecommenderConfig, log: PreparedLog) -> list[RecommenderSt
     return [base, constrained] if from_base or kind.reads_base(constraint) else [constrained]
 
 
-def chosen_stage(stages: list[RecommenderStage], weights: Mapping[str, Location]) -> RecommenderStage:
+def chosen_stage(stages: Sequence[RecommenderStage], weights: Mapping[str, Location]) -> RecommenderStage:
     """Of the stages that were validated, the one whose weights are kept. `weights` has each one's best."""
     return stages[-1]

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from typing import TYPE_CHECKING, Any
 
 from lightning_ccf.core.errors import InputError
@@ -72,23 +73,46 @@ class RecommenderTask:
                 )
         if self.config.data.truth_path:
             Truth.open(self.config.data.truth_path)
-        return stages_of(self.config, log)
+        config = self._settled(log)
+        if config.ranker.name == "trending" and not log.has_time:
+            raise InputError("ranker.name=trending needs a log with times. Name their column with data.time.")
+        if config.ranker.name == "repeat" and config.evaluation.excludes_seen:
+            raise InputError(
+                "ranker.name=repeat ranks a user's own items. Set evaluation.exclude_seen=false."
+            )
+        if self.config.evaluation.exclude_seen is None and not config.evaluation.exclude_seen:
+            say(
+                "Users come back to items in this log, so seen items are ranked too. "
+                "Set evaluation.exclude_seen=true to recommend only new ones.",
+                once=f"repeats in {prepared}",
+            )
+        return stages_of(config, log)
+
+    def catch_up_stages(self, stages: Sequence[Any]) -> Sequence[Stage]:
+        from lightning_ccf.recommender.catch_up import catch_ups_of
+
+        return [stage for stage in catch_ups_of(stages) if stage.has_work]
 
     def save(self, prepared: Location, weights: StageWeights, out: Location, engine: Engine) -> None:
-        from lightning_ccf.recommender.serving.item_ratings import with_rating_sums
-        from lightning_ccf.recommender.stages import chosen_stage, stages_of
+        from lightning_ccf.recommender.catch_up import catch_ups_of
+        from lightning_ccf.recommender.saving import save_run
+        from lightning_ccf.recommender.stages import stages_of
 
         log = self._log(prepared)
-        stage = chosen_stage(stages_of(self.config, log), weights)
-        items = with_rating_sums(stage.data.catalogue, log, engine)
-        SavedRecommender.write(out, self.config, stage.plan, items, weights[stage.name])
+        stages = stages_of(self._settled(log), log)
+        # A search's trials stop at validation. Their models have not caught up.
+        later = list(takewhile(lambda each: each.name in weights or not each.has_work, catch_ups_of(stages)))
+        save_run(stages, later, weights, out, engine)
 
     def evaluate(
         self, model: Location, prepared: Location, split: Split, engine: Engine, out: Location | None = None
     ) -> Evaluation:
         from lightning_ccf.recommender.evaluation.evaluator import evaluate_split
 
-        return evaluate_split(self.config, model, self._log(prepared), split, engine, out)
+        log, saved = self._log(prepared), SavedRecommender.open(model)
+        # No model has trained on a separate test log.
+        unaware = saved if split == "test" and log.randomized_test else saved.before(split)
+        return evaluate_split(self._settled(log), unaware.folder, log, split, engine, out)
 
     def report(self, metrics: Mapping[str, Any], curves: Curves) -> str:
         from lightning_ccf.recommender.report import render_report
@@ -99,6 +123,17 @@ class RecommenderTask:
         from lightning_ccf.recommender.serving.predictor import Recommender
 
         return Recommender(model, prepared, self.config)
+
+    def _settled(self, log: PreparedLog) -> RecommenderConfig:
+        """The config with `evaluation.exclude_seen` decided, as the saved model then holds it."""
+        from lightning_ccf.recommender.signals.repeats import LEAST_REPEAT_SHARE, repeat_share
+
+        if self.config.evaluation.exclude_seen is not None:
+            return self.config
+        evaluation = self.config.evaluation.model_copy(
+            update={"exclude_seen": repeat_share(log) < LEAST_REPEAT_SHARE}
+        )
+        return self.config.model_copy(update={"evaluation": evaluation})
 
     def _log(self, prepared: Location) -> PreparedLog:
         log = PreparedLog.open(prepared)

@@ -16,6 +16,8 @@ from lightning_ccf.testing.steps import Settings, module_and_batches, scratch, s
 
 _SMALL = {
     "backbone.dim": 8,
+    "backbone.dropout": 0.2,
+    "backbone.fields": [],
     "backbone.max_history": 10,
     "constraint.name": "none",
     "train.batch_size": 64,

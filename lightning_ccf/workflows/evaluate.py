@@ -24,7 +24,7 @@ from lightning_ccf.workflows.results import metrics_table, scores
 if TYPE_CHECKING:
     import pandas as pd
 
-_SCORING_KEYS = ("data.", "evaluation.", "scaling.", "constraint.rule")
+_SCORING_KEYS = ("data.", "evaluation.", "scaling.", "constraint.rule", "ranker.name")
 _LEAVE_THE_SPLIT = (*SIDE_FILES, "truth_path", "max_rejected_share")
 
 

@@ -26,9 +26,24 @@ from lightning_ccf.core.storage import S3_SCHEME, Location
 
 _SETTINGS = ("overrides", "settings")
 _ROWS = ("input", "rows", "predictions")
-_NOT_PATHS = {"out", "user", "history", "similar", "where", "groups", "gate", "format", "logger", "quantiles"}
+_NOT_PATHS = {
+    "out",
+    "user",
+    "history",
+    "similar",
+    "where",
+    "features",
+    "groups",
+    "gate",
+    "format",
+    "logger",
+    "quantiles",
+}
 # These verbs add a few files to the folder `out`. Any other takes `out` for itself, whole.
-_FILES_ADDED = {"audit": ("audit.json", "audit.html"), "export": ("items.parquet", "encoder.onnx")}
+_FILES_ADDED = {
+    "audit": ("audit.json", "audit.html"),
+    "export": ("items.parquet", "encoder.onnx", "fields.onnx", "ranker.json", "signals"),
+}
 # A run may be resumed from a config that it wrote, and from the frame that it stored.
 _RESUMED_FROM = ("config.yaml", "best.yaml", STAGED_INPUT)
 
@@ -89,7 +104,9 @@ def _given(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Location]]:
                 yield from _places_in(with_overrides(read_settings(value), overrides))
         elif name not in _NOT_PATHS:
             for each in (
-                value if isinstance(value, list | tuple) and name not in ("users", "items") else [value]
+                value
+                if isinstance(value, list | tuple) and name not in ("users", "items", "exclude")
+                else [value]
             ):
                 if place := _place(each):
                     yield f"given as {name}", place

@@ -1,13 +1,11 @@
 """`lccf recommend`."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
 
 from lightning_ccf.artifacts.run_folder import RunFolder
 from lightning_ccf.core.config_loading import Overrides, parse_overrides
@@ -17,7 +15,9 @@ from lightning_ccf.data.log.prepared import Sequences
 from lightning_ccf.data.writing import check_suffix, table_writer, write_table
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.per_process import PerProcess
-from lightning_ccf.recommender.serving.predictor import Ids, Recommender
+from lightning_ccf.recommender.serving.filters import Mask, Where
+from lightning_ccf.recommender.serving.histories import Ids
+from lightning_ccf.recommender.serving.predictor import Recommender, Request
 from lightning_ccf.recommender.serving.rating_features import features_of
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.workflows.load import load
@@ -32,6 +32,7 @@ _SERVING_KEYS = (
     "evaluation.do_n",
     "evaluation.exclude_seen",
     "constraint.rule",
+    "ranker.name",
     "scaling.",
 )
 
@@ -45,13 +46,18 @@ def recommend(
     all_users: bool = False,
     k: int = 10,
     items: Ids | None = None,
+    exclude: Ids | None = None,
+    where: Where | None = None,
+    features: Mapping[str, Any] | None = None,
+    similar: str | int | None = None,
     forecaster: Place | None = None,
     out: Place | None = None,
     trust_code: bool = False,
 ) -> "pd.DataFrame | None":
     """Rows of `user, rank, item, score, fallback` for `users`, for a new user's `history`, or for all users.
 
-    `items` is an allow-list. A `forecaster` run adds each rating's interval and the chance of a like. With
+    `items`, `exclude`, `where`, `features` and `similar` are as in `load(run).recommend`.
+    A `forecaster` run adds each rating's interval and the chance of a like. With
     `out` (a .csv or .parquet file; for all users also a folder of Parquet parts) nothing is returned.
     """
     target = Location.of(out) if out else None
@@ -60,18 +66,9 @@ def recommend(
         raise InputError(f"{target} is not empty, and nothing is overwritten. Give --out a new folder.")
     if target is not None and not is_folder:
         check_suffix(target)
-    tables = recommendation_tables(
-        run,
-        overrides,
-        users,
-        history,
-        all_users,
-        k,
-        items,
-        forecaster,
-        trust_code,
-        target if is_folder else None,
-    )
+    request = Request(users, history, None, features, similar, k, items, exclude, where)
+    parts = target if is_folder else None
+    tables = recommendation_tables(run, overrides, request, all_users, forecaster, trust_code, parts)
     if target is None:
         return pa.concat_tables(tables).to_pandas()
     if is_folder:
@@ -87,18 +84,17 @@ def recommend(
 def recommendation_tables(
     run: Place,
     overrides: Overrides,
-    users: Ids | None,
-    history: Ids | None,
+    request: Request,
     all_users: bool,
-    k: int,
-    items: Ids | None,
     forecaster: Place | None,
     trust_code: bool,
     parts: Location | None = None,
 ) -> Iterator[pa.Table]:
     """A table for each shard of users. With `parts`, the workers write them there, and these are empty."""
-    if [users is not None, history is not None, all_users].count(True) != 1:
-        raise InputError("Say whom to recommend for, with one of --user, --users, --history and --all.")
+    if [request.names_someone, request.similar is not None, all_users].count(True) != 1:
+        raise InputError(
+            "Say whom to recommend for, with one of --user, --users, --history and --all; or give --similar."
+        )
     if others := [key for key in parse_overrides(overrides) if not key.startswith(_SERVING_KEYS)]:
         raise InputError(
             f"{others[0]} has no bearing on recommending. These do: {', '.join(_SERVING_KEYS)}*."
@@ -106,12 +102,12 @@ def recommendation_tables(
     folder, task = open_run(run, overrides, trust_code)
     if not isinstance(task.config, RecommenderConfig):
         raise InputError(f"{folder.root} is a {task.config.task}'s run. Use `lccf forecast` for it.")
-    job = _Job(folder, task.config, k, str(Location.of(forecaster)) if forecaster else None, parts)
+    job = _Job(folder, task.config, request.k, str(Location.of(forecaster)) if forecaster else None, parts)
     server = job.loaded.get(_Server, job)
-    allowed = server.recommender.allowed(items)
     if not all_users:
-        yield server.table(server.recommender.histories(users, history), allowed)
+        yield server.with_forecasts(*server.recommender.answer(request))
         return
+    allowed = server.recommender.allowed(request)
     shards, scaling = range(server.recommender.log.log.shards), task.config.scaling
     with engine_for(scaling, stored_size(folder.prepared), [folder.model, *filter(None, [parts])]) as engine:
         loaded = job.loaded if engine.device == job.device else PerProcess()
@@ -127,12 +123,13 @@ class _Job:
     forecaster: str | None
     parts: Location | None
     device: str = "cpu"
-    allowed: NDArray[np.int64] | None = None
+    allowed: Mask | None = None
     loaded: PerProcess = field(default_factory=PerProcess)
 
     def __call__(self, shard: int) -> pa.Table:
         server = self.loaded.get(_Server, self)
-        table = server.table(server.recommender.log.sequences(shard), self.allowed)
+        users = server.recommender.log.sequences(shard)
+        table = server.with_forecasts(users, server.recommender.table(users, self.k, self.allowed))
         if self.parts is None:
             return table
         write_table(table, self.parts / f"part-{shard:05d}.parquet")
@@ -142,7 +139,6 @@ class _Job:
 class _Server:
     def __init__(self, job: _Job) -> None:
         self.recommender = Recommender(job.run.model, job.run.prepared, job.config, job.device)
-        self._k = job.k
         self._forecaster: Any = load(job.forecaster) if job.forecaster else None
         if isinstance(self._forecaster, Recommender) or (
             self._forecaster and "ratings" not in self.recommender.saved.catalogue.table.column_names
@@ -152,8 +148,7 @@ class _Server:
                 f"Train one with `lccf train forecaster data.recommender={job.run.root}`."
             )
 
-    def table(self, users: Sequences, allowed: NDArray[np.int64] | None) -> pa.Table:
-        table = self.recommender.table(users, self._k, allowed)
+    def with_forecasts(self, users: Sequences, table: pa.Table) -> pa.Table:
         if self._forecaster is not None:
             features = features_of(self.recommender, users, table)
             forecasts = self._forecaster.forecast_ratings(features, self.recommender.saved.fingerprint)

@@ -36,9 +36,9 @@ def finish_run(
     )
     metrics |= {
         "seconds": time.monotonic() - started,
-        "workers": [*results.values()][-1].get("workers", task.config.scaling.max_workers),
+        "workers": [{}, *results.values()][-1].get("workers", task.config.scaling.max_workers),
+        "resumed_from_step": max([resumed, *(result["resumed_from_step"] for result in results.values())]),
         "data_wait": _data_wait(results),
-        "resumed_from_step": max(resumed, *(result["resumed_from_step"] for result in results.values())),
         "stages": {
             name: {
                 "epochs": len(result["curve"]),
@@ -71,7 +71,9 @@ def scores(evaluations: Mapping[Split, Evaluation]) -> dict[str, Any]:
     """The part of metrics.json that comes from scoring. `baselines` are on the test rows, if any."""
     metrics: dict[str, Any] = {split: evaluation.metrics for split, evaluation in evaluations.items()}
     metrics |= {f"{split}_rows": evaluation.rows for split, evaluation in evaluations.items()}
-    metrics["baselines"] = evaluations["test" if evaluations["test"].rows else "validation"].baselines
+    metrics["baselines"] = dict(evaluations["test" if evaluations["test"].rows else "validation"].baselines)
+    if "network" in metrics["baselines"]:
+        metrics["network"] = metrics["baselines"].pop("network")
     metrics["details"] = {split: evaluation.details for split, evaluation in evaluations.items()}
     return metrics
 
@@ -80,7 +82,7 @@ def metrics_table(metrics: Mapping[str, Any]) -> "pd.DataFrame":
     """A row a metric; a column for each split and each baseline. `attrs` holds all of metrics.json."""
     import pandas as pd
 
-    columns = {split: metrics[split] for split in ("validation", "test") if split in metrics}
+    columns = {split: metrics[split] for split in ("validation", "test", "network") if split in metrics}
     table = pd.DataFrame(columns | metrics["baselines"], dtype=float).rename_axis("metric")
     table.attrs = dict(metrics)
     return table

@@ -1,7 +1,7 @@
 """`lccf train`."""
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.formats import MANIFEST, MODEL, PREPARED
 from lightning_ccf.core.progress import progress_bar, say
 from lightning_ccf.core.storage import Location
-from lightning_ccf.core.task import InputSummary, Stage, Task
+from lightning_ccf.core.task import InputSummary, Stage, Task, all_stages
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.runtime.job import FitJob, Observer, Progress
 from lightning_ccf.workflows.mending import mend
@@ -40,9 +40,13 @@ def train(config: ConfigSource, overrides: Overrides = (), *, out: Place, data: 
     `data` is a DataFrame, Arrow table or Ray data set in place of `data.path`. The result has a row a
     metric, and its `attrs` hold all of metrics.json.
     """
-    started = time.monotonic()
     run = RunFolder(Location.of(out))
-    task = open_config(config, overrides, data, run.root)
+    return run_to_the_end(open_config(config, overrides, data, run.root), run)
+
+
+def run_to_the_end(task: Task, run: RunFolder, also: Mapping[str, Any] | None = None) -> "pd.DataFrame":
+    """`also` is what a resumed run must share with the interrupted one, beyond its config and data."""
+    started = time.monotonic()
     kept = _data_to_rebuild_from(task, run)
     summary = kept or check_input(task)
     if task.config.logging.mlflow_uri:
@@ -50,7 +54,7 @@ def train(config: ConfigSource, overrides: Overrides = (), *, out: Place, data: 
 
         check_mlflow(task.config.logging)
     with locked(run.root):
-        run.claim(task.config, summary.fingerprint)
+        run.claim(task.config, summary.fingerprint, also)
         mend(run, task)
         if run.metrics_file.exists():
             _mend_prepared(task, summary, run)
@@ -91,7 +95,7 @@ def _run(
         task.config.scaling, summary.size, [run.root, *([] if is_prepared else input_places(task))]
     ) as engine:
         prepared = own if is_prepared else ensure_prepared(task, summary, own, engine)
-        job = FitJob(task.config, task.stages(prepared), run.root)
+        job = FitJob(task.config, all_stages(task, prepared), run.root)
         if job.has_ended:
             steps = sum(result["steps"] for result in job.results().values())
             return finish_run(task, job, prepared, run, engine, started, resumed=steps)
@@ -112,9 +116,10 @@ def showing_progress(stages: Sequence[Stage]) -> Iterator[Observer]:
         show(label, at.step, at.steps_per_epoch)
         if at.scores and (at.epoch == 1 or time.monotonic() - said_at >= _SECONDS_BETWEEN_LINES):
             said_at = time.monotonic()
-            goal = goals[at.stage]
+            goal = f"validation/{goals[at.stage]}"
+            score = f"{goal.replace('/', ' ')} {at.scores[goal]:.4f} | " if goal in at.scores else ""
             terms = [f"{key[6:]} {value:.4f}" for key, value in at.scores.items() if key.startswith("train/")]
-            say(f"{label}: validation {goal} {at.scores[f'validation/{goal}']:.4f} | {', '.join(terms)}")
+            say(f"{label}: {score}{', '.join(terms)}")
 
     with progress_bar() as show:
         yield observe

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from lightning_ccf.artifacts.run_folder import RunFolder
@@ -14,7 +14,7 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.formats import MANIFEST
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
-from lightning_ccf.core.task import Task
+from lightning_ccf.core.task import Task, all_stages
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.runtime.job import TrainingEngine
 from lightning_ccf.tasks import task_for
@@ -142,12 +142,18 @@ def _train_lost_stages(search: "Search") -> None:
 
 def _adopt_the_best(search: "Search", run: RunFolder, engine: TrainingEngine, started: float) -> None:
     """Only here are test rows read."""
-    from lightning_ccf.workflows.tuning.trials import copy_file
+    from lightning_ccf.workflows.tuning.trials import copy_file, engine_within
 
     job = search.job(search.best_first()[0])
-    files = sorted((job.out / "model").children(recursive=True), key=lambda file: file.name == MANIFEST)
-    for file in files:
-        copy_file(file, run.root / file.address.removeprefix(f"{job.out}/"))
+    task, prepared = task_for(job.config), search.runner.cache.prepared
+    validated, job = job.stages, replace(job, stages=all_stages(task, prepared))
+    if len(job.stages) > len(validated):
+        with engine_within(job.config.scaling) as own_engine:
+            own_engine.fit(job, lambda progress: None)
+    else:
+        files = sorted((job.out / "model").children(recursive=True), key=lambda file: file.name == MANIFEST)
+        for file in files:
+            copy_file(file, run.root / file.address.removeprefix(f"{job.out}/"))
     for file in (run.config_file, run.root / "best.yaml"):
         file.write_bytes(to_yaml(job.config.plain()))
-    finish_run(task_for(job.config), job, search.runner.cache.prepared, run, engine, started)
+    finish_run(task, job, prepared, run, engine, started)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -10,6 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from lightning_ccf.core.seeds import mix
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.log import spill
 from lightning_ccf.data.log.keys import PREFIXES, first_prefix, user_keys
@@ -28,7 +29,10 @@ class BucketRange:
 
     @classmethod
     def covering(cls, events: int) -> list["BucketRange"]:
-        shards = min(math.ceil(events / EVENTS_PER_SHARD), PREFIXES)
+        return cls.of_shards(min(math.ceil(events / EVENTS_PER_SHARD), PREFIXES))
+
+    @classmethod
+    def of_shards(cls, shards: int) -> list["BucketRange"]:
         count = math.ceil(shards / SHARDS_PER_BUCKET)
         return [cls(range(shards * b // count, shards * (b + 1) // count), shards) for b in range(count)]
 
@@ -102,6 +106,33 @@ class Bucket:
             events = events.set_column(events.column_names.index(name), name, pa.array(rows, pa.int32()))
             tables.append(table.take(used))
         return Bucket(events, *tables)
+
+    def contents(self) -> NDArray[np.uint64]:
+        """A hash of each event. It is the same for equal events, wherever they stand in a file."""
+        words = [
+            self.users["key"].to_numpy()[self.column("user")],
+            user_keys(self.items["id"])[self.column("item")],
+        ]
+        for name in sorted(set(self.events.column_names) - {"user", "item", "appended", "split"}):
+            if pa.types.is_string(self.events[name].type):
+                words.append(user_keys(self.events[name].fill_null("")))
+            else:
+                values = self.column(name)
+                words.append(np.nan_to_num(values).view(np.int32) if values.dtype == np.float32 else values)
+        return mix(*words)
+
+    def with_baskets_in_order(self) -> "Bucket":
+        """Events of one user and time are sorted by their hash, so that their order in the file is lost."""
+        changes = [np.diff(self.column(name).astype(np.int64)) != 0 for name in ("user", "appended", "time")]
+        basket = np.cumsum(np.append(False, np.logical_or.reduce(changes)))[: len(self.events)]
+        tied = np.flatnonzero(np.bincount(basket)[basket] > 1)
+        if not len(tied):
+            return self
+        order = np.arange(len(basket))
+        order[tied] = tied[
+            np.lexsort((replace(self, events=self.events.take(tied)).contents(), basket[tied]))
+        ]
+        return replace(self, events=self.events.take(order))
 
     def ties(self) -> int:
         """Events that share their time with another event of their user."""

@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from lightning_ccf.data.events.config import EventConfig
 
 # The keys of files that preparation stores beside the log.
-SIDE_FILES = ("test_path", "item_features", "user_groups")
+SIDE_FILES = ("test_path", "item_features", "user_features", "user_groups")
 
 
 class LogConfig(EventConfig):
@@ -28,6 +28,11 @@ class LogConfig(EventConfig):
     keep_first_likes: int = Field(
         1, ge=0, description="Under `leave_one_out`, how many of each user's first likes stay in training."
     )
+    baskets: bool = Field(
+        True,
+        description="A user's events at one time are a basket, and the order of its lines has no effect. "
+        "If false, and under `leave_one_out`, they keep their file order.",
+    )
     min_user_events: int = Field(
         1, ge=1, description="Users with fewer events in `path` are left out, and counted as rejected."
     )
@@ -37,8 +42,17 @@ class LogConfig(EventConfig):
     item_features: str | None = Field(
         None, description="A table: item ids in the first column, numbers or categories in the others."
     )
+    item_codes: bool = Field(
+        True,
+        description="Learn a vector for each category beyond a column's 64 commonest, and for each value of "
+        "a column of whole numbers, since those may be codes.",
+    )
+    user_features: str | None = Field(
+        None, description="Such a table for users. It also serves those who have no history."
+    )
     user_groups: str | None = Field(
-        None, description="A table: user ids in the first column, group labels in the others."
+        None,
+        description="A table: user ids in the first column, and labels by which the report is sliced.",
     )
     truth_path: str | None = Field(
         None, description="The `truth` folder of `lccf simulate`, to measure regret against."

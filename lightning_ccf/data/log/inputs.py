@@ -23,6 +23,7 @@ class LogInputs:
     test: EventSource | None
     item_features: SideTable | None
     user_groups: SideTable | None
+    user_features: SideTable | None
 
     @classmethod
     def open(cls, config: LogConfig) -> "LogInputs":
@@ -34,10 +35,17 @@ class LogInputs:
             _open_test_log(config),
             SideTable.open(config, "item_features"),
             SideTable.open(config, "user_groups"),
+            SideTable.open(config, "user_features"),
         )
+
+    @property
+    def baskets(self) -> bool:
+        return self.config.baskets and self.main.has_time and self.method != "leave_one_out"
 
     def summary(self) -> InputSummary:
         opened = (self.main, self.test, self.item_features, self.user_groups)
+        # Left out where absent, so that fingerprints made before it existed still match.
+        opened += (self.user_features,) if self.user_features else ()  # type: ignore[assignment]
         sources = [each and each.source for each in opened]
         fingerprint = digest([source and source.fingerprint for source in sources])
         return InputSummary(fingerprint, sum(source.size for source in sources if source))
@@ -50,7 +58,7 @@ class LogInputs:
             )
             if self.test.has_time and not self.main.has_time:
                 guesses.append("The test log's times are not used, since the main log has none.")
-        for table in (self.item_features, self.user_groups):
+        for table in (self.item_features, self.user_features, self.user_groups):
             if table is not None:
                 guesses += table.guesses
         if not self.main.has_time and self.config.split is None:

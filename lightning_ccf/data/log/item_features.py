@@ -1,6 +1,6 @@
 """A table of item attributes as a matrix. Kinds, scales and categories are fitted on trained items only."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,18 +13,36 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.data.features import Scale, category_places, common_categories, holds_text
 from lightning_ccf.data.log.side_tables import SideTable
 from lightning_ccf.data.log.vocabulary import Vocabulary
-from lightning_ccf.data.reading.names import listing
-from lightning_ccf.data.reading.values import plain, to_numbers, to_text
+from lightning_ccf.data.reading.names import folded, listing
+from lightning_ccf.data.reading.values import plain, to_ids, to_numbers, to_text
 
 NOT_IN_TABLE = "(not in the table)"
 MOST_CATEGORIES = 64
-_CATEGORY_SEPARATOR = "|"
+_MOST_CODES = 4096
+_MOST_CODES_OF_AN_ITEM = 32
+TITLE_NAMES = ("title", "name", "productname", "itemname", "description")
+CATEGORY_SEPARATOR = "|"
 # A column with more than one other value to twenty numbers holds categories.
 _STRAY_SHARE = 1 / 21
 # An outlier among items that training never saw must not swamp their scores.
 _MOST_DEVIATIONS = 10
 
 Features = dict[str, NDArray[np.float32]]
+
+
+@dataclass(frozen=True)
+class EncodedItems:
+    """Tables with a row for each featured item, and notes on how each column was read.
+
+    `codes` has a column for each slot, which holds a number from 1 to `code_count`, or 0. `attributes` is
+    `id` and the table's own columns as text, for filters and titles.
+    """
+
+    features: pa.Table
+    codes: pa.Table
+    code_count: int
+    attributes: pa.Table
+    notes: list[str]
 
 
 @dataclass(frozen=True)
@@ -49,8 +67,7 @@ class ItemTable:
             columns.update(_flattened(table, name, pa.concat_arrays(pieces)))
         return cls(table, ids, columns)
 
-    def encoded(self, vocabulary: Vocabulary) -> tuple[pa.Table, list[str]]:
-        """A row for each featured item, and notes on how each column was read."""
+    def encoded(self, vocabulary: Vocabulary, with_codes: bool) -> EncodedItems:
         trained, key = vocabulary.trained, self.table.key
         rows = pc.index_in(vocabulary.items["id"][: vocabulary.featured].combine_chunks(), self.ids)
         if rows.null_count == trained:
@@ -58,6 +75,10 @@ class ItemTable:
         absent = np.asarray(rows.is_null())
         features: Features = {}
         kinds: dict[str, list[str]] = {}
+        codes, attributes = (
+            _Codes(len(rows), trained),
+            {"(id)": vocabulary.items["id"][: vocabulary.featured]},
+        )
         for name, column in self.columns.items():
             values = column.take(rows)
             numbers, stray = to_numbers(values, self.table.source)
@@ -65,20 +86,68 @@ class ItemTable:
             if np.isfinite(fitted).any() and not holds_text(fitted, stray[:trained], _STRAY_SHARE):
                 made, kind = _standardised(name, numbers, trained, absent), "numbers"
                 kind += ", with other values as missing" if stray.any() else ""
+                are_whole = not np.nan_to_num(fitted % 1).any()
+                coded = codes.add(to_ids(values), 0) if with_codes and made and are_whole else 0
+                kind += ", and as codes" if coded else ""
             else:
                 made, kind = _indicators(name, to_text(values), trained)
+                coded = codes.add(to_text(values), MOST_CATEGORIES) if with_codes else 0
+                kind += f", and {coded:,} rarer ones as codes" if coded else ""
+            if name in self.table.names:
+                attributes[name] = to_ids(values)
             kinds.setdefault(
                 kind if made else "nothing, since they do not tell trained items apart", []
             ).append(name)
             features |= made
         notes = [f"{key}: {listing(names, 8)} read as {kind}." for kind, names in kinds.items()]
-        if not features:
+        if not features and not title_column(self.table.names):
             raise InputError(f"{notes[0]} Give columns of numbers or of shared categories, or unset {key}.")
         if rows.null_count:
             notes.append(
                 f"{key} lacks {rows.null_count:,} of the {trained:,} trained items; they are flagged."
             )
-        return pa.table(features | {NOT_IN_TABLE: absent.astype(np.float32)}), notes
+        matrix = pa.table(features | {NOT_IN_TABLE: absent.astype(np.float32)})
+        return EncodedItems(matrix, codes.table(), codes.count, pa.table(attributes), notes)
+
+
+def title_column(names: Sequence[str]) -> str | None:
+    """The column that tells a reader what an item is."""
+    return next((name for word in TITLE_NAMES for name in names if folded(name).endswith(word)), None)
+
+
+class _Codes:
+    """Numbers for the categories that at least two trained items share, counted on from column to column."""
+
+    def __init__(self, items: int, trained: int) -> None:
+        self.count, self._items, self._trained = 0, items, trained
+        self._pairs = [np.zeros((2, 0), np.int64)]
+
+    def add(self, texts: pa.Array, skipped: int) -> int:
+        """Number the column's categories after its `skipped` commonest, and return how many there are."""
+        item, labels = labels_of(texts)
+        kept = common_categories(labels.filter(item < self._trained), skipped + _MOST_CODES, 2)[skipped:]
+        # Two values are a flag, which the column's number says already.
+        if len(kept) <= (0 if skipped else 2):
+            return 0
+        places = category_places(labels, kept)
+        self._pairs.append(np.stack([item, self.count + 1 + places])[:, places >= 0])
+        self.count += len(kept)
+        return len(kept)
+
+    def table(self) -> pa.Table:
+        pairs = np.concatenate(self._pairs, axis=1)
+        item, code = pairs[:, np.argsort(pairs[0], kind="stable")]
+        slot = np.arange(len(item)) - np.searchsorted(item, item)
+        kept = slot < _MOST_CODES_OF_AN_ITEM
+        matrix = np.zeros((slot[kept].max(initial=-1) + 1, self._items), np.int32)
+        matrix[slot[kept], item[kept]] = code[kept]
+        return pa.table({str(number): column for number, column in enumerate(matrix)})
+
+
+def labels_of(texts: pa.Array) -> tuple[NDArray[np.int64], pa.Array]:
+    """Every category that the cells name, and the row that each belongs to."""
+    lists = pc.split_pattern(texts, CATEGORY_SEPARATOR)
+    return np.asarray(pc.list_parent_indices(lists)), to_text(pc.list_flatten(lists))
 
 
 def _flattened(table: SideTable, name: str, column: pa.Array) -> Iterator[tuple[str, pa.Array]]:
@@ -86,7 +155,7 @@ def _flattened(table: SideTable, name: str, column: pa.Array) -> Iterator[tuple[
     if not isinstance(column, pa.ListArray | pa.LargeListArray | pa.FixedSizeListArray):
         yield name, column
     elif not (pa.types.is_floating(kind := column.type.value_type) or pa.types.is_integer(kind)):
-        yield name, pc.binary_join(column.cast(pa.list_(pa.string())), _CATEGORY_SEPARATOR)
+        yield name, pc.binary_join(column.cast(pa.list_(pa.string())), CATEGORY_SEPARATOR)
     elif len(widths := pc.unique(pc.list_value_length(column)).drop_null()) > 1:
         raise InputError(f"{table.key}: the vectors in {name} differ in length. Give them one length.")
     else:
@@ -107,8 +176,7 @@ def _standardised(
 
 def _indicators(name: str, texts: pa.Array, trained: int) -> tuple[Features, str]:
     """One for each of the commonest categories that at least two trained items have."""
-    lists = pc.split_pattern(texts, _CATEGORY_SEPARATOR)
-    item, labels = np.asarray(pc.list_parent_indices(lists)), to_text(pc.list_flatten(lists))
+    item, labels = labels_of(texts)
     fitted = labels.filter(item < trained)
     kept, distinct = common_categories(fitted, MOST_CATEGORIES, 2), pc.count_distinct(fitted).as_py()
     category = category_places(labels, kept)
@@ -116,7 +184,7 @@ def _indicators(name: str, texts: pa.Array, trained: int) -> tuple[Features, str
     matrix[category[category >= 0], item[category >= 0]] = 1
     kind = "categories"
     if len(labels) > len(texts) - texts.null_count:
-        kind += f", several to an item, between {_CATEGORY_SEPARATOR}"
+        kind += f", several to an item, between {CATEGORY_SEPARATOR}"
     if len(kept) < distinct:
         kind += f" (the commonest {len(kept)} of {distinct:,})"
     return {f"{name}={label}": row for label, row in zip(kept, matrix, strict=True)}, kind

@@ -10,6 +10,8 @@ SPLIT_NAMES = ("train", "validation", "test")
 
 ITEMS = "items.parquet"
 ITEM_FEATURES = "item_features.parquet"
+ITEM_CODES = "item_codes.parquet"
+ITEM_ATTRIBUTES = "item_attributes.parquet"
 REJECTED = "rejected.csv"
 SHARDS = "shards"
 # Keeps the names of a user table's columns apart from ours.
@@ -22,6 +24,10 @@ def users_file(shard: int) -> str:
 
 def events_file(shard: int) -> str:
     return f"{SHARDS}/events-{shard:05}.parquet"
+
+
+def features_file(shard: int) -> str:
+    return f"{SHARDS}/features-{shard:05}.parquet"
 
 
 def write_table(table: pa.Table, file: Location) -> None:

@@ -22,7 +22,7 @@ from lightning_ccf.data.log.layout import SPLIT_NAMES, TRAIN, VALIDATION
 from lightning_ccf.data.log.prepared import PreparedLog
 from lightning_ccf.data.log.scatter import Tally, scatter_events
 from lightning_ccf.data.log.splits import SplitRule, split_method, split_rule
-from lightning_ccf.data.log.user_groups import UserGroups
+from lightning_ccf.data.log.user_tables import UserTable
 from lightning_ccf.data.log.vocabulary import Vocabulary, total_item_counts
 from lightning_ccf.data.reading.rejections import check_rejected_share
 from lightning_ccf.data.writing import table_writer
@@ -46,34 +46,44 @@ def _has_time(config: LogConfig) -> bool:
 
 
 def prepare_log(config: LogConfig, seed: int, out: Location, engine: Engine) -> None:
-    inputs = LogInputs.open(config)
-    for leftover in (_SCRATCH, layout.SHARDS, layout.ITEM_FEATURES, layout.REJECTED):
-        (out / leftover).delete()
-    try:
-        manifest = _Preparation(inputs, seed, out, engine).run()
-    except BaseException:
-        # Workers may still be writing there, and a failure to tidy up must not hide the cause.
-        with suppress(LccfError):
-            (out / _SCRATCH).delete()
-        raise
-    (out / _SCRATCH).delete()
-    PREPARED.write_manifest(out, manifest)
-    _announce(manifest, out)
+    Preparation(LogInputs.open(config), seed, out, engine).write()
 
 
-class _Preparation:
+class Preparation:
     def __init__(self, inputs: LogInputs, seed: int, out: Location, engine: Engine) -> None:
         self.inputs, self.config, self.seed, self.out, self.engine = inputs, inputs.config, seed, out, engine
         self.scratch = out / _SCRATCH
         self.guesses: list[str] = []
         self.rejections: list[Tally] = []
 
-    def run(self) -> dict[str, Any]:
+    def write(self) -> None:
+        out = self.out
+        for leftover in (
+            _SCRATCH,
+            layout.SHARDS,
+            layout.ITEM_FEATURES,
+            layout.ITEM_CODES,
+            layout.ITEM_ATTRIBUTES,
+            layout.REJECTED,
+        ):
+            (out / leftover).delete()
+        try:
+            manifest = self._run()
+        except BaseException:
+            # Workers may still be writing there, and a failure to tidy up must not hide the cause.
+            with suppress(LccfError):
+                (out / _SCRATCH).delete()
+            raise
+        (out / _SCRATCH).delete()
+        PREPARED.write_manifest(out, manifest)
+        _announce(manifest, out, self.inputs.baskets)
+
+    def _run(self) -> dict[str, Any]:
         inputs, engine = self.inputs, self.engine
         self._note(inputs.guesses())
         item_table = None if inputs.item_features is None else ItemTable.read(inputs.item_features)
         main, test = self._read_logs()
-        spans = BucketRange.covering(main.rows + test.rows)
+        spans = self._spans(main.rows + test.rows)
         buckets, rule = self._gather(main, test, spans)
 
         folders = [span.folder(buckets) for span in spans]
@@ -81,8 +91,8 @@ class _Preparation:
         self._check_targets(totals, rule)
         counts = total_item_counts(folder / steps.ITEM_COUNTS for folder in folders)
         vocabulary = Vocabulary.of(counts, None if item_table is None else item_table.ids)
-        feature_names = self._write_items(vocabulary, item_table)
-        group_names = self._write_shards(rule, buckets, spans, totals["users"])
+        about_items = self._write_items(vocabulary, item_table)
+        about_users = self._write_shards(rule, buckets, spans, totals["users"])
 
         return {
             "task": "recommender",
@@ -102,8 +112,9 @@ class _Preparation:
             "items": len(vocabulary.items),
             "trained_items": vocabulary.trained,
             "featured_items": vocabulary.featured,
-            "item_features": feature_names,
-            "user_groups": group_names,
+            **about_items,
+            **about_users,
+            "columns": inputs.main.columns,
             "context": list(inputs.main.context),
             "has_time": inputs.main.has_time,
             "has_rating": inputs.main.has_rating,
@@ -111,6 +122,9 @@ class _Preparation:
             "has_dislikes": totals["train likes"] < totals["train events"],
             "randomized_test": inputs.test is not None,
         }
+
+    def _spans(self, rows: int) -> list[BucketRange]:
+        return BucketRange.covering(rows)
 
     def _read_logs(self) -> tuple[Tally, Tally]:
         runs = self.scratch / "runs"
@@ -130,7 +144,7 @@ class _Preparation:
         """Returns the folder of the filtered buckets, and the rule with its cuts found."""
         config, engine, buckets = self.config, self.engine, self.scratch / "buckets"
         rule = split_rule(config, self.inputs.main.has_time, self.seed)
-        gather = partial(steps.gather, main.runs, test.runs, rule, buckets)
+        gather = partial(steps.gather, main.runs, test.runs, rule, self.inputs.baskets, buckets)
         sketches = list(engine.map(gather, spans, "Ordering events"))
         (self.scratch / "runs").delete()
         if config.min_user_events > 1 or config.min_item_events > 1:
@@ -167,28 +181,42 @@ class _Preparation:
         if not totals["test likes"]:
             self._note(["The test split has no likes, so nothing can be ranked on it."])
 
-    def _write_items(self, vocabulary: Vocabulary, item_table: ItemTable | None) -> list[str]:
+    def _write_items(self, vocabulary: Vocabulary, item_table: ItemTable | None) -> dict[str, Any]:
         layout.write_table(vocabulary.items, self.out / layout.ITEMS)
         spill.save(vocabulary.items.select(["id"]), self.scratch / "vocabulary")
         if item_table is None:
-            return []
-        features, notes = item_table.encoded(vocabulary)
-        self._note(notes)
-        layout.write_table(features, self.out / layout.ITEM_FEATURES)
-        return features.column_names
+            return {"item_features": []}
+        encoded = item_table.encoded(vocabulary, self.config.item_codes)
+        self._note(encoded.notes)
+        layout.write_table(encoded.features, self.out / layout.ITEM_FEATURES)
+        layout.write_table(encoded.attributes, self.out / layout.ITEM_ATTRIBUTES)
+        if encoded.code_count:
+            layout.write_table(encoded.codes, self.out / layout.ITEM_CODES)
+        return {
+            "item_features": encoded.features.column_names,
+            "item_attributes": encoded.attributes.column_names[1:],
+            "item_codes": encoded.code_count,
+        }
 
     def _write_shards(
         self, rule: SplitRule, buckets: Location, spans: Sequence[BucketRange], users: int
-    ) -> list[str]:
-        groups = None
-        if self.inputs.user_groups is not None:
-            groups = UserGroups.scatter(self.inputs.user_groups, self.scratch / "groups", self.engine)
-        write = steps.WriteShards(rule, groups, buckets, self.scratch / "vocabulary", self.out)
-        grouped = sum(self.engine.map(write, spans, "Writing shards"))
-        if groups is None:
-            return []
-        self._note(groups.coverage(grouped, users))
-        return groups.table.names
+    ) -> dict[str, Any]:
+        groups, features = (
+            table and UserTable.scatter(table, self.scratch / name, self.engine)
+            for name, table in (("groups", self.inputs.user_groups), ("features", self.inputs.user_features))
+        )
+        write = steps.WriteShards(rule, groups, features, buckets, self.scratch / "vocabulary", self.out)
+        found = sum(self.engine.map(write, spans, "Writing shards"), Counter[str]())
+        if groups:
+            self._note(groups.coverage(found["groups"], users, "are in no group"))
+        if features:
+            self._note(features.coverage(found["features"], users, "are served by their history alone"))
+            if others := found["rows of features"] - found["features"]:
+                self._note([f"{features.table.key} has {others:,} ids with no event: new users."])
+        return {
+            "user_groups": groups.table.names if groups else [],
+            "user_features": features.table.names if features else [],
+        }
 
     def _note(self, guesses: Sequence[str]) -> None:
         self.guesses += guesses
@@ -196,14 +224,15 @@ class _Preparation:
             say(guess)
 
 
-def _announce(manifest: dict[str, Any], out: Location) -> None:
+def _announce(manifest: dict[str, Any], out: Location, baskets: bool) -> None:
     sizes = ", ".join(f"{split['events']:,} {name}" for name, split in manifest["splits"].items())
     say(
         f"Prepared {manifest['rows']:,} events of {manifest['users']:,} users and {manifest['items']:,} "
         f"items ({manifest['split']['method']} split: {sizes})."
     )
     if manifest["ties"]:
-        say(f"{manifest['ties']:,} events tie in time with another of their user, and keep their file order.")
+        then = "count as baskets, whose order has no effect" if baskets else "keep their file order"
+        say(f"{manifest['ties']:,} events tie in time with another of their user, and {then}.")
     if manifest["rejected"]:
         reasons = "; ".join(f"{rows:,}: {reason}" for reason, rows in manifest["rejected"].items())
         say(f"Rejected rows ({reasons}) are listed in {out / layout.REJECTED}.")

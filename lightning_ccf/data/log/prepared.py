@@ -85,6 +85,28 @@ class PreparedLog:
         table = self._read(layout.ITEM_FEATURES, None, self.featured_items)
         return np.stack([column.to_numpy() for column in table.columns], axis=1)
 
+    def item_codes(self) -> NDArray[np.int32] | None:
+        """[featured_items, slots]: numbers from 1 to the manifest's `item_codes`, and 0 in an empty slot."""
+        if not self.manifest.get("item_codes"):
+            return None
+        table = self._read(layout.ITEM_CODES, None, self.featured_items)
+        return np.stack([column.to_numpy() for column in table.columns], axis=1)
+
+    def item_attributes(self) -> pa.Table | None:
+        """The featured items' ids, and then the item table's own columns as text."""
+        if not self.manifest.get("item_attributes"):
+            return None
+        return self._read(layout.ITEM_ATTRIBUTES, None, self.featured_items)
+
+    def user_features(self, shard: int, users: pa.Array) -> pa.Table | None:
+        """A row for each of these users of the shard, who need have no events. Others get nulls."""
+        if not (names := self.manifest.get("user_features")):
+            return None
+        columns = [layout.GROUP_PREFIX + name for name in names]
+        table = self._read(layout.features_file(shard), ["user", *columns])
+        rows = pc.index_in(users, table["user"].combine_chunks())
+        return table.select(columns).rename_columns(names).take(rows)
+
     def train_lengths(self, shard: int) -> NDArray[np.int64]:
         """Training events of each user, in the order of `sequences(shard)`."""
         return np.array(self._read(layout.users_file(shard), ["train_events"])["train_events"])
@@ -110,7 +132,10 @@ class PreparedLog:
             per_event["context"] = events.select(context).rename_columns(self.context).combine_chunks()
         groups = users.select(group_columns).rename_columns(names) if names else None
         keys = np.array(users["key"])
-        return Sequences(users["user"].combine_chunks(), keys, offsets, groups=groups, **per_event)
+        ids = users["user"].combine_chunks()
+        return Sequences(
+            ids, keys, offsets, groups=groups, features=self.user_features(shard, ids), **per_event
+        )
 
     def find(self, users: pa.Array | Sequence[str]) -> Sequences:
         """Those of the users that the log has, each once, in the order asked."""

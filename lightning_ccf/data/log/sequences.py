@@ -9,6 +9,7 @@ import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
 _PER_EVENT = ("items", "liked", "split", "ratings", "propensities", "times")
+_PER_USER = ("groups", "features")
 
 
 def offsets_of(lengths: ArrayLike) -> NDArray[np.int64]:
@@ -34,6 +35,7 @@ class Sequences:
     groups: pa.Table | None = None
     times: NDArray[np.int64] | None = None  # in nanoseconds
     context: pa.Table | None = None  # a row of text for each event
+    features: pa.Table | None = None  # a row of text for each user
     fields: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # what a model derives from the above
 
     def __len__(self) -> int:
@@ -47,8 +49,8 @@ class Sequences:
         lengths = self.offsets[rows + 1] - starts
         offsets = offsets_of(lengths)
         events = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
-        groups = None if self.groups is None else self.groups.take(rows)
-        return Sequences(self.users.take(rows), self.keys[rows], offsets, groups=groups, **self._at(events))
+        tables = {name: table.take(rows) for name in _PER_USER if (table := getattr(self, name)) is not None}
+        return Sequences(self.users.take(rows), self.keys[rows], offsets, **tables, **self._at(events))
 
     def only(self, event_mask: NDArray[np.bool_]) -> "Sequences":
         """The same users, with fewer events."""
@@ -62,8 +64,9 @@ class Sequences:
             for name in _PER_EVENT
             if getattr(parts[0], name) is not None
         }
-        if parts[0].context is not None:
-            per_event["context"] = pa.concat_tables(part.context for part in parts)
+        for name in ("context", *_PER_USER):
+            if getattr(parts[0], name) is not None:
+                per_event[name] = pa.concat_tables(getattr(part, name) for part in parts)
         per_event["fields"] = {
             name: np.concatenate([part.fields[name] for part in parts]) for name in parts[0].fields
         }
@@ -71,7 +74,6 @@ class Sequences:
             pa.concat_arrays([part.users for part in parts]),
             np.concatenate([part.keys for part in parts]),
             offsets_of(np.concatenate([np.diff(part.offsets) for part in parts])),
-            groups=None if parts[0].groups is None else pa.concat_tables(part.groups for part in parts),
             **per_event,
         )
 

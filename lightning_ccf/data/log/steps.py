@@ -12,21 +12,27 @@ from lightning_ccf.core.storage import Location
 from lightning_ccf.data.log import layout, spill
 from lightning_ccf.data.log.buckets import Bucket, BucketRange
 from lightning_ccf.data.log.filtering import CoreFilter
-from lightning_ccf.data.log.keys import shard_of
+from lightning_ccf.data.log.keys import shard_of, user_keys
 from lightning_ccf.data.log.order_statistics import Sketch
 from lightning_ccf.data.log.scatter import Tally
 from lightning_ccf.data.log.sequences import offsets_of
 from lightning_ccf.data.log.splits import SplitRule
-from lightning_ccf.data.log.user_groups import UserGroups
+from lightning_ccf.data.log.user_tables import UserTable
 from lightning_ccf.data.log.vocabulary import save_item_counts
 
 ITEM_COUNTS = "item-counts"
 
 
 def gather(
-    main: Sequence[Location], test: Sequence[Location], rule: SplitRule, parent: Location, span: BucketRange
+    main: Sequence[Location],
+    test: Sequence[Location],
+    rule: SplitRule,
+    baskets: bool,
+    parent: Location,
+    span: BucketRange,
 ) -> Sketch:
     bucket = Bucket.gather(span.rows_of(main), span.rows_of(test) if test else None)
+    bucket = bucket.with_baskets_in_order() if baskets else bucket
     bucket.save(span.folder(parent))
     return rule.sketch(bucket)
 
@@ -58,17 +64,20 @@ def count(rule: SplitRule, folder: Location) -> Counter[str]:
 @dataclass(frozen=True)
 class WriteShards:
     rule: SplitRule
-    groups: UserGroups | None
+    groups: UserTable | None
+    features: UserTable | None
     buckets: Location
     vocabulary: Location
     out: Location
 
-    def __call__(self, span: BucketRange) -> int:
-        """Returns how many of the users the table of groups has."""
+    def __call__(self, span: BucketRange) -> Counter[str]:
+        """Returns how many of the users have `groups` and `features`, and all the `rows of features`."""
         bucket = Bucket.load(span.folder(self.buckets))
         labels, offsets = self.rule.labels(bucket), bucket.offsets
         index = pc.index_in(bucket.items["id"], spill.load(self.vocabulary)["id"].combine_chunks())
-        events = bucket.events.drop_columns(["user", "item", "appended"])
+        events = bucket.events.select(
+            [name for name in bucket.events.column_names if name not in ("user", "item", "appended", "split")]
+        )
         events = events.add_column(0, "item", index.take(bucket.events["item"]))
         events = events.append_column("split", pa.array(labels))
 
@@ -76,13 +85,28 @@ class WriteShards:
         users = users.append_column(
             "train_events", pa.array(np.diff(offsets_of(labels == layout.TRAIN)[offsets]))
         )
-        grouped = 0
+        found = Counter[str]()
         if self.groups is not None:
-            users, grouped = self.groups.joined(users, span)
+            described = self.groups.rows(span)
+            rows = pc.index_in(users["user"], described["user"].combine_chunks())
+            for name in self.groups.table.names:
+                users = users.append_column(
+                    layout.GROUP_PREFIX + name, described[layout.GROUP_PREFIX + name].take(rows)
+                )
+            found["groups"] = len(rows) - rows.null_count
+        if self.features is not None:
+            described = self.features.rows(span)
+            found["features"] = (
+                pc.sum(pc.is_in(described["user"], users["user"].combine_chunks())).as_py() or 0
+            )
+            found["rows of features"] = len(described)
+            homes = shard_of(user_keys(described["user"]), span.total_shards)
+            for shard in span.shards:
+                layout.write_table(described.filter(homes == shard), self.out / layout.features_file(shard))
 
         homes = shard_of(users["key"].to_numpy(), span.total_shards)
         for shard in span.shards:
             first, stop = np.searchsorted(homes, [shard, shard + 1])
             layout.write_table(users[first:stop], self.out / layout.users_file(shard))
             layout.write_table(events[offsets[first] : offsets[stop]], self.out / layout.events_file(shard))
-        return grouped
+        return found

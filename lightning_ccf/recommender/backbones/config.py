@@ -11,15 +11,15 @@ from lightning_ccf.recommender.fields.registry import FIELDS
 
 
 class BackboneConfig(Section):
-    name: str = Field("gru4rec", description=BACKBONES.choices)
+    name: str = Field("hybrid", description=BACKBONES.choices)
     revision: int = Field(2, ge=1, le=2, description="1 gives the weaker `mf` and `ncr` of release 0.1.0.")
     dim: int = Field(64, ge=2, description="The size of item vectors and states.")
     max_history: int = Field(50, ge=1, description="The latest events that a score reads; a chunk's length.")
-    dropout: float = Field(0.2, ge=0, lt=1, description="Dropout on embedded events and on states.")
+    dropout: float = Field(0.4, ge=0, lt=1, description="Dropout on embedded events and on states.")
     layers: int = Field(1, ge=1, description="Layers of `hybrid`, `gru4rec`, `sasrec` and `hstu`.")
     heads: int = Field(2, ge=1, description="Attention heads of `sasrec` and `hstu`.")
     fields: tuple[str, ...] = Field(
-        (),
+        ("rating", "gap", "context"),
         description="What the network reads of an event beside its item and sign, where the log has it. "
         f"Each is {FIELDS.choices[0].lower()}{FIELDS.choices[1:]}",
     )

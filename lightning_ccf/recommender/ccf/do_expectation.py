@@ -40,7 +40,7 @@ class DoExpectation:
             wanted.do_n,
             wanted.do_rule or constraint.rule,
             softmax,
-            bool(wanted.exclude_seen),
+            wanted.excludes_seen,
             constraint.options,
         )
 

@@ -25,8 +25,10 @@ class EvaluationConfig(Section):
         description="The validation metric that picks the best epoch. "
         "Unset: `auc` for `rated`, else `ndcg@10`.",
     )
-    exclude_seen: bool = Field(
-        True, description="Leave a user's earlier items out of the catalogue's ranking."
+    exclude_seen: bool | None = Field(
+        None,
+        description="Leave a user's earlier items out of the ranking. Unset: yes, unless a twentieth of the "
+        "log's likes are repeats.",
     )
     sample_users: int = Field(
         20_000, ge=1, description="About this many users serve early stopping, stability and regret."
@@ -35,7 +37,7 @@ class EvaluationConfig(Section):
         None, ge=1, description="Score about this many users at the end. Unset: all."
     )
     baselines: tuple[Literal["item_knn", "user_knn"], ...] = Field(
-        (), description="Scored beside the model, as popularity always is."
+        (), description="Baselines that hold the whole log in memory, to score beside the usual ones."
     )
     do_alpha: float = Field(
         1.0,
@@ -61,6 +63,10 @@ class EvaluationConfig(Section):
     @classmethod
     def _commas_make_a_list(cls, value: Any) -> Any:
         return as_list(value)
+
+    @property
+    def excludes_seen(self) -> bool:
+        return self.exclude_seen is not False
 
     @property
     def cutoffs(self) -> list[int]:

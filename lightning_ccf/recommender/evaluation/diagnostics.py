@@ -18,16 +18,22 @@ from lightning_ccf.recommender.evaluation.ranking import score_pairs, top_items
 from lightning_ccf.recommender.evaluation.scorers import Scorer, block_items
 
 
-def stability(scorer: ModelScorer, history: Sequences, seen: Pairs) -> NDArray[np.float64]:
-    """The share of each user's top 10 that stays when one event is edited; NaN for users with no history."""
+def stability(
+    network: ModelScorer, history: Sequences, seen: Pairs, scorer: Scorer | None = None
+) -> NDArray[np.float64]:
+    """The share of each user's top 10 that stays when one event is edited; NaN for users with no history.
+
+    The lists are the `scorer`'s, where the network is only a part of what ranks.
+    """
+    scorer = scorer or network
     before, after = (
         top_items(scores, len(scorer.catalogue), LIST_LENGTH, seen)[0]
-        for scores in (scorer.scores(history), scorer.scores(scorer.with_one_edit(history)))
+        for scores in (scorer.scores(history), scorer.scores(network.with_one_edit(history)))
     )
     listed = before >= 0
     stayed = (before[:, :, None] == after[:, None, :]).any(axis=2) & listed
     return np.where(
-        scorer.falls_back(history), np.nan, stayed.sum(axis=1) / np.maximum(listed.sum(axis=1), 1)
+        network.falls_back(history), np.nan, stayed.sum(axis=1) / np.maximum(listed.sum(axis=1), 1)
     )
 
 

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,21 +10,21 @@ from numpy.typing import NDArray
 
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Engine, Evaluation, Split
+from lightning_ccf.data.log.layout import SPLIT_NAMES, TRAIN
 from lightning_ccf.data.log.prepared import TEST, VALIDATION, PreparedLog, Sequences
 from lightning_ccf.data.simulator.truth import Truth
 from lightning_ccf.data.writing import write_table
 from lightning_ccf.recommender.batching.ragged import owners
 from lightning_ccf.recommender.catalogue import IndexedLog, in_sample, sample_limits
-from lightning_ccf.recommender.ccf.do_expectation import DoExpectation
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.evaluation import diagnostics, simpson
 from lightning_ccf.recommender.evaluation.batch import USERS_PER_BLOCK, EvalBatch, eval_batches
+from lightning_ccf.recommender.evaluation.breakdown import MODEL, Breakdown
 from lightning_ccf.recommender.evaluation.causal_measures import CausalMeasures
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
-from lightning_ccf.recommender.evaluation.network_scorer import ModelScorer
+from lightning_ccf.recommender.evaluation.examples import examples
 from lightning_ccf.recommender.evaluation.ranking import RankingResult, rank, seen_pairs
 from lightning_ccf.recommender.evaluation.scorers import (
-    PopularityScorer,
     Scorer,
     item_blocks,
 )
@@ -31,9 +32,10 @@ from lightning_ccf.recommender.evaluation.tally import Sums, Tally, per_user_met
 from lightning_ccf.recommender.losses.config import LOSSES
 from lightning_ccf.recommender.per_process import PerProcess
 from lightning_ccf.recommender.plan import candidates_of
+from lightning_ccf.recommender.rankers import Rankers, served_name
 from lightning_ccf.recommender.saved import SavedRecommender
+from lightning_ccf.recommender.signals.config import NETWORK, POPULARITY
 
-MODEL = "model"
 _SPLITS = {"validation": VALIDATION, "test": TEST}
 
 
@@ -43,11 +45,14 @@ class _Totals:
     counts: Counter[str] = field(default_factory=Counter)
     feedback: Sums = field(default_factory=Sums)
     item_scores: NDArray[np.float64] | int = 0
+    breakdown: Breakdown = field(default_factory=Breakdown)
+    examples: list[dict[str, Any]] = field(default_factory=list)
 
     def merge(self, other: "_Totals") -> None:
         for name, tally in self.tallies.items():
             tally.merge(other.tallies[name])
         self.counts.update(other.counts)
+        self.breakdown.merge(other.breakdown)
         self.feedback.add(other.feedback.items())
         self.item_scores = self.item_scores + other.item_scores
 
@@ -73,10 +78,26 @@ def evaluate_split(
     metrics = {name: tally.metrics() for name, tally in totals.tallies.items()}
     details = {"candidates": candidates, **totals.counts, **totals.tallies[MODEL].details()}
     details["popularity"] = totals.tallies["popularity"].details()
+    details |= totals.breakdown.details() | {"examples": totals.examples} | _about(config, model, log)
     if totals.feedback and isinstance(totals.item_scores, np.ndarray):
         least = config.evaluation.simpson_min_feedback
         details["simpson"] = simpson.paradoxes(totals.feedback, totals.item_scores, least)
     return Evaluation(metrics.pop(MODEL), rows, metrics, details)
+
+
+def _about(config: RecommenderConfig, model: Location, log: PreparedLog) -> dict[str, Any]:
+    """What a reader must know of the protocol and the model to judge the figures."""
+    manifest = SavedRecommender.open(model).manifest
+    weights = manifest.get("rankers", {})
+    name = served_name(config, weights)
+    return {
+        "split": log.manifest["split"],
+        "events": {split: counts["events"] for split, counts in log.manifest["splits"].items()},
+        "trained_through": SPLIT_NAMES[manifest.get("through", TRAIN)],
+        "exclude_seen": config.evaluation.excludes_seen,
+        "ranker": name,
+        "weights": weights.get(name),
+    }
 
 
 @dataclass(frozen=True)
@@ -99,19 +120,18 @@ class _Evaluator:
         saved = SavedRecommender.open(job.model)
         self._job, self._config, self._catalogue = job, job.config.evaluation, saved.catalogue
         self._log = IndexedLog(job.log, saved.catalogue)
-        self._network = ModelScorer(
-            saved.model(job.config.backbone).to(job.device),
-            saved.catalogue,
-            DoExpectation.of(job.config, saved.manifest["loss"]),
-        )
-        self._scorers: dict[str, Scorer] = {
-            MODEL: self._network,
-            "popularity": PopularityScorer(saved.catalogue),
-        }
+        rankers = Rankers.of(saved, job.config, job.device)
+        self._network = rankers.network
+        self._scorers: dict[str, Scorer] = {MODEL: rankers.served, POPULARITY: rankers.baselines[POPULARITY]}
+        # The others are reported on one split only: the test, where there is one.
+        if "signals" in saved.manifest and (
+            job.split == "test" or not job.log.manifest["splits"]["test"]["likes"]
+        ):
+            self._scorers |= {NETWORK: rankers.network, **rankers.baselines}
         for name in self._config.baselines:
             from lightning_ccf.recommender.evaluation.knn import KnnScorer
 
-            self._scorers[name] = KnnScorer(name, self._log, saved.catalogue)
+            self._scorers[name] = rankers.baselines.get(name) or KnnScorer(name, self._log, saved.catalogue)
         self._truth = Truth.open(job.config.data.truth_path) if job.config.data.truth_path else None
         self._sample = sample_limits(job.log, self._config.sample_users)
         self._probed = sample_limits(job.log, self._config.probe_users or None)
@@ -131,8 +151,12 @@ class _Evaluator:
             # Users are in the order of their hashes, so the first blocks are a random sample.
             probed = shard in self._probed and block * USERS_PER_BLOCK < (self._probed[shard] or len(users))
             sampled = np.flatnonzero(np.isin(batch.history.keys, sampled_keys))
+            results = {name: rank(scorer, batch, self._config) for name, scorer in self._scorers.items()}
+            totals.breakdown.add(batch, results, ~self._network.falls_back(batch.history), self._config)
+            if not shard and not block:
+                totals.examples = examples(batch, results[MODEL], self._log)
             for name, tally in totals.tallies.items():
-                result = rank(self._scorers[name], batch, self._config)
+                result = results[name]
                 prefix = "" if name == MODEL else f"baselines/{name}/"
                 tables[f"{prefix}per_user"].append(self._record(name, tally, batch, result, sampled, probed))
                 if job.candidates == "rated":
@@ -190,7 +214,9 @@ class _Evaluator:
         seen = seen_pairs(replace(batch, history=history), self._config)
         measures = {}
         if name == MODEL:
-            measures["stability"] = lambda: diagnostics.stability(self._network, history, seen)
+            measures["stability"] = lambda: diagnostics.stability(
+                self._network, history, seen, self._scorers[name]
+            )
         if (truth := self._truth) is not None:
             measures["regret"] = lambda: diagnostics.regret(self._scorers[name], history, seen, truth)
         columns = {}

@@ -17,7 +17,7 @@ from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.evaluation.batch import EvalBatch, Pairs
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH, EvaluationConfig
 from lightning_ccf.recommender.evaluation.ranking import RankingResult, rank, top_items
-from lightning_ccf.recommender.evaluation.scorers import Scorer, Scores, block_items
+from lightning_ccf.recommender.evaluation.scorers import Cosines, Scorer, Scores
 from lightning_ccf.recommender.metrics import NDCG
 
 ACCIDENT_SHARE = 0.2
@@ -60,7 +60,7 @@ def planted(scorer: Scorer, vectors: Tensor, history: Sequences, seen: Pairs) ->
     unit = torch.nn.functional.normalize(vectors[: catalogue.trained].float(), dim=1)
     itself = Pairs(np.arange(len(history)), pushed)
     count = min(PLANTED_EVENTS, catalogue.trained - 1)
-    neighbours = top_items(_Cosines(unit[pushed], unit), catalogue.trained, count, itself)[0]
+    neighbours = top_items(Cosines(unit[pushed], unit), catalogue.trained, count, itself)[0]
     from_end = np.diff(history.offsets)[owner] - 1 - places(owner)
     struck = from_end < count
     ratings = history.ratings
@@ -92,19 +92,3 @@ class _Misled:
 
     def scores(self, history: Sequences) -> Scores:
         return self.scorer.scores(self.instead)
-
-
-@dataclass(frozen=True)
-class _Cosines:
-    queries: Tensor
-    items: Tensor
-
-    @property
-    def block_items(self) -> int:
-        return block_items(len(self.queries))
-
-    def against(self, items: slice | Tensor) -> Tensor:
-        return self.queries @ self.items[items].T
-
-    def paired(self, rows: Tensor, items: Tensor) -> Tensor:
-        return (self.queries[rows] * self.items[items]).sum(-1)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from lightning_ccf.recommender.batching.ragged import places
 from lightning_ccf.recommender.evaluation.batch import EvalBatch, Pairs
 from lightning_ccf.recommender.evaluation.config import EvaluationConfig
-from lightning_ccf.recommender.evaluation.scorers import SameForAll, Scorer, Scores, item_blocks
+from lightning_ccf.recommender.evaluation.scorers import HasShortlist, Scorer, Scores, item_blocks
 
 _PAIRS_PER_BLOCK = 2**15
 
@@ -46,10 +46,10 @@ def top_items(
     product as their negatives', since another route could round a tie apart.
     """
     watched = watched or Pairs(*np.zeros((2, 0), np.int64))
-    if allowed is None and isinstance(scores, SameForAll):
-        # One order serves all users, so only its head can be listed.
+    if allowed is None and isinstance(scores, HasShortlist):
         passed_over = np.bincount(np.concatenate([hidden.rows, watched.rows])).max(initial=0)
-        allowed = np.union1d(scores.best(k + int(passed_over)), watched.items[watched.items < size])
+        if (shortlist := scores.shortlist(k + int(passed_over))) is not None:
+            allowed = np.union1d(shortlist, watched.items[watched.items < size])
     watched_scores = np.full(len(watched.items), -math.inf, np.float32)
     hidden_at, watched_at = _Columns(hidden, allowed), _Columns(watched, allowed)
     best = columns = None
@@ -100,7 +100,7 @@ def score_pairs(scores: Scores, size: int, pairs: Pairs) -> NDArray[np.float32]:
 
 def seen_pairs(batch: EvalBatch, config: EvaluationConfig) -> Pairs:
     history = batch.history
-    return Pairs.of(history if config.exclude_seen else history.only(np.zeros(len(history.items), bool)))
+    return Pairs.of(history if config.excludes_seen else history.only(np.zeros(len(history.items), bool)))
 
 
 def rank(

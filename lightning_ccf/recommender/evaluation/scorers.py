@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Protocol
+from typing import Protocol, runtime_checkable
 
 import numpy as np
 import torch
@@ -26,6 +26,12 @@ class Scores(Protocol):
         """[users, items], which the caller may change."""
 
     def paired(self, rows: Tensor, items: Tensor) -> Tensor: ...
+
+
+@runtime_checkable
+class HasShortlist(Protocol):
+    def shortlist(self, count: int) -> NDArray[np.int64] | None:
+        """Items among which each user's best `count` are, or None where that takes scoring them all."""
 
 
 class Scorer(Protocol):
@@ -60,7 +66,7 @@ class SameForAll:
     def block_items(self) -> int:
         return block_items(self.users)
 
-    def best(self, count: int) -> NDArray[np.int64]:
+    def shortlist(self, count: int) -> NDArray[np.int64]:
         return self.by_item.topk(min(count, len(self.by_item))).indices.numpy()
 
     def against(self, items: slice | Tensor) -> Tensor:
@@ -68,3 +74,21 @@ class SameForAll:
 
     def paired(self, rows: Tensor, items: Tensor) -> Tensor:
         return self.by_item[items]
+
+
+@dataclass(frozen=True)
+class Cosines:
+    """Both are vectors of length 1."""
+
+    queries: Tensor
+    items: Tensor
+
+    @property
+    def block_items(self) -> int:
+        return block_items(len(self.queries))
+
+    def against(self, items: slice | Tensor) -> Tensor:
+        return self.queries @ self.items[items].T
+
+    def paired(self, rows: Tensor, items: Tensor) -> Tensor:
+        return (self.queries[rows] * self.items[items]).sum(-1)

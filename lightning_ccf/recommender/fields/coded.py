@@ -6,17 +6,15 @@ from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from lightning_ccf.data.log.sequences import Sequences
 from lightning_ccf.recommender.fields.base import EventField
+from lightning_ccf.recommender.fields.levels import Raw, fit_levels, levels_of
 
-_NUMBER_LEVELS = 12
 _MOST_CATEGORIES = 255
-_NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
 
 class _Levels(nn.Module):
@@ -41,8 +39,8 @@ class _Coded(EventField):
     dtype = np.int64
 
     @abstractmethod
-    def raw(self, events: Sequences) -> NDArray[np.floating] | pa.Array | None:
-        """Numbers with NaN for the unknown, or text; None where the events have no such thing."""
+    def raw(self, events: Sequences) -> Raw | None:
+        """None where the events have no such thing."""
 
     @classmethod
     def found_in(cls, events: Sequences) -> Sequence[Self]:
@@ -53,19 +51,13 @@ class _Coded(EventField):
         raw = self.raw(events)
         if raw is None:
             return []
-        state = {**self.state, **_levels_of(raw)}
+        state = {**self.state, **fit_levels(raw, _MOST_CATEGORIES, _MOST_CATEGORIES)}
         counts = np.bincount(type(self)(state).values(events))[1:]
         return [type(self)({**state, "shares": (counts / counts.sum()).tolist()})] if len(counts) > 1 else []
 
     def values(self, events: Sequences) -> NDArray[np.int64]:
         raw = self.raw(events)
-        if raw is None:
-            return np.zeros(len(events.items), np.int64)
-        if "categories" in self.state:
-            known = pa.array(self.state["categories"], pa.string())
-            return np.asarray(pc.index_in(raw, known).fill_null(-1), np.int64) + 1
-        numbers = _as_numbers(raw) if isinstance(raw, pa.Array) else raw
-        return np.where(np.isnan(numbers), 0, np.searchsorted(self.state["edges"], numbers) + 1)
+        return np.zeros(len(events.items), np.int64) if raw is None else levels_of(raw, self.state)
 
     def module(self, dim: int) -> nn.Module:
         return _Levels(self.state["shares"], dim)
@@ -110,23 +102,3 @@ class Context(_Coded):
         if events.context is None or self.column not in events.context.column_names:
             return None
         return events.context[self.column].combine_chunks()
-
-
-def _levels_of(raw: NDArray[np.floating] | pa.Array) -> dict[str, list[Any]]:
-    """Text is categories, unless it is all numbers and has too many distinct ones for that."""
-    if isinstance(raw, pa.Array):
-        counts = pa.Table.from_struct_array(raw.drop_null().value_counts())
-        if len(counts) <= _MOST_CATEGORIES or np.isnan(_as_numbers(counts["values"].combine_chunks())).any():
-            commonest = counts.sort_by([("counts", "descending"), ("values", "ascending")])["values"]
-            return {"categories": commonest[:_MOST_CATEGORIES].to_pylist()}
-        raw = _as_numbers(raw)
-    known = raw[~np.isnan(raw)]
-    tops = np.unique(known)
-    if len(tops) > _NUMBER_LEVELS:
-        tops = np.unique(np.quantile(known, np.linspace(0, 1, _NUMBER_LEVELS + 1)[1:], method="lower"))
-    return {"edges": tops[:-1].tolist()}
-
-
-def _as_numbers(texts: pa.Array) -> NDArray[np.float64]:
-    numeric = pc.if_else(pc.match_substring_regex(texts, _NUMBER), texts, None)
-    return numeric.cast(pa.float64()).to_numpy(zero_copy_only=False)

@@ -29,7 +29,7 @@ class LossConfig(Section):
         "Also `graded`, `doubly_robust`, or your own, "
         "as `package.module:Class`.",
     )
-    negatives: int = Field(256, ge=1, description="Items that `sampled_softmax` draws at each step.")
+    negatives: int = Field(512, ge=1, description="Items that `sampled_softmax` draws at each step.")
     ips: bool = Field(False, description="Weight each target by its inverse propensity, self-normalised.")
     propensity_power: float = Field(
         0.5, ge=0, description="Without `data.propensity`, it is (item's events / the most) to this power."

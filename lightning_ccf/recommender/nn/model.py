@@ -25,6 +25,7 @@ _ROWS_DRAWN_AT_ONCE = 2**16
 class RecommenderModel(nn.Module):
     table: Tensor
     features: Tensor
+    codes: Tensor
 
     def __init__(
         self,
@@ -51,6 +52,11 @@ class RecommenderModel(nn.Module):
         self.feature_rows = nn.Parameter(torch.zeros(features, config.dim + 1), requires_grad=features > 0)
         self.fields = FieldEncoder(fields or FieldSet(), config.dim)
 
+    def add_codes(self, codes: Tensor, count: int) -> None:
+        """Give the items `codes` [items, slots]. Codes 1 to `count` have a learned row each."""
+        self.register_buffer("codes", codes)
+        self.code_rows = nn.Parameter(torch.zeros(count + 1, self.backbone.config.dim + 1))
+
     @classmethod
     def from_weights(
         cls, config: BackboneConfig, weights: dict[str, Tensor], fields: FieldSet
@@ -59,13 +65,13 @@ class RecommenderModel(nn.Module):
         with torch.random.fork_rng(devices=[]):
             model = cls(config, 0, weights["features"].shape[1], sparse=True, fields=fields)
         model.table, model.features = weights["table"], weights["features"]
+        if "codes" in weights:
+            model.add_codes(weights["codes"], len(weights["code_rows"]) - 1)
         model.load_state_dict(weights, assign=True)
         return model.eval().requires_grad_(False)
 
     @torch.no_grad()
-    def initialise(
-        self, trained: int, biases: NDArray[np.float32], features: NDArray[np.float32] | None
-    ) -> None:
+    def initialise(self, trained: int, biases: NDArray[np.float32]) -> None:
         """Items past `trained` get no vector of their own, so only their features speak for them."""
         dim = self.backbone.config.dim
         # Every rank draws all rows, so that the first weights do not depend on the number of ranks.
@@ -74,8 +80,6 @@ class RecommenderModel(nn.Module):
             drawn = self.share.of(block[:, :-1].normal_(std=dim**-0.5), first)
             self.table[self.share.count(first) :][: len(drawn), :-1] = self.backbone.first_vectors(drawn)
         self.table[:, -1] = self.share.of(torch.from_numpy(biases))
-        if features is not None:
-            self.features[: len(features)] = torch.from_numpy(features)
 
     def load_whole(self, weights: Mapping[str, Tensor]) -> None:
         """Take the weights of a model with the same items, whose table is whole."""
@@ -90,6 +94,10 @@ class RecommenderModel(nn.Module):
     def item_rows(self, items: Tensor | slice = slice(None), own: Tensor | None = None) -> Tensor:
         """[items, D + 1], features included. `own` stands in for the table's rows."""
         own = self.table[items] if own is None else own
+        if hasattr(self, "codes"):
+            own = own + nn.functional.embedding_bag(
+                self.codes[items], self.code_rows, mode="sum", padding_idx=0
+            )
         return own + self.features[items] @ self.feature_rows if self.features.shape[1] else own
 
     def embed(self, rows: Tensor, items: Tensor, fields: Mapping[str, Tensor]) -> Tensor:

@@ -14,13 +14,23 @@ from lightning_ccf.recommender.backbones.base import Backbone
 from lightning_ccf.recommender.evaluation.network_scorer import ModelScorer
 from lightning_ccf.recommender.nn.field_encoder import FieldEncoder
 from lightning_ccf.recommender.nn.model import RecommenderModel
+from lightning_ccf.recommender.serving.signal_export import vectors
+from lightning_ccf.recommender.signals.weighted import WeightedScorer
 
 
-def item_table(scorer: ModelScorer) -> pa.Table:
-    """Features are part of the vectors. A score is `state . vector + bias`."""
-    rows = scorer.rows.numpy()
-    vectors = pa.FixedSizeListArray.from_arrays(np.ascontiguousarray(rows[:, :-1]).ravel(), rows.shape[1] - 1)
-    return pa.table({"item": scorer.catalogue.ids, "vector": vectors, "bias": rows[:, -1].copy()})
+def item_table(network: ModelScorer, ranker: WeightedScorer | None) -> pa.Table:
+    """Features are part of the vectors. The network's score is `state . vector + bias`.
+
+    `popularity` stands in for that score where a user has no history. `prior` is the ranker's.
+    """
+    rows = network.rows.numpy()
+    table = pa.table(
+        {"item": network.catalogue.ids, "vector": vectors(rows[:, :-1]), "bias": rows[:, -1].copy()}
+    )
+    if ranker is None:
+        return table
+    table = table.append_column("popularity", [network.catalogue.log_popularity])
+    return table.append_column("prior", vectors(ranker.priors.numpy().T))
 
 
 class _Encoder(nn.Module):
@@ -66,9 +76,9 @@ def fields_onnx(model: RecommenderModel) -> bytes:
     values = {
         field.name: torch.from_numpy(np.full(shape, field.padding, field.dtype)) for field in model.fields.set
     }
-    vectors = torch.zeros(*shape, model.backbone.config.dim)
+    items = torch.zeros(*shape, model.backbone.config.dim)
     return _as_onnx(
-        _Fields(model.fields), {"vectors": vectors, **values}, "moved", (vectors, list(values.values()))
+        _Fields(model.fields), {"vectors": items, **values}, "moved", (items, list(values.values()))
     )
 
 

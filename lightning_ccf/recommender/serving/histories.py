@@ -1,14 +1,18 @@
 """A history that a caller gives: item ids, or a table with a row for each event."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.progress import say
 from lightning_ccf.data.log.sequences import Sequences
+from lightning_ccf.data.reading.names import listing
 from lightning_ccf.data.reading.values import to_ids
+from lightning_ccf.recommender.fields.levels import levels_of
 
 Ids = str | int | Iterable[str | int]
 _OWN_COLUMNS = ("item", "liked", "rating", "time")
@@ -67,3 +71,47 @@ def as_sequences(events: pa.Table, items: np.ndarray, positive_from: float | Non
         times=None if times is None else times.cast(pa.int64()).to_numpy(),
         context=pa.table(context) if context else None,
     )
+
+
+def with_basket(known: Sequences, basket: Sequences, now: int | None) -> Sequences:
+    """One user's events, and then those of an open basket. Without times of its own, that is at `now`."""
+    count = len(basket.items)
+
+    def joined(name: str, missing: Any) -> Any:
+        earlier, later = getattr(known, name), getattr(basket, name)
+        if earlier is None:
+            return None
+        return np.concatenate([earlier, np.full(count, missing, earlier.dtype) if later is None else later])
+
+    latest = None if known.times is None else known.times.max(initial=now or 0) + 1
+    context = known.context
+    if context is not None:
+        given = basket.context or pa.table({context.column_names[0]: pa.nulls(count, pa.string())})
+        context = pa.concat_tables([context, given], promote_options="default")
+    return replace(
+        known,
+        offsets=known.offsets + np.array([0, count]),
+        **{name: joined(name, np.nan) for name in ("items", "liked", "split", "ratings", "propensities")},
+        times=joined("times", latest),
+        context=context,
+    )
+
+
+def feature_row(features: Mapping[str, Any], columns: Mapping[str, Any]) -> pa.Table:
+    """One user's features, as the prepared log would hold them. `columns` has the levels of each."""
+    if not columns:
+        raise InputError("This model reads no user features. Train it with data.user_features.")
+    row = {
+        name: to_ids(pa.array([None if value is None else str(value)], pa.string()))
+        for name, value in features.items()
+    }
+    for name, value in row.items():
+        if name not in columns:
+            raise InputError(f"Users have no feature {name!r}. They have: {listing(list(columns))}.")
+        if not value.null_count and not levels_of(value, columns[name])[0]:
+            known = listing(columns[name].get("categories", ["numbers"]), 8)
+            say(
+                f"Warning: {name}={features[name]} is left out, since the model knows only {known}.",
+                once=f"feature {name}",
+            )
+    return pa.table(row)

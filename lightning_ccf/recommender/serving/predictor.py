@@ -1,13 +1,13 @@
 """Recommendations in the user's own ids, from a saved model."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
+import torch
 from numpy.typing import NDArray
 
 from lightning_ccf.core.errors import InputError
@@ -15,21 +15,49 @@ from lightning_ccf.core.formats import PREPARED
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.log.prepared import PreparedLog, Sequences
-from lightning_ccf.data.log.sequences import offsets_of
-from lightning_ccf.data.reading.values import with_plain_spaces
 from lightning_ccf.recommender.catalogue import IndexedLog
-from lightning_ccf.recommender.ccf.do_expectation import DoExpectation
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.evaluation.batch import USERS_PER_BLOCK, Pairs
-from lightning_ccf.recommender.evaluation.network_scorer import ModelScorer
 from lightning_ccf.recommender.evaluation.ranking import top_items
+from lightning_ccf.recommender.evaluation.scorers import Cosines, Scores
+from lightning_ccf.recommender.rankers import Rankers
 from lightning_ccf.recommender.saved import SavedRecommender
-from lightning_ccf.recommender.serving.histories import Ids, as_sequences, given_events, id_array
+from lightning_ccf.recommender.serving.filters import AttributeFilter, Filtered, Mask, Where
+from lightning_ccf.recommender.serving.histories import (
+    Ids,
+    as_sequences,
+    feature_row,
+    given_events,
+    id_array,
+    with_basket,
+)
+from lightning_ccf.recommender.serving.known_users import KnownUsers
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _IDS_NAMED = 3
+# With fewer allowed items than this share, only those are scored.
+_PICKED_SHARE = 0.1
+
+
+@dataclass(frozen=True)
+class Request:
+    """The arguments of `Recommender.recommend`."""
+
+    users: Ids | None = None
+    history: Any = None
+    liked: Sequence[bool] | None = None
+    features: Mapping[str, Any] | None = None
+    similar: str | int | None = None
+    k: int = 10
+    items: Ids | None = None
+    exclude: Ids | None = None
+    where: Where | None = None
+
+    @property
+    def names_someone(self) -> bool:
+        return not (self.users is None and self.history is None and self.features is None)
 
 
 class Recommender:
@@ -38,28 +66,49 @@ class Recommender:
     def __init__(
         self, model: Location, prepared: Location, config: RecommenderConfig, device: str = "cpu"
     ) -> None:
-        self.saved = SavedRecommender.open(model)
-        self.config = config
-        do = DoExpectation.of(config, self.saved.manifest["loss"])
-        self.scorer = ModelScorer(self.saved.model(config.backbone).to(device), self.saved.catalogue, do)
-        self._prepared = prepared
+        self.saved, self.config, self._prepared = SavedRecommender.open(model), config, prepared
+        self.rankers = Rankers.of(self.saved, config, device)
+        self.scorer = self.rankers.network
 
     def recommend(
         self,
         users: Ids | None = None,
         *,
-        history: Ids | None = None,
+        history: Any = None,
         liked: Sequence[bool] | None = None,
+        features: Mapping[str, Any] | None = None,
+        similar: str | int | None = None,
         k: int = 10,
         items: Ids | None = None,
+        exclude: Ids | None = None,
+        where: Where | None = None,
     ) -> "pd.DataFrame":
-        """The top `k` unseen items as rows of `user, rank, item, score, fallback`.
+        """The top `k` items as rows of `user, rank, item, score, fallback`.
 
-        Give `users` of the log, or a new user's `history` of item ids, oldest first (all likes, unless
-        `liked` says otherwise). `items` is an allow-list. Where the model knows no event of a user, the most
-        popular items stand in, and `fallback` is True.
+        Args:
+            users: Ids of users of the log.
+            history: A new user's item ids, oldest first, or a DataFrame with `item` and any of `liked`,
+                `rating`, `time` and the context columns. Beside one of `users`, it is their open basket.
+            liked: Whether each event of the history is a like. Unset: by its rating, or else yes.
+            features: A new user's features, by the column names of `data.user_features`.
+            similar: In place of a user, an item whose nearest items are wanted.
+            items: An allow-list of item ids.
+            exclude: Item ids to leave out.
+            where: Conditions on item attributes, such as `["genre=Drama", "stock!=0"]` or a dict of values.
+
+        `fallback` is True where the model knows no event of the user.
         """
-        return self.table(self.histories(users, history, liked), k, self.allowed(items)).to_pandas()
+        request = Request(users, history, liked, features, similar, k, items, exclude, where)
+        return self.answer(request)[1].to_pandas(use_threads=False)
+
+    def answer(self, request: Request) -> tuple[Sequences, pa.Table]:
+        """The events of the users that the request names, and their lists."""
+        if request.names_someone == (request.similar is not None):
+            raise InputError("Give either users or a history or features, or else a similar item.")
+        if request.similar is not None:
+            return self._similar(request)
+        users, basket = self._events(request)
+        return users, self.table(users, request.k, self.allowed(request, basket))
 
     @cached_property
     def log(self) -> IndexedLog:
@@ -70,61 +119,121 @@ class Recommender:
             )
         return IndexedLog(PreparedLog.open(self._prepared), self.saved.catalogue)
 
-    def histories(
-        self, users: Ids | None, history: Ids | None, liked: Sequence[bool] | None = None
-    ) -> Sequences:
-        if (users is None) == (history is None):
-            raise InputError("Give either users or a history.")
-        if users is not None:
-            return self._known_users(id_array(users).unique())
-        events = given_events(history, liked, [f.column for f in self.scorer.model.fields.set if f.column])
-        indices = self._indices(events["item"].combine_chunks(), "the history")
-        return as_sequences(events, indices, self.config.data.positive_from).only(indices >= 0)
-
-    def allowed(self, items: Ids | None) -> NDArray[np.int64] | None:
-        if items is None:
+    def allowed(self, request: Request, also_excluded: NDArray[np.int64] | None = None) -> Mask | None:
+        """A flag for each item, or None where all are allowed."""
+        if request.items is None and request.exclude is None and not request.where and also_excluded is None:
             return None
-        indices = self._indices(id_array(items), "the allow-list")
-        if not (indices >= 0).any():
-            example = self.saved.catalogue.ids[0].as_py()
-            raise InputError(f"The model knows no item of the allow-list. Its ids look like {example!r}.")
-        return np.unique(indices[indices >= 0])
+        allowed = np.full(len(self.saved.catalogue), request.items is None)
+        if request.items is not None:
+            allowed[self._known(id_array(request.items), "the allow-list")] = True
+            if not allowed.any():
+                example = self.saved.catalogue.ids[0].as_py()
+                raise InputError(f"The model knows no item of the allow-list. Its ids look like {example!r}.")
+        if request.where:
+            allowed &= self._filter(request.where)
+        if request.exclude is not None:
+            allowed[self._known(id_array(request.exclude), "the items to exclude")] = False
+        if not allowed.any():
+            raise InputError(
+                "No item is left once the allow-list, the filters and the exclusions are applied."
+            )
+        if also_excluded is not None:
+            allowed[also_excluded] = False
+        return allowed
 
-    def table(self, users: Sequences, k: int, allowed: NDArray[np.int64] | None) -> pa.Table:
+    def table(self, users: Sequences, k: int, allowed: Mask | None) -> pa.Table:
+        if len(users) <= USERS_PER_BLOCK:
+            return self._block(users, k, allowed)
+        blocks = np.array_split(np.arange(len(users)), range(USERS_PER_BLOCK, len(users), USERS_PER_BLOCK))
+        return pa.concat_tables(self._block(users.take(rows), k, allowed) for rows in blocks)
+
+    def _block(self, users: Sequences, k: int, allowed: Mask | None) -> pa.Table:
+        seen = Pairs.of(users if self.config.evaluation.excludes_seen else users.only(users.items < 0))
+        return self._lists(self.rankers.served.scores(users), users, k, seen, allowed)
+
+    def _lists(
+        self, scores: Scores, users: Sequences, k: int, hidden: Pairs, allowed: Mask | None
+    ) -> pa.Table:
         if k < 1:
             raise InputError(f"k is {k}. Ask for at least one item.")
-        starts = range(0, max(len(users), 1), USERS_PER_BLOCK)
-        blocks = (users.take(np.arange(start, min(start + USERS_PER_BLOCK, len(users)))) for start in starts)
-        return pa.concat_tables(self._block(block, k, allowed) for block in blocks)
-
-    def _block(self, users: Sequences, k: int, allowed: NDArray[np.int64] | None) -> pa.Table:
-        catalogue = self.saved.catalogue
-        seen = Pairs.of(users if self.config.evaluation.exclude_seen else users.only(users.items < 0))
-        items, scores, _ = top_items(self.scorer.scores(users), len(catalogue), k, seen, allowed)
+        catalogue, picked = self.saved.catalogue, None
+        if allowed is not None and 0 < np.count_nonzero(allowed) < _PICKED_SHARE * len(allowed):
+            picked = np.flatnonzero(allowed)
+        elif allowed is not None:
+            scores = Filtered(scores, allowed)
+        items, values, _ = top_items(scores, len(catalogue), k, hidden, picked)
         rows, places = np.nonzero(items >= 0)
+        if len(np.unique(rows)) < len(users):
+            say(
+                "Warning: some lists are empty, since no item is left that the user has not had. "
+                "Set evaluation.exclude_seen=false to rank those too.",
+                once="empty lists",
+            )
         return pa.table(
             {
                 "user": users.users.take(rows),
                 "rank": places + 1,
                 "item": catalogue.ids.take(items[rows, places]),
-                "score": scores[rows, places],
+                "score": values[rows, places],
                 "fallback": self.scorer.falls_back(users)[rows],
             }
         )
 
-    def _known_users(self, ids: pa.Array) -> Sequences:
-        """In the order asked. A user whom the log lacks has no events."""
-        if not (spaced := with_plain_spaces(ids)).equals(ids):  # a log of 0.1.0 may hold no-break spaces
-            ids = pc.if_else(pc.is_in(ids, self.log.find(ids).users), ids, spaced).unique()
-        found = self.log.find(ids)
-        lengths = np.zeros(len(ids), np.int64)
-        lengths[np.asarray(pc.is_in(ids, found.users))] = np.diff(found.offsets)
-        return replace(
-            found, users=ids, keys=np.zeros(len(ids), np.uint64), offsets=offsets_of(lengths), groups=None
-        )
+    def _events(self, request: Request) -> tuple[Sequences, NDArray[np.int64] | None]:
+        """The users' events, and the items of an open basket."""
+        users = None if request.users is None else self._users.find(id_array(request.users).unique())
+        if users is not None and len(users) != 1 and (request.history is not None or request.features):
+            raise InputError(f"A history or features can be added to one user, and {len(users)} are named.")
+        basket = None
+        if users is None or request.history is not None:
+            columns = [field.column for field in self.scorer.model.fields.set if field.column]
+            events = given_events([] if request.history is None else request.history, request.liked, columns)
+            indices = self._indices(events["item"].combine_chunks(), "the history")
+            given = as_sequences(events, indices, self.config.data.positive_from).only(indices >= 0)
+            trend = self.saved.signals.trend
+            users, basket = (
+                (given, None)
+                if users is None
+                else (with_basket(users, given, trend and trend.now), given.items)
+            )
+        if request.features:
+            segments = self.saved.signals.of_users.get("segments")
+            users = replace(
+                users,
+                features=feature_row(request.features, segments.settings["columns"] if segments else {}),
+            )
+        return users, basket
+
+    def _similar(self, request: Request) -> tuple[Sequences, pa.Table]:
+        """The items whose vectors have the highest cosine with this one's."""
+        (item,) = self.saved.catalogue.indices_of_few(id_array([str(request.similar)]))
+        if item < 0:
+            example = self.saved.catalogue.ids[0].as_py()
+            raise InputError(
+                f"The model does not know the item {request.similar!r}. Its ids look like {example!r}."
+            )
+        asked = self._events(Request(history=[str(request.similar)]))[0]
+        scores = Cosines(self._unit_vectors[item, None], self._unit_vectors)
+        return asked, self._lists(scores, asked, request.k, Pairs.of(asked), self.allowed(request))
+
+    @cached_property
+    def _unit_vectors(self) -> torch.Tensor:
+        return torch.nn.functional.normalize(self.scorer.rows[:, :-1], dim=1)
+
+    @cached_property
+    def _users(self) -> KnownUsers:
+        return KnownUsers(self.log)
+
+    @cached_property
+    def _filter(self) -> AttributeFilter:
+        return AttributeFilter(self.saved.attributes)
+
+    def _known(self, ids: pa.Array, source: str) -> NDArray[np.int64]:
+        indices = self._indices(ids, source)
+        return indices[indices >= 0]
 
     def _indices(self, ids: pa.Array, source: str) -> NDArray[np.int64]:
-        indices = self.saved.catalogue.indices(ids)
+        indices = self.saved.catalogue.indices_of_few(ids)
         if len(unknown := ids.filter(indices < 0)):
             examples = ", ".join(map(repr, unknown[:_IDS_NAMED].to_pylist()))
             say(

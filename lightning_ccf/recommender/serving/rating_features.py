@@ -65,19 +65,20 @@ class RecommenderFeatures:
         )
 
     def held_out_ratings(self, shard: int) -> pa.Table:
-        recommender = self.loaded.get(_recommender_of, self)
-        users, tables = recommender.log.sequences(shard), []
-        for block in item_blocks(max(len(users), 1), USERS_PER_BLOCK):
-            some = users.take(np.arange(len(users))[block])
-            assert some.ratings is not None
-            for name, split in (("validation", VALIDATION), ("test", TEST)):
+        tables = []
+        for name, split in (("validation", VALIDATION), ("test", TEST)):
+            recommender = self.loaded.get(_recommenders_of, self)[name]
+            users = recommender.log.sequences(shard)
+            for block in item_blocks(max(len(users), 1), USERS_PER_BLOCK):
+                some = users.take(np.arange(len(users))[block])
+                assert some.ratings is not None
                 held_out = some.only((some.split == split) & np.isfinite(some.ratings))
                 pairs = Pairs.of(held_out)
                 columns = {"user": some.users.take(pairs.rows), "item": recommender.log.ids(pairs.items)}
                 columns |= _features(recommender, some.only(some.split < split), pairs)
                 columns |= {"rating": held_out.ratings, "split": pa.repeat(name, len(pairs.rows))}
-                tables.append(pa.table(columns))
-        return pa.concat_tables(tables)
+                tables.append((block.start, pa.table(columns)))
+        return pa.concat_tables(table for _, table in sorted(tables, key=lambda each: each[0]))
 
 
 def features_of(recommender: Recommender, users: Sequences, recommended: pa.Table) -> pa.Table:
@@ -93,8 +94,14 @@ def features_of(recommender: Recommender, users: Sequences, recommended: pa.Tabl
     return features.add_column(0, "item", recommended["item"]).add_column(0, "user", recommended["user"])
 
 
-def _recommender_of(features: RecommenderFeatures) -> Recommender:
-    return Recommender(features.model, features.prepared, SavedRecommender.open(features.model).config)
+def _recommenders_of(features: RecommenderFeatures) -> dict[str, Recommender]:
+    """For each held-out split, the model that has not trained on it."""
+    saved = SavedRecommender.open(features.model)
+    folders = {split: saved.before(split).folder for split in ("validation", "test")}
+    loaded = {
+        folder: Recommender(folder, features.prepared, saved.config) for folder in set(folders.values())
+    }
+    return {split: loaded[folder] for split, folder in folders.items()}
 
 
 def _overall_mean(saved: SavedRecommender) -> float:

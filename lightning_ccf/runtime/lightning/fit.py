@@ -17,7 +17,7 @@ from lightning_ccf.artifacts.run_folder import RunFolder
 from lightning_ccf.core.data_module import BatchDataModule
 from lightning_ccf.core.seeds import derive_seed
 from lightning_ccf.core.storage import Location
-from lightning_ccf.core.task import Stage, StageWeights, Stream
+from lightning_ccf.core.task import Scheduled, Stage, StageWeights, Stream
 from lightning_ccf.runtime.job import BEST_WEIGHTS, STAGE_RESULT, FitJob, Observer
 from lightning_ccf.runtime.lightning.prefetch import in_threads, prefetching
 from lightning_ccf.runtime.lightning.stage_control import EpochListener, StageControl
@@ -74,10 +74,11 @@ def _fit_stage(
     config = job.config
     torch.manual_seed(derive_seed(config.seed, "weights"))
     module = stage.module(earlier)
-    control = StageControl(job, stage, module, observer, on_epoch)
+    schedule = stage.schedule(earlier) if isinstance(stage, Scheduled) else None
+    control = StageControl(job, stage, module, observer, on_epoch, schedule)
     position, batch_size = control.position, module.train_config.batch_size
     resumed_from_step = 0 if steps_found is None else steps_found + position.total_steps
-    trainer = _trainer(config.scaling.use_gpu, config.train.max_epochs - position.epoch, control, cluster)
+    trainer = _trainer(config.scaling.use_gpu, control.max_epochs - position.epoch, control, cluster)
     if stream is not None or config.scaling.use_gpu:
         gpu = trainer.strategy.root_device.index if config.scaling.use_gpu else None
         stream = prefetching(stream or in_threads, gpu)
@@ -92,7 +93,7 @@ def _fit_stage(
         config.seed,
         stream or map,
         start,
-        config.train.max_epochs,
+        control.max_epochs,
         list(position.layouts),
     )
     data.trainer = trainer
@@ -126,6 +127,7 @@ def _trainer(use_gpu: bool, epochs: int, control: StageControl, cluster: dict[st
         enable_progress_bar=False,
         enable_model_summary=False,
         num_sanity_val_steps=0,
+        limit_val_batches=None if control.validates else 0,
         use_distributed_sampler=False,
         **options,
     )

@@ -11,7 +11,7 @@ from lightning_ccf.core.data_module import BatchDataModule
 from lightning_ccf.core.errors import DivergedError
 from lightning_ccf.core.module import TaskModule
 from lightning_ccf.core.ranks import summed
-from lightning_ccf.core.task import Stage
+from lightning_ccf.core.task import Schedule, Stage
 from lightning_ccf.runtime.job import BEST_WEIGHTS, STAGE_RESULT, FitJob, Observer, Progress
 from lightning_ccf.runtime.lightning.checkpoint_writer import CheckpointWriter
 from lightning_ccf.runtime.lightning.checkpoints import Checkpoint, Held, Snapshot
@@ -31,8 +31,17 @@ class StageControl(pl.Callback):
     data: BatchDataModule
 
     def __init__(
-        self, job: FitJob, stage: Stage, module: TaskModule, observer: Observer, on_epoch: EpochListener
+        self,
+        job: FitJob,
+        stage: Stage,
+        module: TaskModule,
+        observer: Observer,
+        on_epoch: EpochListener,
+        schedule: Schedule | None = None,
     ) -> None:
+        self._schedule = schedule
+        self.max_epochs = schedule.epochs if schedule else job.config.train.max_epochs
+        self.validates = schedule is None or schedule.validated
         self._stage = stage
         self._module = module
         self._observer = observer
@@ -88,10 +97,10 @@ class StageControl(pl.Callback):
         seconds = time.monotonic() - self._started_at
         scores = {"epoch": position.epoch + 1, "step": position.total_steps, "seconds": seconds}
         scores |= self._scores()
-        self._require_finite({key: scores[key]})
+        self._require_finite({key: scores[key]} if self.validates else {})
         best = position.best_epoch
         position.curve.append(scores)
-        if best is None or goal.prefers(scores[key], position.curve[best - 1][key]):
+        if best is None or self._schedule or goal.prefers(scores[key], position.curve[best - 1][key]):
             best = position.best_epoch = position.epoch + 1
             # The old copy goes first, unless it is still being written.
             self._best = Held()
@@ -109,7 +118,7 @@ class StageControl(pl.Callback):
         trainer.should_stop = (
             bool(stop_wanted)
             or position.epoch - best >= self._train.patience
-            or position.epoch >= self._train.max_epochs
+            or position.epoch >= self.max_epochs
         )
         due = overdue or position.epoch % self._train.checkpoint_epochs == 0
         if due and not trainer.should_stop:

@@ -1,7 +1,7 @@
 """The arms of a comparison: tuned on validation rows, then trained under each seed and scored."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +11,7 @@ from lightning_ccf.core.config_loading import flatten, to_yaml
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
-from lightning_ccf.core.task import Split
+from lightning_ccf.core.task import Split, all_stages
 from lightning_ccf.recommender.compare_config import DOUBLY_ROBUST, STANDARD_ARMS, Arm, CompareConfig
 from lightning_ccf.recommender.losses.config import LOSSES
 from lightning_ccf.runtime.job import TrainingEngine
@@ -145,7 +145,7 @@ def train_runs(runs: Sequence[Run], cache: StageCache, engine: TrainingEngine) -
 
 def _train_and_score(cache: StageCache, run: Run) -> Run:
     task = task_for(run.config)
-    job = cache.job(task, run.folder)
+    job = replace(cache.job(task, run.folder), stages=all_stages(task, cache.prepared))
     splits: dict[Split, Location | None] = {"validation": None, "test": run.folder}
     with engine_within(run.config.scaling) as engine:
         cache.train(task, job, engine, lambda progress: None)

@@ -1,0 +1,51 @@
+"""The signals and their weights as plain tables, from which another system can repeat the ranking."""
+
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from lightning_ccf.recommender.fields.levels import level_count
+from lightning_ccf.recommender.signals import neighbours, repeats
+from lightning_ccf.recommender.signals.weighted import GROUP_STARTS, WeightedScorer
+
+
+def vectors(matrix: NDArray[Any]) -> pa.Array:
+    """A column with one row of the matrix in each cell."""
+    return pa.FixedSizeListArray.from_arrays(np.ascontiguousarray(matrix).ravel(), matrix.shape[1])
+
+
+def ranker_description(scorer: WeightedScorer) -> dict[str, Any]:
+    """The weights of the terms that depend on the user. The others are summed into each item's `prior`."""
+    signals = scorer.signals
+    return {
+        "group_starts": GROUP_STARTS,
+        "weights": {name: each for name, each in scorer.weights.items() if name not in signals.item_terms},
+        "signals": {name: signal.settings for name, signal in signals.of_users.items()},
+        "knee": neighbours.KNEE,
+        "floor": repeats.FLOOR,
+    }
+
+
+def signal_tables(scorer: WeightedScorer) -> dict[str, pa.Table]:
+    """By file name. A list of weights has one for each of the first items of items.parquet, in order."""
+    ids, tables = scorer.catalogue.ids, {}
+    signals: dict[str, Any] = dict(scorer.signals.of_users)
+    if "item_knn" in scorer.weights:
+        cells = signals["item_knn"].weights.tocoo()
+        tables["item_knn"] = pa.table(
+            {"item": ids.take(cells.row), "neighbour": ids.take(cells.col), "weight": cells.data}
+        )
+    if "ease" in scorer.weights:
+        weights = signals["ease"].weights
+        tables["ease"] = pa.table({"item": ids[: len(weights)], "weights": vectors(weights)})
+    if "segments" in scorer.weights:
+        columns = signals["segments"].settings["columns"].items()
+        names, levels = zip(
+            *((name, level + 1) for name, each in columns for level in range(level_count(each))), strict=True
+        )
+        tables["segments"] = pa.table(
+            {"column": names, "level": levels, "weights": vectors(signals["segments"].lifts)}
+        )
+    return {f"{name}.parquet": table for name, table in tables.items()}

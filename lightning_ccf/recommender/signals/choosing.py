@@ -1,0 +1,98 @@
+"""Choosing each baseline's few settings on validation rows."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+from numpy.typing import NDArray
+
+from lightning_ccf.data.log.prepared import TRAIN, VALIDATION
+from lightning_ccf.recommender.catalogue import IndexedLog, sample_limits
+from lightning_ccf.recommender.evaluation.batch import EvalBatch, eval_batches
+from lightning_ccf.recommender.evaluation.config import LIST_LENGTH, EvaluationConfig
+from lightning_ccf.recommender.evaluation.ranking import rank
+from lightning_ccf.recommender.evaluation.scorers import Scorer
+from lightning_ccf.recommender.evaluation.tally import per_user_metrics
+from lightning_ccf.recommender.signals.config import POPULARITY
+from lightning_ccf.recommender.signals.neighbours import Ease, ItemKnn, sampled_likes
+from lightning_ccf.recommender.signals.repeats import Repeats
+from lightning_ccf.recommender.signals.signal_set import Signals
+from lightning_ccf.recommender.signals.terms import UserSignal
+from lightning_ccf.recommender.signals.weighted import WeightedScorer, Weights, for_all
+
+_MOST_BATCHES = 8
+_MEMORIES = (None, 5)
+_RIDGES = (30, 200, 1500)
+# Where a baseline knows nothing of a user or an item, the best list for everyone decides.
+_TIE_BREAK = 1e-5
+# Shorter half-lives say little about a user's own items.
+_REPEAT_HALF_LIVES = 6
+
+
+@dataclass(frozen=True)
+class Validation:
+    """A sample of the validation users, and the measure by which choices are made."""
+
+    batches: Sequence[EvalBatch]
+    config: EvaluationConfig
+
+    @classmethod
+    def of(cls, log: IndexedLog, candidates: str, config: EvaluationConfig) -> "Validation":
+        batches = (
+            batch
+            for shard, limit in sample_limits(log.log, config.sample_users).items()
+            for batch in eval_batches(log.sequences(shard, limit), VALIDATION, candidates, log.catalogue)
+        )
+        return cls(list(islice(batches, _MOST_BATCHES)), config)
+
+    def by_user(self, scorer: Scorer) -> NDArray[np.float64]:
+        goal = self.config.goal if self.config.goal not in (None, "auc") else f"ndcg@{LIST_LENGTH}"
+        values = [
+            per_user_metrics(rank(scorer, batch, self.config), self.config)[str(goal)]
+            for batch in self.batches
+        ]
+        return np.nan_to_num(np.concatenate([np.zeros(0), *values]))
+
+    def best(self, scorers: Iterable[WeightedScorer]) -> WeightedScorer:
+        return max(scorers, key=lambda scorer: self.by_user(scorer).sum())
+
+
+def choose_baselines(
+    signals: Signals, log: IndexedLog, validation: Validation, ease_items: int
+) -> tuple[Signals, dict[str, Weights]]:
+    """The signals with those of the baselines added, and each baseline's weights."""
+    catalogue, likes = signals.catalogue, sampled_likes(log, TRAIN)
+    baselines: dict[str, Weights] = {}
+    # A baseline does without what new items borrow.
+    plain, everyone = replace(signals, look_alikes=None), POPULARITY
+    if signals.trend is not None:
+        trends = (name for name in plain.item_terms if name.startswith("trend:"))
+        baselines["trending"] = validation.best(
+            WeightedScorer(plain, for_all({name: 1})) for name in trends
+        ).weights
+        (everyone,) = baselines["trending"]
+    chosen: dict[str, UserSignal] = {}
+
+    def choose(baseline: str, name: str, options: Iterable[tuple[UserSignal, dict[str, float]]]) -> None:
+        best = validation.best(
+            WeightedScorer(replace(plain, of_users={name: signal}), for_all(weights | {everyone: _TIE_BREAK}))
+            for signal, weights in options
+        )
+        baselines[baseline], chosen[name] = best.weights, best.signals.of_users[name]
+
+    if not validation.config.excludes_seen:
+        half_lives = signals.trend.half_lives[:_REPEAT_HALF_LIVES] if signals.trend else []
+        repeats = Repeats({"half_lives": half_lives, "items": len(catalogue)})
+        terms = ["had_often", *(f"had_lately:{number}" for number in range(len(half_lives)))]
+        choose("repeat", "had", ((repeats, {"had": 1.0, term: 1.0}) for term in terms))
+    knn = ItemKnn.fit(likes, catalogue.trained, {})
+    choose(
+        "item_knn",
+        "item_knn",
+        ((replace(knn, settings={"memory": each}), {"item_knn": 1.0}) for each in _MEMORIES),
+    )
+    fits = Ease.fits(likes, min(ease_items, catalogue.trained), [{"ridge": ridge} for ridge in _RIDGES])
+    options = (replace(fit, settings=fit.settings | {"memory": each}) for fit in fits for each in _MEMORIES)
+    choose("ease", "ease", ((each, {"ease": 1.0}) for each in options))
+    return replace(signals, of_users={**signals.of_users, **chosen}), baselines

@@ -1,0 +1,84 @@
+"""An item without events borrows from the trained items whose attributes are most like its own."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy import sparse
+
+from lightning_ccf.recommender.evaluation.scorers import item_blocks
+from lightning_ccf.recommender.nn.model import RecommenderModel
+from lightning_ccf.recommender.nn.products import dot_rows
+
+_LOOK_ALIKES = 5
+# The commonest items are searched, as many as this many comparisons allow.
+_COMPARISONS = 2**28
+_LEAST_SEARCHED = 500
+_BLOCK_FLOATS = 2**22
+# A cosine lower by this much counts e times less.
+_TEMPERATURE = 0.02
+
+
+@dataclass(frozen=True, eq=False)
+class LookAlikes:
+    """For each of the new `items`: its `donors` [items, k], their `shares`, and the closest one's cosine."""
+
+    items: NDArray[np.int64]
+    donors: NDArray[np.int64]
+    shares: NDArray[np.float32]
+    closeness: NDArray[np.float32]
+
+    @classmethod
+    def find(cls, model: RecommenderModel, trained: int, described: NDArray[np.int64]) -> "LookAlikes | None":
+        """`described` are the items that have attributes. Rare attributes count for more than common ones."""
+        items = described[described >= trained]
+        if not len(items) or not model.features.shape[1]:
+            return None
+        searched = min(trained, max(_LEAST_SEARCHED, _COMPARISONS // len(items)))
+        dense, coded = _unit_attributes(model)
+        tops, donors = [], coded[:searched].T.tocsr()
+        for block in item_blocks(len(items), max(1, _BLOCK_FLOATS // searched)):
+            cosines = dot_rows(dense[items[block]], dense[:searched])
+            cosines += torch.from_numpy((coded[items[block]] @ donors).toarray())
+            # Among equals, the commonest.
+            tops.append(
+                (cosines - 1e-3 * torch.arange(searched) / searched).topk(min(_LOOK_ALIKES, searched))
+            )
+        cosines, found = (torch.cat(part) for part in zip(*tops, strict=True))
+        shares = (cosines / _TEMPERATURE).softmax(1)
+        return cls(items, found.numpy(), shares.numpy(), cosines[:, 0].clamp(0, 1).numpy())
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return dict(vars(self))
+
+    @torch.no_grad()
+    def lend_rows(self, model: RecommenderModel) -> None:
+        """Move each new item's vector and bias towards its donors', by as much as they are alike."""
+        items, rows = torch.from_numpy(self.items), model.item_rows()
+        lent = (rows[self.donors] * torch.from_numpy(self.shares).unsqueeze(-1)).sum(1)
+        moved = torch.from_numpy(self.closeness).unsqueeze(1) * (lent - rows[items])
+        # The table may be a view of a checkpoint's file.
+        model.table = model.table.index_add(0, items, moved)
+
+    def with_lent(self, counts: NDArray[Any]) -> NDArray[np.float32]:
+        """Counts [items] in which the new items of one donor share as much again as it has."""
+        crowd = np.bincount(self.donors[:, 0])[self.donors[:, 0]]
+        filled = counts.astype(np.float32)
+        filled[self.items] = (counts[self.donors] * self.shares).sum(axis=1) * self.closeness**4 / crowd
+        return filled
+
+
+def _unit_attributes(model: RecommenderModel) -> tuple[torch.Tensor, sparse.csr_array]:
+    """Each item's features and codes, weighted by their rarity and scaled to length 1 together."""
+    count = len(model.features)
+    dense = model.features * (1 + count / model.features.count_nonzero(0).clamp(min=1)).log().sqrt()
+    codes = model.codes.numpy() if hasattr(model, "codes") else np.zeros((count, 0), np.int32)
+    rows, flat = np.nonzero(codes)[0], codes[codes > 0]
+    weights = np.sqrt(np.log1p(count / np.bincount(flat)[flat]))
+    lengths = np.sqrt(dense.square().sum(1).numpy() + np.bincount(rows, weights**2, count)).clip(1e-6)
+    coded = sparse.csr_array(
+        ((weights / lengths[rows]).astype(np.float32), (rows, flat)), (count, flat.max(initial=0) + 1)
+    )
+    return dense / torch.from_numpy(lengths).float().unsqueeze(1), coded

@@ -1,0 +1,85 @@
+"""The task of `lccf update`: merge new events into a run's prepared log, and catch its model up."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any
+
+from lightning_ccf.artifacts.run_folder import RunFolder
+from lightning_ccf.core.config_loading import with_overrides
+from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.storage import Location
+from lightning_ccf.core.task import Engine, InputSummary, Stage, StageWeights
+from lightning_ccf.data.log.prepared import TEST, TRAIN, VALIDATION, PreparedLog
+from lightning_ccf.recommender.config import RecommenderTrainConfig
+from lightning_ccf.recommender.saved import SavedRecommender
+from lightning_ccf.recommender.task import RecommenderTask
+
+if TYPE_CHECKING:
+    from lightning_ccf.recommender.catch_up import CatchUpStage
+
+
+def settings_after(run: RunFolder) -> dict[str, Any]:
+    """The run's config, with what its own data had decided written out."""
+    from lightning_ccf.recommender.plan import candidates_of
+
+    saved = SavedRecommender.open(run.model)
+    config = saved.config
+    changes = {
+        **dict.fromkeys(("data.dataset", "data.test_path", "train.warm_start")),
+        "loss.name": saved.manifest["loss"],
+        "evaluation.candidates": candidates_of(config, PreparedLog.open(run.prepared)),
+        "train.catch_up_epochs": config.train.catch_up_epochs or RecommenderTrainConfig().catch_up_epochs,
+    }
+    # How a model was trained says nothing of the machines that now update it.
+    return with_overrides(config.plain() | {"scaling": {}}, changes)
+
+
+@dataclass(frozen=True)
+class UpdateTask(RecommenderTask):
+    earlier: RunFolder = field(kw_only=True)
+
+    @property
+    def served(self) -> SavedRecommender:
+        return SavedRecommender.open(self.earlier.model)
+
+    def check_input(self) -> InputSummary:
+        from lightning_ccf.data.log.merging import checked_inputs
+
+        if not self.config.train.catch_up_epochs:
+            raise InputError("train.catch_up_epochs is 0, so nothing would be learned. Give it 1 or more.")
+        old = PreparedLog.open(self.earlier.prepared)
+        return checked_inputs(self._data, old).summary()
+
+    def prepare(self, out: Location, engine: Engine) -> None:
+        from lightning_ccf.data.log.merging import merge_log
+
+        old, through = PreparedLog.open(self.earlier.prepared), self.served.manifest.get("through", TRAIN)
+        merge_log(self._data, self.config.seed, old, through, out, engine)
+
+    def stages(self, prepared: Location) -> Sequence[Stage]:
+        return [stage for stage in self._catch_ups(prepared) if stage.has_work]
+
+    def catch_up_stages(self, stages: Sequence[Any]) -> Sequence[Stage]:
+        return []
+
+    def save(self, prepared: Location, weights: StageWeights, out: Location, engine: Engine) -> None:
+        from lightning_ccf.recommender.saving import save_update
+
+        save_update(self.served, self._catch_ups(prepared), weights, out, engine)
+
+    def _catch_ups(self, prepared: Location) -> list["CatchUpStage"]:
+        """The old log's rows that the model never trained on, if there are any, and then the new ones."""
+        from lightning_ccf.recommender.batching.training_data import TrainingData
+        from lightning_ccf.recommender.catch_up import CatchUpStage, Served
+        from lightning_ccf.recommender.fields.field_set import FieldSet
+        from lightning_ccf.recommender.plan import Plan
+
+        log, served = PreparedLog.open(prepared), self.served
+        plan = replace(Plan.of(self.config, log), fields=FieldSet(served.manifest.get("fields", ())))
+        names = {VALIDATION: "with-held-out"} if log.manifest["splits"]["validation"]["events"] else {}
+        stages: list[CatchUpStage] = []
+        for through, name in (names | {TEST: "with-new-events"}).items():
+            data = TrainingData.of(self.config, log, plan.fields, served.folder, through)
+            origin = stages[-1] if stages else Served(served.folder)
+            stages.append(CatchUpStage(name, data, plan, origin, self.config.train.catch_up_epochs))
+        return stages
