@@ -1,6 +1,7 @@
 """`lccf export`."""
 
 from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.writing import write_table
 from lightning_ccf.recommender.serving.export_files import exported_files
@@ -10,7 +11,10 @@ from lightning_ccf.workflows.resolve import Place
 
 
 def export(run: Place, *, out: Place, onnx: bool = True, trust_code: bool = False) -> list[str]:
-    """Write what another system needs to rank as this run does into `out`, and return the files' paths."""
+    """Write what another system needs to rank as this run does into the folder `out`.
+
+    It returns the paths of `items.parquet` and `encoder.onnx`. The signals' files lie beside them.
+    """
     recommender, folder = load(run, trust_code=trust_code), Location.of(out)
     if not isinstance(recommender, Recommender):
         raise InputError(f"{run} is a forecaster's run, and only recommenders have item vectors to export.")
@@ -22,4 +26,7 @@ def export(run: Place, *, out: Place, onnx: bool = True, trust_code: bool = Fals
             file.write_bytes(content)
         else:
             write_table(content, file)
-    return [str(file) for file in files]
+    network = [file for file in files if file.name in ("items.parquet", "encoder.onnx")]
+    if others := [str(file) for file in files if file not in network]:
+        say(f"The ranking also needs {', '.join(others)}.")
+    return [str(file) for file in network]

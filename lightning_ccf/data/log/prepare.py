@@ -202,7 +202,7 @@ class Preparation:
         self, rule: SplitRule, buckets: Location, spans: Sequence[BucketRange], users: int
     ) -> dict[str, Any]:
         groups, features = (
-            table and UserTable.scatter(table, self.scratch / name, self.engine)
+            UserTable.scatter(table, self.scratch / name, self.engine) if table else None
             for name, table in (("groups", self.inputs.user_groups), ("features", self.inputs.user_features))
         )
         write = steps.WriteShards(rule, groups, features, buckets, self.scratch / "vocabulary", self.out)

@@ -1,7 +1,7 @@
 """Sorts a column's values into a few levels, numbered from 1. Level 0 is a missing or unknown value."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +12,7 @@ from lightning_ccf.data.features import category_places, common_categories
 from lightning_ccf.data.reading.values import PLAIN_NUMBER
 
 # Numbers with NaN for a missing one, or text.
-Raw = NDArray[np.floating] | pa.Array
+Raw: TypeAlias = NDArray[np.floating] | pa.Array
 _NUMBER_LEVELS = 12
 
 

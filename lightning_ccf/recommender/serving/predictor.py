@@ -119,7 +119,7 @@ class Recommender:
             )
         return IndexedLog(PreparedLog.open(self._prepared), self.saved.catalogue)
 
-    def allowed(self, request: Request, also_excluded: NDArray[np.int64] | None = None) -> Mask | None:
+    def allowed(self, request: Request, also_excluded: NDArray[np.integer] | None = None) -> Mask | None:
         """A flag for each item, or None where all are allowed."""
         if request.items is None and request.exclude is None and not request.where and also_excluded is None:
             return None
@@ -179,7 +179,7 @@ class Recommender:
             }
         )
 
-    def _events(self, request: Request) -> tuple[Sequences, NDArray[np.int64] | None]:
+    def _events(self, request: Request) -> tuple[Sequences, NDArray[np.integer] | None]:
         """The users' events, and the items of an open basket."""
         users = None if request.users is None else self._users.find(id_array(request.users).unique())
         if users is not None and len(users) != 1 and (request.history is not None or request.features):
@@ -194,7 +194,7 @@ class Recommender:
             users, basket = (
                 (given, None)
                 if users is None
-                else (with_basket(users, given, trend and trend.now), given.items)
+                else (with_basket(users, given, trend.now if trend else None), given.items)
             )
         if request.features:
             segments = self.saved.signals.of_users.get("segments")

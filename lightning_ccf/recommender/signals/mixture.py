@@ -113,7 +113,7 @@ class _Rows:
             (sums / counts.clip(1)[:, None]).astype(np.float32),
             groups_of(history, size),
         )
-        return cls([NETWORK, *terms], *(torch.from_numpy(each[kept]) for each in arrays))  # type: ignore[arg-type]
+        return cls([NETWORK, *terms], *(torch.from_numpy(each[kept]) for each in arrays))
 
 
 def _candidates(

@@ -49,7 +49,9 @@ class WeightedScorer:
         total = np.zeros((len(GROUP_STARTS), len(self.catalogue)), np.float32)
         for name in self.weights:
             if name in self.signals.item_terms:
-                total += np.outer(np.float32(self.weights[name]), self.signals.item_terms[name].values)
+                total += np.outer(
+                    np.array(self.weights[name], np.float32), self.signals.item_terms[name].values
+                )
         return torch.from_numpy(total)
 
     def scores(self, history: Sequences) -> "WeightedScores":

@@ -1,0 +1,128 @@
+"""The signals against their formulas, worked out densely."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from sklearn.linear_model import Ridge
+from sklearn.metrics.pairwise import cosine_similarity
+
+import lightning_ccf
+from lightning_ccf.core.storage import Location
+from lightning_ccf.data.log import buckets
+from lightning_ccf.data.log.prepared import PreparedLog
+from lightning_ccf.recommender.catalogue import Catalogue, IndexedLog
+from lightning_ccf.recommender.evaluation.batch import Pairs
+from lightning_ccf.recommender.evaluation.config import EvaluationConfig
+from lightning_ccf.recommender.evaluation.ranking import top_items
+from lightning_ccf.recommender.signals.choosing import Validation
+from lightning_ccf.recommender.signals.mixture import fit_mixture
+from lightning_ccf.recommender.signals.neighbours import Ease, ItemKnn, like_matrix
+from lightning_ccf.recommender.signals.repeats import repeat_share
+from lightning_ccf.recommender.signals.signal_set import Signals
+from lightning_ccf.recommender.signals.trend import Trend
+from lightning_ccf.recommender.signals.weighted import WeightedScorer, for_all
+from lightning_ccf.runtime.local import LocalEngine
+from tests.recommenders import sequences
+from tests.shops import shop_log, side_tables
+
+
+def prepared(log, folder, settings=()):
+    return PreparedLog.open(
+        Location.of(lightning_ccf.prepare("recommender", dict(settings), data=log, out=folder))
+    )
+
+
+@pytest.fixture
+def likes():
+    random = np.random.default_rng(0)
+    return sequences(*(random.integers(0, 12, random.integers(1, 9)) for _ in range(40)))
+
+
+def test_trends_merge_across_shards_and_splits(tmp_path, monkeypatch):
+    monkeypatch.setattr(buckets, "EVENTS_PER_SHARD", 500)
+    events = shop_log()
+    log, days = prepared(events, tmp_path, {"data.positive_from": 3}), [30, 2]
+    catalogue = Catalogue.of(log)
+    trend = Trend.empty([each * 86400e9 for each in days], len(catalogue))
+    for split in (0, 2, 1):
+        trend = trend.with_split(log, catalogue, split, LocalEngine())
+    ago, ids = (events["time"].max() - events["time"]) / pd.Timedelta(days=1), catalogue.ids.to_pylist()
+    for found, half_life in zip(trend.decayed, days, strict=True):
+        expected = (0.5 ** (ago / half_life) * (events["rating"] >= 3)).groupby(events["item"]).sum()
+        np.testing.assert_allclose(found, expected[ids], rtol=1e-4, atol=1e-6)
+    np.testing.assert_allclose(trend.ages() * days[-1], ago.groupby(events["item"]).max()[ids])
+
+
+def test_ease_is_a_ridge_regression_of_each_item_on_the_others(likes):
+    (ease,), matrix = Ease.fits(likes, 10, [{"ridge": 3}]), like_matrix(likes, 10).toarray()
+    for item in range(10):
+        expected = Ridge(3, fit_intercept=False).fit(np.delete(matrix, item, 1), matrix[:, item]).coef_
+        np.testing.assert_allclose(ease.weights[:, item], np.insert(expected, item, 0), atol=1e-3)
+
+
+def test_item_knn_is_the_cosine_between_items(likes):
+    cosines = cosine_similarity(like_matrix(likes, 12).toarray().T)
+    np.testing.assert_allclose(ItemKnn.fit(likes, 12, {}).weights.toarray(), cosines - np.eye(12), atol=1e-6)
+
+
+def test_a_like_fades_from_its_latest_time():
+    np.testing.assert_allclose(
+        like_matrix(sequences([2, 0, 7, 2], [1]), 3, 2).toarray(), [[0.5, 0, 1], [0, 1, 0]]
+    )
+
+
+def test_only_a_later_return_to_an_item_is_a_repeat(tmp_path):
+    once = pd.DataFrame(
+        [(u, i, 100 * i + u) for u in range(20) for i in range(10)], columns=["user", "item", "time"]
+    )
+    assert repeat_share(prepared(pd.concat([once, once]), tmp_path / "doubled")) == 0
+    assert (
+        repeat_share(prepared(pd.concat([once, once.assign(time=once["time"] + 50)]), tmp_path / "again"))
+        > 0.45
+    )
+
+
+def test_a_shortlist_gives_the_same_top_as_scoring_everything(likes, prepared_log):
+    catalogue = Catalogue.of(PreparedLog.open(Location.of(prepared_log)))
+    knn = ItemKnn.fit(likes, 12, {"memory": None})
+    scores = WeightedScorer(
+        Signals(catalogue, of_users={"item_knn": knn}), for_all({"item_knn": 1, "popularity": 1})
+    ).scores(likes)
+    assert len(scores.shortlist(20)) < len(catalogue)
+    whole, seen = scores.against(slice(None)), Pairs.of(likes)
+    np.testing.assert_allclose(
+        scores.paired(torch.from_numpy(seen.rows), torch.from_numpy(seen.items)), whole[seen.rows, seen.items]
+    )
+    whole[seen.rows, seen.items] = -np.inf
+    np.testing.assert_allclose(top_items(scores, len(catalogue), 10, seen)[1], whole.topk(10).values)
+
+
+def test_the_mixture_recovers_the_weight_that_made_the_likes(tmp_path):
+    """Early likes follow a power law, and later ones its square root."""
+    random, chances = np.random.default_rng(0), 1 / np.arange(1, 301)
+    powers = {time: 1 if time < 8 else 0.5 for time in range(10)}
+    rows = [
+        (user, item, time)
+        for time, power in powers.items()
+        for user, item in enumerate(random.choice(300, 2000, p=chances**power / (chances**power).sum()))
+    ]
+    log = prepared(pd.DataFrame(rows, columns=["user", "item", "time"]), tmp_path)
+    signals = Signals(Catalogue.of(log))
+    validation = Validation.of(
+        IndexedLog(log, signals.catalogue), "catalogue", EvaluationConfig(exclude_seen=False)
+    )
+    weights = fit_mixture(signals, WeightedScorer(signals, for_all({"new": 1})), {}, validation)
+    assert weights["popularity"][-1] == pytest.approx(0.5, abs=0.05)
+
+
+def test_rare_categories_and_whole_numbers_become_codes(tmp_path):
+    settings = side_tables(tmp_path)
+    items = pd.read_csv(tmp_path / "items.csv")
+    items["tags"] = [f"tag{n % 80}|tag{(n + 1) % 80}" for n in range(len(items))]
+    items.to_csv(tmp_path / "items.csv", index=False)
+    log = prepared(shop_log(), tmp_path / "prepared", settings)
+    assert log.manifest["item_codes"] == 30 + 80 - 64
+    by_brand = pd.Series(log.item_codes()[:, 0]).groupby(log.item_attributes()["brand"].to_numpy())
+    assert (by_brand.nunique() == 1).all()
+    assert by_brand.first().nunique() == 30
