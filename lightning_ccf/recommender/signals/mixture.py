@@ -48,7 +48,7 @@ def fit_mixture(
     if not sum(len(each.groups) for each in rows):
         return members[0]
     fitted = _most_likely(rows)
-    fitted["new"] = [max(weight, _LEAST_WEIGHT_OF_NEW) for weight in fitted["new"]]
+    fitted["new"] = np.clip(fitted["new"], _LEAST_WEIGHT_OF_NEW, 0).tolist()
     groups = np.concatenate(
         [groups_of(batch.history, len(signals.catalogue)) for batch in validation.batches]
     )

@@ -40,7 +40,9 @@ class Signals:
             "new": self.catalogue.events == 0,
         }
         if self.trend is not None:
-            values["age"] = np.log1p(self.trend.ages())
+            # An item without events has no age, and must not pass for the youngest.
+            ages = self.trend.ages()
+            values["age"] = np.log1p(np.where(values["new"], np.median(ages[~values["new"]]), ages))
             for number, decayed in enumerate(self.trend.decayed):
                 values[f"trend:{number}"] = np.log1p(counted(decayed) / _TREND_FLOOR)
         return {name: ItemTerm(each.astype(np.float32)) for name, each in values.items()}
