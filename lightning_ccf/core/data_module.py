@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from itertools import count, islice
 
 import pytorch_lightning as pl
@@ -37,8 +37,8 @@ class BatchDataModule(pl.LightningDataModule):
     """Gives each rank its own batches.
 
     `start` is the (epoch, step) at which the Trainer's first epoch begins. `layouts` says how that epoch's
-    earlier steps were divided, as [first step, ranks, batch size] for each change. Without it they were
-    divided as now.
+    earlier steps were divided, as [first step, *ShardSampler.layout] for each change. Without it they
+    were divided as now.
     """
 
     def __init__(
@@ -61,7 +61,7 @@ class BatchDataModule(pl.LightningDataModule):
         self._stream = stream
         self._start = start
         self._max_epochs = max_epochs
-        self._layouts = layouts
+        self.layouts = layouts
         self._batches: Generator[Batch, None, None] | None = None
         self._next: tuple[int, int] | None = None
 
@@ -121,13 +121,12 @@ class BatchDataModule(pl.LightningDataModule):
                 yield batch
 
     def _plan(self, epoch: int, step: int) -> EpochPlan:
-        if not step or not self._layouts:
+        if not step or not self.layouts:
             return self.sampler.plan(epoch)
         steps_of = self.feed.steps_of_rows if isinstance(self.feed, RegroupsRows) else steps_in_order
-        (_, ranks, batch_size), *changes = self._layouts
-        plan = replace(self.sampler, world_size=ranks, batch_size=batch_size).plan(epoch)
-        for first_step, ranks, batch_size in changes:
-            plan = plan.handed_over(first_step, ranks, batch_size, steps_of)
+        plan = self.sampler.with_layout(self.layouts[0][1:]).plan(epoch)
+        for first_step, *layout in self.layouts[1:]:
+            plan = plan.handed_over(first_step, layout, steps_of)
         return plan
 
     def _batches_from(self, plan: EpochPlan, step: int) -> Generator[Batch, None, None]:

@@ -98,8 +98,9 @@ class EpochPlan:
             ranges.append(RowRange(self.epoch, self.first_step + step, tuple(np.diff(own).tolist()), slices))
         return ranges
 
-    def handed_over(self, step: int, world_size: int, batch_size: int, steps_of: StepsOfRows) -> "EpochPlan":
-        """The rows that no rank had trained on before `step`, for another number of ranks."""
+    def handed_over(self, step: int, layout: Sequence[int], steps_of: StepsOfRows) -> "EpochPlan":
+        """The rows that no rank had trained on before `step`, in another `ShardSampler.layout`."""
+        world_size, batch_size, rows_per_range = layout
         left: list[ShardSlice] = []
         for rows in (rows for rank in range(self.world_size) for rows in self.row_ranges(rank)):
             if rows.first_step >= step:
@@ -109,7 +110,7 @@ class EpochPlan:
                 left += [part.only(own) for part, own in zip(rows.slices, unseen, strict=False) if own.any()]
         # A rank cannot sit a step out, so with fewer rows left than ranks, those few are used again.
         left *= math.ceil(world_size / sum(map(len, left)))
-        return EpochPlan(self.epoch, step, tuple(left), batch_size, self.rows_per_range, world_size)
+        return EpochPlan(self.epoch, step, tuple(left), batch_size, rows_per_range, world_size)
 
     def _between(self, start: int, stop: int) -> tuple[ShardSlice, ...]:
         borders, slices = self._borders, []
@@ -142,6 +143,15 @@ class ShardSampler:
     @property
     def steps_per_epoch(self) -> int:
         return _steps(sum(self.shard_rows), self.batch_size, self.world_size)
+
+    @property
+    def layout(self) -> list[int]:
+        """All that decides, beside the seed, which rank gets which rows at which step."""
+        return [self.world_size, self.batch_size, self.rows_per_fetch]
+
+    def with_layout(self, layout: Sequence[int]) -> "ShardSampler":
+        world_size, batch_size, rows_per_fetch = layout
+        return replace(self, world_size=world_size, batch_size=batch_size, rows_per_fetch=rows_per_fetch)
 
     def plan(self, epoch: int) -> EpochPlan:
         random = np.random.default_rng(derive_seed(self.seed, "shards", epoch))

@@ -75,10 +75,10 @@ def test_an_epoch_handed_to_other_ranks_loses_no_row_and_repeats_none(
             seen += [row for row, step in zip(named, steps_of(rows), strict=True) if step < stop]
         if ranks:
             assume(sum(shards) - len(seen) >= ranks)
-            plan = plan.handed_over(stop, ranks, batch_size, steps_of)
+            plan = plan.handed_over(stop, [ranks, batch_size, rows_per_fetch + ranks], steps_of)
     assert sorted(seen) == [(s, row) for s, size in enumerate(shards) for row in range(size)]
 
 
 def test_fewer_rows_left_than_ranks_still_give_each_rank_a_batch():
-    plan = ShardSampler([4], 2, 16, 0, 1).plan(0).handed_over(1, 3, 3, steps_in_order)
+    plan = ShardSampler([4], 2, 16, 0, 1).plan(0).handed_over(1, [3, 3, 16], steps_in_order)
     assert [len(plan.row_ranges(rank)[0].batch_sizes) for rank in range(3)] == [1, 1, 1]

@@ -13,19 +13,21 @@ from tests.recommenders import last_stage
 
 def histories(source, layouts, stop=None):
     """How often each history is trained on in the last layout's steps, up to `stop`."""
-    first, ranks, batch_size = layouts[-1]
+    first, ranks, batch_size, _ = layouts[-1]
     seen = Counter()
     for rank in range(ranks):
         data = BatchDataModule(source, batch_size, 0, start=(1, first), layouts=layouts)
-        data.trainer = SimpleNamespace(world_size=ranks, global_rank=rank, current_epoch=0)
+        data.trainer = SimpleNamespace(
+            world_size=ranks, global_rank=rank, current_epoch=0, lightning_module=None
+        )
         for batch in list(data.train_dataloader())[: stop and stop - first]:
             seen.update(tuple(np.trim_zeros(row, "b").tolist()) for row in batch.events.items)
     return seen
 
 
 def test_an_epoch_that_changes_its_workers_twice_trains_on_each_chunk_once(prepared_log):
-    source, layouts = last_stage(prepared_log).feed({}), [[0, 2, 16], [3, 3, 16], [7, 1, 16]]
-    whole = histories(source, [[0, 1, 16]])
+    source, layouts = last_stage(prepared_log).feed({}), [[0, 2, 16, 4000], [3, 3, 16, 20], [7, 1, 16, 4000]]
+    whole = histories(source, [[0, 1, 16, 4000]])
     parts = [histories(source, layouts[:1], 3), histories(source, layouts[:2], 7), histories(source, layouts)]
     assert all(parts) and whole.total() == sum(source.shard_rows)
     assert sum(parts, Counter()).total() == whole.total()

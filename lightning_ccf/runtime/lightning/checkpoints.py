@@ -19,6 +19,7 @@ from lightning_ccf.core.errors import UnusableFileError
 from lightning_ccf.core.formats import CHECKPOINT
 from lightning_ccf.core.module import TaskModule
 from lightning_ccf.core.ranks import Share, joined_blocks
+from lightning_ccf.core.sampler import ShardSampler
 from lightning_ccf.core.storage import Location
 
 _PREFIX = "step-"
@@ -38,16 +39,16 @@ class Position:
     seconds: float = 0.0
     best_epoch: int | None = None
     curve: list[dict[str, float]] = field(default_factory=list)
-    # How this epoch's steps were divided: [first step, ranks, batch size], once more for each change.
+    # How this epoch's steps were divided: [first step, *ShardSampler.layout], once more for each change.
     layouts: list[list[int]] = field(default_factory=list)
     # The part of `seconds` that the mean rank spent waiting for batches.
     seconds_waited: float = 0.0
 
-    def continue_with(self, ranks: int, batch_size: int) -> None:
+    def continue_with(self, sampler: ShardSampler) -> None:
         if not self.step:
             self.layouts = []
-        if not self.layouts or self.layouts[-1][1:] != [ranks, batch_size]:
-            self.layouts.append([self.step, ranks, batch_size])
+        if not self.layouts or self.layouts[-1][1:] != sampler.layout:
+            self.layouts.append([self.step, *sampler.layout])
 
 
 @dataclass

@@ -82,10 +82,6 @@ def _fit_stage(
     if stream is not None or config.scaling.use_gpu:
         gpu = trainer.strategy.root_device.index if config.scaling.use_gpu else None
         stream = prefetching(stream or in_threads, gpu)
-    if position.step and not position.layouts:
-        # Version 1 of the checkpoint was only ever written by the workers that the run began with.
-        position.layouts = [[0, RunFolder(job.out).first_workers(config), batch_size]]
-    position.continue_with(trainer.world_size, batch_size)
     start = (position.epoch, position.step)
     data = BatchDataModule(
         stage.feed(earlier),
@@ -94,9 +90,13 @@ def _fit_stage(
         stream or map,
         start,
         control.max_epochs,
-        list(position.layouts),
     )
     data.trainer = trainer
+    if position.step and not position.layouts:
+        # Version 1 of the checkpoint was only ever written by the workers that the run began with.
+        position.layouts = [[0, RunFolder(job.out).first_workers(config), *data.sampler.layout[1:]]]
+    position.continue_with(data.sampler)
+    data.layouts = list(position.layouts)
     control.data = data
     try:
         trainer.fit(module, datamodule=data)

@@ -110,7 +110,7 @@ class StageControl(pl.Callback):
         if trainer.is_global_zero:
             self._tell(scores)
         position.epoch, position.step = position.epoch + 1, 0
-        position.continue_with(trainer.world_size, self.data.batch_size)
+        position.continue_with(self.data.sampler)
         overdue = time.monotonic() - self._saved_at >= self._train.checkpoint_seconds
         waited, stop_wanted, overdue = summed([self.data.seconds_waited, self._stop_wanted, overdue])
         position.seconds_waited += float(waited) / trainer.world_size

@@ -1,10 +1,12 @@
 """Carries events from training workers to the driver, and the driver's answers and orders back."""
 
 import asyncio
+import pickle
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
 from enum import Enum, auto
+from functools import cached_property
 from typing import Any
 
 import ray
@@ -24,8 +26,14 @@ class Failed:
     """`passing` marks an error of the network or the cluster, which another launch may not meet."""
 
     rank: int
-    error: Exception
+    # Pickled, or the relay would import torch, or the user's code, to open it.
+    pickled: bytes
     passing: bool
+
+    @cached_property
+    def error(self) -> Exception:
+        error: Exception = pickle.loads(self.pickled)
+        return error
 
 
 @dataclass(frozen=True)

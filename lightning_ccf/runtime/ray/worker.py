@@ -36,7 +36,7 @@ def work(launch: dict[str, Any]) -> None:
         with redirect_stderr(_Messages(relay)) if rank == 0 else nullcontext():
             _fit(pickle.loads(launch["job"]), relay)
     except Exception as error:
-        relay.tell.remote(Failed(rank, portable(error), isinstance(error, _PASSING)))
+        relay.tell.remote(Failed(rank, ray.cloudpickle.dumps(portable(error)), isinstance(error, _PASSING)))
         # Train would end all workers now, before the driver has learnt whether one of them had died.
         ray.get(relay.wait_for.remote(Order.RAISE))
         raise
