@@ -5,16 +5,17 @@ data:
   split: random
   positive_from: 4
 backbone:
-  name: pooled
-  dim: 16
-  dropout: 0.2
+  name: mf
+  dim: 32
+  dropout: 0.1
+  fields: [grade]
+loss:
+  name: graded
 train:
+  batch_size: 32
+  learning_rate: 0.002
   weight_decay: 0.0
   max_epochs: 100
-  patience: 10
 constraint:
-  name: discrete
-  start: scratch
-  select: false
-  weight: 1.5
+  name: auto
   radius: 5.0 # for constraint.name=continuous

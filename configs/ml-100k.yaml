@@ -4,5 +4,6 @@ data:
   dataset: ml-100k
   split: leave_one_out
 constraint:
-  name: discrete
+  name: auto
+  edit_rate: 0.2
   radius: 5.0 # for constraint.name=continuous

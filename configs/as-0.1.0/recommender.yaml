@@ -32,3 +32,12 @@ backbone.name: gru4rec
 backbone.dropout: 0.2
 loss.negatives: 256
 train.weight_decay: 0.0
+constraint.name: discrete
+constraint.edit_rate: 0.1
+constraint.select: false
+constraint.start: scratch
+constraint.weight: 1.5
+backbone.dim: 16
+loss.name: auto
+train.learning_rate: 0.005
+train.patience: 10

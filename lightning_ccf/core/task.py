@@ -20,6 +20,8 @@ Result = TypeVar("Result")
 
 # Maps a feed's `train_batches` over a long, lazy series of fetches, in order and not far ahead.
 Stream = Callable[[Callable[[RowRange], list[Batch]], Iterator[RowRange]], Iterator[list[Batch]]]
+# What a stage that has ended leaves beside its weights: its curves, and its `best` row of them.
+STAGE_RESULT = "result.json"
 Split = Literal["validation", "test"]
 # For each finished stage, the tensor file with its best weights.
 StageWeights = Mapping[str, Location]

@@ -43,11 +43,23 @@ def module_of(
     constraint: ConstraintConfig,
     model: RecommenderModel,
     steps_before: int = 0,
+    beside: Callable[[], RecommenderModel] | None = None,
 ) -> "RecommenderModule":
+    """`beside` loads a base model that validation is to compare this one with."""
+    from lightning_ccf.recommender.ccf.candidate_module import CandidateModule
     from lightning_ccf.recommender.module import RecommenderModule
 
-    objective = Objective.of(data, plan, constraint)
-    return RecommenderModule(model, objective, data.config, plan, step_size_of(data, plan), steps_before)
+    parts = (
+        model,
+        Objective.of(data, plan, constraint),
+        data.config,
+        plan,
+        step_size_of(data, plan),
+        steps_before,
+    )
+    return (
+        RecommenderModule(*parts) if beside is None else CandidateModule(*parts, goal=plan.goal, base=beside)
+    )
 
 
 def source_of(

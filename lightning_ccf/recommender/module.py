@@ -18,7 +18,8 @@ from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.evaluation.batch import EvalBatch
 from lightning_ccf.recommender.evaluation.metric_sets import AccuracyMetrics
 from lightning_ccf.recommender.evaluation.network_scorer import ModelScorer
-from lightning_ccf.recommender.evaluation.ranking import rank
+from lightning_ccf.recommender.evaluation.ranking import RankingResult, rank
+from lightning_ccf.recommender.evaluation.scorers import Scorer
 from lightning_ccf.recommender.evaluation.sharded import RowsAcrossRanks
 from lightning_ccf.recommender.nn.model import RecommenderModel, look_up
 from lightning_ccf.recommender.nn.row_adam import RowAdam
@@ -188,17 +189,28 @@ class RecommenderModule(TaskModule):
         self._routes.clear()
 
     def update_validation(self, batch: EvalBatch) -> None:
+        self.validate_block(batch)
+
+    def validate_block(self, batch: EvalBatch) -> tuple[ModelScorer, RankingResult]:
         if self._scorer is None:
-            rows = RowsAcrossRanks(self.saved_model) if self.validates_together else None
-            self._scorer = ModelScorer(self.saved_model, self.catalogue, rows=rows)
-        if isinstance(self._scorer.rows, RowsAcrossRanks):
-            result = rank(self._scorer, batch, self.config.evaluation, self._scorer.rows.top_items)
-            self._blocks_ranked += 1
-            # Every rank has the result, and one counts it.
-            if self.model.share.owns(self._blocks_ranked):
-                self.metrics.add(result)
-        else:
-            self.metrics.add(rank(self._scorer, batch, self.config.evaluation))
+            self._scorer = self.scorer_of(self.saved_model)
+        result = self.ranked(self._scorer, self._scorer, batch)
+        self._blocks_ranked += 1
+        # Where every rank has the result, one counts it.
+        if not self.validates_together or self.model.share.owns(self._blocks_ranked):
+            self.metrics.add(result)
+        return self._scorer, result
+
+    def scorer_of(self, model: RecommenderModel) -> ModelScorer:
+        return ModelScorer(
+            model, self.catalogue, rows=RowsAcrossRanks(model) if self.validates_together else None
+        )
+
+    def ranked(self, network: ModelScorer, scorer: Scorer, batch: EvalBatch) -> RankingResult:
+        """By a `scorer` that reads the rows of `network`, which may lie across the ranks."""
+        if isinstance(network.rows, RowsAcrossRanks):
+            return rank(scorer, batch, self.config.evaluation, network.rows.top_items)
+        return rank(scorer, batch, self.config.evaluation)
 
     def finish_validation(self) -> dict[str, float]:
         # A rank that had no batch must keep in step with the others.

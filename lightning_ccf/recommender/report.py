@@ -5,6 +5,7 @@ from typing import Any
 
 from lightning_ccf.core.task import Curves
 from lightning_ccf.recommender import standing
+from lightning_ccf.recommender.ccf.report import auto_sections, auto_verdicts
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.evaluation.breakdown import MODEL
 from lightning_ccf.recommender.evaluation.causal_measures import MEANINGS
@@ -66,7 +67,11 @@ def render_report(config: RecommenderConfig, metrics: Mapping[str, Any], curves:
     details = metrics["details"][split]
     learning: list[Block] = [
         *learning_curves(
-            curves, f"validation/{goal}", f"Validation {goal}", goal, "Each stage keeps its best epoch."
+            curves,
+            f"validation/{goal}",
+            f"Validation {goal}",
+            goal,
+            "A stage that stops early keeps its best epoch.",
         ),
         *learning_curves(curves, "train/ranking_loss", "Ranking loss", "Mean loss of a target"),
         *data_wait_notes(metrics, config.scaling),
@@ -77,6 +82,7 @@ def render_report(config: RecommenderConfig, metrics: Mapping[str, Any], curves:
         Section("A few users", standing.example_lists(details)),
         Section("Every metric", _scores(metrics, split)),
         Section("What the ranking is made of", standing.weights_table(details)),
+        *auto_sections(curves),
         Section("Learning", learning),
         Section("The constraint", _constraint(curves.get("constrained", []))),
         Section("By user group", _by_group(details)),
@@ -89,7 +95,7 @@ def render_report(config: RecommenderConfig, metrics: Mapping[str, Any], curves:
 
 def _constraint_summary(config: RecommenderConfig, curves: Curves, goal: str) -> list[str]:
     if "constrained" not in curves:
-        return []
+        return auto_verdicts(curves)
     key = f"validation/{goal}"
     best = {name: max(row[key] for row in rows) for name, rows in curves.items() if key in rows[0]}
     before = f", from the base model's {best['base']:.3f}" if "base" in best else ""

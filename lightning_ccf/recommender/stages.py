@@ -9,14 +9,15 @@ from lightning_ccf.artifacts.tensor_file import read_tensors
 from lightning_ccf.core.averaging import HORIZON_DIVISOR
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
-from lightning_ccf.core.task import Goal, StageWeights
+from lightning_ccf.core.task import STAGE_RESULT, Goal, Schedule, StageWeights
 from lightning_ccf.data.log.prepared import PreparedLog
 from lightning_ccf.recommender.assembly import module_of, source_of, step_size_of
 from lightning_ccf.recommender.batching.shard_groups import chunks_in
 from lightning_ccf.recommender.batching.sizing import StepSize
 from lightning_ccf.recommender.batching.source import RecommenderSource
 from lightning_ccf.recommender.batching.training_data import TrainingData
-from lightning_ccf.recommender.ccf.config import ConstraintConfig
+from lightning_ccf.recommender.ccf.auto import CANDIDATES, strongest_within_noise
+from lightning_ccf.recommender.ccf.config import AUTO, ConstraintConfig
 from lightning_ccf.recommender.ccf.constraint import constraint_class
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.first_weights import blank_model, fresh_model, grown_model, share_of_this_rank
@@ -67,7 +68,15 @@ class RecommenderStage:
         # A second stage's average starts out as if it covered one epoch of the base model.
         epoch = sum(chunks_in(self.data.groups)) // self.step_size.chunks + 1
         steps_before = HORIZON_DIVISOR * epoch if self.from_base else 0
-        return module_of(self.data, self.plan, self.constraint, self._first_model(earlier), steps_before)
+        first = partial(self._first_model, earlier)
+        beside = first if self.name in CANDIDATES else None
+        return module_of(self.data, self.plan, self.constraint, first(), steps_before, beside)
+
+    def schedule(self, earlier: StageWeights) -> Schedule | None:
+        """A candidate of `auto` keeps its last epoch, since its first would be the least constrained."""
+        if self.name not in CANDIDATES:
+            return None
+        return Schedule(CANDIDATES[self.name].epochs(len(_result(earlier[BASE])["curve"])), validated=True)
 
     def feed(self, earlier: StageWeights) -> RecommenderSource:
         return source_of(self.data, self.plan, self.constraint, partial(self._frozen, earlier, BASE))
@@ -110,6 +119,15 @@ def stages_of(config: RecommenderConfig, log: PreparedLog) -> list[RecommenderSt
             "Check data.user and data.split."
         )
     constraint, base = config.constraint, RecommenderStage(BASE, data, _UNCONSTRAINED, False, plan)
+    if constraint.name == AUTO:
+        candidates = CANDIDATES.items() if constraint.has_force else ()
+        return [
+            base,
+            *(
+                RecommenderStage(name, data, each.constraint(constraint), True, plan)
+                for name, each in candidates
+            ),
+        ]
     kind = constraint_class(constraint)
     if kind is None:
         continued = RecommenderStage("continued", data, _UNCONSTRAINED, True, plan)
@@ -124,4 +142,11 @@ def stages_of(config: RecommenderConfig, log: PreparedLog) -> list[RecommenderSt
 
 def chosen_stage(stages: Sequence[RecommenderStage], weights: Mapping[str, Location]) -> RecommenderStage:
     """Of the stages that were validated, the one whose weights are kept. `weights` has each one's best."""
-    return stages[-1]
+    if stages[-1].name not in CANDIDATES:
+        return stages[-1]
+    kept = strongest_within_noise({name: _result(weights[name])["best"] for name in CANDIDATES}) or BASE
+    return next(stage for stage in stages if stage.name == kept)
+
+
+def _result(weights: Location) -> dict[str, Any]:
+    return (weights.parent / STAGE_RESULT).read_json()

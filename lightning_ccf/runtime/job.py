@@ -9,14 +9,13 @@ from lightning_ccf.core.compatibility import without_newer_keys
 from lightning_ccf.core.config import RunConfig
 from lightning_ccf.core.seeds import digest
 from lightning_ccf.core.storage import Location
-from lightning_ccf.core.task import Engine, Stage, Stream
+from lightning_ccf.core.task import STAGE_RESULT, Engine, Stage, Stream
 
-__all__ = ["FitJob", "Observer", "Progress", "Stream", "TrainingEngine"]
+__all__ = ["STAGE_RESULT", "FitJob", "Observer", "Progress", "Stream", "TrainingEngine"]
 
 CHECKPOINTS = "checkpoints"
 TUNE_EXPERIMENTS = "ray"
 BEST_WEIGHTS = "best.safetensors"
-STAGE_RESULT = "result.json"
 
 
 @dataclass(frozen=True)

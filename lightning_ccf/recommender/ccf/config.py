@@ -7,6 +7,7 @@ from pydantic import Field, field_validator, model_validator
 from lightning_ccf.core.registry import Registry, is_custom
 from lightning_ccf.core.section import Section
 
+AUTO = "auto"
 _HERE = "lightning_ccf.recommender.ccf"
 CONSTRAINTS = Registry(
     "constraint.name",
@@ -32,7 +33,11 @@ RULES = Registry(
 
 
 class ConstraintConfig(Section):
-    name: str = Field("none", description=f"The kind of constraint, or `none`. {CONSTRAINTS.choices}")
+    name: str = Field(
+        "none",
+        description="`none`; `auto`, the strongest discrete constraint that validation supports; "
+        f"or a kind of constraint. {CONSTRAINTS.choices}",
+    )
     rule: str = Field(
         "replace_random", description=f"How a discrete counterfactual history is made. {RULES.choices}"
     )
@@ -68,7 +73,7 @@ class ConstraintConfig(Section):
     @field_validator("name")
     @classmethod
     def _known_constraint(cls, name: str) -> str:
-        return CONSTRAINTS.checked(name, "none")
+        return CONSTRAINTS.checked(name, "none", AUTO)
 
     @field_validator("rule")
     @classmethod

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -14,7 +15,7 @@ from lightning_ccf.recommender.evaluation import probes
 from lightning_ccf.recommender.evaluation.batch import EvalBatch
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH, WEIGHT_PREFIX, EvaluationConfig
 from lightning_ccf.recommender.evaluation.network_scorer import ModelScorer
-from lightning_ccf.recommender.evaluation.ranking import RankingResult, seen_pairs, top_items
+from lightning_ccf.recommender.evaluation.ranking import RankingResult, rank, seen_pairs, top_items
 from lightning_ccf.recommender.evaluation.scorers import Scorer
 
 Columns = dict[str, NDArray[np.float64]]
@@ -69,7 +70,7 @@ class CausalMeasures:
             return {}
         accidental, pushed, error = np.full((3, len(batch.history)), np.nan)
         if probed:
-            accidental = probes.accidental_ndcg(scorer, batch, self.config)
+            accidental = probes.accidental_ndcg(scorer, batch, partial(rank, config=self.config))
             seen = seen_pairs(batch, self.config)
             pushed = probes.planted(scorer, self.network.rows[:, :-1], batch.history, seen)
             if self.truth is not None:

@@ -3,6 +3,7 @@
 Every draw follows from the user's key alone, so that all models meet the same events.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -15,8 +16,8 @@ from lightning_ccf.data.log.prepared import Sequences
 from lightning_ccf.recommender.batching.ragged import owners, places
 from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.evaluation.batch import EvalBatch, Pairs
-from lightning_ccf.recommender.evaluation.config import LIST_LENGTH, EvaluationConfig
-from lightning_ccf.recommender.evaluation.ranking import RankingResult, rank, top_items
+from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
+from lightning_ccf.recommender.evaluation.ranking import RankingResult, top_items
 from lightning_ccf.recommender.evaluation.scorers import Cosines, Scorer, Scores
 from lightning_ccf.recommender.metrics import NDCG
 
@@ -37,11 +38,11 @@ def with_accidents(history: Sequences, catalogue: Catalogue, draw: int) -> Seque
 
 
 def accidental_ndcg(
-    scorer: Scorer, batch: EvalBatch, config: EvaluationConfig, draws: int = ACCIDENT_DRAWS
+    scorer: Scorer, batch: EvalBatch, ranked: Callable[[Scorer, EvalBatch], RankingResult]
 ) -> NDArray[np.float64]:
     """Each user's NDCG@10 from a history with accidents. The items that compete are those of the true one."""
-    misled = (_Misled(scorer, with_accidents(batch.history, scorer.catalogue, draw)) for draw in range(draws))
-    return np.mean([ndcg_of(rank(each, batch, config)) for each in misled], axis=0)
+    histories = (with_accidents(batch.history, scorer.catalogue, draw) for draw in range(ACCIDENT_DRAWS))
+    return np.mean([ndcg_of(ranked(_Misled(scorer, each), batch)) for each in histories], axis=0)
 
 
 def ndcg_of(result: RankingResult) -> NDArray[np.float64]:
