@@ -1,0 +1,42 @@
+"""Makes the tables and the figure of docs/ccf-results.md.
+
+    LCCF_DATA_DIR=DATA OMP_NUM_THREADS=1 python -m benchmarks.ccf --work DIR [STUDY]...
+
+The same command again resumes.
+"""
+
+import argparse
+import time
+from functools import partial
+from pathlib import Path
+
+from benchmarks import ccf_real, ccf_simulated
+from benchmarks.ccf_closed_loop import closed_loop
+
+_LOGS = ("ml-100k", "lastfm", "movietweetings", "beauty")
+STUDIES = {
+    "choice": ccf_simulated.choice,
+    "rivals": ccf_simulated.rivals,
+    "map": ccf_simulated.draw_map,
+    "closed-loop": closed_loop,
+    "coat": ccf_real.coat,
+    **{f"accidents-{name}": partial(ccf_real.accidents, name) for name in _LOGS},
+    **{f"cost-{name}": partial(ccf_real.cost, name) for name in ("coat", *_LOGS)},
+    "backbones": ccf_real.backbones,
+}
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("studies", nargs="*", help=", ".join(STUDIES))
+    arguments = parser.parse_args()
+    for study in arguments.studies or STUDIES:
+        print(f"\n## {study}", flush=True)
+        started = time.process_time()
+        STUDIES[study](arguments.work)
+        print(f"{time.process_time() - started:.0f} CPU s", flush=True)
+
+
+if __name__ == "__main__":
+    main()

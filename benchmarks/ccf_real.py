@@ -1,0 +1,106 @@
+"""CCF on the public logs, which are read from LCCF_DATA_DIR."""
+
+import json
+import os
+import time
+from pathlib import Path
+
+import pandas as pd
+
+import lightning_ccf
+from benchmarks.ccf_arms import (
+    LONGER,
+    QUICK,
+    SEEDS,
+    Settings,
+    compared,
+    constrained,
+    interval,
+    print_comparison,
+)
+from benchmarks.markdown import header, row
+
+AUTO = {"constraint.name": "auto"}
+# The network alone, stopped a little sooner than by default.
+NETWORK = {"ranker.signals": False, "train.catch_up_epochs": 0, "train.patience": 3, "train.max_epochs": 20}
+
+
+def data_set(name: str) -> tuple[str, Settings]:
+    """A preset and overrides."""
+    files = {
+        "lastfm": "lastfm/events.csv",
+        "beauty": "amazon-beauty/events.csv",
+        "movietweetings": "movietweetings/ratings.dat",
+    }
+    if name not in files:
+        return name, {}
+    split = "time" if name == "movietweetings" else "leave_one_out"
+    return "recommender", {
+        "data.path": str(Path(os.environ["LCCF_DATA_DIR"]) / files[name]),
+        "data.split": split,
+    }
+
+
+def coat(work: Path) -> None:
+    arms = {
+        "base": {},
+        "longer": LONGER,
+        "ips": {"loss.ips": True, "loss.propensity_floor": 0.05},
+        "doubly_robust": {"loss.name": "doubly_robust", "loss.propensity_floor": 0.05},
+        "augmentation": constrained("augmentation", 0.5),
+        "dropout": constrained("dropout", 0.5),
+        "discrete": constrained("discrete", 0.5),
+        "auto": AUTO,
+    }
+    shared = {"ranker.signals": False, "evaluation.probe_users": 0}
+    print_comparison(compared("coat", shared, arms, work / "coat"), "auc", "snips_like_rate@10")
+
+
+def accidents(name: str, work: Path) -> None:
+    preset, settings = data_set(name)
+    arms = {"base": {}, "augmentation": constrained("augmentation", 0.5), "auto": AUTO}
+    table = compared(preset, settings | NETWORK, arms, work / name)
+    print_comparison(table, "ndcg@10", "accident_loss@10")
+    print_comparison(table, "planted@10", "tail_recall@10")
+    print("\nauto kept:", *map(kept_weight, sorted(work.glob(f"{name}/runs/auto/*"))))
+
+
+def kept_weight(run: Path) -> float:
+    constraint = json.loads((run / "model/manifest.json").read_text())["constraint"]
+    return 0 if constraint["name"] == "none" else constraint["weight"]
+
+
+def cost(name: str, work: Path) -> None:
+    """The default command with and without `auto`, in CPU seconds. It needs a new folder each time."""
+    preset, settings = data_set(name)
+    header(name, "CPU seconds", "Test", "Weight kept")
+    for constraint in ("auto", "none"):
+        started, out = time.process_time(), work / f"cost/{name}-{constraint}"
+        table = lightning_ccf.train(preset, settings | QUICK | {"constraint.name": constraint}, out=out)
+        row(
+            constraint,
+            f"{time.process_time() - started:.0f}",
+            f"{table.attrs['test'].get('auc', table.attrs['test']['ndcg@10']):.4f}",
+            kept_weight(out),
+        )
+
+
+def backbones(work: Path) -> None:
+    header("Backbone", "Epochs", "Test NDCG@10")
+    prepared = lightning_ccf.prepare("ml-100k-paper", out=work / "backbones/prepared")
+    settings = QUICK | {"data.path": prepared, "constraint.name": "none", "ranker.signals": False}
+    settings |= {"evaluation.probe_users": 0, "train.max_epochs": 10}
+    for name in ("mf", "ncr"):
+        runs = (
+            lightning_ccf.train(
+                "ml-100k-paper",
+                settings | {"backbone.name": name, "seed": seed},
+                out=work / f"backbones/{name}-{seed}",
+            )
+            for seed in range(SEEDS)
+        )
+        row(
+            f"`{name}`",
+            10,
+            "{:.3f} ± {:.3f}".format(*interval(pd.Series([run.loc["ndcg@10", "test"] for run in runs]))),
+        )
