@@ -176,7 +176,7 @@ class RunFolder:
         if _DAMAGED in identity:
             identity = self._restore_identity(config, settings, fingerprint)
         if "settings" in identity:
-            if not also:
+            if "task" not in (also or {}):
                 # One training may go on with other workers. Searches name shared stages by their settings.
                 settings["scaling"]["workers"] = self.first_workers(config)
             self._require_same(identity, settings, fingerprint, config.task)

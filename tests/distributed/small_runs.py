@@ -16,6 +16,7 @@ RECOMMENDER = [
     "train.max_epochs=8",
     "train.patience=8",
     "train.batch_size=16",
+    "train.catch_up_epochs=1",
     "train.checkpoint_epochs=1",
     # Checkpoints within epochs too, so that some runs resume from the middle of one.
     "train.checkpoint_seconds=0.05",

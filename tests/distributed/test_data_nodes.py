@@ -24,6 +24,8 @@ def test_only_the_data_node_makes_counterfactuals_and_the_weights_are_those_of_o
     ray_cluster, recommender_command, tmp_path
 ):
     command = [*LCCF, *recommender_command, f"scaling.address={ray_cluster.address}"]
+    # Long enough for a pool of actors.
+    command += ["train.max_epochs=18", "train.patience=18", "train.catch_up_epochs=0"]
     trainers = [node for node in ray_cluster.nodes if node.process.poll() is None]
     data, apart, together = ray_cluster.add_node(2, "data"), tmp_path / "apart", tmp_path / "together"
     seen = {node: set() for node in (*trainers, data)}

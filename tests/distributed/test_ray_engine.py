@@ -121,7 +121,7 @@ def test_a_pipeline_runs_where_it_is_told_and_its_model_step_on_an_actor(engine,
     )
     pipeline = Pipeline([DataStep("read", read), DataStep("select", place, holds_model=True)])
     stats = Location.of(tmp_path / "stats")
-    stream = BatchStream("placed", 1, Needs({"CPU": 1}, {"role": "b"}), stats)(pipeline, iter(range(6)))
+    stream = BatchStream("placed", 1, Needs({"CPU": 1}, {"role": "b"}), stats)(pipeline, iter(range(20)))
     made = [next(stream) for _ in range(4)]
     with pytest.raises(InputError, match=r"^four will not do$"):
         next(stream)

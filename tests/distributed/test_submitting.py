@@ -26,7 +26,7 @@ def submit(lccf, ray_cluster):
 def test_a_job_trains_the_recommender_with_a_rank_on_each_node(submitted_run):
     assert "Training with 2 CPU workers on 2 nodes." in submitted_run.err
     metrics = metrics_of(submitted_run.folder)
-    assert (metrics["workers"], metrics["resumed_from_step"], len(metrics["stages"])) == (2, 0, 2)
+    assert (metrics["workers"], metrics["resumed_from_step"], len(metrics["stages"])) == (2, 0, 4)
     assert f"{metrics['test']['ndcg@10']:.4f}" in submitted_run.out
     result = lightning_ccf.ray_result(submitted_run.folder)
     epochs = [(name, e + 1) for name, stage in metrics["stages"].items() for e in range(stage["epochs"])]

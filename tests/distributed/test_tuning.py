@@ -14,6 +14,7 @@ from tests.distributed.small_runs import write_log, write_table
 pytestmark = pytest.mark.cluster
 
 SMALL = ["backbone.dim=8", "train.max_epochs=7", "train.patience=7", "logging.tensorboard=false"]
+SMALL += ["backbone.name=pooled", "ranker.name=network", "ranker.signals=false", "train.catch_up_epochs=0"]
 
 
 @pytest.fixture

@@ -23,6 +23,8 @@ from lightning_ccf.runtime.ray.tasks import Shipped, portable, stay_warm
 
 # Ranges in one data set. Each data set starts its own actors, and lists its blocks before it runs.
 _RANGES = 2048
+# An actor takes seconds to start, which a stage of a few ranges would not earn back.
+_FEWEST_FOR_ACTORS = 16
 _ERROR = "error"
 
 
@@ -51,7 +53,7 @@ class BatchStream:
         largest, length, dataset = 1, 1, None
         try:
             while window := list(islice(ranges, length)):
-                dataset = self._dataset(steps, window, largest, with_actors=length > 1)
+                dataset = self._dataset(steps, window, largest, with_actors=len(window) >= _FEWEST_FOR_ACTORS)
                 with closing(blocks_of(dataset)) as blocks:
                     for block in blocks:
                         if _ERROR in block.column_names:
