@@ -9,7 +9,6 @@ import pandas as pd
 
 import lightning_ccf
 from benchmarks.ccf_arms import (
-    LONGER,
     QUICK,
     SEEDS,
     Settings,
@@ -22,7 +21,7 @@ from benchmarks.markdown import header, row
 
 AUTO = {"constraint.name": "auto"}
 # The network alone, stopped a little sooner than by default.
-NETWORK = {"ranker.signals": False, "train.catch_up_epochs": 0, "train.patience": 3, "train.max_epochs": 20}
+NETWORK = {"ranker.signals": False, "train.catch_up_epochs": 0, "train.patience": 2, "train.max_epochs": 15}
 
 
 def data_set(name: str) -> tuple[str, Settings]:
@@ -44,7 +43,6 @@ def data_set(name: str) -> tuple[str, Settings]:
 def coat(work: Path) -> None:
     arms = {
         "base": {},
-        "longer": LONGER,
         "ips": {"loss.ips": True, "loss.propensity_floor": 0.05},
         "doubly_robust": {"loss.name": "doubly_robust", "loss.propensity_floor": 0.05},
         "augmentation": constrained("augmentation", 0.5),

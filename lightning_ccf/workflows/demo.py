@@ -1,49 +1,85 @@
 """`lccf demo`: the whole product on a simulated log."""
 
 import os
+from collections.abc import Mapping
+from typing import Any
 
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.workflows.resolve import Place
 
-_EVENTS = 40_000
-_RECOMMENDER = {
-    "backbone.dim": 32,
+# Moods are strong here, which is where the constraint helps. docs/ccf.md says where it does not.
+_LOG: dict[str, Any] = {"rows": 24_000, "users": 600, "items": 300, "mood": 2.0, "logger": "rules"}
+_SMALL = {"backbone.dim": 32, "train.max_epochs": 8, "train.patience": 3}
+_NEXT_ITEM = _SMALL | {"train.catch_up_epochs": 1}
+_LIKES = _SMALL | {
+    "backbone.name": "gru4rec",
+    "backbone.dropout": 0.2,
+    "train.catch_up_epochs": 0,
+    "ranker.signals": False,
+    "constraint.name": "none",
+}
+_CONSTRAINT = {
     "constraint.name": "discrete",
-    "constraint.start": "base",
-    "constraint.select": True,
-    "train.max_epochs": 8,
-    "train.patience": 3,
+    "constraint.rule": "replace_earlier",
+    "constraint.edit_rate": 0.5,
+    "constraint.select": False,
 }
 
 
 def demo(*, out: Place = "runs/demo") -> str:
-    """Simulate a log, train CCF on Ray with two DDP workers, then forecast its ratings and audit that.
+    """Simulate a log, train a recommender on Ray with two DDP workers, show what the causal constraint does
+    there, then forecast the log's ratings and audit that.
 
-    Returns the results as text. The runs are `out/recommender` and `out/forecaster`.
+    Returns the results as text. The runs are `recommender`, `plain`, `causal` and `forecaster` under `out`.
     """
     from lightning_ccf import audit, recommend, simulate, train
 
     folder = Location.of(out)
     recommender, forecaster = str(folder / "recommender"), str(folder / "forecaster")
-    say("1. Simulating a log that an old recommender shaped")
-    data = simulate(_EVENTS, out=str(folder / "simulation"))
-    # The log's own last events are the test here; the randomized slice is for `lccf compare`.
-    del data["data.test_path"]
-    say("2. Preparing it on Ray Data, and training base and discrete CCF with DDP")
+    say("1. Simulating a log that an old recommender and users' passing moods shaped")
+    data = simulate(**_LOG, out=str(folder / "simulation"))
+    say("2. Preparing it on Ray Data, and training a next-item recommender with DDP")
     scaling = {"scaling.engine": "ray", "scaling.workers": min(2, os.cpu_count() or 1)}
-    scores = train("recommender", data | _RECOMMENDER | scaling, out=recommender)
-    say("3. Forecasting users' ratings from that recommender, and auditing the forecasts")
+    logged = {key: value for key, value in data.items() if key not in ("data.test_path", "data.truth_path")}
+    next_item = train("recommender", logged | _NEXT_ITEM | scaling, out=recommender)
+    say("3. Predicting what users would like if it were shown, without and with the causal constraint")
+    plain, causal = (
+        train("recommender", data | _LIKES | own, out=str(folder / name)).attrs["test"]
+        for name, own in (("plain", {}), ("causal", _CONSTRAINT))
+    )
+    say("4. Forecasting users' ratings from the recommender, and auditing the forecasts")
     train("forecaster", {"data.recommender": recommender}, out=forecaster)
     findings = audit(forecaster)
     lists = recommend(recommender, users=["u0", "u1"], k=5, forecaster=forecaster)
     assert lists is not None
-    shown = scores.loc[["ndcg@10", "hit@10", "coverage@10", "regret@10"]]
     return "\n\n".join(
         [
-            shown.to_string(float_format="{:.3f}".format, index_names=False),
+            _against_baselines(next_item.attrs),
+            _with_and_without(plain, causal),
             lists.to_string(index=False, float_format="{:.2f}".format),
             "\n".join(findings.attrs["summary"]),
             f"Audit:  {forecaster}/audit.html\nReport: {recommender}/report.html",
         ]
     )
+
+
+def _against_baselines(metrics: Mapping[str, Any]) -> str:
+    scores = {name: values["ndcg@10"] for name, values in metrics["baselines"].items()}
+    best = max(scores, key=scores.__getitem__)
+    lead = metrics["details"]["test"]["leads"][best]
+    return (
+        f"Finding each user's next likes (test NDCG@10): ours {metrics['test']['ndcg@10']:.3f}; "
+        f"{best}, the best of {len(scores)} baselines, {scores[best]:.3f}.\n"
+        f"The lead is {lead['mean']:+.3f}, with a 95% interval of {lead['low']:+.3f} to {lead['high']:+.3f}."
+    )
+
+
+def _with_and_without(plain: Mapping[str, float], causal: Mapping[str, float]) -> str:
+    rows = {
+        "auc": "AUC on randomly shown items (higher is better)",
+        "regret@10": "True chance of a like that a top 10 gives away",
+        "do_error": "Squared error against the true chance of a like",
+    }
+    lines = (f"{words:<48} {plain[name]:>7.3f} {causal[name]:>7.3f}" for name, words in rows.items())
+    return "\n".join([f"{'When moods mislead a model of likes':<48} {'plain':>7} {'causal':>7}", *lines])

@@ -71,8 +71,12 @@ def test_the_demo_runs_from_an_installed_package(origin, wheel, source, tmp_path
     )
 
     metrics = json.loads((tmp_path / "demo/recommender/metrics.json").read_text())
-    assert (metrics["workers"], list(metrics["stages"])) == (2, ["base", "constrained"])
-    assert metrics["test"]["ndcg@10"] > metrics["baselines"]["popularity"]["ndcg@10"]
+    assert (metrics["workers"], list(metrics["stages"])[:3]) == (2, ["base", "mild", "strong"])
+    assert metrics["test"]["ndcg@10"] > max(each["ndcg@10"] for each in metrics["baselines"].values())
+    plain, causal = (
+        json.loads((tmp_path / f"demo/{run}/metrics.json").read_text()) for run in ("plain", "causal")
+    )
+    assert causal["test"]["regret@10"] < plain["test"]["regret@10"]
     assert "like_probability" in output
     assert (tmp_path / "demo/recommender/report.html").exists()
     assert (tmp_path / "demo/forecaster/audit.html").exists()
