@@ -41,3 +41,4 @@ backbone.dim: 16
 loss.name: auto
 train.learning_rate: 0.005
 train.patience: 10
+train.compile: false

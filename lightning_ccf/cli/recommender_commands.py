@@ -37,6 +37,9 @@ from lightning_ccf.core.errors import InputError
     metavar="COLUMN=VALUE",
     help="Keep items with this attribute, or with != without it; may be repeated.",
 )
+@click.option(
+    "--index", metavar="DIR", help="Rank approximately, with what `lccf export --index` wrote there."
+)
 @click.option("--forecaster", metavar="RUN", help="Add each rating's interval and the chance of a like.")
 @click.option(
     "--out", metavar="FILE", help="A .csv or .parquet file; with --all also a folder for Parquet parts."
@@ -54,6 +57,7 @@ def recommend(
     out: str | None,
     all_users: bool,
     forecaster: str | None,
+    index: str | None,
     trust_code: bool,
     **options: Any,
 ) -> None:
@@ -80,14 +84,17 @@ def recommend(
             out=out,
             all_users=all_users,
             forecaster=forecaster,
+            index=index,
             trust_code=trust_code,
             **options,
         )
         return
-    for index, table in enumerate(
-        recommendation_tables(run, settings, Request(**options), all_users, forecaster, trust_code)
+    for number, table in enumerate(
+        recommendation_tables(
+            run, settings, Request(**options), all_users, forecaster, trust_code, index=index
+        )
     ):
-        click.echo(csv_text(table, header=index == 0), nl=False)
+        click.echo(csv_text(table, header=number == 0), nl=False)
 
 
 def _id_list(file: str, role: Any) -> Any:
@@ -100,9 +107,12 @@ def _id_list(file: str, role: Any) -> Any:
 @click.argument("run")
 @click.option("--out", required=True, metavar="DIR", help="A new folder for items.parquet and encoder.onnx.")
 @click.option("--onnx/--no-onnx", default=True, help="Write the sequence encoder too (needs the onnx extra).")
+@click.option(
+    "--index", is_flag=True, help="Build an approximate index of the items (needs the index extra)."
+)
 @trust_code_option
-def export(run: str, out: str, onnx: bool, trust_code: bool) -> None:
+def export(run: str, out: str, onnx: bool, index: bool, trust_code: bool) -> None:
     """Write item vectors as Parquet and the encoder as ONNX."""
     from lightning_ccf.workflows.export import export
 
-    click.echo("\n".join(export(run, out=out, onnx=onnx, trust_code=trust_code)))
+    click.echo("\n".join(export(run, out=out, onnx=onnx, index=index, trust_code=trust_code)))

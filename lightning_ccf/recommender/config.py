@@ -1,6 +1,6 @@
 """The recommender's settings. Each section's class lives beside the code that reads it."""
 
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -48,6 +48,11 @@ class RecommenderTrainConfig(TrainConfig):
         description="Divide the item table among the workers. Unset: when there are several workers, and "
         "the table is sparse and has over 4 million numbers.",
     )
+    compile: bool | Literal["graphs"] = Field(
+        False,
+        description="`true` compiles the heavy parts of a step with `torch.compile`, "
+        "which needs a C++ compiler. `graphs` also replays the encoder as CUDA graphs.",
+    )
     warm_start: str | None = Field(None, description="A run whose model gives the first weights.")
 
 
@@ -74,6 +79,11 @@ class RecommenderConfig(RunConfig):
                 "than softmax"
             )
         return self
+
+    def results_depend_on(self) -> dict[str, Any]:
+        settings = super().results_depend_on()
+        del settings["train"]["compile"]
+        return settings
 
     def custom_classes(self) -> dict[str, Registry]:
         """The import paths of the user's own components, each with the registry that loads it."""

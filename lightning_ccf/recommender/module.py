@@ -21,6 +21,7 @@ from lightning_ccf.recommender.evaluation.network_scorer import ModelScorer
 from lightning_ccf.recommender.evaluation.ranking import RankingResult, rank
 from lightning_ccf.recommender.evaluation.scorers import Scorer
 from lightning_ccf.recommender.evaluation.sharded import RowsAcrossRanks
+from lightning_ccf.recommender.nn.compiling import StepOptions, encoded, stepping
 from lightning_ccf.recommender.nn.model import RecommenderModel, look_up
 from lightning_ccf.recommender.nn.row_adam import RowAdam
 from lightning_ccf.recommender.nn.row_exchange import Route, row_exchange
@@ -53,7 +54,11 @@ class RecommenderModule(TaskModule):
         self.loss, self.constraint = objective.loss, objective.constraint
         self.catalogue, self.config = objective.loss.catalogue, config
         self.metrics = AccuracyMetrics(config.evaluation, with_auc=plan.candidates == "rated")
-        self.row_adam = RowAdam(model.table.shape, config.train.weight_decay) if plan.sparse_items else None
+        self.row_adam = (
+            RowAdam(model.table.shape, config.train.weight_decay, bool(config.train.compile))
+            if plan.sparse_items
+            else None
+        )
         self.average = WeightAverage(
             model,
             steps_before,
@@ -100,6 +105,15 @@ class RecommenderModule(TaskModule):
 
     def terms(self, batch: SequenceBatch) -> dict[str, Term]:
         self.average.before_step(self.model)
+        device = "cuda" if self.masks.is_cuda else "cpu"
+        products = torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else None
+        # Without loss scaling, float16 would lose the softmax's small gradients.
+        with stepping(
+            StepOptions(self.config.train.compile, products if products == torch.bfloat16 else None)
+        ):
+            return self._terms(batch)
+
+    def _terms(self, batch: SequenceBatch) -> dict[str, Term]:
         step = Step(self.model, batch, self._item_rows(batch), self.masks, self.noise)
         events = step.embed(batch.events)
         edited_events = self.constraint.events(step, events) if self.constraint else None
@@ -142,17 +156,17 @@ class RecommenderModule(TaskModule):
         """The states of the factual and of the counterfactual events, under the same random draws."""
         backbone = self.model.backbone
         if edited is None:
-            return backbone.encode(events), None
+            return encoded(backbone, events), None
         if backbone.deterministic and self._learns_from_gaps and edited.shape[1] == events.shape[1]:
-            factual, others = backbone.encode(torch.cat([events, edited])).split([len(events), len(edited)])
+            factual, others = encoded(backbone, torch.cat([events, edited])).split([len(events), len(edited)])
             return factual, others
-        factual = backbone.encode(events)
+        factual = encoded(backbone, events)
         with torch.set_grad_enabled(self._learns_from_gaps):
             passes = []
             for part in edited.split(len(events) if edited.shape[1] == events.shape[1] else len(edited)):
                 # A backbone's own dropout then draws what it drew for the factual pass.
                 seed_device(self.device, seed)
-                passes.append(backbone.encode(part))
+                passes.append(encoded(backbone, part))
             return factual, torch.cat(passes)
 
     def observe(self, means: Tensor) -> None:

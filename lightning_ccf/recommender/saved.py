@@ -28,6 +28,8 @@ _WEIGHTS = "weights.safetensors"
 _ITEMS = "items.parquet"
 _SIGNALS = "signals.safetensors"
 _ATTRIBUTES = "attributes.parquet"
+# Larger weights stay in their file, so that the scoring processes of a node share one copy.
+_MAPPED_FROM_BYTES = 2**28
 _MANIFEST_KEYS = ("config", "loss", "checksums")
 
 
@@ -137,7 +139,8 @@ class SavedRecommender:
         from lightning_ccf.recommender.fields.field_set import FieldSet
         from lightning_ccf.recommender.nn.model import RecommenderModel
 
-        weights, _ = read_tensors(self.folder / _WEIGHTS, MODEL)
+        file = self.folder / _WEIGHTS
+        weights, _ = read_tensors(file, MODEL, mapped=(file.info().size or 0) > _MAPPED_FROM_BYTES)
         try:
             model = RecommenderModel.from_weights(
                 backbone, weights, FieldSet(self.manifest.get("fields", ()))

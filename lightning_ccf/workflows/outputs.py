@@ -42,7 +42,7 @@ _NOT_PATHS = {
 # These verbs add a few files to the folder `out`. Any other takes `out` for itself, whole.
 _FILES_ADDED = {
     "audit": ("audit.json", "audit.html"),
-    "export": ("items.parquet", "encoder.onnx", "fields.onnx", "ranker.json", "signals"),
+    "export": ("items.parquet", "encoder.onnx", "fields.onnx", "ranker.json", "signals", "index"),
 }
 # A run may be resumed from a config that it wrote, and from the frame that it stored.
 _RESUMED_FROM = ("config.yaml", "best.yaml", STAGED_INPUT)

@@ -51,12 +51,14 @@ def recommend(
     features: Mapping[str, Any] | None = None,
     similar: str | int | None = None,
     forecaster: Place | None = None,
+    index: Place | None = None,
     out: Place | None = None,
     trust_code: bool = False,
 ) -> "pd.DataFrame | None":
     """Rows of `user, rank, item, score, fallback` for `users`, for a new user's `history`, or for all users.
 
-    `items`, `exclude`, `where`, `features` and `similar` are as in `load(run).recommend`.
+    `items`, `exclude`, `where`, `features` and `similar` are as in `load(run).recommend`, and `index`
+    as in `load`.
     A `forecaster` run adds each rating's interval and the chance of a like. With
     `out` (a .csv or .parquet file; for all users also a folder of Parquet parts) nothing is returned.
     """
@@ -68,7 +70,7 @@ def recommend(
         check_suffix(target)
     request = Request(users, history, None, features, similar, k, items, exclude, where)
     parts = target if is_folder else None
-    tables = recommendation_tables(run, overrides, request, all_users, forecaster, trust_code, parts)
+    tables = recommendation_tables(run, overrides, request, all_users, forecaster, trust_code, parts, index)
     if target is None:
         return pa.concat_tables(tables).to_pandas()
     if is_folder:
@@ -89,6 +91,7 @@ def recommendation_tables(
     forecaster: Place | None,
     trust_code: bool,
     parts: Location | None = None,
+    index: Place | None = None,
 ) -> Iterator[pa.Table]:
     """A table for each shard of users. With `parts`, the workers write them there, and these are empty."""
     if [request.names_someone, request.similar is not None, all_users].count(True) != 1:
@@ -103,13 +106,16 @@ def recommendation_tables(
     if not isinstance(task.config, RecommenderConfig):
         raise InputError(f"{folder.root} is a {task.config.task}'s run. Use `lccf forecast` for it.")
     job = _Job(folder, task.config, request.k, str(Location.of(forecaster)) if forecaster else None, parts)
+    job = replace(job, index=Location.of(index) if index else None)
     server = job.loaded.get(_Server, job)
     if not all_users:
         yield server.with_forecasts(*server.recommender.answer(request))
         return
     allowed = server.recommender.allowed(request)
     shards, scaling = range(server.recommender.log.log.shards), task.config.scaling
-    with engine_for(scaling, stored_size(folder.prepared), [folder.model, *filter(None, [parts])]) as engine:
+    with engine_for(
+        scaling, stored_size(folder.prepared), [folder.model, *filter(None, [parts, job.index])]
+    ) as engine:
         loaded = job.loaded if engine.device == job.device else PerProcess()
         job = replace(job, device=engine.device, allowed=allowed, loaded=loaded)
         yield from engine.map(job, shards, "Recommending", on_device=True)
@@ -122,6 +128,7 @@ class _Job:
     k: int
     forecaster: str | None
     parts: Location | None
+    index: Location | None = None
     device: str = "cpu"
     allowed: Mask | None = None
     loaded: PerProcess = field(default_factory=PerProcess)
@@ -138,7 +145,7 @@ class _Job:
 
 class _Server:
     def __init__(self, job: _Job) -> None:
-        self.recommender = Recommender(job.run.model, job.run.prepared, job.config, job.device)
+        self.recommender = Recommender(job.run.model, job.run.prepared, job.config, job.device, job.index)
         self._forecaster: Any = load(job.forecaster) if job.forecaster else None
         if isinstance(self._forecaster, Recommender) or (
             self._forecaster and "ratings" not in self.recommender.saved.catalogue.table.column_names

@@ -39,7 +39,8 @@ def remote_command(command: Sequence[str]) -> RemoteCommand:
         raise InputError("Give the words of one command: lccf submit --address URL -- train CONFIG --out RUN")
     # The cluster's paths have forward slashes, whatever this machine's have.
     verb, *words = (word.as_posix() if isinstance(word, PurePath) else str(word) for word in command)
-    options = dict(_path_options(words))
+    # `export --index` is a flag, and `recommend --index` names a folder.
+    options = dict(_path_options(words, (*_PATH_OPTIONS, *["--index"] * (verb == "recommend"))))
     if verb in _FOLDER_VERBS and "--out" not in options:
         raise InputError(f"A job's own folder is temporary. Give {verb} an --out that the cluster keeps.")
     settings = [word for word in words if _SETTING.match(word) and word not in options.values()]
@@ -77,10 +78,10 @@ def _with_search_space(config: RunConfig) -> RunConfig:
     return config_from(settings)
 
 
-def _path_options(words: Sequence[str]) -> Iterator[tuple[str, str]]:
+def _path_options(words: Sequence[str], names: Sequence[str]) -> Iterator[tuple[str, str]]:
     for word, following in zip(words, [*words[1:], ""], strict=False):
         name, equals, value = word.partition("=")
-        if name in _PATH_OPTIONS:
+        if name in names:
             yield name, value if equals else following
 
 

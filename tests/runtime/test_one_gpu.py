@@ -48,6 +48,24 @@ def test_a_bf16_step_never_waits_for_the_device_and_agrees_with_the_cpu(
     assert losses[0].item() == pytest.approx(expected, rel=0.03)
 
 
+@pytest.mark.parametrize("backbone", ["hybrid", "hstu"])
+@pytest.mark.parametrize("mode", [True, "graphs"])
+def test_a_compiled_run_trains_as_a_plain_one_does(mode, backbone, prepared_log, tmp_path):
+    settings = SPARSE | {"scaling.use_gpu": True, "constraint.name": "discrete", "backbone.name": backbone}
+    plain, compiled = (
+        train_tiny(prepared_log, tmp_path / str(each), settings | {"train.compile": each})
+        for each in (False, mode)
+    )
+    assert compiled["test"]["ndcg@10"] == pytest.approx(plain["test"]["ndcg@10"], abs=0.02)
+
+
+def test_items_that_stay_on_the_host_rank_as_on_the_device(recommender_run, monkeypatch):
+    whole = lightning_ccf.recommend(recommender_run, {"scaling.use_gpu": True}, all_users=True)
+    monkeypatch.setattr("lightning_ccf.recommender.evaluation.sharded._crowds", lambda *_: True)
+    parts = lightning_ccf.recommend(recommender_run, {"scaling.use_gpu": True}, all_users=True)
+    assert (parts["item"] == whole["item"]).mean() > 0.99
+
+
 def test_prefetched_batches_are_pinned():
     ((batch,),) = prefetching(map, gpu=0)(lambda _: [{"values": torch.ones(3).numpy()}], iter([None]))
     assert batch["values"].is_pinned()

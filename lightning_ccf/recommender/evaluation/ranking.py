@@ -59,16 +59,29 @@ def top_items(
         which, cells = watched_at.cells(block)
         watched_scores[which] = values[cells].cpu().numpy()
         values[cells] = -math.inf
-        values, found = values.topk(min(k, values.shape[1]), dim=1)
-        found += block.start
-        if best is not None and columns is not None:
-            values, found = torch.cat([best, values], 1), torch.cat([columns, found], 1)
-            values, kept = values.topk(min(k, values.shape[1]), dim=1)
-            found = found.gather(1, kept)
-        best, columns = values, found
+        if best is not None and columns is not None and best.shape[1] == k and not best.is_cuda:
+            # The commonest items come first, and few later ones get into a list. A maximum is cheap.
+            rows = (~(values.amax(1) <= best[:, -1])).nonzero()[:, 0]
+            if len(rows):
+                best[rows], columns[rows] = _merged(values[rows], block.start, k, best[rows], columns[rows])
+        else:
+            best, columns = _merged(values, block.start, k, best, columns)
     assert best is not None and columns is not None
     items, top = columns.cpu().numpy(), best.float().cpu().numpy()
     return np.where(top > -math.inf, items if allowed is None else allowed[items], -1), top, watched_scores
+
+
+def _merged(
+    values: torch.Tensor, start: int, k: int, best: torch.Tensor | None, columns: torch.Tensor | None
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The top `k` values and their columns, of the `best` so far and of a block that begins at `start`."""
+    values, found = values.topk(min(k, values.shape[1]), dim=1)
+    found += start
+    if best is None or columns is None:
+        return values, found
+    values, found = torch.cat([best, values], 1), torch.cat([columns, found], 1)
+    values, kept = values.topk(min(k, values.shape[1]), dim=1)
+    return values, found.gather(1, kept)
 
 
 class _Columns:

@@ -1,5 +1,7 @@
 """The softmax loss's arithmetic, a block of targets at a time."""
 
+from collections.abc import Callable
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import torch
@@ -7,6 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 from torch.utils.checkpoint import checkpoint
 
+from lightning_ccf.recommender.nn.compiling import compiled, step_options
 from lightning_ccf.recommender.nn.model import RecommenderModel, with_ones
 from lightning_ccf.recommender.nn.products import dot_rows
 
@@ -14,6 +17,8 @@ from lightning_ccf.recommender.nn.products import dot_rows
 _BLOCK_FLOATS = {"cpu": 2**19}
 _DEVICE_BLOCK_FLOATS = 2**27
 _ROW_MULTIPLE = 64
+# Tensor cores want rows of a multiple of this many entries, and a vector with its bias has one too many.
+_COLUMN_MULTIPLE = 8
 _LEFT_OUT = -1e30
 
 
@@ -37,10 +42,19 @@ class LeftOut(NamedTuple):
         first_seen = steps.new_full((count, negatives + 1), length).scatter_reduce_(1, history, steps, "amin")
         return cls(own, first_seen, flat_positions // length, (flat_positions % length).float())
 
-    def of_targets(self, rows: slice) -> Tensor:
-        """[targets, M]: 1 where left out, else 0."""
-        since = self.first_seen.index_select(0, self.chunks[rows]).le_(self.positions[rows, None])
-        return since.scatter_(1, self.own[rows, None], 1.0)[:, :-1]
+    def changed(self, function: Callable[[Tensor], Tensor]) -> "LeftOut":
+        """With `function` applied to each tensor that has an entry for each target."""
+        return LeftOut(function(self.own), self.first_seen, function(self.chunks), function(self.positions))
+
+    def flags(self) -> Tensor:
+        """[T, M]: 1 where left out, else 0."""
+        since = self.first_seen.index_select(0, self.chunks).le_(self.positions[:, None])
+        if torch.compiler.is_compiling():
+            # A comparison fuses with the softmax, and a scatter would not.
+            return since.masked_fill(
+                torch.arange(since.shape[1], device=since.device) == self.own[:, None], 1
+            )[:, :-1]
+        return since.scatter_(1, self.own[:, None], 1.0)[:, :-1]
 
 
 def softmax_loss(
@@ -60,7 +74,10 @@ def softmax_loss(
         return _BlockedSoftmax.apply(with_ones(states), own, negatives, left_out, weights)
 
     def block_loss(block: slice) -> Tensor:
-        logits = model.score_all(states[block], negatives) + _LEFT_OUT * left_out.of_targets(block)
+        logits = (
+            model.score_all(states[block], negatives)
+            + _LEFT_OUT * left_out.changed(itemgetter(block)).flags()
+        )
         return functional.softplus(logits.logsumexp(1) - own[block]) @ weights[block]
 
     size = max(1, 16 * _block_floats(states) // (len(negatives) * model.floats_per_score))
@@ -79,30 +96,44 @@ class _BlockedSoftmax(torch.autograd.Function):
     def forward(
         ctx: Any, states: Tensor, own: Tensor, negatives: Tensor, left_out: LeftOut, weights: Tensor
     ) -> Tensor:
-        count = len(states)
+        (count, width), options = states.shape, step_options()
         # Padding, of weight 0, keeps the blocks to a few shapes, each of which costs a kernel.
         padding = -count % _ROW_MULTIPLE
         states = functional.pad(states, (0, 0, 0, padding))
         own, weights = (functional.pad(part, (0, padding)) for part in (own, weights))
-        by_state, by_negative = (
-            torch.empty_like(states),
-            negatives.new_zeros(negatives.shape[1], len(negatives)),
-        )
-        margins, pulls = torch.empty_like(own), torch.empty_like(own)
+        left_out = left_out.changed(lambda part: functional.pad(part, (0, padding)))
+        if options.products is not None:
+            columns = (0, -width % _COLUMN_MULTIPLE)
+            states, negatives = (
+                functional.pad(part, columns).to(options.products) for part in (states, negatives)
+            )
         size = max(1, _block_floats(states) // len(negatives) // _ROW_MULTIPLE) * _ROW_MULTIPLE
+        pulls, by_state = torch.empty_like(own), own.new_empty(states.shape)
+        total, by_negative = own.new_zeros(()), own.new_zeros(negatives.T.shape)
         for start in range(0, len(states), size):
             block = slice(start, start + size)
-            logits = dot_rows(states[block], negatives)
-            logits[: count - start].add_(left_out.of_targets(block), alpha=_LEFT_OUT)
-            chances = logits.softmax(1)
-            # The largest chance is e^(largest logit) / sum, and cannot underflow.
-            margins[block] = logits.amax(1) - chances.amax(1).log_() - own[block]
-            pulls[block] = margins[block].sigmoid() * weights[block]
-            by_state[block] = dot_rows(chances, negatives.T)
-            by_negative += dot_rows((states[block] * pulls[block, None]).T, chances.T)
-        ctx.save_for_backward((by_state * pulls.unsqueeze(1))[:count], -pulls[:count], by_negative.T)
-        return functional.softplus(margins) @ weights
+            loss, pulls[block], by_state[block], pulled = compiled(_block, bool(options.compile))(
+                states[block], own[block], negatives, left_out.changed(itemgetter(block)), weights[block]
+            )
+            total += loss
+            by_negative += pulled
+        ctx.save_for_backward(by_state[:count, :width], -pulls[:count], by_negative[:width].T)
+        return total
 
     @staticmethod
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor | None, ...]:
         return *(gradient * upstream for gradient in ctx.saved_tensors), None, None
+
+
+def _block(
+    states: Tensor, own: Tensor, negatives: Tensor, left_out: LeftOut, weights: Tensor
+) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """The block's loss, and its gradient by minus `own`, by `states` and by `negatives.T`."""
+    logits = dot_rows(states, negatives).to(own.dtype).add_(left_out.flags(), alpha=_LEFT_OUT)
+    chances = logits.softmax(1)
+    # The largest chance is e^(largest logit) / sum, and cannot underflow.
+    margins = logits.amax(1) - chances.amax(1).log_() - own
+    pulls, chances = margins.sigmoid() * weights, chances.to(states.dtype)
+    by_state = dot_rows(chances, negatives.T) * pulls[:, None]
+    by_negative = dot_rows((states * pulls[:, None]).to(states.dtype).T, chances.T)
+    return (functional.softplus(margins) * weights).sum(), pulls, by_state, by_negative

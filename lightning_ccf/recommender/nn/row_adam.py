@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from lightning_ccf.core.tensors import large_zeros
+from lightning_ccf.recommender.nn.compiling import compiled
 
 _BETAS = (0.9, 0.999)
 _EPSILON = 1e-8
@@ -16,9 +17,9 @@ class RowAdam(nn.Module):
     square: Tensor
     steps: Tensor
 
-    def __init__(self, shape: torch.Size, weight_decay: float) -> None:
+    def __init__(self, shape: torch.Size, weight_decay: float, is_compiled: bool = False) -> None:
         super().__init__()
-        self._weight_decay = weight_decay
+        self._weight_decay, self._is_compiled = weight_decay, is_compiled
         self.register_buffer("mean", large_zeros(*shape))
         self.register_buffer("square", large_zeros(*shape))
         self.register_buffer("steps", large_zeros(shape[0], 1))
@@ -26,6 +27,10 @@ class RowAdam(nn.Module):
     @torch.no_grad()
     def step(self, table: Tensor, rows: Tensor, gradient: Tensor, rate: float) -> None:
         """`gradient` [N, width] belongs to the table's distinct `rows` [N]."""
+        # As a tensor, a rate that changes does not make the update compile again.
+        compiled(RowAdam._update, self._is_compiled)(self, table, rows, gradient, table.new_full((), rate))
+
+    def _update(self, table: Tensor, rows: Tensor, gradient: Tensor, rate: Tensor) -> None:
         # A row that was only read, as padding or by a constraint without weight, takes no step.
         learned = gradient.abs().amax(1, keepdim=True).ne_(0)
         steps = self.steps.index_select(0, rows).add_(learned)
@@ -38,4 +43,4 @@ class RowAdam(nn.Module):
         values = table.index_select(0, rows)
         if self._weight_decay:
             values.mul_(1 - learned * (rate * self._weight_decay))
-        table.index_copy_(0, rows, values.addcmul_(mean.div_(spread), learned / first, value=-rate))
+        table.index_copy_(0, rows, values.addcmul_(mean.div_(spread), learned * rate / first, value=-1))

@@ -31,6 +31,7 @@ from lightning_ccf.recommender.serving.histories import (
     id_array,
     with_basket,
 )
+from lightning_ccf.recommender.serving.index import ItemIndex
 from lightning_ccf.recommender.serving.known_users import KnownUsers
 
 if TYPE_CHECKING:
@@ -64,11 +65,17 @@ class Recommender:
     """What `load` gives for a recommender's run. `recommend` is its public method."""
 
     def __init__(
-        self, model: Location, prepared: Location, config: RecommenderConfig, device: str = "cpu"
+        self,
+        model: Location,
+        prepared: Location,
+        config: RecommenderConfig,
+        device: str = "cpu",
+        index: Location | None = None,
     ) -> None:
         self.saved, self.config, self._prepared = SavedRecommender.open(model), config, prepared
         self.rankers = Rankers.of(self.saved, config, device)
         self.scorer = self.rankers.network
+        self._index = None if index is None else ItemIndex.read(index, self.saved.fingerprint, self.rankers)
 
     def recommend(
         self,
@@ -147,21 +154,33 @@ class Recommender:
         blocks = np.array_split(np.arange(len(users)), range(USERS_PER_BLOCK, len(users), USERS_PER_BLOCK))
         return pa.concat_tables(self._block(users.take(rows), k, allowed) for rows in blocks)
 
-    def _block(self, users: Sequences, k: int, allowed: Mask | None) -> pa.Table:
+    def measured_index(self) -> tuple[ItemIndex, dict[str, float]]:
+        """A new index, and how it does on a sample of the log's users."""
+        index = ItemIndex.built(self.rankers)
+        return index, index.tuned(self._scores, self.log.sequences(0, 2 * USERS_PER_BLOCK))
+
+    def _scores(self, users: Sequences) -> tuple[Scores, Pairs]:
+        """Also the pairs that the lists leave out."""
         seen = Pairs.of(users if self.config.evaluation.excludes_seen else users.only(users.items < 0))
-        return self._lists(self.rankers.served.scores(users), users, k, seen, allowed)
+        return self.rankers.served.scores(users), seen
+
+    def _block(self, users: Sequences, k: int, allowed: Mask | None) -> pa.Table:
+        scores, seen = self._scores(users)
+        return self._lists(scores, users, k, seen, allowed)
 
     def _lists(
         self, scores: Scores, users: Sequences, k: int, hidden: Pairs, allowed: Mask | None
     ) -> pa.Table:
         if k < 1:
             raise InputError(f"k is {k}. Ask for at least one item.")
-        catalogue, picked = self.saved.catalogue, None
+        catalogue = self.saved.catalogue
         if allowed is not None and 0 < np.count_nonzero(allowed) < _PICKED_SHARE * len(allowed):
-            picked = np.flatnonzero(allowed)
-        elif allowed is not None:
-            scores = Filtered(scores, allowed)
-        items, values, _ = top_items(scores, len(catalogue), k, hidden, picked)
+            items, values, _ = top_items(scores, len(catalogue), k, hidden, np.flatnonzero(allowed))
+        elif self._index is not None and len(users) and not isinstance(scores, Cosines):
+            items, values = self._index.top_items(scores, k, hidden, allowed)
+        else:
+            scores = scores if allowed is None else Filtered(scores, allowed)
+            items, values, _ = top_items(scores, len(catalogue), k, hidden)
         rows, places = np.nonzero(items >= 0)
         if len(np.unique(rows)) < len(users):
             say(

@@ -1,0 +1,204 @@
+"""An approximate index of a large catalogue, with FAISS. It proposes candidates, which are scored exactly.
+
+The served score is `scale * (state . vector + bias) + prior[group]`, plus terms for the commonest items and
+for the user's own. Its first part is one dot product, of `[scale * state, scale, group as 0s and a 1]` with
+`[vector, bias, priors]`, and the index finds the rarer items for which that is largest. The commonest items
+and the user's own are always candidates.
+"""
+
+import math
+import time
+import zlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.formats import Format
+from lightning_ccf.core.progress import say
+from lightning_ccf.core.storage import Location
+from lightning_ccf.data.log.prepared import Sequences
+from lightning_ccf.recommender.batching.ragged import places
+from lightning_ccf.recommender.evaluation.batch import Pairs
+from lightning_ccf.recommender.evaluation.network_scorer import NetworkScores
+from lightning_ccf.recommender.evaluation.ranking import score_pairs, top_items
+from lightning_ccf.recommender.evaluation.scorers import Scores
+from lightning_ccf.recommender.rankers import Rankers
+from lightning_ccf.recommender.serving.filters import Filtered, Mask
+from lightning_ccf.recommender.signals.config import MIXTURE, NETWORK
+from lightning_ccf.recommender.signals.weighted import WeightedScorer, WeightedScores
+
+INDEX = Format("item index", 1, "Make it with `lccf export RUN --index --out DIR`.")
+FOLDER = "index"
+_FILE = "items.faiss"
+_FEWEST_ITEMS = 200
+_MOST_COMMON_ITEMS = 4096
+# The index's scores are rough, so it is asked for this many times the items that are wanted.
+_CANDIDATES_PER_ITEM = 4
+_TRAINING_ROWS_PER_CELL = 40
+_RECALL_WANTED = 0.98
+_K = 10
+
+Lists = tuple[NDArray[np.int64], NDArray[np.float32]]
+# A block of users' scores, and the pairs that their lists must leave out.
+Asking = Callable[[Sequences], tuple[Scores, Pairs]]
+
+
+@dataclass
+class ItemIndex:
+    """`cells` groups the items from `common` on by their vectors, and a search visits `probes` of them."""
+
+    cells: Any
+    common: int
+    size: int
+    probes: int = 1
+
+    @classmethod
+    def built(cls, rankers: Rankers) -> "ItemIndex":
+        _require_dot_product(rankers)
+        faiss, size = _faiss(), len(rankers.network.catalogue)
+        if size < _FEWEST_ITEMS:
+            raise InputError(f"With {size} items, exact ranking is quicker than an index. Leave --index out.")
+        common = min(_MOST_COMMON_ITEMS, size // 4)
+        priors = [rankers.served.priors.T[common:]] if isinstance(rankers.served, WeightedScorer) else []
+        vectors = _joined(rankers.network.rows[common:].cpu(), *priors)
+        count = max(1, min(math.isqrt(len(vectors)), len(vectors) // _TRAINING_ROWS_PER_CELL))
+        width, centres = vectors.shape[1], faiss.IndexFlatL2(vectors.shape[1])
+        cells = faiss.IndexIVFPQFastScan(centres, width, count, width // 2, 4, faiss.METRIC_INNER_PRODUCT)
+        cells.by_residual, cells.cp.spherical, cells.cp.min_points_per_centroid = True, False, 1
+        cells.cp.max_points_per_centroid = _TRAINING_ROWS_PER_CELL
+        cells.pq.cp.min_points_per_centroid = 1
+        cells.train(vectors)
+        cells.add(vectors)
+        # An item belongs to the centre nearest to it, and a user visits the centres that score highest.
+        centres.metric_type = faiss.METRIC_INNER_PRODUCT
+        return cls(cells, common, size)
+
+    def top_items(self, scores: Scores, k: int, hidden: Pairs, allowed: Mask | None = None) -> Lists:
+        """Each user's best `k` items, -1 where there are too few, and their exact scores: [users, <= k]."""
+        ranked = scores if allowed is None else Filtered(scores, allowed)
+        exact_below, own = self.common, Pairs(*np.zeros((2, 0), np.int64))
+        if isinstance(scores, WeightedScores):
+            if scores.network is None:
+                # The signals alone have an exact shortcut of their own.
+                return top_items(ranked, self.size, k, hidden)[:2]
+            exact_below, own = max(self.common, scores.head.shape[1]), scores.own.pairs
+        common, common_scores, _ = top_items(ranked, exact_below, k, hidden)
+        wanted = math.ceil(_CANDIDATES_PER_ITEM * k / (1 if allowed is None else max(allowed.mean(), 0.01)))
+        visits = _faiss().SearchParametersIVF(nprobe=self.probes)
+        _, found = self.cells.search(_queries(scores), wanted, params=visits)
+        rows, columns = np.nonzero(found >= 0)
+        codes = np.concatenate([Pairs(rows, found[rows, columns] + self.common).codes(), own.codes()])
+        codes = np.setdiff1d(codes[codes & 0xFFFFFFFF >= exact_below], hidden.codes())
+        rare = Pairs(codes >> 32, codes & 0xFFFFFFFF)
+        items, values = _merged(common, common_scores, rare, score_pairs(ranked, self.size, rare), k)
+        # Where filters or a long history leave too few candidates, no shortcut will do.
+        return top_items(ranked, self.size, k, hidden)[:2] if (items < 0).any() else (items, values)
+
+    def tuned(self, ask: Asking, users: Sequences) -> dict[str, float]:
+        """Choose `probes` on half of the users. Returns the recall@10 and the speed-up on the other half."""
+        choosing, judging = (users.take(np.arange(half, len(users), 2)) for half in (0, len(users) > 1))
+        exact = self._lists(ask, choosing, exact=True)
+        while self.probes < self.cells.nlist and _recall(self._lists(ask, choosing), exact) < _RECALL_WANTED:
+            self.probes = min(2 * self.probes, self.cells.nlist)
+        started = time.process_time()
+        exact, between = self._lists(ask, judging, exact=True), time.process_time()
+        recall = _recall(self._lists(ask, judging), exact)
+        speed_up = (between - started) / (time.process_time() - between)
+        return {"users": len(judging), "recall@10": recall, "speed_up": speed_up}
+
+    def _lists(self, ask: Asking, users: Sequences, exact: bool = False) -> NDArray[np.int64]:
+        scores, hidden = ask(users)
+        return (top_items(scores, self.size, _K, hidden) if exact else self.top_items(scores, _K, hidden))[0]
+
+    def write(self, folder: Location, model: str, ranker: str, measured: dict[str, float]) -> None:
+        """`model` is the fingerprint of the saved model."""
+        content = _faiss().serialize_index(self.cells).tobytes()
+        (folder / _FILE).write_bytes(content)
+        about = {"model": model, "ranker": ranker, "common": self.common, "probes": self.probes}
+        INDEX.write_manifest(folder, about | {"measured": measured, "checksum": zlib.crc32(content)})
+        say(f"The index at {folder} {_described(measured)}")
+
+    @classmethod
+    def read(cls, export: Location, model: str, rankers: Rankers) -> "ItemIndex":
+        """`export` is the folder that `lccf export` wrote, or the index's own within it."""
+        folder = export if INDEX.is_at(export) else export / FOLDER
+        manifest = INDEX.read_manifest(folder)
+        _require_dot_product(rankers)
+        if missing := {"model", "ranker", "common", "probes", "measured", "checksum"} - manifest.keys():
+            raise INDEX.damaged(folder, f"its manifest has no `{min(missing)}`")
+        if manifest["model"] != model:
+            raise InputError(f"The index at {folder} was built for another model. {INDEX.remedy}")
+        if manifest["ranker"] != rankers.name:
+            raise InputError(
+                f"The index at {folder} is for ranker.name={manifest['ranker']}, not {rankers.name}. "
+                "Leave out the index or that setting."
+            )
+        content = (folder / _FILE).read_bytes() if (folder / _FILE).exists() else b""
+        if zlib.crc32(content) != manifest["checksum"]:
+            raise INDEX.damaged(folder, f"{_FILE} is missing or changed")
+        say(f"Ranking with an index, which {_described(manifest['measured'])}", once=f"index {folder}")
+        cells = _faiss().deserialize_index(np.frombuffer(content, np.uint8))
+        return cls(cells, manifest["common"], len(rankers.network.catalogue), manifest["probes"])
+
+
+def _queries(scores: Scores) -> NDArray[np.float32]:
+    if isinstance(scores, NetworkScores):
+        return _joined(scores.states.cpu(), torch.ones(len(scores.states), 1))
+    assert isinstance(scores, WeightedScores) and isinstance(scores.network, NetworkScores)
+    groups, scale = torch.eye(len(scores.priors))[scores.groups], scores.scale[:, None]
+    return _joined(scale * scores.network.states.cpu(), scale, groups)
+
+
+def _joined(*columns: torch.Tensor) -> NDArray[np.float32]:
+    """Side by side, and of even width, since entries are compressed in pairs."""
+    odd = sum(part.shape[1] for part in columns) % 2
+    return torch.cat([*columns, torch.zeros(len(columns[0]), odd)], 1).float().numpy()
+
+
+def _merged(items: NDArray[np.int64], values: NDArray[np.float32], more: Pairs, scores: Any, k: int) -> Lists:
+    """The best `k` of each user's list and of their further pairs."""
+    better = scores > (values[more.rows, -1] if values.shape[1] == k else -math.inf)
+    rows = np.concatenate([np.repeat(np.arange(len(items)), items.shape[1]), more.rows[better]])
+    every, scored = np.append(items, more.items[better]), np.append(values, scores[better])
+    order = np.lexsort((-scored, rows))
+    ranks = places(rows[order])
+    kept, cells = order[ranks < k], (rows[order][ranks < k], ranks[ranks < k])
+    best, top = np.full((len(items), k), -1), np.full((len(items), k), -math.inf, np.float32)
+    best[cells], top[cells] = every[kept], scored[kept]
+    return best, top
+
+
+def _recall(found: NDArray[np.int64], exact: NDArray[np.int64]) -> float:
+    is_found = (exact[:, :, None] == found[:, None, :]).any(2)
+    return float(is_found[exact >= 0].mean()) if (exact >= 0).any() else 1.0
+
+
+def _described(measured: dict[str, float]) -> str:
+    return (
+        f"found {measured['recall@10']:.1%} of the exact top 10 of {measured['users']:,} users, "
+        f"at {measured['speed_up']:.1f} times the speed of exact ranking."
+    )
+
+
+def _require_dot_product(rankers: Rankers) -> None:
+    network = rankers.network
+    if rankers.name not in (NETWORK, MIXTURE):
+        raise InputError(
+            f"ranker.name={rankers.name} does not use item vectors, so it has no use for an index."
+        )
+    if network.do is not None or not network.model.backbone.scores_by_dot_product():
+        cause = "evaluation.do_alpha" if network.do else f"the backbone {network.model.backbone.config.name}"
+        raise InputError(f"With {cause} a score is no dot product, and an index cannot search it.")
+
+
+def _faiss() -> Any:
+    try:
+        import faiss
+    except ImportError as error:
+        raise InputError("An index needs the extra: pip install 'lightning-ccf[index]'.") from error
+    return faiss
