@@ -1,6 +1,6 @@
-"""How preparation, training and ranking behave on large logs. docs/scale.md has the figures.
+"""How preparing, training and ranking behave on large logs. docs/scale.md has the figures.
 
-    python -m benchmarks.scale --work DIR [prepare] [training] [ranking] [skew]
+    python -m benchmarks.scale --work DIR [growth] [prepare] [skew] [--times 10]
 
 Logs are made in DIR once (about 3 GB, and 8 GB more while the largest is prepared). Each command runs in a
 fresh process, and its figures cover everything that it starts.
@@ -8,112 +8,110 @@ fresh process, and its figures cover everything that it starts.
 
 import argparse
 import json
-import shutil
 from pathlib import Path
 
+import numpy as np
+
 from benchmarks.markdown import header, row
-from benchmarks.scale_logs import HUGE_USER, Logs
-from benchmarks.scale_meter import Usage, measured
+from benchmarks.scale_logs import SIMULATED, Logs, emptied
+from benchmarks.scale_meter import Usage, lccf
+from lightning_ccf.core.sampler import ShardSampler
+from lightning_ccf.core.storage import Location
+from lightning_ccf.tasks import load_config, task_for
 
-PROBES = ("-m", "benchmarks.scale_probes")
-STEPS = 400
-SIMULATED = ("data.positive_from=4",)
-ONE_EPOCH = ("train.max_epochs=1", "scaling.engine=local")
-
-
-def lccf(*arguments: object) -> Usage:
-    return measured("-m", "lightning_ccf", *arguments)
+_EVENTS = 10**7
+_ONE_EPOCH = ("train.max_epochs=1", "train.catch_up_epochs=0", "scaling.engine=local")
+# The lightest constrained model, so that what the log's size costs is not hidden behind the network's work.
+_LIGHT = (
+    "backbone.name=pooled",
+    "backbone.dim=8",
+    "backbone.fields=[]",
+    "loss.negatives=32",
+    "constraint.name=discrete",
+    "constraint.n=1",
+    "constraint.start=scratch",
+    "constraint.select=false",
+    "ranker.signals=false",
+    "evaluation.sample_users=500",
+    "evaluation.max_users=500",
+)
 
 
 def cost(usage: Usage) -> list[str]:
-    return [f"{usage.cpu_seconds:.0f}", f"{usage.wall_seconds:.0f}", f"{usage.peak_gib:.2f}"]
+    return [f"{usage.cpu_seconds:.0f}", f"{usage.peak_gib:.2f}"]
 
 
-def emptied(folder: Path) -> Path:
-    shutil.rmtree(folder, ignore_errors=True)
-    return folder
+def growth(logs: Logs, times: int = 10) -> None:
+    """From raw files to every user's recommendations, on 10 million events and on `times` as many."""
+    header("Events", "Command", "CPU s", "Peak GiB")
+    small, totals = logs.simulated(_EVENTS, 10**6), []
+    for copies in (1, times):
+        events, log = copies * _EVENTS, small if copies == 1 else logs.repeated(small, copies)
+        out = emptied(log.with_name("whole"))
+        run, export = out / "run", out / "export"
+        usages = []
+        for command in (
+            ("train", "recommender", f"data.path={log}", SIMULATED, *_LIGHT, *_ONE_EPOCH, "--out", run),
+            ("export", run, "--no-onnx", "--index", "--out", export),
+            ("recommend", run, "scaling.engine=local", "--all", "--index", export, "--out", out / "lists"),
+        ):
+            usages.append(lccf(*command))
+            row(f"{events:,}", f"`{command[0]}`", *cost(usages[-1]))
+        totals.append((sum(usage.cpu_seconds for usage in usages) / events, max(u.peak_gib for u in usages)))
+    header("Measure", "Larger log", "Smaller log", "Ratio", "Target")
+    (smaller, small_peak), (larger, peak) = totals
+    micros = (f"{each * 1e6:.1f}" for each in (larger, smaller))
+    row("CPU microseconds an event", *micros, f"{larger / smaller:.2f}", "at most 1.3")
+    row("Peak GiB", f"{peak:.2f}", f"{small_peak:.2f}", "", "under 8")
 
 
-def prepared(log: Path, *settings: str) -> Path:
-    """Left as it is when an earlier part has made it."""
-    out = log.with_name("prepared")
-    if not (out / "manifest.json").exists():
-        lccf("prepare", "recommender", f"data.path={log}", *settings, "--out", out)
-    return out
+def prepare(logs: Logs, times: int = 10) -> None:
+    header("Events", "Input", "Engine", "CPU s", "Peak GiB", "Rows a CPU second")
+    small = logs.simulated(_EVENTS, 10**6)
+    for log, kind, engine in (
+        (logs.simulated(_EVENTS, 10**6, "csv"), "CSV", "local"),
+        (small, "Parquet", "local"),
+        (small, "Parquet", "ray"),
+        (logs.repeated(small, times), "Parquet", "ray"),
+    ):
+        out = emptied(log.with_name("prepared"))
+        settings = (f"data.path={log}", SIMULATED, f"scaling.engine={engine}")
+        usage = lccf("prepare", "recommender", *settings, "--out", out)
+        kept = json.loads((out / "manifest.json").read_text())["rows"]
+        row(f"{kept:,}", kind, engine, *cost(usage), f"{round(kept / usage.cpu_seconds, -3):,.0f}")
 
 
-def prepare(logs: Logs) -> None:
-    header("Events", "Input", "Engine", "CPU s", "Wall s", "Peak GiB", "Rows a CPU second")
-    prepare_one(logs, 10**7, "csv", "local")
-    prepare_one(logs, 10**7, "parquet", "local")
-    prepare_one(logs, 10**7, "parquet", "ray")
-    prepare_one(logs, 10**8, "parquet", "ray")
+def skew(logs: Logs, _: int = 0) -> None:
+    """Work is the positions in a batch, padding included. Ranks wait for each other at every step."""
+    header("Log", "`train.balance`", "Busiest of 2 ranks over the mean", "Of 8", "Positions for each event")
+    for name, log in (("50 each", logs.skewed(False)), ("One user's", logs.skewed(True))):
+        data = emptied(log.with_name("prepared"))
+        lccf("prepare", "recommender", f"data.path={log}", "scaling.engine=local", "--out", data)
+        for balance in ("events", "positions"):
+            works = [_work(data, balance, ranks) for ranks in (2, 8)]
+            ratios = (f"{work[..., 0].max(0).sum() / work[..., 0].mean(0).sum():.2f}" for work in works)
+            row(name, balance, *ratios, f"{works[1][..., 0].sum() / works[1][..., 1].sum():.2f}")
 
 
-def prepare_one(logs: Logs, rows: int, kind: str, engine: str) -> None:
-    log = logs.simulated(rows, 10**6, kind)
-    out = emptied(log.with_name("prepared"))
-    usage = lccf(
-        "prepare", "recommender", f"data.path={log}", *SIMULATED, f"scaling.engine={engine}", "--out", out
+def _work(data: Path, balance: str, ranks: int) -> np.ndarray:
+    """[ranks, steps, 2]: each batch's positions and targets."""
+    settings = {"data.path": str(data), "constraint.name": "none", "train.batch_size": 1024}
+    config = load_config("recommender", settings | {"train.balance": balance})
+    source = task_for(config).stages(Location.of(data))[0].feed({})
+    sampler = ShardSampler(source.shard_rows, 1024, source.rows_per_fetch, config.seed, ranks)
+    return np.array(
+        [
+            [
+                (batch.events.items.size, len(batch.targets.items))
+                for rows in sampler.row_ranges(0, rank)
+                for batch in source.train_batches(rows)
+            ]
+            for rank in range(ranks)
+        ]
     )
-    kept = json.loads((out / "manifest.json").read_text())["rows"]
-    row(f"{kept:,}", kind, engine, *cost(usage), f"{round(kept / usage.cpu_seconds, -3):,.0f}")
 
 
-def training(logs: Logs) -> None:
-    memory = ("Model and optimiser GiB", "A worker's peak beyond them", "All processes' peak")
-    header("Events", "Trained items", "Ranks", "CPU ms a step", "Wall ms a step", *memory)
-    for ranks in (1, 2):
-        for rows, items in ((2 * 10**6, 10**4), (10**7, 10**6), (10**8, 10**6)):
-            train_one(logs, rows, items, ranks)
-
-
-def train_one(logs: Logs, rows: int, items: int, ranks: int) -> None:
-    data = prepared(logs.simulated(rows, items), *SIMULATED)
-    usage = measured(*PROBES, "steps", data, ranks, emptied(data.with_name("steps")), STEPS)
-    found = json.loads(usage.output)
-    times = (f"{1000 * found[key]:.1f}" for key in ("cpu_seconds", "wall_seconds"))
-    sizes = (found["state_gib"], usage.largest_gib - found["state_gib"], usage.peak_gib)
-    row(f"{found['events']:,}", f"{found['items']:,}", ranks, *times, *(f"{gib:.2f}" for gib in sizes))
-
-
-def ranking(logs: Logs) -> None:
-    header("Command", "CPU s", "Wall s", "Peak GiB")
-    data = prepared(logs.wide(), "data.split=leave_one_out")
-    run, rule = (
-        emptied(data.with_name("run")),
-        ("constraint.name=discrete", "constraint.rule=replace_nearest"),
-    )
-    settings = (
-        f"data.path={data}",
-        *rule,
-        "evaluation.sample_users=200",
-        "evaluation.max_users=200",
-        *ONE_EPOCH,
-    )
-    row("train", *cost(lccf("train", "recommender", *settings, "--out", run)))
-    row("evaluate", *cost(lccf("evaluate", run, "evaluation.max_users=null")))
-    row("recommend --all", *cost(lccf("recommend", run, "--all", "--out", run / "top.parquet")))
-
-
-def skew(logs: Logs) -> None:
-    header("Log", "Command", "CPU s", "Wall s", "Peak GiB")
-    balances = {}
-    for name, log in (("even", logs.skewed(False)), ("skewed", logs.skewed(True))):
-        data, run = emptied(log.with_name("prepared")), emptied(log.with_name("run"))
-        row(name, "prepare", *cost(lccf("prepare", "recommender", f"data.path={log}", "--out", data)))
-        settings = (f"data.path={data}", "constraint.name=none", "train.batch_size=1024", "backbone.dim=16")
-        settings += ("evaluation.max_users=20000", *ONE_EPOCH)
-        row(name, "train", *cost(lccf("train", "recommender", *settings, "--out", run)))
-        row(name, "recommend --user", *cost(lccf("recommend", run, "--user", HUGE_USER)))
-        balances[name] = json.loads(measured(*PROBES, "balance", data, 1024).output)
-    header("Log", "Ranks", "Busiest rank's work over the mean", "The same, step by step")
-    for name, by_ranks in balances.items():
-        for ranks, ratios in by_ranks.items():
-            row(name, ranks, *(f"{ratio:.2f}" for ratio in ratios))
-
-
-PARTS = {part.__name__: part for part in (prepare, training, ranking, skew)}
+PARTS = {part.__name__: part for part in (growth, prepare, skew)}
 
 
 def main() -> None:
@@ -122,11 +120,14 @@ def main() -> None:
     )
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"{', '.join(PARTS)}. Default: all.")
     parser.add_argument("--work", type=Path, required=True, help="A folder for the logs and the runs.")
+    parser.add_argument(
+        "--times", type=int, default=10, help="The larger log, in tens of millions of events."
+    )
     arguments = parser.parse_args()
     if unknown := set(arguments.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}; choose from {', '.join(PARTS)}")
     for name in arguments.parts or PARTS:
-        PARTS[name](Logs(arguments.work.resolve()))
+        PARTS[name](Logs(arguments.work.resolve()), arguments.times)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import psutil
 
-_INTERVAL = 0.2
+_INTERVAL = 0.5
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,10 @@ def measured(*arguments: object) -> Usage:
     if child.returncode:
         raise SystemExit(f"Exit status {child.returncode} from: {' '.join(command)}")
     return Usage(sum(cpu.values()), time.monotonic() - started, peak / 2**30, largest / 2**30, output)
+
+
+def lccf(*arguments: object) -> Usage:
+    return measured("-m", "lightning_ccf", *arguments)
 
 
 def _family(pid: int) -> list[psutil.Process]:

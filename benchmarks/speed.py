@@ -1,37 +1,41 @@
-"""The table of docs/performance.md:  python -m benchmarks.speed [PART ...] [--gpu]"""
+"""The figures of docs/performance.md:  python -m benchmarks.speed [PART ...] [--work DIR] [--gpu]"""
 
 import argparse
 import subprocess
 import sys
 import tempfile
+from functools import cache
 from pathlib import Path
 
-from benchmarks.markdown import header
+from benchmarks.markdown import header, row
 
-PARTS = ("rectools", "recbole", "steps", "ray", "ddp", "launch", "start-up", "forecaster")
-GPU_SETTINGS = {
-    "scaling.use_gpu": True,
-    "scaling.threads": None,
-    "train.batch_size": 4096,
-    "backbone.dim": 128,
-}
+PARTS = (
+    *("rectools", "recbole", "steps", "matrix", "compile", "ray", "launch", "start-up", "forecaster"),
+    *("workers", "index", "memory", "growth"),
+)
+_WIDE = [{"backbone.name": name, "backbone.dim": 256} for name in ("sasrec", "hstu")]
+_ON_GPU = {"scaling.use_gpu": True, "scaling.threads": None}
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; default: all")
-    parser.add_argument("--gpu", action="store_true", help="time `steps` on a GPU, with a simulated log")
+    parser.add_argument("--work", type=Path, help="a folder that keeps the large logs for another run")
+    parser.add_argument("--gpu", action="store_true", help="in place of the parts, test and time one GPU")
     parser.add_argument("--install", action="store_true", help="only install the peers")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(unknown)}")
-    parts = ["steps"] if options.gpu else options.parts or PARTS
+    parts = [] if options.gpu else options.parts or PARTS
     if options.install:
         install(parts)
         return
     header("Measure", "Ours", "Other", "Ratio", "Target")
     with tempfile.TemporaryDirectory() as scratch:
-        measure(parts, options.gpu, Path(scratch))
+        if options.gpu:
+            measure_gpu(Path(scratch))
+        else:
+            measure(parts, Path(scratch), (options.work or Path(scratch)).resolve())
 
 
 def install(parts):
@@ -42,28 +46,47 @@ def install(parts):
             getattr(peer_setups, f"{name}_python")()
 
 
-def measure(parts, on_gpu, folder):
+def measure_gpu(folder):
     import torch
 
     import lightning_ccf
-    from benchmarks import speed_peers, speed_steps, speed_workers
+    from benchmarks import speed_steps
 
-    if on_gpu:
-        log = lightning_ccf.simulate(4_000_000, users=50_000, items=100_000, out=folder / "simulated")
-        prepared = lightning_ccf.prepare(
-            "recommender", {"data.path": log["data.path"]}, out=folder / "prepared"
-        )
-    else:
-        torch.set_num_threads(1)
-        prepared = lightning_ccf.prepare("ml-100k", out=folder / "prepared")
+    if not torch.cuda.is_available():
+        raise SystemExit("--gpu needs a GPU, and torch sees none.")
+    tests = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-m", "gpu and not cluster"], stdout=sys.stderr
+    )
+    row("The `gpu` tests", "fail" if tests.returncode else "pass", "", "", "pass")
+    log = lightning_ccf.simulate(12_000_000, users=100_000, items=100_000, out=folder / "simulated")
+    prepared = lightning_ccf.prepare("recommender", {"data.path": log["data.path"]}, out=folder / "prepared")
+    speed_steps.steps(prepared, _ON_GPU | _WIDE[0])
+    speed_steps.matrix_rates(prepared, _ON_GPU, _WIDE, (False, True, "graphs"), steps=32)
+
+
+def measure(parts, folder, work):
+    import torch
+
+    import lightning_ccf
+    from benchmarks import scale, scale_memory, scale_workers, speed_peers, speed_steps, speed_workers
+    from benchmarks.scale_logs import Logs
+
+    torch.set_num_threads(1)
+    movies = cache(lambda: lightning_ccf.prepare("ml-100k", out=folder / "prepared"))
+    models = [{}, {"backbone.name": "gru4rec"}, _WIDE[0]]
     actions = {
-        "rectools": lambda: speed_peers.rectools(prepared, folder),
-        "recbole": lambda: speed_peers.recbole(prepared, folder),
-        "steps": lambda: speed_steps.steps(prepared, GPU_SETTINGS if on_gpu else {}),
-        "ray": lambda: speed_workers.one_ray_worker(prepared),
-        "ddp": lambda: speed_workers.two_workers(prepared),
-        "launch": lambda: speed_workers.launch(prepared),
+        "rectools": lambda: speed_peers.rectools(movies(), folder),
+        "recbole": lambda: speed_peers.recbole(movies(), folder),
+        "steps": lambda: speed_steps.steps(movies(), {}),
+        "matrix": lambda: speed_steps.matrix_rates(movies(), {}, models, [False], steps=12),
+        "compile": lambda: speed_steps.matrix_rates(movies(), {}, [{}], [False, True], steps=12),
+        "ray": lambda: speed_workers.one_ray_worker(movies()),
+        "launch": lambda: speed_workers.launch(movies()),
         "start-up": speed_steps.start_up,
+        "workers": lambda: scale_workers.workers(Logs(work)),
+        "index": lambda: scale_workers.index(Logs(work)),
+        "memory": lambda: scale_memory.memory(Logs(work)),
+        "growth": lambda: scale.growth(Logs(work)),
         "forecaster": lambda: subprocess.run(
             [sys.executable, "-m", "benchmarks.forecaster_speed"], check=True
         ),

@@ -29,16 +29,22 @@ def now(on_gpu=False):
 
 
 @dataclass(frozen=True)
-class Timed:
-    """A stage whose module notes how long each epoch's steps take, with the making of their batches."""
+class Wrapped:
+    """A stage that is another in all that it does not override."""
 
     stage: object
-    notes: str
 
     def __getattr__(self, name):
         if name.startswith("_") or name == "stage":
             raise AttributeError(name)
         return getattr(self.stage, name)
+
+
+@dataclass(frozen=True)
+class Timed(Wrapped):
+    """A stage whose module notes how long each epoch's steps take, with the making of their batches."""
+
+    notes: str
 
     def module(self, earlier):
         module, marks = self.stage.module(earlier), {}
@@ -94,32 +100,27 @@ def steady(epochs, clock="work"):
     return [epoch[clock] for epoch in epochs[1:]]
 
 
-class BareLoop(torch.nn.Module):
+class BareLoop:
     """The same model and loss on ready-made batches, with no Trainer and no data path."""
 
-    def __init__(self, prepared, settings, rank=0, ranks=1):
-        super().__init__()
+    def __init__(self, prepared, settings):
         config, (stage,) = stages_for(prepared, settings)
         self.on_gpu = config.scaling.use_gpu
-        device = "cuda" if self.on_gpu else "cpu"
+        self.device = "cuda" if self.on_gpu else "cpu"
         torch.manual_seed(0)
-        self.module, feed = stage.module({}).to(device), stage.feed({})
-        fetches = ShardSampler(
-            feed.shard_rows, config.train.batch_size, feed.rows_per_fetch, 0, ranks
-        ).row_ranges(0, rank)
-        self.batches = [to_device(b, device) for fetch in fetches for b in feed.train_batches(fetch)]
+        self.module, source = stage.module({}).to(self.device), stage.feed({})
+        sampler = ShardSampler(source.shard_rows, stage.step_size.chunks, source.rows_per_fetch, 0, 1)
+        made = (batch for rows in sampler.row_ranges(0, 0) for batch in source.train_batches(rows))
+        self.batches = [to_device(batch, self.device) for batch in made]
         self.optimizer = self.module.configure_optimizers()
-        self.targets = sum(len(batch.targets.items) for batch in self.batches)
 
-    def forward(self, batch):
-        return self.module.training_step(batch)
-
-    def epoch(self, wrapped=None):
+    def epoch(self, steps=None):
+        """The seconds that the first `steps` batches take, or all."""
         torch.set_flush_denormal(True)
         started = now(self.on_gpu)
-        for batch in self.batches:
-            with torch.autocast("cuda" if self.on_gpu else "cpu", torch.bfloat16, enabled=self.on_gpu):
-                loss = (wrapped or self)(batch)
+        for batch in self.batches[:steps]:
+            with torch.autocast(self.device, torch.bfloat16, enabled=self.on_gpu):
+                loss = self.module.training_step(batch)
             self.optimizer.zero_grad()
             loss.backward()
             self.module.on_after_backward()

@@ -50,11 +50,11 @@ def rectools(prepared, folder):
     bests = [max(run["curve"], key=lambda point: point[1]) for run in runs]
     print(f"RecTools' (CPU s, best validation NDCG@10) by config: {bests}", file=sys.stderr)
     seconds, goal = max(bests, key=lambda point: point[1])
-    for backbone, target in (("gru4rec", 20), ("sasrec", 5)):
+    for backbone, target in (("hybrid", 40), ("gru4rec", 20)):
         times = [seconds_to(goal, prepared, {"backbone.name": backbone, "seed": seed}) for seed in _SEEDS]
         measure = f"`{backbone}` to RecTools' best validation NDCG@10, {goal:.3f}"
         ratio_row(measure, times, [seconds], f"{target} times faster", faster=True)
-    settings = ONE_THREAD | {"data.path": prepared, "backbone.name": "sasrec", "train.max_epochs": 1}
+    settings = ONE_THREAD | {"data.path": prepared, "train.max_epochs": 1, "ranker.name": "network"}
     lightning_ccf.train("recommender", settings, out=folder / "run")
     marks = []
     for _ in range(8):

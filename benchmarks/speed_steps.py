@@ -3,6 +3,7 @@
 import subprocess
 import sys
 import time
+from itertools import product
 from statistics import median
 
 import torch
@@ -31,31 +32,49 @@ def steps(prepared, settings):
     for _ in range(_ROUNDS):
         ours += steady(timed_epochs(prepared, settings | {"train.max_epochs": 3})["base"])
         plain += [bare.epoch(), bare.epoch()]
-    ratio_row(
-        "An epoch through Lightning and the data path, against a bare loop", ours, plain, "at most 1.15"
-    )
+    target = f"at most {1.2 if bare.on_gpu else 1.15}"
+    ratio_row("An epoch through Lightning and the data path, against a bare loop", ours, plain, target)
     for name, constraint, target in _CONSTRAINTS:
         stages = timed_epochs(prepared, settings | _ONE_EDIT | constraint | {"train.max_epochs": 5})
         measure = f"An epoch with a {name} counterfactual, against unconstrained"
         ratio_row(measure, steady(stages["constrained"]), steady(stages["base"]), f"at most {target}")
-    config = bare.module.config
-    # Forward and backward: the GRU's two products of 3 gates each, and the softmax's product.
-    per_target = 3 * (12 * config.backbone.dim**2 + 2 * (config.backbone.dim + 1) * config.loss.negatives)
-    reached, peak = per_target * bare.targets / median(ours), product_rate(bare.on_gpu)
-    ours_text = f"{reached / 1e9:,.0f} GFLOP/s, {bare.targets / median(ours):,.0f} targets/s"
-    row(
-        "A `gru4rec` step, against the float32 product's rate",
-        ours_text,
-        f"{peak / 1e9:,.0f} GFLOP/s",
-        f"{reached / peak:.0%}",
-        "",
-    )
+
+
+def matrix_rates(prepared, settings, models, modes, steps):
+    """For each of the `models`, which are settings, and each value of `train.compile`: the first `steps`."""
+    for model, mode in product(models, modes):
+        # The full softmax of a small catalogue would be one large product, and flatter the step.
+        own = settings | model | {"loss.name": "sampled_softmax", "train.compile": mode}
+        bare = BareLoop(prepared, own)
+        warming_up = bare.epoch(steps)
+        # In turns, so that a slow spell of the machine meets both.
+        times, peaks = zip(*((bare.epoch(steps), product_rate(bare.on_gpu)) for _ in range(5)), strict=True)
+        backbone, peak = bare.module.config.backbone, median(peaks)
+        reached = sum(_operations(bare.module, batch) for batch in bare.batches[:steps]) / median(times)
+        compiled = f", train.compile={mode} ({warming_up:.0f} s to warm up)" if mode else ""
+        row(
+            f"A `{backbone.name}` step at dimension {backbone.dim}{compiled}, against one large product",
+            f"{reached / 1e9:,.0f} GFLOP/s",
+            f"{peak / 1e9:,.0f} GFLOP/s",
+            f"{reached / peak:.0%}",
+            "30% or more" if bare.on_gpu else "50% or more",
+        )
+
+
+def _operations(module, batch):
+    """Those of the layers' and the softmax's products, forward and backward. Attention is left out."""
+    config = module.config
+    matrices = [each for name, each in module.model.backbone.named_parameters() if "weight" in name]
+    for_a_position = sum(each.numel() for each in matrices if each.dim() == 2)
+    for_a_target = (config.backbone.dim + 1) * config.loss.negatives
+    return 6 * (for_a_position * batch.events.items.numel() + for_a_target * len(batch.targets.items))
 
 
 def product_rate(on_gpu):
-    size = 8192 if on_gpu else 1024
-    matrix, times = torch.randn(size, size, device="cuda" if on_gpu else "cpu"), []
-    for _ in range(9):
+    """In float32 on a CPU and in bf16 on a GPU, as a step computes."""
+    size, options = (8192, {"device": "cuda", "dtype": torch.bfloat16}) if on_gpu else (1024, {})
+    matrix, times = torch.randn(size, size, **options), []
+    for _ in range(5):
         started = now(on_gpu)
         dot_rows(matrix, matrix)
         times.append(now(on_gpu) - started)

@@ -12,7 +12,7 @@ from pytorch_lightning.strategies import DDPStrategy
 from lightning_ccf.runtime.lightning.fit import DDP_OPTIONS, fit_stages
 
 
-def on_ranks(ranks, function, *arguments):
+def on_ranks(ranks, function, *arguments, timeout=180):
     """Each rank's result of `function(*arguments)`."""
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([__name__, "lightning_ccf.recommender.module", "torch._dynamo"])
@@ -24,7 +24,7 @@ def on_ranks(ranks, function, *arguments):
         for process in processes:
             process.start()
         for process in processes:
-            process.join(180)
+            process.join(timeout)
             process.kill()
         assert [process.exitcode for process in processes] == [0] * ranks
         return [torch.load(f"{folder}/rank-{rank}.pt") for rank in range(ranks)]
@@ -44,4 +44,4 @@ def fit_on_these_ranks(job, observer=lambda at: None):
         strategy = DDPStrategy(**DDP_OPTIONS)
         return {"devices": dist.get_world_size(), "strategy": strategy, "plugins": [LightningEnvironment()]}
 
-    fit_stages(job, observer, cluster=cluster)
+    fit_stages(job, observer, **({"cluster": cluster} if dist.get_world_size() > 1 else {}))
