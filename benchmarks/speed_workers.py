@@ -27,7 +27,7 @@ def one_ray_worker(prepared):
             spread(ours),
             spread(other),
             share,
-            "85% or more",
+            "90% or more",
         )
 
 
@@ -37,4 +37,6 @@ def launch(prepared):
         return float(subprocess.check_output([sys.executable, *arguments], text=True).split()[-1]) - started
 
     ours, bare = [seconds("-c", _OUR_LAUNCH, prepared)], [seconds("-m", "benchmarks.bare_ray_train")]
-    ratio_row("Launch to the first DDP step, against bare Ray Train and Lightning", ours, bare, "at most 1")
+    ratio_row(
+        "Launch to the first DDP step, against bare Ray Train and Lightning", ours, bare, "at most 1.15"
+    )

@@ -2,7 +2,8 @@
 # Builds the CPU image and runs `lccf demo` in it, as the image's own user: `make test-image`.
 #
 # With a Docker engine, that is all. Without one it needs root and buildah. Where no registry can be reached
-# either, STAND_IN=1 makes a base image from Debian's packages, with mmdebstrap.
+# either, STAND_IN=FILE.tar is the base image's file system. If FILE is missing, mmdebstrap makes it from
+# Debian's packages, with this machine's apt options.
 # BUILD_OPTIONS go to the build, such as a --volume with pip's settings. RUN is put in front of the demo.
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -23,10 +24,11 @@ buildah=(buildah --storage-driver vfs --root "$work/images" --runroot "$work/run
 
 if [ -n "${STAND_IN:-}" ]; then
     # As in the official image, pip may install beside a `python` that is first on the path.
-    mmdebstrap --quiet --variant=apt --include=ca-certificates,python3-venv \
-        --customize-hook='chroot "$1" python3 -m venv /usr/local' bookworm "$work/base.tar"
+    [ -s "$STAND_IN" ] || mmdebstrap --variant=apt --include=ca-certificates,python3-venv \
+        --aptopt="$(apt-config dump Acquire | grep -i -e Check- -e Proxy)" \
+        --customize-hook='chroot "$1" python3 -m venv /usr/local' bookworm "$STAND_IN"
     base=$("${buildah[@]}" from scratch)
-    "${buildah[@]}" add --quiet "$base" "$work/base.tar" /
+    "${buildah[@]}" add --quiet "$base" "$STAND_IN" /
     "${buildah[@]}" config --env PATH=/usr/local/bin:/usr/local/sbin:/usr/sbin:/usr/bin:/sbin:/bin "$base"
     "${buildah[@]}" commit --quiet --rm "$base" stand-in
     options+=(--pull-never --build-arg BASE_IMAGE=localhost/stand-in)

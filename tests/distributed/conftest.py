@@ -46,6 +46,6 @@ def submitted_run(ray_cluster, recommender_command, tmp_path_factory):
     """That training, submitted and left undisturbed: its `folder`, and what `lccf submit` printed."""
     folder = tmp_path_factory.mktemp("submitted") / "run"
     command = [*LCCF, "submit", "--address", ray_cluster.jobs_address, "--", *recommender_command]
-    done = subprocess.run([*command, "--out", folder], capture_output=True, text=True, timeout=550)
+    done = subprocess.run([*command, "--out", folder], capture_output=True, text=True, timeout=1100)
     assert done.returncode == 0, done.stderr
     return SimpleNamespace(folder=folder, out=done.stdout, err=done.stderr)

@@ -13,13 +13,13 @@ RECOMMENDER = [
     "backbone.dim=8",
     "backbone.max_history=10",
     "constraint.name=discrete",
-    "train.max_epochs=8",
-    "train.patience=8",
+    "train.max_epochs=6",
+    "train.patience=6",
     "train.batch_size=16",
     "train.catch_up_epochs=1",
     "train.checkpoint_epochs=1",
     # Checkpoints within epochs too, so that some runs resume from the middle of one.
-    "train.checkpoint_seconds=0.05",
+    "train.checkpoint_seconds=0.1",
 ]
 FORECASTER = ["data.target=y", "train.max_epochs=3", "forecaster.width=8"]
 

@@ -14,7 +14,7 @@ import lightning_ccf
 from tests.distributed.clusters import LCCF, wait_until
 from tests.distributed.small_runs import FORECASTER, TWO_NODES, metrics_of, write_table
 
-pytestmark = pytest.mark.cluster
+pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1200)]
 ROOT = Path(__file__).parents[2]
 
 

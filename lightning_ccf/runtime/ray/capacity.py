@@ -17,6 +17,7 @@ _FIRST_REMINDER_SECONDS = 10
 _REMINDER_SECONDS = 45
 # Long enough for the cluster to grant what is free, and far too short to start a node.
 _GRANT_SECONDS = 2
+_HAND_BACK_SECONDS = 30
 
 
 class Wait:
@@ -73,15 +74,23 @@ def _reserving(needs: Needs, sizes: list[int]) -> Iterator[Reservations]:
         reservations.release()
 
 
-def wait_for_workers(scaling: ScalingConfig) -> int:
-    """Wait until the fewest workers fit, and return how many do."""
+def wait_for_workers(scaling: ScalingConfig, expected: int = 0) -> int:
+    """Wait until the fewest workers fit, and return how many do.
+
+    Room for `expected` workers was there a moment ago, and may only need time to be handed back.
+    """
     needs, fewest = worker_needs(scaling), scaling.min_workers
     wait = Wait(scaling, f"{counted(fewest, 'worker')} of {needs}")
     with _reserving(needs, [fewest]) as needed:
         while not needed.granted(1):
             wait.go_on()
         with _reserving(needs, [1] * (scaling.max_workers - fewest)) as further:
-            return fewest + further.granted(_GRANT_SECONDS)
+            deadline = time.monotonic() + _HAND_BACK_SECONDS
+            while (
+                room := fewest + further.granted(_GRANT_SECONDS)
+            ) < expected and time.monotonic() < deadline:
+                pass
+            return room
 
 
 def counted(count: int, noun: str) -> str:

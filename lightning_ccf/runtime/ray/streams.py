@@ -51,6 +51,11 @@ class BatchStream:
         steps = [_Step(step.name, step.holds_model, shipped, i) for i, step in enumerate(pipeline.steps)]
         # The first range runs alone and waits for no actor. Its size then bounds how far the rest run ahead.
         largest, length, dataset = 1, 1, None
+        if self.needs is None and not any(step.holds_model for step in steps):
+            # This node makes the batches anyway, and this process has its imports done.
+            for first in map(pipeline, islice(ranges, 1)):
+                largest, length = to_block(first).nbytes, _RANGES
+                yield first
         try:
             while window := list(islice(ranges, length)):
                 dataset = self._dataset(steps, window, largest, with_actors=len(window) >= _FEWEST_FOR_ACTORS)

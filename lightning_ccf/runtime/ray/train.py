@@ -8,7 +8,7 @@ from lightning_ccf.runtime.ray.launch import Finished, Launch, Lost
 
 
 def fit_on_workers(job: FitJob, observer: Observer) -> None:
-    scaling, failures = job.config.scaling, 0
+    scaling, failures, expected = job.config.scaling, 0, 0
     stopping: set[str] = set()
 
     def observe(at: Progress) -> bool:
@@ -17,12 +17,14 @@ def fit_on_workers(job: FitJob, observer: Observer) -> None:
         return at.stage in stopping
 
     while not job.has_ended:
-        launch = Launch(job, wait_for_workers(scaling), observe)
+        workers = wait_for_workers(scaling, expected)
+        launch = Launch(job, workers, observe)
         outcome = launch.run()
         if isinstance(outcome, Finished):
             return
         if launch.has_advanced:
             failures = 0
+        expected = 0 if isinstance(outcome, Lost) else workers + 1
         if not isinstance(outcome, Lost):
             say("The cluster has room for more workers. Starting again from the checkpoint just made.")
             continue
