@@ -22,7 +22,9 @@ each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if blocks_of(p, "bash", "python")], ids=lambda page: page.name
 )
-def test_the_examples_run(page, lccf, tmp_path, monkeypatch, rendered_plots):
+def test_the_examples_run(page, lccf, tmp_path, monkeypatch, rendered_plots, request):
+    if any("LCCF_DATA_DIR" in text for _, text in blocks_of(page, "python")):
+        request.getfixturevalue("data_dir")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     run_examples(page, lccf)

@@ -20,7 +20,7 @@ NOT_IN_TABLE = "(not in the table)"
 MOST_CATEGORIES = 64
 _MOST_CODES = 4096
 _MOST_CODES_OF_AN_ITEM = 32
-TITLE_NAMES = ("title", "name", "productname", "itemname", "description")
+TITLE_NAMES = ("title", "movietitle", "productname", "itemname", "name", "description")
 CATEGORY_SEPARATOR = "|"
 # A column with more than one other value to twenty numbers holds categories.
 _STRAY_SHARE = 1 / 21
@@ -112,7 +112,7 @@ class ItemTable:
 
 def title_column(names: Sequence[str]) -> str | None:
     """The column that tells a reader what an item is."""
-    return next((name for word in TITLE_NAMES for name in names if folded(name).endswith(word)), None)
+    return next((name for word in TITLE_NAMES for name in names if folded(name) == word), None)
 
 
 class _Codes:

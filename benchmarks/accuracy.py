@@ -1,0 +1,156 @@
+"""The default recommender against its baselines on public logs: python -m benchmarks.accuracy --work DIR."""
+
+import argparse
+import json
+import os
+import time
+from pathlib import Path
+from statistics import mean, median
+
+import numpy as np
+import pandas as pd
+
+import lightning_ccf
+from benchmarks.markdown import header, row
+
+NDCG = "ndcg@10"
+BASELINES = ("popularity", "trending", "repeat", "item_knn", "ease")
+LAST_OUT = {"data.split": "leave_one_out"}
+
+
+def logs(data, work):
+    groceries = data / "complete-journey/transactions.parquet"
+    beauty = {"data.path": data / "amazon-beauty/events.csv", **LAST_OUT}
+    return {
+        "movietweetings": lambda: {"data.path": data / "movietweetings/ratings.dat"},
+        "ml-100k-by-time": lambda: {"data.path": data / "ml-100k/u.data"},
+        "groceries-sample": lambda: {"data.path": grocery_sample(groceries, work)},
+        "groceries": lambda: {"data.path": groceries},
+        "ml-100k": lambda: {"data.path": data / "ml-100k/u.data", **LAST_OUT},
+        "lastfm": lambda: {"data.path": data / "lastfm/events.csv", **LAST_OUT},
+        "beauty": lambda: beauty,
+        "beauty-attributes": lambda: beauty | {"data.item_features": data / "amazon-beauty/items.csv"},
+    }
+
+
+def grocery_sample(path, work):
+    """500 random households and their 3,000 most bought products, less the last 7 days."""
+    file = work / "groceries.parquet"
+    if not file.exists():
+        log = pd.read_parquet(path, columns=["household_id", "product_id", "transaction_timestamp"])
+        log.columns = ["user", "item", "time"]
+        log = log[
+            log["user"].isin(np.random.default_rng(0).choice(np.unique(log["user"]), 500, replace=False))
+        ]
+        log = log[log["item"].isin(log["item"].value_counts().index[:3000])]
+        log[log["time"] < log["time"].max() - pd.Timedelta(days=7)].to_parquet(file, index=False)
+    return file
+
+
+def measured(verb, out, *arguments, **options):
+    """The run's metrics and its CPU seconds. A run that is there already is not made again."""
+    record = out.with_suffix(".json")
+    if not record.exists():
+        started = time.process_time()
+        metrics = verb(*arguments, out=out, **options).attrs
+        record.write_text(json.dumps(metrics | {"cpu_seconds": time.process_time() - started}))
+    return json.loads(record.read_text())
+
+
+def accuracy(name, settings, seeds, work):
+    runs = [
+        measured(lightning_ccf.train, work / f"{name}-{s}", "recommender", settings | {"seed": s})
+        for s in range(seeds)
+    ]
+    scores = {each: mean(r["baselines"][each][NDCG] for r in runs) for each in runs[0]["baselines"]}
+    leads = [run["details"]["test"]["leads"][max(scores, key=scores.get)] for run in runs]
+    row(
+        name,
+        seeds,
+        *(f"{mean(run[part][NDCG] for run in runs):.4f}" for part in ("test", "network")),
+        *(f"{scores[each]:.4f}" if each in scores else "" for each in BASELINES),
+        "{:+.4f} ({:+.4f}, {:+.4f})".format(
+            *(mean(lead[key] for lead in leads) for key in ("mean", "low", "high"))
+        ),
+        f"{mean(run['cpu_seconds'] for run in runs) / 60:.1f}",
+    )
+
+
+def update(log, work):
+    """A run on the first 88% of the log, updated with the next 2%, against a new run on all 90%."""
+    log = log.sort_values("time", kind="stable")
+    part = np.searchsorted(
+        log["time"].iloc[[len(log) * 88 // 100, len(log) * 9 // 10]], log["time"], side="right"
+    )
+    measured(lightning_ccf.train, work / "update-old", "recommender", data=log[part == 0])
+    runs = {
+        "old": None,
+        "updated": measured(
+            lightning_ccf.update, work / "update-updated", work / "update-old", data=log[part == 1]
+        ),
+        "new": measured(lightning_ccf.train, work / "update-new", "recommender", data=log[part < 2]),
+    }
+    header("Model", "NDCG@10 on the last tenth", "CPU seconds")
+    for name, run in runs.items():
+        # An update's test scores are those of the run that it starts from.
+        later = measured(
+            lightning_ccf.update, work / f"update-after-{name}", work / f"update-{name}", data=log[part == 2]
+        )
+        row(name, f"{later['test'][NDCG]:.4f}", f"{run['cpu_seconds']:.0f}" if run else "")
+
+
+def serving(work, items=100_000, requests=200):
+    random, users = np.random.default_rng(0), np.repeat(np.arange(5000), 60)
+    chosen = (
+        np.where(np.arange(len(users)) % 2, random.zipf(1.2, len(users)), np.arange(len(users)) // 2) % items
+    )
+    log = pd.DataFrame({"user": users, "item": chosen, "time": 1.7e9 + random.integers(0, 10**7, len(users))})
+    attributes = {"item": range(items), "aisle": [f"a{n % 20}" for n in range(items)]}
+    pd.DataFrame(attributes).to_csv(work / "items.csv", index=False)
+    settings = {"data.item_features": work / "items.csv", "constraint.name": "none", "train.max_epochs": 1}
+    settings |= {"train.catch_up_epochs": 1, "evaluation.sample_users": 500, "evaluation.max_users": 500}
+    measured(lightning_ccf.train, work / "serving", "recommender", settings, data=log)
+    recommender = lightning_ccf.load(work / "serving")
+    header("Request", "Median CPU ms")
+    for name, options in {
+        "A known user": lambda n: {"users": n},
+        "The same, less one aisle and 20 ids": lambda n: {
+            "users": n,
+            "where": "aisle!=a3",
+            "exclude": range(20),
+        },
+        "The same, within one aisle": lambda n: {"users": n, "where": "aisle=a3"},
+        "A new user's 10 events": lambda n: {"history": range(n, n + 10)},
+    }.items():
+        times = []
+        for number in range(requests):
+            started = time.process_time()
+            recommender.recommend(**options(number))
+            times.append(time.process_time() - started)
+        row(name, f"{1000 * median(times):.1f}")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--work", type=Path, required=True)
+    parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("studies", nargs="*", help="Names of logs, `update` or `serving`. Unset: all.")
+    options = parser.parse_args()
+    work, data = options.work, Path(os.environ["LCCF_DATA_DIR"])
+    work.mkdir(parents=True, exist_ok=True)
+    known = logs(data, work)
+    studies = options.studies or [*known, "update", "serving"]
+    header("Log", "Seeds", "Model", "Network", *BASELINES, "Lead over the best baseline", "CPU minutes")
+    for name in (each for each in studies if each not in ("update", "serving")):
+        accuracy(name, known[name](), options.seeds, work)
+    if "update" in studies:
+        columns = ["user", "item", "rating", "time"]
+        update(
+            pd.read_csv(data / "movietweetings/ratings.dat", sep="::", names=columns, engine="python"), work
+        )
+    if "serving" in studies:
+        serving(work)
+
+
+if __name__ == "__main__":
+    main()
