@@ -129,7 +129,7 @@ def _brought_up(old: Signals, data: TrainingData, model: RecommenderModel, engin
     if likes.features is not None:
         of_users["segments"] = Segments.fit(likes, head)
     if "had" in settings:
-        of_users["had"] = Repeats(settings["had"] | {"items": len(catalogue)})
+        of_users["had"] = Repeats.fit(likes, len(catalogue), settings["had"])
     if "item_knn" in settings:
         of_users["item_knn"] = ItemKnn.fit(likes, catalogue.trained, settings["item_knn"])
     if "ease" in settings:

@@ -31,6 +31,7 @@ _TERMS = {
     "segments": "liked by users with the same features",
     "had": "the user has liked it before",
     "had_often": "how often",
+    "had_staple": "how much all users come back to the item",
     "had_among": "among how many other items",
     "had_lately": "how lately; a higher number forgets faster",
 }

@@ -1,5 +1,7 @@
 """The signals against their formulas, worked out densely."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,8 +13,8 @@ import lightning_ccf
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.log import buckets
 from lightning_ccf.data.log.prepared import PreparedLog
-from lightning_ccf.recommender.catalogue import Catalogue, IndexedLog
-from lightning_ccf.recommender.evaluation.batch import Pairs
+from lightning_ccf.recommender.catalogue import Catalogue
+from lightning_ccf.recommender.evaluation.batch import Pairs, eval_batches
 from lightning_ccf.recommender.evaluation.config import EvaluationConfig
 from lightning_ccf.recommender.evaluation.ranking import top_items
 from lightning_ccf.recommender.signals.choosing import Validation
@@ -20,6 +22,7 @@ from lightning_ccf.recommender.signals.mixture import fit_mixture
 from lightning_ccf.recommender.signals.neighbours import Ease, ItemKnn, like_matrix
 from lightning_ccf.recommender.signals.repeats import repeat_share
 from lightning_ccf.recommender.signals.signal_set import Signals
+from lightning_ccf.recommender.signals.terms import HeadTerm
 from lightning_ccf.recommender.signals.trend import Trend
 from lightning_ccf.recommender.signals.weighted import WeightedScorer, for_all
 from lightning_ccf.runtime.local import LocalEngine
@@ -68,7 +71,7 @@ def test_item_knn_is_the_cosine_between_items(likes):
 
 def test_a_like_fades_from_its_latest_time():
     np.testing.assert_allclose(
-        like_matrix(sequences([2, 0, 7, 2], [1]), 3, 2).toarray(), [[0.5, 0, 1], [0, 1, 0]]
+        like_matrix(sequences([2, 0, 7, 2], [1]), 3, 2).toarray(), [[0.5, 0, np.log2(3)], [0, 1, 0]]
     )
 
 
@@ -98,22 +101,25 @@ def test_a_shortlist_gives_the_same_top_as_scoring_everything(likes, prepared_lo
     np.testing.assert_allclose(top_items(scores, len(catalogue), 10, seen)[1], whole.topk(10).values)
 
 
-def test_the_mixture_recovers_the_weight_that_made_the_likes(tmp_path):
-    """Early likes follow a power law, and later ones its square root."""
-    random, chances = np.random.default_rng(0), 1 / np.arange(1, 301)
-    powers = {time: 1 if time < 8 else 0.5 for time in range(10)}
-    rows = [
-        (user, item, time)
-        for time, power in powers.items()
-        for user, item in enumerate(random.choice(300, 2000, p=chances**power / (chances**power).sum()))
-    ]
-    log = prepared(pd.DataFrame(rows, columns=["user", "item", "time"]), tmp_path)
-    signals = Signals(Catalogue.of(log))
-    validation = Validation.of(
-        IndexedLog(log, signals.catalogue), "catalogue", EvaluationConfig(exclude_seen=False)
-    )
-    weights = fit_mixture(signals, WeightedScorer(signals, for_all({"new": 1})), {}, validation)
-    assert weights["popularity"][-1] == pytest.approx(0.5, abs=0.05)
+def test_the_mixture_joins_two_members_that_each_know_half_of_the_truth(prepared_log):
+    random, catalogue = np.random.default_rng(0), Catalogue.of(PreparedLog.open(Location.of(prepared_log)))
+    signals, users = Signals(catalogue), 1500
+    tastes = random.normal(size=(users, len(catalogue))).astype(np.float32)
+    logits = 2 * tastes + 1.5 * signals.item_terms["popularity"].values
+    liked = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
+    log = sequences(*liked[:, None], splits=[[1]] * users)
+    validation = Validation(list(eval_batches(log, 1, "catalogue", catalogue)), EvaluationConfig())
+    network = WeightedScorer(replace(signals, of_users={"taste": Tastes(tastes)}), for_all({"taste": 1}))
+    weights = fit_mixture(signals, network, {"popularity": for_all({"popularity": 1})}, validation)
+    assert (weights["network"][0], weights["popularity"][0]) == pytest.approx((2, 1.5), rel=0.15)
+
+
+@dataclass
+class Tastes:
+    by_user: np.ndarray
+
+    def terms(self, history):
+        return {"taste": HeadTerm(self.by_user[history.keys])}
 
 
 def test_rare_categories_and_whole_numbers_become_codes(tmp_path):

@@ -217,6 +217,7 @@ def test_the_exported_files_alone_repeat_the_scores(run, recommender, tmp_path):
         "network": np.stack(items["vector"]) @ state + items["bias"],
         "had": counts > 0,
         "had_often": np.log(counts.clip(1)),
+        "had_staple": (counts > 0) * pd.read_parquet(tmp_path / "signals/had.parquet")["loyalty"].to_numpy(),
         "had_among": (counts > 0) * np.log(np.count_nonzero(counts)),
     }
     for number, half_life in enumerate(ranker["signals"]["had"]["half_lives"]):
@@ -232,7 +233,9 @@ def test_the_exported_files_alone_repeat_the_scores(run, recommender, tmp_path):
     for name, matrix in matrices.items():
         likes = np.zeros(len(items))
         likes[places] = 2 ** (-np.arange(len(places))[::-1] / (ranker["signals"][name]["memory"] or np.inf))
-        raw = likes @ matrix.reindex(index=items["item"], columns=items["item"]).fillna(0).to_numpy()
+        raw = (likes * np.log2(1 + counts)) @ matrix.reindex(
+            index=items["item"], columns=items["item"]
+        ).fillna(0).to_numpy()
         terms[name] = np.sign(raw) * np.log1p(np.abs(raw) / (ranker["knee"] * raw.max()))
     level = ranker["signals"]["segments"]["columns"]["home"]["categories"].index("kind0") + 1
     lifts = segments.set_index(["column", "level"]).loc[("home", level), "weights"]

@@ -32,6 +32,8 @@ def signal_tables(scorer: WeightedScorer) -> dict[str, pa.Table]:
     """By file name. A list of weights has one for each of the first items of items.parquet, in order."""
     ids, tables = scorer.catalogue.ids, {}
     signals: dict[str, Any] = dict(scorer.signals.of_users)
+    if "had" in scorer.weights:
+        tables["had"] = pa.table({"item": ids, "loyalty": signals["had"].loyalty})
     if "item_knn" in scorer.weights:
         cells = signals["item_knn"].weights.tocoo()
         tables["item_knn"] = pa.table(

@@ -83,7 +83,7 @@ def choose_baselines(
 
     if not validation.config.excludes_seen:
         half_lives = signals.trend.half_lives[:_REPEAT_HALF_LIVES] if signals.trend else []
-        repeats = Repeats({"half_lives": half_lives, "items": len(catalogue)})
+        repeats = Repeats.fit(likes, len(catalogue), {"half_lives": half_lives})
         terms = ["had_often", *(f"had_lately:{number}" for number in range(len(half_lives)))]
         choose("repeat", "had", ((repeats, {"had": 1.0, term: 1.0}) for term in terms))
     knn = ItemKnn.fit(likes, catalogue.trained, {})

@@ -37,12 +37,14 @@ def sampled_likes(log: IndexedLog, through: int) -> Sequences:
 
 
 def like_matrix(users: Sequences, items: int, memory: float | None = None) -> sparse.csr_array:
-    """[users, items]: 1 for a liked item, halved for every `memory` events since the user last liked it."""
+    """[users, items]: log2(1 + likes), halved for every `memory` events since the latest of them."""
     events = Pairs.of(users)
     latest_first = np.flatnonzero(users.liked & (users.items < items))[::-1]
-    chosen = latest_first[np.unique(events.codes()[latest_first], return_index=True)[1]]
+    _, first, counts = np.unique(events.codes()[latest_first], return_index=True, return_counts=True)
+    chosen = latest_first[first]
     rows = events.rows[chosen]
-    weights = np.exp2((chosen + 1 - users.offsets[rows + 1]) / (memory or np.inf)).astype(np.float32)
+    fading = np.exp2((chosen + 1 - users.offsets[rows + 1]) / (memory or np.inf))
+    weights = (np.log2(1 + counts) * fading).astype(np.float32)
     starts = np.searchsorted(rows, np.arange(len(users) + 1))
     return sparse.csr_array((weights, events.items[chosen], starts), (len(users), items))
 
@@ -69,7 +71,9 @@ class ItemKnn:
     def fit(cls, likes: Sequences, trained: int, settings: dict[str, Any]) -> "ItemKnn":
         size = min(trained, MOST_KNN_ITEMS)
         by_user = like_matrix(likes, size)
-        by_user = (by_user @ sparse.diags_array(np.maximum(by_user.sum(axis=0), 1) ** -0.5)).tocsr()
+        by_user = (
+            by_user @ sparse.diags_array(np.maximum((by_user * by_user).sum(axis=0), 1) ** -0.5)
+        ).tocsr()
         by_item, tops = by_user.T.tocsr(), []
         for block in item_blocks(size, max(1, _BLOCK_FLOATS // size)):
             cosines = torch.from_numpy((by_item[block] @ by_user).toarray())

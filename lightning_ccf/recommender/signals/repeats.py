@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from lightning_ccf.data.log.prepared import TEST, PreparedLog, Sequences
 from lightning_ccf.recommender.evaluation.batch import Pairs
-from lightning_ccf.recommender.signals.terms import PairTerm
+from lightning_ccf.recommender.signals.terms import Floats, PairTerm
 
 # With this share of repeats among the likes, seen items are worth ranking.
 LEAST_REPEAT_SHARE = 0.05
 # A decayed count below this is as good as none.
 FLOOR = 0.03
+_PRIOR_USERS = 5
 
 
 def repeat_share(log: PreparedLog) -> float:
@@ -29,29 +30,38 @@ def repeat_share(log: PreparedLog) -> float:
     return 1 - len(np.unique(codes)) / moments if moments else 0.0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Repeats:
     """Terms for the items that a user liked. Times are counted back from the user's latest event.
 
-    `settings` has the `half_lives` in nanoseconds, and the number of `items` in the catalogue.
+    `settings` has the `half_lives` in nanoseconds. `loyalty` [items] is the log of an item's likes for each
+    user who liked it: high for milk, and near 0 for a kettle.
     """
 
     settings: dict[str, Any]
+    loyalty: Floats
+
+    @classmethod
+    def fit(cls, likes: Sequences, items: int, settings: dict[str, Any]) -> "Repeats":
+        users = np.bincount(np.unique(Pairs.of(likes).codes()) & 0xFFFFFFFF, minlength=items)
+        events = np.bincount(likes.items, minlength=items)
+        return cls(settings, np.log((events + _PRIOR_USERS) / (users + _PRIOR_USERS)).astype(np.float32))
 
     @classmethod
     def restored(cls, settings: dict[str, Any], arrays: Mapping[str, NDArray[Any]]) -> "Repeats":
-        return cls(settings)
+        return cls(settings, **arrays)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        return {}
+        return {"loyalty": self.loyalty}
 
     def terms(self, history: Sequences) -> dict[str, PairTerm]:
-        events, counted = Pairs.of(history), history.liked & (history.items < self.settings["items"])
+        events, counted = Pairs.of(history), history.liked & (history.items < len(self.loyalty))
         codes, pair = np.unique(events.codes()[counted], return_inverse=True)
         pairs, counts = Pairs(codes >> 32, codes & 0xFFFFFFFF), np.bincount(pair, minlength=len(codes))
         values: dict[str, NDArray[Any]] = {
             "had": np.ones(len(codes)),
             "had_often": np.log(counts),
+            "had_staple": self.loyalty[pairs.items],
             "had_among": np.log(np.bincount(pairs.rows)[pairs.rows]),
         }
         ago = np.zeros(len(pair))

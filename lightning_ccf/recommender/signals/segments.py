@@ -38,7 +38,7 @@ class Segments:
             name: fit_levels(likes.features[name].combine_chunks(), _MOST_CATEGORIES, _MOST_CODES)
             for name in likes.features.column_names
         }
-        matrix = like_matrix(likes, items)
+        matrix = like_matrix(likes, items).sign()
         seen = (_membership(likes.features, columns).T @ matrix).toarray()
         expected = np.outer(seen.sum(axis=1), matrix.sum(axis=0) / max(matrix.sum(), 1))
         return cls(
