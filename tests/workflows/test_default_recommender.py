@@ -174,8 +174,14 @@ def test_a_new_item_is_placed_by_its_look_alikes(recommender):
     similar = recommender.recommend(similar="twin", k=5)
     assert set(aisles_of(similar)) == {"dairy"}
     assert {"p0", "p30", "p60"} & set(similar["item"])
-    places = {user: recommender.recommend(user, k=91)["item"].tolist().index("twin") for user in ("h0", "h1")}
-    assert places["h0"] < 35 < places["h1"]
+
+    def place(user):
+        """Among the items that the user has not had."""
+        had = OLD.loc[OLD["user"] == user, "item"]
+        return recommender.recommend(user, k=91, exclude=had)["item"].tolist().index("twin")
+
+    dairy, bakery = (np.median([place(f"h{n}") for n in range(first, 30, 3)]) for first in (0, 1))
+    assert dairy < 20 < bakery
 
 
 def test_an_open_basket_joins_the_history_and_is_not_recommended(recommender):
@@ -240,6 +246,9 @@ def test_the_exported_files_alone_repeat_the_scores(run, recommender, tmp_path):
     level = ranker["signals"]["segments"]["columns"]["home"]["categories"].index("kind0") + 1
     lifts = segments.set_index(["column", "level"]).loc[("home", level), "weights"]
     terms["segments"] = np.pad(lifts, (0, len(items) - len(lifts)))
+    ((new, donor, share),) = pd.read_parquet(tmp_path / "signals/look_alikes.parquet").to_numpy()
+    for name in ("item_knn", "ease", "segments"):
+        terms[name][items["item"] == new] = share * terms[name][items["item"] == donor]
     scores = np.stack(items["prior"])[:, group] + sum(
         w[group] * terms[name] for name, w in ranker["weights"].items()
     )

@@ -8,6 +8,7 @@ from lightning_ccf.recommender.serving.export import encoder_onnx, fields_onnx, 
 from lightning_ccf.recommender.serving.predictor import Recommender
 from lightning_ccf.recommender.serving.signal_export import ranker_description, signal_tables
 from lightning_ccf.recommender.signals.config import NETWORK, POPULARITY
+from lightning_ccf.recommender.signals.signal_set import Signals
 from lightning_ccf.recommender.signals.weighted import WeightedScorer, for_all
 
 
@@ -16,7 +17,7 @@ def exported_files(recommender: Recommender, onnx: bool) -> dict[str, pa.Table |
     network, rankers = recommender.scorer, recommender.rankers
     ranker = rankers.served if isinstance(rankers.served, WeightedScorer) else None
     if rankers.name == POPULARITY:
-        ranker = WeightedScorer(recommender.saved.signals, for_all({POPULARITY: 1.0}))
+        ranker = WeightedScorer(Signals(network.catalogue), for_all({POPULARITY: 1.0}))
     files: dict[str, pa.Table | bytes] = {"items.parquet": item_table(network, ranker)}
     if onnx:
         files["encoder.onnx"] = encoder_onnx(network.model.backbone)

@@ -32,6 +32,10 @@ def signal_tables(scorer: WeightedScorer) -> dict[str, pa.Table]:
     """By file name. A list of weights has one for each of the first items of items.parquet, in order."""
     ids, tables = scorer.catalogue.ids, {}
     signals: dict[str, Any] = dict(scorer.signals.of_users)
+    if (new := scorer.signals.look_alikes) is not None:
+        tables["look_alikes"] = pa.table(
+            {"item": ids.take(new.items), "donor": ids.take(new.donors[:, 0]), "share": new.lent}
+        )
     if "had" in scorer.weights:
         tables["had"] = pa.table({"item": ids, "loyalty": signals["had"].loyalty})
     if "item_knn" in scorer.weights:

@@ -1,6 +1,7 @@
 """An item without events borrows from the trained items whose attributes are most like its own."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,7 @@ class LookAlikes:
     @classmethod
     def find(cls, model: RecommenderModel, trained: int, described: NDArray[np.int64]) -> "LookAlikes | None":
         """`described` are the items that have attributes. Rare attributes count for more than common ones."""
-        items = described[described >= trained]
+        items = np.sort(described[described >= trained])
         if not len(items) or not model.features.shape[1]:
             return None
         searched = min(trained, max(_LEAST_SEARCHED, _COMPARISONS // len(items)))
@@ -51,7 +52,7 @@ class LookAlikes:
         return cls(items, found.numpy(), shares.numpy(), cosines[:, 0].clamp(0, 1).numpy())
 
     def arrays(self) -> dict[str, NDArray[Any]]:
-        return dict(vars(self))
+        return {each.name: getattr(self, each.name) for each in fields(self)}
 
     @torch.no_grad()
     def lend_rows(self, model: RecommenderModel) -> None:
@@ -62,12 +63,25 @@ class LookAlikes:
         # The table may be a view of a checkpoint's file.
         model.table = model.table.index_add(0, items, moved)
 
+    @cached_property
+    def lent(self) -> NDArray[np.float32]:
+        """The share of a donor's counts and terms that each new item gets. Those of one donor divide it."""
+        return (self.closeness**4 / np.bincount(self.donors[:, 0])[self.donors[:, 0]]).astype(np.float32)
+
     def with_lent(self, counts: NDArray[Any]) -> NDArray[np.float32]:
-        """Counts [items] in which the new items of one donor share as much again as it has."""
-        crowd = np.bincount(self.donors[:, 0])[self.donors[:, 0]]
+        """Counts [items], with those of the new items filled in."""
         filled = counts.astype(np.float32)
-        filled[self.items] = (counts[self.donors] * self.shares).sum(axis=1) * self.closeness**4 / crowd
+        filled[self.items] = (counts[self.donors] * self.shares).sum(axis=1) * self.lent
         return filled
+
+    def lenders(
+        self, items: NDArray[np.int64]
+    ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float32]]:
+        """Which of the `items` are new, the closest donor of each of those, and the share that it lends."""
+        which = np.flatnonzero(items >= self.items[0])
+        places = np.searchsorted(self.items, items[which]).clip(max=len(self.items) - 1)
+        is_new = self.items[places] == items[which]
+        return which[is_new], self.donors[places[is_new], 0], self.lent[places[is_new]]
 
 
 def _unit_attributes(model: RecommenderModel) -> tuple[torch.Tensor, sparse.csr_array]:

@@ -18,7 +18,7 @@ from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
 from lightning_ccf.recommender.evaluation.ranking import score_pairs, seen_pairs, top_items
 from lightning_ccf.recommender.evaluation.scorers import Scorer
 from lightning_ccf.recommender.signals.choosing import Validation
-from lightning_ccf.recommender.signals.config import NETWORK
+from lightning_ccf.recommender.signals.config import NETWORK, POPULARITY
 from lightning_ccf.recommender.signals.signal_set import Signals
 from lightning_ccf.recommender.signals.weighted import (
     GROUP_STARTS,
@@ -35,15 +35,16 @@ _NEWTON_STEPS = 8
 # In users: how firmly the weights are held to where they started, and the groups' moves to each other.
 _RIDGE = 10.0
 # New items are seldom liked at once, but one that is never shown stays new.
-_WEIGHTS_OF_NEW = (-2.0, -1.0)
+_WEIGHTS_OF_NEW = (-2.0, 0.0)
 
 
 def fit_mixture(
     signals: Signals, network: Scorer, baselines: Mapping[str, Weights], validation: Validation
 ) -> Weights:
-    members = [for_all({NETWORK: 1.0}), *baselines.values()]
+    for_newcomers = _for_newcomers(signals, baselines)
+    members = [*for_newcomers, for_all({NETWORK: 1.0}), *baselines.values()]
     if not validation.batches:
-        return members[0]
+        return for_all({NETWORK: 1.0})
     names = [NETWORK, *signals.item_terms, *signals.user_terms(validation.batches[0].history.take([0]))]
     groups = np.concatenate(
         [groups_of(batch.history, len(signals.catalogue)) for batch in validation.batches]
@@ -58,17 +59,30 @@ def fit_mixture(
     options = torch.tensor(
         [[each.get(name, [0.0] * len(GROUP_STARTS)) for name in names] for each in members]
     ).mT.float()
-    options[..., names.index("new")] = _WEIGHTS_OF_NEW[1]
     totals = np.stack([by_group(each) for each in options])
     # A group with too few users to tell gets the member that is best for all.
-    best = (totals + totals.sum(axis=1, keepdims=True) / len(groups) * _RIDGE).argmax(axis=0)
+    merits = totals + totals.sum(axis=1, keepdims=True) / len(groups) * _RIDGE
+    merits[len(for_newcomers) :, 0] = -np.inf
+    best = merits.argmax(axis=0)
     weights = start = options[best, torch.arange(len(GROUP_STARTS))]
     for _ in range(_ROUNDS):
         lists = [_TopLists.of(batch, scorer_of(weights), names, validation) for batch in validation.batches]
         weights = _most_likely(_TopLists.join(lists), start, weights)
         weights[:, names.index("new")].clamp_(*_WEIGHTS_OF_NEW)
-    is_worse = by_group(weights) < totals[best, np.arange(len(GROUP_STARTS))]
+    gains = by_group(weights) - totals[best, np.arange(len(GROUP_STARTS))]
+    # What was learned from histories says little of users without one, unless such users bear it out.
+    is_worse = np.append(gains[0] <= 0, gains[1:] < 0)
     return scorer_of(torch.where(torch.from_numpy(is_worse)[:, None], start, weights)).weights
+
+
+def _for_newcomers(signals: Signals, baselines: Mapping[str, Weights]) -> list[Weights]:
+    """The rankers that need no history: what is trending or popular, with and without the user's features."""
+    plain = [*([baselines["trending"]] if "trending" in baselines else []), for_all({POPULARITY: 1.0})]
+    if "segments" not in signals.of_users:
+        return plain
+    # Columns tell partly the same thing.
+    segments = for_all({"segments": len(signals.of_users["segments"].settings["columns"]) ** -0.5})
+    return [*({**each, **segments} for each in plain), *plain]
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,6 +15,7 @@ from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.evaluation.batch import Pairs
 from lightning_ccf.recommender.evaluation.scorers import Scorer, Scores, block_items
 from lightning_ccf.recommender.signals.config import NETWORK
+from lightning_ccf.recommender.signals.look_alikes import LookAlikes
 from lightning_ccf.recommender.signals.signal_set import Signals
 from lightning_ccf.recommender.signals.terms import HeadTerm, PairTerm
 
@@ -77,14 +79,17 @@ class WeightedScorer:
             )
         network = self.network.scores(history) if self.network and NETWORK in weights else None
         scale = torch.from_numpy(weights.get(NETWORK, np.zeros(len(history), np.float32)))
-        return WeightedScores(self.priors, torch.from_numpy(groups), head, own, network, scale)
+        return WeightedScores(
+            self.priors, torch.from_numpy(groups), head, own, network, scale, self.signals.look_alikes
+        )
 
 
 @dataclass(frozen=True)
 class WeightedScores:
     """score[u, i] = scale[u] * network[u, i] + priors[groups[u], i] + head[u, i] + own[u, i]
 
-    `head` [users, n] is for the n commonest items, and `own` for the items that the user has had.
+    `head` [users, n] is for the n commonest items, and `own` for the items that the user has had. A new
+    item gets a share of its closest look-alike's `head`.
     """
 
     priors: Tensor
@@ -93,6 +98,7 @@ class WeightedScores:
     own: PairTerm
     network: Scores | None
     scale: Tensor
+    look_alikes: LookAlikes | None = None
 
     @property
     def block_items(self) -> int:
@@ -101,7 +107,7 @@ class WeightedScores:
     def shortlist(self, count: int) -> NDArray[np.int64] | None:
         """Without the network, an item that has no term for the user can lead only by its prior."""
         size, width = self.priors.shape[1], self.head.shape[1]
-        if self.network is not None or 2 * width > size:
+        if self.network is not None or self.look_alikes is not None or 2 * width > size:
             return None
         best = self.priors[:, width:].topk(min(count, size - width)).indices.numpy().ravel() + width
         return np.unique(np.concatenate([np.arange(width), self.own.pairs.items, best]))
@@ -117,6 +123,9 @@ class WeightedScores:
             total[:, :in_head] += self.head[
                 :, slice(numbers[0], numbers[0] + in_head) if is_run else numbers[:in_head]
             ]
+        if self.look_alikes is not None:
+            which, donors, shares = self._lenders(numbers)
+            total.numpy()[:, which] += self.head.numpy()[:, donors] * shares
         if len(pairs.items):
             columns = np.searchsorted(numbers, pairs.items).clip(max=len(numbers) - 1)
             inside = numbers[columns] == pairs.items
@@ -131,8 +140,16 @@ class WeightedScores:
         total = self.priors[self.groups[rows], items] + torch.from_numpy(
             HeadTerm(self.head.numpy()).at(*cells) + self.own.at(*cells)
         )
+        if self.look_alikes is not None:
+            which, donors, shares = self._lenders(cells[1])
+            total.numpy()[which] += self.head.numpy()[cells[0][which], donors] * shares
         return (
             total
             if self.network is None
             else total + self.network.paired(rows, items).cpu() * self.scale[rows]
         )
+
+    def _lenders(self, items: NDArray[np.int64]) -> tuple[NDArray[Any], ...]:
+        assert self.look_alikes is not None
+        lenders = self.look_alikes.lenders(items)
+        return tuple(each[lenders[1] < self.head.shape[1]] for each in lenders)
