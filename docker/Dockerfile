@@ -1,38 +1,38 @@
 # From the repository's root:
 #   docker build -f docker/Dockerfile -t lightning-ccf:0.2.0-cpu .
 #   docker build -f docker/Dockerfile -t lightning-ccf:0.2.0-cuda --build-arg DEVICE=cuda .
-ARG DEVICE=cpu
 ARG BASE_IMAGE=python:3.11.13-slim-bookworm
 
 # hadolint ignore=DL3006
-FROM ${BASE_IMAGE} AS base
-ENV PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
-# KubeRay's probes call wget. Debian keeps only its newest build, so a pin would soon stop resolving.
-# hadolint ignore=DL3008
-RUN apt-get update && apt-get install -y --no-install-recommends wget && rm -rf /var/lib/apt/lists/*
-WORKDIR /src
-COPY constraints.txt ./
-
-FROM base AS torch-cpu
-ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
-RUN pip install --no-cache-dir --constraint constraints.txt --no-deps --index-url "$TORCH_INDEX" torch
-
-# Torch brings its own CUDA and NCCL libraries; the host gives only the driver. The default build is for
-# CUDA 13, which has no kernels for the V100 and older cards: for those, name a CUDA 12 index in TORCH_INDEX.
-FROM base AS torch-cuda
+FROM ${BASE_IMAGE}
+ARG DEVICE=cpu
+# Where torch comes from. Its default CUDA build is for CUDA 13, which has no kernels for the V100 and older
+# cards: for those, name an index of CUDA 12 builds.
 ARG TORCH_INDEX=""
-# GKE mounts the driver under /usr/local/nvidia, and leaves it to the image to look there.
+ENV PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
+# Torch brings its own CUDA and NCCL libraries, and the host gives only the driver. GKE mounts that under
+# /usr/local/nvidia, and leaves it to the image to look there.
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/nvidia/lib \
     PATH=/usr/local/nvidia/bin:$PATH
-# Some of torch's CUDA operators are compiled on first use, by Triton, which calls a C compiler.
+# KubeRay's probes call wget. Triton, which builds some CUDA operators on first use, calls a C compiler.
+# Debian keeps only its newest builds, so a pin would soon stop resolving.
 # hadolint ignore=DL3008
-RUN apt-get update && apt-get install -y --no-install-recommends gcc libc6-dev && rm -rf /var/lib/apt/lists/*
-RUN pip install --no-cache-dir --constraint constraints.txt ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch
-
-# hadolint ignore=DL3006
-FROM torch-${DEVICE}
+RUN apt-get update && apt-get install -y --no-install-recommends wget \
+    && case "$DEVICE" in \
+        cpu) ;; \
+        cuda) apt-get install -y --no-install-recommends gcc libc6-dev ;; \
+        *) echo "DEVICE must be cpu or cuda" >&2; exit 1 ;; \
+    esac \
+    && rm -rf /var/lib/apt/lists/*
 WORKDIR /src
+COPY constraints.txt ./
+RUN if [ "$DEVICE" = cpu ]; then \
+        pip install --no-cache-dir --constraint constraints.txt --no-deps \
+            --index-url "${TORCH_INDEX:-https://download.pytorch.org/whl/cpu}" torch; \
+    else \
+        pip install --no-cache-dir --constraint constraints.txt ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch; \
+    fi
 COPY pyproject.toml README.md LICENSE CITATION.cff ./
 COPY configs configs
 COPY lightning_ccf lightning_ccf

@@ -14,7 +14,7 @@ from lightning_ccf.core.task import STAGE_RESULT, Engine, Stage, Stream
 __all__ = ["STAGE_RESULT", "FitJob", "Observer", "Progress", "Stream", "TrainingEngine"]
 
 CHECKPOINTS = "checkpoints"
-TUNE_EXPERIMENTS = "ray"
+TUNE_EXPERIMENTS = "logs/ray-tune"
 BEST_WEIGHTS = "best.safetensors"
 
 

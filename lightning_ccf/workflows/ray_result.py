@@ -15,7 +15,7 @@ def ray_result(run: Place) -> Any:
     No cluster is needed. Tune's records hold pickles, so open only searches that you trust.
     """
     root = Location.of(run)
-    experiments = (root / "trials" / TUNE_EXPERIMENTS).children()
+    experiments = (root / TUNE_EXPERIMENTS / "trials").children()
     result = result_grid(experiments) if experiments else train_result(root / CHECKPOINTS)
     if result is None:
         raise InputError(

@@ -24,7 +24,9 @@ KUBERNETES = "1.33"
 
 
 def instructions(kind):
-    return re.findall(rf"^{kind} (.*)$", (DOCKER / "Dockerfile").read_text(), re.MULTILINE)
+    return re.findall(
+        rf"^{kind} (.*)$", (DOCKER / "Dockerfile").read_text().replace("\\\n", ""), re.MULTILINE
+    )
 
 
 def manifests():
@@ -111,8 +113,11 @@ def test_the_images_install_commands_work_on_the_files_that_it_copies(tmp_path):
         "PIP_NO_INDEX": "1",
         "PIP_NO_BUILD_ISOLATION": "0",  # pip reads this one inverted: 0 builds without isolation.
     }
-    installs = [f"python -m {line}" for line in instructions("RUN") if line.startswith("pip install")]
-    assert len(installs) == 3
+    installs = [
+        line.replace("pip ", "python -m pip ") for line in instructions("RUN") if "pip install" in line
+    ]
+    torch, package = installs
+    installs = [f"DEVICE=cpu; {torch}", f"DEVICE=cuda; {torch}", package]
     for command in installs:
         done = subprocess.run(
             command, shell=True, cwd=context, env=environment, capture_output=True, text=True

@@ -74,7 +74,6 @@ def node_environment(home):
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "AWS_EC2_METADATA_DISABLED": "true",
         "PYTHONUNBUFFERED": "1",
-        "RAY_raylet_start_wait_time_s": "120",
         "OMP_NUM_THREADS": "1",
         # The nodes declare more CPUs than the machine has, so idle threads must not spin.
         "OMP_WAIT_POLICY": "PASSIVE",
@@ -95,11 +94,11 @@ class Cluster:
         self.nodes = []
 
     def add_node(self, cpus=2, role="b"):
-        """On a busy machine, a joining node may give up waiting for its own agent. It gets further tries."""
-        for _ in range(3 if self.nodes else 0):
+        """On a busy machine, a node may miss Ray's fixed time to start. It gets further tries."""
+        for _ in range(2):
             with suppress(AssertionError):
                 return self._start_node(cpus, role)
-            self.nodes[-1].kill()
+            self.nodes.pop().kill()
         return self._start_node(cpus, role)
 
     def _start_node(self, cpus, role):

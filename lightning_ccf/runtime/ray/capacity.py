@@ -13,7 +13,7 @@ from lightning_ccf.core.errors import LccfError
 from lightning_ccf.core.progress import say
 from lightning_ccf.runtime.ray.resources import Needs, worker_needs
 
-_FIRST_REMINDER_SECONDS = 10
+_FIRST_REMINDER_SECONDS = 20
 _REMINDER_SECONDS = 45
 # Long enough for the cluster to grant what is free, and far too short to start a node.
 _GRANT_SECONDS = 2

@@ -102,7 +102,8 @@ class Search:
             self._own = OwnSearcher(searcher, self.space.keys, self.goal)
             for trial in self.best_first():
                 self._own.learn(trial.number, trial.settings, trial.metrics)
-        run_trials(self, self.runner, self.runner.trials / TUNE_EXPERIMENTS, scheduler)
+        records = self.runner.cache.shared.parent / TUNE_EXPERIMENTS / self.runner.trials.name
+        run_trials(self, self.runner, records, scheduler)
 
     def start(self) -> int | None:
         """The next trial to run; None if there is none, or if it is to wait for a running one."""
