@@ -14,9 +14,18 @@ from lightning_ccf.runtime.lightning.mlflow_logging import refuse_credentials
 from lightning_ccf.tasks import config_from, load_config
 
 _CONFIG_VERBS = ("prepare", "train", "tune", "compare")
-_FOLDER_VERBS = (*_CONFIG_VERBS, "demo", "simulate", "export")
-_PATH_VERBS = ("evaluate", "recommend", "forecast", "audit", "export", "inspect", "init")
-_PATH_OPTIONS = ("--out", "--input", "--users", "--items", "--predictions", "--forecaster")
+_FOLDER_VERBS = (*_CONFIG_VERBS, "demo", "simulate", "export", "update")
+_PATH_VERBS = ("evaluate", "recommend", "forecast", "audit", "export", "inspect", "init", "update")
+_PATH_OPTIONS = (
+    "--out",
+    "--input",
+    "--users",
+    "--items",
+    "--exclude",
+    "--data",
+    "--predictions",
+    "--forecaster",
+)
 _SETTING = re.compile(r"[A-Za-z_][\w.]*=")
 
 

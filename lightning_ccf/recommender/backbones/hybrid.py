@@ -9,6 +9,7 @@ from lightning_ccf.recommender.backbones.gru_steps import gru_states
 
 # How much of an event's weight is left one event later, before training moves them.
 _FIRST_RATES = (0.5, 0.8, 0.95, 0.99)
+_FIRST_LENGTH = 0.15
 
 
 class Hybrid(Backbone):
@@ -29,6 +30,10 @@ class Hybrid(Backbone):
         self.gru = nn.GRU(dim, dim, config.layers, batch_first=True)
         self.feed_forward = nn.Sequential(nn.Linear(dim, 2 * dim), nn.ReLU(), nn.Linear(2 * dim, dim))
         nn.init.constant_(self.norm.weight, 0.5)
+
+    def first_vectors(self, drawn: Tensor) -> Tensor:
+        # Events are normalised anyway, and a rare item would never outgrow a long random vector.
+        return drawn * _FIRST_LENGTH
 
     def encode(self, events: Tensor) -> Tensor:
         events = self.event_norm(events)
