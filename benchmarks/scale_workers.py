@@ -5,26 +5,28 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import torch.distributed as dist
 
-import lightning_ccf
 from benchmarks.markdown import row
 from benchmarks.scale_logs import SIMULATED, Logs, emptied, prepared
 from benchmarks.speed_clock import Wrapped
 from lightning_ccf.artifacts.run_folder import RunFolder
 from lightning_ccf.core.storage import Location
-from lightning_ccf.recommender.serving.index import FOLDER, INDEX
+from lightning_ccf.recommender.serving.predictor import Recommender
 from lightning_ccf.runtime.job import FitJob
+from lightning_ccf.runtime.local import LocalEngine
 from lightning_ccf.tasks import load_config, task_for
-from lightning_ccf.workflows.prepare import check_input
 from tests.gloo import fit_on_these_ranks, on_ranks
 
 _GOAL = "validation/ndcg@10"
+# A lighter network than the default, beside which the ranks' exchange weighs more.
 _SETTINGS = {
+    "backbone.name": "gru4rec",
+    "backbone.fields": [],
+    "loss.negatives": 256,
     "constraint.name": "none",
-    "train.max_epochs": 2,
+    "train.max_epochs": 1,
     "train.catch_up_epochs": 0,
-    "evaluation.max_users": 1000,
+    "evaluation.max_users": 100,
 }
 
 
@@ -48,9 +50,6 @@ class _Marked(Wrapped):
 
 def _train(settings: dict, out: Path, goal: float) -> tuple[list, list]:
     task, marks = task_for(load_config("recommender", settings)), []
-    if dist.get_world_size() == 1:
-        # So that `train` can finish this run for the index.
-        RunFolder(Location.of(out)).claim(task.config, check_input(task).fingerprint)
     (stage,) = task.stages(Location.of(settings["data.path"]))
     job = FitJob(task.config, [_Marked(stage, marks)], Location.of(out))
     fit_on_these_ranks(job, lambda at: at.scores is not None and at.scores[_GOAL] >= goal)
@@ -74,28 +73,43 @@ def _one_worker(logs: Logs) -> tuple[dict, Path]:
 def workers(logs: Logs) -> None:
     settings, out = _one_worker(logs)
     one = _timed(1, settings, out)
-    goal, epoch = max(one["scores"]), int(np.argmax(one["scores"]))
-    two = _timed(2, settings | {"train.max_epochs": 3}, out.with_name("two-workers"), goal)
+    (goal,) = one["scores"]
+    two = _timed(2, settings | {"train.max_epochs": 2}, out.with_name("two-workers"), goal)
     emptied(out.with_name("two-workers"))
     scores = ([f"{score:.4f}" for score in run["scores"]] for run in (two, one))
     row("Validation NDCG@10 after each epoch, two workers and one", *map(", ".join, scores), "", "")
     for clock, name in enumerate(("CPU", "wall")):
         ours = two["ends"][-1, clock] if two["scores"][-1] >= goal else np.inf
-        other, rates = one["ends"][epoch, clock], (two["rates"][clock], one["rates"][clock])
-        measure = f"Two workers to one worker's best NDCG@10, {name} seconds"
+        other, rates = one["ends"][-1, clock], (two["rates"][clock], one["rates"][clock])
+        measure = f"Two workers to the NDCG@10 of one worker's epoch, {name} seconds"
         row(measure, f"{ours:.0f}", f"{other:.0f}", f"{ours / other:.2f}", "at most 0.6")
         measure = f"Targets a {name} second, two workers against one"
         row(measure, *(f"{rate:,.0f}" for rate in rates), f"{rates[0] / rates[1]:.2f}", "1.7 or more")
 
 
 def index(logs: Logs) -> None:
-    settings, run = _one_worker(logs)
-    lightning_ccf.train("recommender", settings, out=run)
-    export = emptied(run.with_name("export"))
-    lightning_ccf.export(run, out=export, onnx=False, index=True)
-    found = INDEX.read_manifest(Location.of(export / FOLDER))["measured"]
-    items = len(lightning_ccf.load(run).saved.catalogue)
-    row(f"The index's recall@10, {items:,} items", f"{found['recall@10']:.3f}", "", "", "0.95 or more")
-    row(
-        "Its speed, against exact ranking", "", "", f"{found['speed_up']:.1f} times faster", "20 times faster"
-    )
+    """The mixture is what the run serves. The network alone leaves more to the index."""
+    settings, out = _one_worker(logs)
+    task, run = task_for(load_config("recommender", settings)), RunFolder(Location.of(out))
+    data = Location.of(settings["data.path"])
+    job, engine = FitJob(task.config, task.stages(data), run.root), LocalEngine()
+    engine.fit(job, lambda at: None)
+    task.save(data, job.weights(), Location.of(emptied(out / "model")), engine)
+    for name in ("mixture", "network"):
+        model = Recommender(run.model, data, load_config("recommender", settings | {"ranker.name": name}))
+        built, found = model.measured_index()
+        items = f"{built.size:,} items, {built.probes} of {built.cells.nlist} cells visited"
+        row(
+            f"The index's recall@10 for the {name}; {items}",
+            f"{found['recall@10']:.3f}",
+            "",
+            "",
+            "0.95 or more",
+        )
+        row(
+            "Its speed, against exact ranking",
+            "",
+            "",
+            f"{found['speed_up']:.1f} times faster",
+            "20 times faster",
+        )

@@ -110,8 +110,13 @@ class IndexedLog:
     def __init__(self, log: PreparedLog, catalogue: Catalogue) -> None:
         self.log = log
         self._ids = log.items()["id"].combine_chunks()
-        known = catalogue.indices(self._ids)
-        self._numbers = np.where(known >= 0, known, len(catalogue) + np.arange(len(known)))
+        self._numbers = np.arange(len(self._ids))
+        # A model's own log begins with its catalogue. Hashing millions of ids takes seconds and gigabytes.
+        if self._ids[: len(catalogue)].equals(catalogue.ids):
+            self._numbers[len(catalogue) :] += len(catalogue)
+        else:
+            known = catalogue.indices(self._ids)
+            self._numbers = np.where(known >= 0, known, len(catalogue) + self._numbers)
         self.catalogue = catalogue
 
     def sequences(self, shard: int, user_limit: int | None = None) -> Sequences:
