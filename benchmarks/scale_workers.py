@@ -26,7 +26,7 @@ _SETTINGS = {
     "constraint.name": "none",
     "train.max_epochs": 1,
     "train.catch_up_epochs": 0,
-    "evaluation.max_users": 100,
+    "evaluation.sample_users": 4000,
 }
 
 
