@@ -8,7 +8,7 @@ from lightning_ccf.recommender.ccf.do_expectation import DoExpectation
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.evaluation.network_scorer import ModelScorer
 from lightning_ccf.recommender.evaluation.scorers import PopularityScorer, Scorer
-from lightning_ccf.recommender.evaluation.sharded import scorer_on
+from lightning_ccf.recommender.nn.host_rows import moved_rows
 from lightning_ccf.recommender.saved import SavedRecommender
 from lightning_ccf.recommender.signals.config import MIXTURE, NETWORK, POPULARITY
 from lightning_ccf.recommender.signals.weighted import WeightedScorer
@@ -32,7 +32,8 @@ class Rankers:
     @classmethod
     def of(cls, saved: SavedRecommender, config: RecommenderConfig, device: str = "cpu") -> "Rankers":
         do = DoExpectation.of(config, saved.manifest["loss"])
-        network = scorer_on(device, saved.model(config.backbone), saved.catalogue, do)
+        model = saved.model(config.backbone)
+        network = ModelScorer(model, saved.catalogue, do, moved_rows(model, device))
         weights = dict(saved.manifest.get("rankers", {}))
         own: dict[str, Scorer] = {NETWORK: network}
         if MIXTURE in weights:

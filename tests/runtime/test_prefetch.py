@@ -3,7 +3,8 @@ from itertools import count, islice
 
 import pytest
 
-from lightning_ccf.runtime.lightning.prefetch import in_threads, prefetching
+from lightning_ccf.core.pipeline import DataStep, Pipeline
+from lightning_ccf.runtime.lightning.prefetch import in_threads, prefetching, with_models_here
 
 
 def test_batches_keep_their_order_and_closing_ends_the_threads():
@@ -20,3 +21,9 @@ def test_batches_keep_their_order_and_closing_ends_the_threads():
 def test_an_error_in_the_feed_reaches_the_trainer():
     with pytest.raises(ZeroDivisionError):
         list(prefetching(in_threads, gpu=None)(lambda fetch: [{"step": 1 / fetch}], iter([1, 0])))
+
+
+@pytest.mark.parametrize(("holds_model", "made"), [(True, [[1], [2]]), (False, ["elsewhere"])])
+def test_only_a_pipeline_with_a_model_stays_beside_the_gpu(holds_model, made):
+    stream = with_models_here(lambda *_: iter(["elsewhere"]))
+    assert list(stream(Pipeline([DataStep("select", list, holds_model)]), iter([1, 2]))) == made

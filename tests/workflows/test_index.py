@@ -8,8 +8,9 @@ import pytest
 
 import lightning_ccf
 from lightning_ccf import InputError
-from lightning_ccf.recommender.evaluation import scorers, sharded
-from tests.recommenders import TINY
+from lightning_ccf.recommender.evaluation import scorers
+from lightning_ccf.recommender.nn import host_rows
+from tests.recommenders import TINY, module_and_batches
 
 
 @pytest.fixture(scope="module", params=["mixture", "network"])
@@ -101,7 +102,16 @@ def test_an_index_that_does_not_fit_is_refused(exported, recommender_run, tmp_pa
 
 def test_items_kept_on_the_host_rank_as_the_whole_table_does(recommender_run, monkeypatch):
     whole = lightning_ccf.recommend(recommender_run, all_users=True)
-    monkeypatch.setattr(sharded, "_crowds", lambda *_: True)
+    monkeypatch.setattr(host_rows, "_crowds", lambda *_: True)
     monkeypatch.setitem(scorers._BLOCK_FLOATS, "cpu", 2000)
-    assert isinstance(lightning_ccf.load(recommender_run).scorer.rows, sharded.RowsOnHost)
+    assert isinstance(lightning_ccf.load(recommender_run).scorer.rows, host_rows.RowsOnHost)
     pd.testing.assert_frame_equal(lightning_ccf.recommend(recommender_run, all_users=True), whole, atol=1e-4)
+
+
+def test_edits_are_selected_alike_with_the_base_models_items_on_the_host(prepared_log, tmp_path, monkeypatch):
+    settings = {"constraint.name": "discrete", "constraint.rule": "replace_nearest"}
+    _, (whole, *_) = module_and_batches(prepared_log, tmp_path, settings)
+    monkeypatch.setattr(host_rows, "_crowds", lambda *_: True)
+    _, (in_blocks, *_) = module_and_batches(prepared_log, tmp_path, settings)
+    assert in_blocks.counterfactuals.counted.equal(whole.counterfactuals.counted)
+    assert whole.counterfactuals.counted.any()

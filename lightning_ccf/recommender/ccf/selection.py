@@ -17,6 +17,7 @@ from lightning_ccf.recommender.batching.chunks import Chunks
 from lightning_ccf.recommender.ccf.config import ConstraintConfig
 from lightning_ccf.recommender.ccf.nearest import nearest_others
 from lightning_ccf.recommender.ccf.rules import Edit, Rule
+from lightning_ccf.recommender.nn.host_rows import moved_rows
 from lightning_ccf.recommender.nn.model import RecommenderModel, look_up
 
 SAMPLED_NEGATIVES = 100
@@ -43,9 +44,8 @@ class Selector:
     """The frozen base model."""
 
     def __init__(self, base: RecommenderModel, trained_items: int, device: str = "cpu") -> None:
-        self._base = base.to(device)
-        self._device = device
-        self.rows = self._base.item_rows(slice(trained_items))
+        self._base, self._device = base, device
+        self.rows = moved_rows(base, device, slice(trained_items))
 
     @cached_property
     def nearest(self) -> NDArray[np.int64]:

@@ -1,7 +1,6 @@
-"""Ranking with an item table that no one device holds: each part's top k are merged."""
+"""Ranking during training when each rank holds a share of the items. All ranks take every block of users."""
 
 import math
-from typing import Any
 
 import numpy as np
 import torch
@@ -9,20 +8,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lightning_ccf.core.ranks import gathered
-from lightning_ccf.recommender.catalogue import Catalogue
-from lightning_ccf.recommender.ccf.do_expectation import DoExpectation
 from lightning_ccf.recommender.evaluation.batch import Pairs
-from lightning_ccf.recommender.evaluation.network_scorer import ModelScorer
 from lightning_ccf.recommender.evaluation.ranking import top_items
 from lightning_ccf.recommender.evaluation.scorers import Scores
 from lightning_ccf.recommender.nn.model import RecommenderModel
 
 
 class RowsAcrossRanks:
-    """Stands in for the tensor of all items' rows [items, D + 1], as far as a scorer uses that.
-
-    It is for training, when each rank holds a share of the items. All ranks take every block of users.
-    """
+    """Stands in for the tensor of all items' rows [items, D + 1], as far as a scorer uses that."""
 
     @torch.no_grad()
     def __init__(self, model: RecommenderModel) -> None:
@@ -57,35 +50,3 @@ class RowsAcrossRanks:
         top, kept = top.topk(min(k, size), dim=1)
         watched_scores = gathered(torch.from_numpy(own_scores)).amax(0)
         return items.gather(1, kept).numpy(), top.numpy(), watched_scores.numpy()
-
-
-class RowsOnHost:
-    """Stands in for the same tensor after training. Rows go to the device a block at a time, as asked for."""
-
-    def __init__(self, rows: Tensor, device: str) -> None:
-        self._rows, self.shape, self.device = rows, rows.shape, torch.device(device)
-
-    def __getitem__(self, items: Any) -> Tensor:
-        """Columns of all items, `rows[:, columns]`, stay on the host."""
-        if isinstance(items, tuple):
-            return self._rows[items]
-        return self._rows[items.cpu() if isinstance(items, Tensor) else items].to(self.device)
-
-    def index_select(self, _: int, items: Tensor) -> Tensor:
-        return self[items]
-
-
-def scorer_on(
-    device: str, model: RecommenderModel, catalogue: Catalogue, do: DoExpectation | None
-) -> ModelScorer:
-    """For a model on the host. Its items stay there if they would crowd the device."""
-    if not _crowds(device, sum(each.nbytes for each in model.buffers())):
-        return ModelScorer(model.to(device), catalogue, do)
-    for part in (model.backbone, model.fields):
-        part.to(device)
-    return ModelScorer(model, catalogue, do, RowsOnHost(model.item_rows(), device))
-
-
-def _crowds(device: str, size: int) -> bool:
-    """Adding the features to the rows takes up to two more tables for a moment, and scores need room too."""
-    return device == "cuda" and 4 * size > torch.cuda.mem_get_info()[0]

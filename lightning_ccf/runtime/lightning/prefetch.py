@@ -10,6 +10,7 @@ from itertools import islice
 
 import torch
 
+from lightning_ccf.core.pipeline import Pipeline
 from lightning_ccf.core.sampler import RowRange
 from lightning_ccf.core.task import Batch, Stream
 from lightning_ccf.core.tensors import to_device
@@ -23,12 +24,25 @@ def in_threads(
     function: Callable[[RowRange], list[Batch]], fetches: Iterator[RowRange]
 ) -> Iterator[list[Batch]]:
     """The stream for a GPU in this process, which one thread cannot keep busy. NumPy releases the GIL."""
-    with ThreadPoolExecutor(_THREADS, "lccf-feed") as pool:
+    gpu = torch.cuda.current_device() if torch.cuda.is_initialized() else None
+    with ThreadPoolExecutor(_THREADS, "lccf-feed", _use_gpu, (gpu,)) as pool:
         running = deque(pool.submit(function, fetch) for fetch in islice(fetches, _THREADS))
         while running:
             batches = running.popleft().result()
             running.extend(pool.submit(function, fetch) for fetch in islice(fetches, 1))
             yield batches
+
+
+def with_models_here(stream: Stream) -> Stream:
+    """A pipeline that runs a model does so in this process, on its GPU. `stream` makes all other batches."""
+
+    def chosen(
+        function: Callable[[RowRange], list[Batch]], fetches: Iterator[RowRange]
+    ) -> Iterator[list[Batch]]:
+        runs_model = isinstance(function, Pipeline) and any(step.holds_model for step in function.steps)
+        return (in_threads if runs_model else stream)(function, fetches)
+
+    return chosen
 
 
 def prefetching(stream: Stream, gpu: int | None) -> Stream:
@@ -48,10 +62,11 @@ def prefetching(stream: Stream, gpu: int | None) -> Stream:
             return False
 
         def produce() -> None:
+            _use_gpu(gpu)
             source = stream(function, fetches)
             try:
                 for batches in source:
-                    if not offer(batches if gpu is None else _pinned(batches, gpu)):
+                    if not offer(batches if gpu is None else _pinned(batches)):
                         return
                 offer(None)
             except BaseException as error:
@@ -74,7 +89,11 @@ def prefetching(stream: Stream, gpu: int | None) -> Stream:
     return prefetched
 
 
-def _pinned(batches: list[Batch], gpu: int) -> list[Batch]:
-    # A new thread starts on GPU 0, where pinning would open a context for every rank.
-    with torch.cuda.device(gpu):
-        return [to_device(batch, "cpu", pin=True) for batch in batches]
+def _use_gpu(gpu: int | None) -> None:
+    """A new thread starts on GPU 0, whichever one its rank trains on."""
+    if gpu is not None:
+        torch.cuda.set_device(gpu)
+
+
+def _pinned(batches: list[Batch]) -> list[Batch]:
+    return [to_device(batch, "cpu", pin=True) for batch in batches]

@@ -17,6 +17,7 @@ from torch.distributed import DistNetworkError, DistStoreError
 
 from lightning_ccf.core.task import Stage, Stream
 from lightning_ccf.runtime.job import FitJob, Progress
+from lightning_ccf.runtime.lightning.prefetch import with_models_here
 from lightning_ccf.runtime.ray.nodes import this_node
 from lightning_ccf.runtime.ray.ranks import ddp_options, join_ranks
 from lightning_ccf.runtime.ray.relay import Failed, Order, Present, Started
@@ -63,7 +64,9 @@ def _stream(job: FitJob, stage: Stage) -> Stream:
     tasks = data_tasks(scaling, context.get_world_size(), context.get_local_world_size(), cpus)
     rank = context.get_world_rank()
     stats = job.out / "logs" / stage.name / f"ray-data-rank{rank}.txt"
-    return BatchStream(stage.name, tasks, data_needs(scaling), stats, rank)
+    stream = BatchStream(stage.name, tasks, data_needs(scaling), stats, rank)
+    # CPUs select edits far more slowly than a GPU trains on them, unless they are nodes set aside for it.
+    return with_models_here(stream) if scaling.use_gpu and not scaling.data_nodes else stream
 
 
 class _Reporter:
