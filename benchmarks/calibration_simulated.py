@@ -48,7 +48,9 @@ def group_and_lending(folder: Path) -> None:
     errors, payoffs = {}, {}
     for index, (name, settings) in enumerate(FORECASTERS.items()):
         run = folder / str(index)
-        lightning_ccf.train("forecaster", settings | {"data.hidden": "group"}, data=table, out=run)
+        lightning_ccf.train(
+            "forecaster", settings | {"data.hidden": "group", "defaults": "0.1.0"}, data=table, out=run
+        )
         audit = lightning_ccf.audit(run, input=fresh, out=run)
         by_name = audit.set_index("name")["error"]
         errors[name] = {"all rows": by_name["all rows"], "hidden group": by_name["group: few"]}

@@ -29,3 +29,7 @@ def recbole_python() -> Path:
 
 def ngboost_python() -> Path:
     return peer_python("ngboost", ["ngboost==0.6.2"])
+
+
+def lightgbm_python() -> Path:
+    return peer_python("lightgbm", [_TORCH, "lightgbm==4.7.0", "mcgrad==0.1.5", "pyarrow"])

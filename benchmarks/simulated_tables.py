@@ -38,3 +38,13 @@ def friedman(rows: int, seed: int = 0) -> pd.DataFrame:
     mean = 10 * np.sin(np.pi * x[:, 0] * x[:, 1]) + 20 * (x[:, 2] - 0.5) ** 2 + 10 * x[:, 3] + 5 * x[:, 4]
     y = mean + (0.5 + 2 * x[:, 5]) * random.normal(size=rows)
     return pd.DataFrame(x, columns=[f"x{index}" for index in range(10)]).assign(y=y)
+
+
+def loan_losses(rows: int, seed: int = 0) -> pd.DataFrame:
+    """About 80% of the losses `y` are 0, and the rest lognormal. The score bears on both."""
+    random = np.random.default_rng(seed)
+    score, amount = random.normal(size=rows), random.lognormal(9, 0.5, rows).round()
+    purpose = random.choice(["car", "home", "study"], rows)
+    defaults = random.random(rows) < 1 / (1 + np.exp(1.85 + score - 0.6 * (purpose == "car")))
+    loss = amount * random.lognormal(-1.5 - 0.2 * score, 0.6)
+    return pd.DataFrame({"score": score, "amount": amount, "purpose": purpose, "y": defaults * loss})

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from lightning_ccf.workflows.prepare import prepare
     from lightning_ccf.workflows.ray_result import ray_result
     from lightning_ccf.workflows.recommend import recommend
+    from lightning_ccf.workflows.repair import repair
     from lightning_ccf.workflows.simulate import simulate
     from lightning_ccf.workflows.submit import submit
     from lightning_ccf.workflows.train import train
@@ -47,6 +48,7 @@ __all__ = [
     "prepare",
     "ray_result",
     "recommend",
+    "repair",
     "simulate",
     "submit",
     "train",

@@ -11,7 +11,7 @@ from lightning_ccf.runtime.job import FitJob
 from lightning_ccf.runtime.local import LocalEngine
 from lightning_ccf.tasks import load_config, task_for
 
-TINY = {"forecaster.width": 16, "train.max_epochs": 3, "logging.tensorboard": False}
+TINY = {"forecaster.width": 16, "forecaster.members": 2, "train.max_epochs": 3, "logging.tensorboard": False}
 
 
 def mixed_table(rows=1000, seed=0):

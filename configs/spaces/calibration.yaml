@@ -14,7 +14,9 @@ keys:
   forecaster.worst_group: [null]
   forecaster.a: {low: 0.2, high: 0.9, when: {forecaster.name: dial}}
   forecaster.alpha: {low: 0.03, high: 0.5, log: true, when: {forecaster.name: paic}}
+  forecaster.repair_depth: {choices: [0, 2, 4, 6], when: {forecaster.name: dial}}
+  forecaster.repair_rate: {low: 0.05, high: 0.4, log: true, when: {forecaster.name: dial}}
   forecaster.recalibration: [none, global]
-  forecaster.width: [64, 128, 256]
+  forecaster.width: [32, 64, 128]
   forecaster.depth: [2, 3]
   forecaster.dropout: [0.1, 0.3, 0.5]

@@ -32,6 +32,7 @@ def _levels(context: click.Context, parameter: click.Parameter, text: str) -> li
 @click.option(
     "--quantiles", default="0.05,0.5,0.95", show_default=True, callback=_levels, help="Their levels."
 )
+@click.option("--coverage", default=0.9, show_default=True, help="Of the plain interval, lower to upper.")
 @click.option(
     "--out", metavar="FILE", help="A .csv or .parquet file, or a folder that workers fill with Parquet."
 )
@@ -40,9 +41,10 @@ def forecast(
     rows: str | None,
     predictions: str | None,
     quantiles: list[float],
+    coverage: float,
     out: str | None,
 ) -> None:
-    """Write each row's median, and its randomized quantiles with their r."""
+    """Write each row's plain forecast, and its randomized quantiles with their r."""
     from lightning_ccf.core.storage import Location
     from lightning_ccf.data.writing import csv_text
     from lightning_ccf.workflows.forecast import forecast_to
@@ -53,14 +55,16 @@ def forecast(
         click.echo(csv_text(table, header=next(pieces) == 0), nl=False)
 
     run, settings = _run_and_settings(arguments, predictions)
-    forecast_to(Location.of(out) if out else show, run, settings, rows, predictions, quantiles)
+    forecast_to(Location.of(out) if out else show, run, settings, rows, predictions, quantiles, coverage)
 
 
 @click.command()
 @_arguments
 @click.option("--input", "rows", metavar="FILE", help="Labelled rows to audit RUN on, not its test rows.")
 @click.option(
-    "--predictions", metavar="FILE", help="Instead of RUN: targets with mean and deviation, or quantiles."
+    "--predictions",
+    metavar="FILE",
+    help="Instead of RUN: targets with mean and deviation, quantiles or probability.",
 )
 @click.option("--groups", default="", metavar="A,B", help="Columns whose groups are audited by name.")
 @click.option(
@@ -93,12 +97,31 @@ def audit(
     _print_audit(table, as_json)
 
 
+@click.command()
+@click.argument("overrides", nargs=-1, metavar="[KEY=VALUE]...")
+@click.option(
+    "--predictions", metavar="FILE", required=True, help="Targets, another model's forecasts, and features."
+)
+@click.option(
+    "--groups", default="", metavar="A,B", help="Columns whose groups are repaired and audited by name."
+)
+@click.option("--out", metavar="RUN", required=True, help="The folder for the repair and its audit.")
+@click.option("--json", "as_json", is_flag=True, help="Print audit.json.")
+def repair(overrides: tuple[str, ...], as_json: bool, **options: Any) -> None:
+    """Correct the groups in which another model's forecasts are off."""
+    from lightning_ccf.workflows.repair import repair
+
+    _print_audit(repair(overrides, **options), as_json)
+
+
 def _print_audit(table: Any, as_json: bool) -> None:
     if as_json:
         click.echo(json.dumps(table.attrs, indent=2))
         return
     click.echo("\n".join(table.attrs["summary"]) + "\n")
-    shown = table.loc[(table["error"] / table["chance_error"]).nlargest(_SHOWN_GROUPS).index.sort_values()]
+    clarity = table["plain_error"] / table["chance_error"] + 1000 * table["alarm"]
+    hidden = ["mean_pit", *["coverage", "mean_target", "mean_forecast"] * table.attrs["yes_or_no"]]
+    shown = table.loc[clarity.nlargest(_SHOWN_GROUPS).index.sort_values()].drop(columns=hidden)
     click.echo(shown.to_string(index=False, float_format="{:.3f}".format))
     if len(shown) < len(table):
         click.echo(f"... and {len(table) - len(shown):,} more groups, in audit.json")

@@ -105,14 +105,14 @@ def _id_list(file: str, role: Any) -> Any:
 
 @click.command()
 @click.argument("run")
-@click.option("--out", required=True, metavar="DIR", help="A new folder for items.parquet and encoder.onnx.")
-@click.option("--onnx/--no-onnx", default=True, help="Write the sequence encoder too (needs the onnx extra).")
+@click.option("--out", required=True, metavar="DIR", help="A new folder for the files.")
+@click.option("--onnx/--no-onnx", default=True, help="Write the ONNX network too (needs the onnx extra).")
 @click.option(
     "--index", is_flag=True, help="Build an approximate index of the items (needs the index extra)."
 )
 @trust_code_option
 def export(run: str, out: str, onnx: bool, index: bool, trust_code: bool) -> None:
-    """Write item vectors as Parquet and the encoder as ONNX."""
+    """Write a recommender's item vectors and encoder, or a forecaster, for ONNX runtimes."""
     from lightning_ccf.workflows.export import export
 
     click.echo("\n".join(export(run, out=out, onnx=onnx, index=index, trust_code=trust_code)))

@@ -1,11 +1,10 @@
-"""What is fitted on held-out rows after training: the recalibration, and the dial's `a`."""
+"""What is fitted on held-out rows after training: the repair, the recalibration and the dial's `a`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import pyarrow as pa
 import torch
-from torch import Tensor
 from torch.special import ndtr
 
 from lightning_ccf.core.errors import InputError
@@ -16,6 +15,7 @@ from lightning_ccf.forecaster.distributions.randomized import dial_map, stratifi
 from lightning_ccf.forecaster.distributions.recalibration import LEAST_ROWS, fit_groups
 from lightning_ccf.forecaster.metrics.uniformity import calibration_error
 from lightning_ccf.forecaster.model import ForecastModel
+from lightning_ccf.forecaster.repair.fitting import repaired
 from lightning_ccf.forecaster.table.groups import Grouping
 from lightning_ccf.forecaster.table.keys import ROW_KEY
 
@@ -28,6 +28,30 @@ _PITS_IN_A_GROUP = 100_000
 
 def needs_rows(settings: ModelConfig) -> bool:
     return settings.recalibration != "none" or (settings.name == "dial" and settings.worst_group is not None)
+
+
+def calibrated(
+    model: ForecastModel, settings: ModelConfig, held_out: HeldOut, audited: Sequence[str]
+) -> ForecastModel:
+    """All three steps, in place of any that were fitted before. `audited` names the audit's group columns."""
+    model = (
+        repaired(model, settings, held_out(), audited) if settings.repairs else replace(model, repair=None)
+    )
+    model = recalibrated(model, settings, held_out)
+    return (
+        dialled(model, settings, held_out)
+        if settings.name == "dial"
+        else _with_central_spread(model, held_out())
+    )
+
+
+def _with_central_spread(model: ForecastModel, table: pa.Table) -> ForecastModel:
+    """A network that reads `r` leaves room for its draws, so its forecast at `r = 0.5` is too wide."""
+    central = replace(model, central_spread=1.0).family(table).plain()
+    z = pit_score(
+        central, model.targets(table), model.support, torch.from_numpy(model.draws("tie", table[ROW_KEY]))
+    )
+    return replace(model, central_spread=max(float(z.clamp(-5, 5).square().mean().sqrt()), 1e-3))
 
 
 def dialled(model: ForecastModel, settings: ModelConfig, held_out: HeldOut) -> ForecastModel:
@@ -60,7 +84,7 @@ def recalibrated(model: ForecastModel, settings: ModelConfig, held_out: HeldOut)
         grouping = Grouping.named(model.profile, str(settings.group), "forecaster.group")
         model, groups = replace(model, group_column=grouping.column), len(grouping.labels)
     r, tie = (torch.from_numpy(model.draws(name, table[ROW_KEY])) for name in ("fitting r", "tie"))
-    z = pit_score(model.family(table).at(r), _targets(model, table), model.grid, tie)
+    z = pit_score(model.family(table).at(r), model.targets(table), model.support, tie)
     return replace(model, knots=fit_groups(z.numpy(), model.groups(table), groups))
 
 
@@ -69,8 +93,8 @@ def solve_a(model: ForecastModel, table: pa.Table, wanted: float) -> float:
     from scipy.optimize import brentq
 
     base = replace(model, a=1.0).family(table).at(torch.zeros(()))
-    scores = torch.stack(cell_scores(base, _targets(model, table), model.grid.step if model.grid else 0.0))
-    scores = scores[:, scores.sum(0).argsort()]
+    scores = torch.stack(cell_scores(base, model.targets(table), model.support))
+    scores = scores[:, score_between(scores[0], scores[1], scores.new_tensor(0.5)).argsort()]
     size = max(1, round(WORST_SHARE * len(table)))
     r = stratified_draws(max(32, _PITS_IN_A_GROUP // size))[:, None]
     ties = torch.rand(len(r), size, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
@@ -87,7 +111,3 @@ def solve_a(model: ForecastModel, table: pa.Table, wanted: float) -> float:
             f"{wanted + left:.3g}. Ask for more than that."
         )
     return round(float(brentq(excess, _LEAST_A, 1.0, xtol=1e-5)), 4)
-
-
-def _targets(model: ForecastModel, table: pa.Table) -> Tensor:
-    return torch.tensor(table[model.profile.columns.target].to_numpy())

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from lightning_ccf.core.config import RunConfig
 from lightning_ccf.core.section import Section
@@ -12,13 +12,15 @@ from lightning_ccf.data.reading.config import SourceConfig
 DEFAULT_A = 0.5
 WORST_SHARE = 0.2
 # These take effect after training, so a trained model can be given others.
-APPLIED_LATER = ("a", "worst_group", "recalibration", "group")
+REPAIR_KEYS = ("repair", "repair_groups", "repair_depth", "repair_rate")
+APPLIED_LATER = ("a", "worst_group", "recalibration", "group", *REPAIR_KEYS)
+_NOT_OF_PREPARATION = {"path", "test_path", "recommender", "dataset", "fill_missing"}
 
 # What a key is unless it is set. `paic` has its authors' values.
 _DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
     "dial": {
         "forecaster": {},
-        "train": {"max_epochs": 200, "patience": 10, "batch_size": 256, "learning_rate": 0.01},
+        "train": {"max_epochs": 60, "patience": 10, "batch_size": 256, "learning_rate": 0.01},
     },
     "paic": {
         "forecaster": {"width": 100, "depth": 3, "dropout": 0.5},
@@ -50,6 +52,25 @@ class TableConfig(SourceConfig):
     user: int | str | None = Field(
         None, description="Rows that share this column's value are not independent, and stay in one split."
     )
+    positive: str | None = Field(
+        None, description="Of a target with two values, the one that means yes. Unset: the later when sorted."
+    )
+    time: int | str | None = Field(None, description="The column of dates or numbers that orders the rows.")
+    split: Literal["auto", "random", "time"] = Field(
+        "auto", description="`time` tests on the latest rows. `auto` is `time` if `data.time` is set."
+    )
+    weight: int | str | None = Field(
+        None, description="The column with each row's weight in training, repair and the audit."
+    )
+    bounds: Literal["auto", "none"] | tuple[float | None, float | None] = Field(
+        "auto",
+        description="`[LOW, HIGH]` of the target; `null` or `auto` finds them. `none`: no limits at all.",
+    )
+    dates: bool = Field(True, description="Read columns of dates as dates. Otherwise they are categories.")
+    day_first: bool | None = Field(
+        None, description="Whether 01/02/2024 is in February. Unset: found from the other dates."
+    )
+    match_case: bool = Field(False, description="Whether `Yes` and `yes` are different categories.")
     hidden: Names = Field((), description="Columns that the audit sees and the model does not.")
     ignore: Names = Field((), description="Columns that nothing reads.")
     categorical: Names = Field((), description="Columns of numbers that are labels, such as postal codes.")
@@ -62,12 +83,43 @@ class TableConfig(SourceConfig):
         False, description="At forecast time, take the median for a gap in a column that never had one."
     )
 
+    @field_validator("positive", mode="before")
+    @classmethod
+    def _as_word(cls, value: Any) -> Any:
+        return str(value).lower() if isinstance(value, bool) else value
+
+    @field_validator("bounds", mode="before")
+    @classmethod
+    def _as_pair(cls, value: Any) -> Any:
+        if isinstance(value, str) and "," in value:
+            return [None if end.strip() in ("", "null") else end for end in value.split(",")]
+        return value
+
+    @property
+    def splits_by_time(self) -> bool:
+        return self.time is not None and self.split != "random"
+
     @model_validator(mode="after")
     def _consistent(self) -> Self:
+        if self.split == "time" and self.time is None:
+            raise ValueError("split=time needs a column; add data.time=COLUMN")
+        low, high = self.bounds if isinstance(self.bounds, tuple) else (None, None)
+        if low is not None and high is not None and low >= high:
+            raise ValueError("bounds are [LOW, HIGH], and LOW must be the smaller")
         if self.validation_share + (0 if self.test_path else self.test_share) >= 1:
             raise ValueError("validation_share and test_share leave no rows to train on; lower them")
         if self.recommender:
-            unused = ("path", "test_path", "dataset", "target", "id", "user", "ignore", "categorical")
+            unused: tuple[str, ...] = (
+                "path",
+                "test_path",
+                "dataset",
+                "target",
+                "id",
+                "user",
+                "ignore",
+                "categorical",
+            )
+            unused += ("positive", "time", "weight")
             if given := [key for key in unused if getattr(self, key) not in (None, ())]:
                 raise ValueError(f"data.recommender makes the table itself; leave data.{given[0]} out")
         return self
@@ -88,8 +140,22 @@ class ModelConfig(Section):
         "none", description="Isotonic recalibration on validation rows: of all, or within each `group`."
     )
     group: str | None = Field(None, description="The column for `recalibration=group`.")
-    width: int = Field(128, ge=1, description="Units in a hidden layer; 100 for `paic` unless set.")
-    depth: int = Field(2, ge=1, description="Hidden layers; 3 for `paic` unless set.")
+    repair: bool = Field(True, description="`dial`: correct groups that are off on the validation rows.")
+    repair_groups: Names = Field(
+        (), description="More columns whose groups are repaired. A hidden one is then needed to forecast."
+    )
+    repair_depth: int = Field(
+        4, ge=0, le=8, description="The most conditions in a group that repair searches for. 0: no search."
+    )
+    repair_rate: float = Field(
+        0.15, gt=0, le=1, description="The share of a searched group's error that one round corrects."
+    )
+    network: Literal["mixture", "warped"] = Field(
+        "mixture", description="`dial`: an ensemble of mixtures, or one faster network with a single mode."
+    )
+    members: int = Field(4, ge=1, description="`mixture`: the networks in the ensemble.")
+    width: int = Field(64, ge=1, description="Units in a hidden layer; 100 for `paic` unless set.")
+    depth: int = Field(3, ge=1, description="Hidden layers.")
     dropout: float = Field(0.1, ge=0, lt=1, description="The dropout rate; 0.5 for `paic` unless set.")
 
     @model_validator(mode="after")
@@ -105,23 +171,41 @@ class ModelConfig(Section):
     def trained_settings(self) -> dict[str, Any]:
         return self.model_dump(exclude={*APPLIED_LATER, *(["alpha"] if self.name == "dial" else [])})
 
+    @property
+    def is_ensemble(self) -> bool:
+        return self.name == "dial" and self.network == "mixture"
+
+    @property
+    def repairs(self) -> bool:
+        return self.repair and self.name == "dial"
+
     def ignored(self) -> list[str]:
         """A line for each key that is set and has no effect."""
-        others = {"alpha"} if self.name == "dial" else {"a", "worst_group"}
+        others = {"alpha"} if self.name == "dial" else {"a", "worst_group", "repair_groups"}
         keys = self.model_dump(include=others, exclude_defaults=True)
         lines = [f"forecaster.{key} has no effect with forecaster.name={self.name}." for key in keys]
         if self.group and self.recalibration != "group":
             lines.append("forecaster.group has no effect without forecaster.recalibration=group.")
+        if self.repair_groups and not self.repair:
+            lines.append("forecaster.repair_groups has no effect without forecaster.repair=true.")
         return lines
 
 
 class AuditConfig(Section):
-    groups: Names = Field((), description="Columns whose groups are audited by name. Unset: `data.hidden`.")
+    groups: Names = Field(
+        (), description="Columns audited by name. Unset: `data.hidden`, or else those with few categories."
+    )
     epsilon: float = Field(
         0.1, gt=0, lt=0.5, description="The certificate's tolerance. Fix it before seeing the test rows."
     )
     confidence: float = Field(
         0.95, ge=0.5, lt=1, description="Of the certificate, and that a perfect forecaster raises no alarm."
+    )
+    threshold: float | None = Field(
+        None, description="For the price list: a target above this is bad. Unset: yes, or the top quarter."
+    )
+    tolerated_chance: float = Field(
+        0.25, gt=0, lt=1, description="For the price list: approve a row up to this chance of a bad target."
     )
 
 
@@ -143,9 +227,16 @@ class ForecasterConfig(RunConfig):
                 filled[section] = {**defaults, **given}
         return filled
 
+    def preparation_settings(self) -> dict[str, Any]:
+        settings = self.data.model_dump(mode="json", exclude=_NOT_OF_PREPARATION)
+        settings["test_path"] = self.data.test_path and "given"
+        return {"seed": self.seed} | {f"data.{key}": value for key, value in settings.items()}
+
     def named_columns(self) -> list[tuple[str, str]]:
         """Each key that names a column to group by, with that name."""
         recalibrated = [self.forecaster.group or ""] if self.forecaster.recalibration == "group" else []
-        return [("forecaster.group", name) for name in recalibrated] + [
-            ("evaluation.groups", name) for name in self.evaluation.groups
+        return [
+            *(("forecaster.group", name) for name in recalibrated),
+            *(("forecaster.repair_groups", name) for name in self.forecaster.repair_groups),
+            *(("evaluation.groups", name) for name in self.evaluation.groups),
         ]

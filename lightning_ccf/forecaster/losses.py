@@ -2,15 +2,16 @@
 
 from torch import Tensor
 
-from lightning_ccf.forecaster.distributions.likelihood import Grid, pit_and_nll
+from lightning_ccf.forecaster.distributions.likelihood import pit_and_nll
 from lightning_ccf.forecaster.distributions.maps import Map
+from lightning_ccf.forecaster.distributions.support import Support
 
 _OUTLIER_NLL = 12.0
 
 
-def paic_losses(distribution: Map, y: Tensor, r: Tensor, grid: Grid | None, tie: Tensor) -> dict[str, Tensor]:
+def paic_losses(distribution: Map, y: Tensor, r: Tensor, support: Support, tie: Tensor) -> dict[str, Tensor]:
     """The two parts of `(1 - alpha) * |h[x, r](y) - r| + alpha * NLL`, each `[rows]`."""
-    pit, nll = pit_and_nll(distribution, y, grid, tie)
+    pit, nll = pit_and_nll(distribution, y, support, tie)
     return {"paic": (pit - r).abs(), "nll": nll}
 
 

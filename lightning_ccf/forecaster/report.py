@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from lightning_ccf.core.task import Curves
-from lightning_ccf.forecaster.audit.page import MEASURES, audit_sections
+from lightning_ccf.forecaster.audit.page import audit_sections, shown_measures
 from lightning_ccf.forecaster.audit.verdict import summary
 from lightning_ccf.forecaster.config import ForecasterConfig
 from lightning_ccf.report.blocks import Block, Section, Table
@@ -15,7 +15,10 @@ from lightning_ccf.report.page import render_page
 
 def run_page(config: ForecasterConfig, metrics: Mapping[str, Any], curves: Curves) -> str:
     findings = metrics["details"]["test"]
-    rows = [(words, metrics["validation"][key], metrics["test"][key]) for key, words in MEASURES.items()]
+    rows = [
+        (words, metrics["validation"][key], metrics["test"][key])
+        for key, words in shown_measures(findings).items()
+    ]
     training: list[Block] = [
         *learning_curves(curves, "validation/loss", "Validation loss", "Loss", "The lowest picks the epoch."),
         *data_wait_notes(metrics, config.scaling),

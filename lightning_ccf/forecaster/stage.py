@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from lightning_ccf.core.task import Goal, StageWeights
+from lightning_ccf.core.task import Batch, Goal, StageWeights
 from lightning_ccf.forecaster.batching.feed import TableFeed
 from lightning_ccf.forecaster.config import ForecasterConfig
 from lightning_ccf.forecaster.table.groups import group_column
@@ -12,8 +12,10 @@ from lightning_ccf.forecaster.table.prepared import PreparedTable
 
 if TYPE_CHECKING:
     from lightning_ccf.forecaster.module import ForecasterModule
+    from lightning_ccf.forecaster.nn.base import Network
 
 _STARTING_ROWS = 4096
+_LEAST_STEPS, _USUAL_BATCH = 12, 256
 
 
 @dataclass(frozen=True)
@@ -48,25 +50,44 @@ class ForecasterStage:
         check_recalibration(self.config.forecaster, self.prepared.rows("validation").count)
 
     def feed(self, earlier: StageWeights) -> TableFeed:
-        return TableFeed(self.prepared, self.config.seed)
+        settings, shape = self.config.forecaster, self.prepared.profile.target.shape
+        if not settings.is_ensemble or shape is None:
+            return TableFeed(self.prepared, self.config.seed)
+        # Epochs of a step or two would end the patience before anything is learned.
+        passes = -(
+            -_LEAST_STEPS
+            * min(self.config.train.batch_size, _USUAL_BATCH)
+            // self.prepared.rows("train").count
+        )
+        return TableFeed(self.prepared, self.config.seed, shape.rest, passes)
 
     def module(self, earlier: StageWeights) -> "ForecasterModule":
+        from lightning_ccf.forecaster import module
+        from lightning_ccf.forecaster.nn.building import build_network
+        from lightning_ccf.forecaster.nn.ensemble import MixtureNetwork, OutcomeNetwork
+
+        settings, target = self.config.forecaster, self.prepared.profile.target
+        network = build_network(settings, self.prepared.profile)
+        if settings.name == "paic":
+            return module.PaicModule(network, self.config.train, target, settings.alpha)
+        self._start(network, self.feed(earlier).shard("train", 0))
+        if isinstance(network, MixtureNetwork):
+            return module.MixtureModule(network, self.config.train, target)
+        if isinstance(network, OutcomeNetwork):
+            return module.OutcomeModule(network, self.config.train, target)
+        return module.WarpedModule(network, self.config.train, target)
+
+    def _start(self, network: "Network", rows: Batch) -> None:
         import numpy as np
         import torch
 
         from lightning_ccf.forecaster.losses import jittered
-        from lightning_ccf.forecaster.module import LikelihoodModule, PaicModule
-        from lightning_ccf.forecaster.nn.building import build_network
-        from lightning_ccf.forecaster.nn.warped import WarpedNetwork
 
-        settings, target = self.config.forecaster, self.prepared.profile.target
-        network = build_network(settings, self.prepared.profile)
-        if not isinstance(network, WarpedNetwork):
-            return PaicModule(network, self.config.train, target, settings.alpha)
-        rows = self.feed(earlier).shard("train", 0)
-        draws = np.random.default_rng(self.config.seed)
-        chosen = draws.permutation(len(rows["y"]))[:_STARTING_ROWS]
+        draws, usable = np.random.default_rng(self.config.seed), rows["weight"] > 0
+        if self.config.forecaster.is_ensemble and (usable & (rows["atom"] == 0)).sum() > 2:
+            usable &= rows["atom"] == 0
+        chosen = np.flatnonzero(usable)[draws.permutation(usable.sum())[:_STARTING_ROWS]]
         ties = torch.from_numpy(draws.random(len(chosen), np.float32))
-        y = jittered(torch.from_numpy(rows["y"][chosen]), (target.step or 0) / target.values.scale, ties)
+        step = (self.prepared.profile.target.step or 0) / network.units.scale
+        y = jittered(torch.from_numpy(rows["y"][chosen]), step, ties)
         network.start_from(torch.from_numpy(rows["numbers"][chosen]), y)
-        return LikelihoodModule(network, self.config.train, target)

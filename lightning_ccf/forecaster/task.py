@@ -4,7 +4,6 @@ from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from lightning_ccf.core.formats import PREPARED
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Curves, Engine, Evaluation, InputSummary, Split, Stage, StageWeights
@@ -14,8 +13,6 @@ if TYPE_CHECKING:
     from lightning_ccf.core.features import RatingFeatures
     from lightning_ccf.forecaster.serving.predictor import Forecaster
     from lightning_ccf.forecaster.table.inputs import TableInput
-
-_NOT_OF_PREPARATION = {"path", "test_path", "recommender", "dataset", "fill_missing"}
 
 
 class ForecasterTask:
@@ -36,24 +33,18 @@ class ForecasterTask:
         return self._input.summary
 
     def preparation_settings(self) -> dict[str, Any]:
-        settings = self.config.data.model_dump(mode="json", exclude=_NOT_OF_PREPARATION)
-        settings["test_path"] = self.config.data.test_path and "given"
-        return {"seed": self.config.seed} | {f"data.{key}": value for key, value in settings.items()}
+        return self.config.preparation_settings()
 
     def prepare(self, out: Location, engine: Engine) -> None:
-        from lightning_ccf.forecaster.table.prepare import write_splits
+        from lightning_ccf.forecaster.table.prepare import write_prepared
 
-        contents, rows = write_splits(self._input, self.config.data, self.config.seed, out, engine)
-        shared = {"fingerprint": self._input.summary.fingerprint, "settings": self.preparation_settings()}
-        PREPARED.write_manifest(
-            out, {"task": "forecaster", **shared, "rows": rows, **contents.model_dump(mode="json")}
-        )
+        write_prepared(self._input, self.config, out, engine)
 
     def stages(self, prepared: Location) -> Sequence[Stage]:
         from lightning_ccf.forecaster.stage import ForecasterStage
         from lightning_ccf.forecaster.table.prepared import PreparedTable
 
-        stage = ForecasterStage(self.config, PreparedTable(prepared))
+        stage = ForecasterStage(self.config, PreparedTable(prepared).shaped_for(self.config))
         stage.check()
         return [stage]
 
@@ -62,12 +53,12 @@ class ForecasterTask:
         from lightning_ccf.forecaster.table.prepared import PreparedTable
 
         [file] = weights.values()
-        save_model(self.config, PreparedTable(prepared), file, out)
+        save_model(self.config, PreparedTable(prepared).shaped_for(self.config), file, out)
 
     def evaluate(
         self, model: Location, prepared: Location, split: Split, engine: Engine, out: Location | None = None
     ) -> Evaluation:
-        from lightning_ccf.forecaster.audit.running import score
+        from lightning_ccf.forecaster.audit.running import score, score_cross_fitted
         from lightning_ccf.forecaster.audit.subjects import audit_test_rows
         from lightning_ccf.forecaster.serving.saving import load_model
         from lightning_ccf.forecaster.table.prepared import PreparedTable
@@ -75,7 +66,11 @@ class ForecasterTask:
         saved, table = load_model(model, self.config.forecaster, prepared), PreparedTable(prepared)
         saved.require_fits(table)
         if split == "validation":
-            card = score(saved.model, table.rows(split), engine)
+            if saved.model.repair and not saved.model.repair.changes_nothing:
+                fitting = (self.config.forecaster, self.config.evaluation.groups)
+                card = score_cross_fitted(saved.model, table.held_out(), *fitting)
+            else:
+                card = score(saved.model, table.rows(split), engine)
             return Evaluation(card.metrics(), card.rows, {}, {"a": saved.model.a})
         findings = audit_test_rows(saved.model, table, self.config.evaluation, engine)
         baselines = {name: baseline["metrics"] for name, baseline in findings["baselines"].items()}

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
 GATES = ("groups", "worst-group")
 _AUDIT = Format("calibration audit", 1, "Make it again with `lccf audit`.")
 _COLUMNS = ["kind", "name", "rows", "share", "error", "chance_error", "mean_pit", "alarm"]
+_COLUMNS += ["plain_error", "coverage", "mean_target", "mean_forecast"]
+_RATE_COLUMNS = ["observed_rate", "expected_rate"]
 
 
 class GateFailed(LccfError):
@@ -61,21 +63,29 @@ def audit(
     else:
         findings, place = _of_file(folder, config, input if folder else predictions), Location.of(out or ".")
 
-    import pandas as pd
-
-    from lightning_ccf.forecaster.audit import page, verdict
+    from lightning_ccf.forecaster.audit import verdict
 
     if fail_above is not None:
         findings["gate"] = verdict.gate(findings, fail_above, gate)
-    table = pd.DataFrame(findings["groups"], columns=_COLUMNS)
-    table.attrs = _AUDIT.stamp({"summary": verdict.summary(findings), **findings})
-    (place / "audit.json").write_json(table.attrs)
-    (place / "audit.html").write_bytes(page.audit_page(findings).encode())
-    say(f"Audit: {place / 'audit.html'}")
+    table = written_audit(findings, place)
     if fail_above is not None and not findings["gate"]["passed"]:
         failure = GateFailed(verdict.gate_in_words(findings["gate"]))
         failure.table = table
         raise failure
+    return table
+
+
+def written_audit(findings: dict[str, Any], place: Location) -> "pd.DataFrame":
+    """Write audit.json and audit.html, and return the groups as a table."""
+    import pandas as pd
+
+    from lightning_ccf.forecaster.audit import page, verdict
+
+    table = pd.DataFrame(findings["groups"], columns=_COLUMNS + _RATE_COLUMNS * bool(findings["event"]))
+    table.attrs = _AUDIT.stamp({"summary": verdict.summary(findings), **findings})
+    (place / "audit.json").write_json(table.attrs)
+    (place / "audit.html").write_bytes(page.audit_page(findings).encode())
+    say(f"Audit: {place / 'audit.html'}")
     return table
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
+from lightning_ccf.workflows.demo_scorecard import repair_a_scorecard
 from lightning_ccf.workflows.resolve import Place
 
 # Moods are strong here, which is where the constraint helps. docs/ccf.md says where it does not.
@@ -29,9 +30,11 @@ _CONSTRAINT = {
 
 def demo(*, out: Place = "runs/demo") -> str:
     """Simulate a log, train a recommender on Ray with two DDP workers, show what the causal constraint does
-    there, then forecast the log's ratings and audit that.
+    there, then forecast the log's ratings and audit that. Last, an audit finds the group that a lender's
+    scorecard gets wrong, and `repair` corrects it.
 
-    Returns the results as text. The runs are `recommender`, `plain`, `causal` and `forecaster` under `out`.
+    Returns the results as text. The runs are `recommender`, `plain`, `causal`, `forecaster` and `scorecard`
+    under `out`.
     """
     from lightning_ccf import audit, recommend, simulate, train
 
@@ -49,16 +52,19 @@ def demo(*, out: Place = "runs/demo") -> str:
         for name, own in (("plain", {}), ("causal", _CONSTRAINT))
     )
     say("4. Forecasting users' ratings from the recommender, and auditing the forecasts")
-    train("forecaster", {"data.recommender": recommender}, out=forecaster)
-    findings = audit(forecaster)
+    train("forecaster", {"data.recommender": recommender, "train.max_epochs": 5}, out=forecaster)
+    audit(forecaster)
     lists = recommend(recommender, users=["u0", "u1"], k=5, forecaster=forecaster)
     assert lists is not None
+    say("5. Auditing a lender's scorecard on simulated loans, and repairing it without noise")
+    repaired = repair_a_scorecard(folder / "scorecard")
     return "\n\n".join(
         [
             _against_baselines(next_item.attrs),
             _with_and_without(plain, causal),
-            lists.to_string(index=False, float_format="{:.2f}".format),
-            "\n".join(findings.attrs["summary"]),
+            lists.drop(columns=["q0.05", "q0.95"]).to_string(index=False, float_format="{:.2f}".format),
+            repaired,
+            f"Repair: {folder}/scorecard/audit.html\n"
             f"Audit:  {forecaster}/audit.html\nReport: {recommender}/report.html",
         ]
     )

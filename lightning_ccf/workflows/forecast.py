@@ -25,9 +25,13 @@ def forecast(
     input: Any = None,
     predictions: Any = None,
     quantiles: Sequence[float] = _LEVELS,
+    coverage: float = 0.9,
     out: Place | None = None,
 ) -> "pd.DataFrame | str":
-    """Beside each row's id: `median`, which does not depend on `r`, and randomized quantiles with their `r`.
+    """Beside each row's id: the plain forecast, then randomized `quantiles` and their draw `r`.
+
+    The plain columns never depend on `r`. They are `median`; `lower` and `upper`, an interval that holds
+    the target with chance `coverage`; and, for a target of yes or no or one that is often 0, `probability`.
 
     `input` is a path, DataFrame, Arrow table or Ray data set of rows for the run's model. `predictions`, in
     place of both, holds another model's forecasts, to which the dial is applied. With `out`, a CSV or
@@ -35,7 +39,13 @@ def forecast(
     """
     tables: list[pa.Table] = []
     forecast_to(
-        tables.append if out is None else Location.of(out), run, overrides, input, predictions, quantiles
+        tables.append if out is None else Location.of(out),
+        run,
+        overrides,
+        input,
+        predictions,
+        quantiles,
+        coverage,
     )
     if out is not None:
         return str(Location.of(out))
@@ -51,6 +61,7 @@ def forecast_to(
     new_rows: Any,
     predictions: Any,
     quantiles: Sequence[float],
+    coverage: float,
 ) -> None:
     """`sink` is where to write, or a function that takes each piece of the result in order."""
     from lightning_ccf.data.writing import check_suffix, table_writer
@@ -61,6 +72,8 @@ def forecast_to(
     levels = sorted(set(quantiles))
     if not levels or not all(0 < level < 1 for level in levels):
         raise InputError("--quantiles takes levels strictly between 0 and 1, such as 0.1,0.5,0.9.")
+    if not 0 < coverage < 1:
+        raise InputError("--coverage takes a share strictly between 0 and 1, such as 0.8.")
     config = config_for(folder, overrides)
     parts = sink if isinstance(sink, Location) and ("." not in sink.name or sink.is_folder()) else None
     if isinstance(sink, Location) and not parts:
@@ -69,9 +82,9 @@ def forecast_to(
         from lightning_ccf.forecaster.serving.job import ForecastJob
 
         if folder:
-            job = ForecastJob.of_model(model_of(folder, config), source, config.data, levels)
+            job = ForecastJob.of_model(model_of(folder, config), source, config.data, levels, coverage)
         else:
-            job = ForecastJob.of_given(source, config, levels)
+            job = ForecastJob.of_given(source, config, levels, coverage)
         with engine_for(config.scaling, source.size, [*staged, *filter(None, [parts])]) as engine:
             if parts:
                 job.write_folder(parts, engine)

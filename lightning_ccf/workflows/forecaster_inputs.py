@@ -1,4 +1,4 @@
-"""What `forecast` and `audit` share: their config, their model and their rows."""
+"""What `forecast`, `audit` and `repair` share: their config, their model and their rows."""
 
 import os
 import tempfile
@@ -12,7 +12,7 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.reading.config import SourceConfig
-from lightning_ccf.forecaster.config import APPLIED_LATER, ForecasterConfig
+from lightning_ccf.forecaster.config import APPLIED_LATER, REPAIR_KEYS, ForecasterConfig
 from lightning_ccf.workflows.resolve import Place
 
 if TYPE_CHECKING:
@@ -21,11 +21,26 @@ if TYPE_CHECKING:
 
 _READING = {f"data.{key}" for key in SourceConfig.model_fields} - {"data.path", "data.dataset"}
 _OF_A_RUN = {*_READING, "data.id", "data.fill_missing", *(f"forecaster.{key}" for key in APPLIED_LATER)}
-_COLUMN_KEYS = ("target", "user", "hidden", "ignore", "categorical", "target_kind", "validation_share")
+_COLUMN_KEYS = (
+    "target",
+    "user",
+    "hidden",
+    "ignore",
+    "categorical",
+    "target_kind",
+    "validation_share",
+    "positive",
+    "weight",
+    "bounds",
+    "dates",
+    "day_first",
+    "match_case",
+)
 _OF_A_FILE = {*_OF_A_RUN, "seed", *(f"data.{key}" for key in _COLUMN_KEYS)}
+_OF_REPAIR = {"data.test_share", "data.time", "data.split", *(f"forecaster.{key}" for key in REPAIR_KEYS)}
 
 
-def config_for(folder: RunFolder | None, overrides: Overrides) -> ForecasterConfig:
+def config_for(folder: RunFolder | None, overrides: Overrides, repairing: bool = False) -> ForecasterConfig:
     """A run's config, or with no run the one for a file of forecasts. New files' layout is sniffed afresh."""
     changes = flatten(parse_overrides(overrides))
     settings: dict[str, Any] = {}
@@ -41,10 +56,13 @@ def config_for(folder: RunFolder | None, overrides: Overrides) -> ForecasterConf
         if changes.keys() & {"forecaster.a", "forecaster.worst_group"}:
             settings["forecaster"] |= {"a": None, "worst_group": None}
     config = validate(ForecasterConfig, with_overrides(settings, changes))
+    allowed = _OF_A_RUN if folder else _OF_A_FILE | _OF_REPAIR
     for key in changes:
-        if key not in (_OF_A_RUN if folder else _OF_A_FILE) and not key.startswith(
-            ("scaling.", "evaluation.")
-        ):
+        if key in _OF_REPAIR and not (folder or repairing):
+            raise InputError(
+                f"{key} has no effect here. It belongs to `lccf repair --predictions FILE --out RUN`."
+            )
+        if key not in allowed and not key.startswith(("scaling.", "evaluation.")):
             cause = "was settled in training" if folder else "has no effect on a file of forecasts"
             later = ", ".join(f"forecaster.{name}" for name in APPLIED_LATER)
             raise InputError(

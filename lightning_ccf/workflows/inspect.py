@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
@@ -107,15 +108,19 @@ def _table_facts(config: ForecasterConfig) -> dict[str, Any]:
     source = open_source(config.data)
     columns, _ = choose_columns(source, config.data)
     table, tally, rows = FileRows(source, RowTyper(columns)), RejectedTally(), 0
+    set_aside = Counter[str]()
     gaps = dict.fromkeys((*columns.numeric, *columns.categorical), 0)
     for part in table.parts:
         rejected: list[pa.Table] = []
-        for typed in table.read(part, rejected):
+        for typed in table.read(part, rejected, tally=set_aside):
             rows += len(typed)
             gaps = {name: count + typed[name].null_count for name, count in gaps.items()}
         for found in rejected:
             tally.add(found)
+    gaps[columns.target] = set_aside.total()
     guesses = list(source.guesses)
+    if columns.outcomes and config.data.positive is None:
+        guesses.append(Guess("data.positive", columns.outcomes[1], "the later of the target's two values"))
     if config.data.target is None:
         guesses.append(Guess("data.target", columns.target, "by its name"))
     if config.data.id is None and columns.id:

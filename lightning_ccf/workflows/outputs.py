@@ -39,10 +39,19 @@ _NOT_PATHS = {
     "logger",
     "quantiles",
 }
+_OF_A_FORECASTER = ("forecaster.json", "forecaster.onnx")
 # These verbs add a few files to the folder `out`. Any other takes `out` for itself, whole.
 _FILES_ADDED = {
     "audit": ("audit.json", "audit.html"),
-    "export": ("items.parquet", "encoder.onnx", "fields.onnx", "ranker.json", "signals", "index"),
+    "export": (
+        "items.parquet",
+        "encoder.onnx",
+        "fields.onnx",
+        "ranker.json",
+        "signals",
+        "index",
+        *_OF_A_FORECASTER,
+    ),
 }
 # A run may be resumed from a config that it wrote, and from the frame that it stored.
 _RESUMED_FROM = ("config.yaml", "best.yaml", STAGED_INPUT)

@@ -14,7 +14,7 @@ from lightning_ccf.runtime.lightning.mlflow_logging import refuse_credentials
 from lightning_ccf.tasks import config_from, load_config
 
 _CONFIG_VERBS = ("prepare", "train", "tune", "compare")
-_FOLDER_VERBS = (*_CONFIG_VERBS, "demo", "simulate", "export", "update")
+_FOLDER_VERBS = (*_CONFIG_VERBS, "demo", "simulate", "export", "update", "repair")
 _PATH_VERBS = ("evaluate", "recommend", "forecast", "audit", "export", "inspect", "init", "update")
 _PATH_OPTIONS = (
     "--out",

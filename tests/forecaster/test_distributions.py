@@ -6,7 +6,7 @@ from sklearn.isotonic import IsotonicRegression
 
 from lightning_ccf import InputError
 from lightning_ccf.forecaster.distributions.forecast import Forecast
-from lightning_ccf.forecaster.distributions.likelihood import Grid, log_normal_mass
+from lightning_ccf.forecaster.distributions.likelihood import log_normal_mass
 from lightning_ccf.forecaster.distributions.maps import (
     Chain,
     PiecewiseLinear,
@@ -17,6 +17,7 @@ from lightning_ccf.forecaster.distributions.maps import (
 )
 from lightning_ccf.forecaster.distributions.randomized import Dial, Learned
 from lightning_ccf.forecaster.distributions.recalibration import fit_groups, recalibration_map
+from lightning_ccf.forecaster.distributions.support import Grid, Support
 
 
 def t(*values):
@@ -69,7 +70,9 @@ def test_the_dials_expected_nll_and_mean_pit_have_their_closed_forms():
     expected = -stats.norm.logpdf(z).mean() - np.log(a) + (1 - a * a) * (1 - (z * z).mean()) / 2
     assert -dial.log_prob(z).mean() == pytest.approx(expected, abs=0.005)
     family, y = Dial(SKEWED, a), t(-1.5, 0.0, 2.0)
-    torch.testing.assert_close(family.mean_pit(y), Learned(family.at, 4000).mean_pit(y), atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        family.mean_pit(y, Support()), Learned(family.at, 4000).mean_pit(y, Support()), atol=1e-4, rtol=0
+    )
 
 
 def test_cdf_density_quantiles_and_samples_agree_after_recalibration():

@@ -10,6 +10,7 @@ from scipy import stats
 
 from benchmarks.calibration_simulated import certificate_coverage
 from lightning_ccf.forecaster.distributions.maps import Standardise
+from lightning_ccf.forecaster.distributions.support import Support
 from lightning_ccf.forecaster.metrics.adversary import LearnedAdversary
 from lightning_ccf.forecaster.metrics.calibration import AverageError, GroupErrors, WorstGroupCurve
 from lightning_ccf.forecaster.metrics.certificate import Certificate, group_bound
@@ -111,7 +112,9 @@ def test_the_worst_group_is_picked_by_mean_pit_and_scored_with_a_fresh_draw(a):
 
 def test_sharpness_has_a_gaussians_closed_forms():
     z = np.linspace(-5, 5, 301)
-    scores = spread_scores(Standardise(torch.tensor(1.0), torch.tensor(2.0)), torch.tensor(1 + 2 * z), None)
+    scores = spread_scores(
+        Standardise(torch.tensor(1.0), torch.tensor(2.0)), torch.tensor(1 + 2 * z), Support()
+    )
     crps = 2 * (z * (2 * stats.norm.cdf(z) - 1) + 2 * stats.norm.pdf(z) - 1 / np.sqrt(np.pi))
     np.testing.assert_allclose(scores["crps"], crps, atol=0.01)
     np.testing.assert_allclose(scores["deviation"], 2, rtol=1e-3)

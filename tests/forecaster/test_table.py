@@ -147,11 +147,10 @@ def cell(column, value):
     [
         (lambda table: table.assign(y=3), [], ["'y' is constant"]),
         (cell("y", "high"), [], ["target column 'y'", "'high' in row 42"]),
-        (cell("y", None), [], ["target column 'y' is missing in row 42"]),
         (cell("y", np.inf), [], ["'y'", "row 42", "finite"]),
         (cell("size", "12x"), [], ["'size'", "row 42", "data.categorical"]),
         (cell("id", None), [], ["'id'", "row 42"]),
-        (lambda table: table, ["data.target=town"], ["target column 'town'", "row 2 "]),
+        (lambda table: table, ["data.target=town"], ["target column 'town'", "Ely", "yes and no"]),
         (lambda table: table.rename(columns={"y": "price"}), [], ["data.target=COLUMN", "price"]),
         (lambda table: table, ["data.hidden=gender"], ["data.hidden", "sex"]),
         (lambda table: table, ["data.hidden=y"], ["'y' is also in data.hidden"]),

@@ -113,14 +113,14 @@ def test_every_verb_is_checked_from_python_and_the_command_line(verb, here, lccf
     """A new verb is among these by itself."""
     first, *_ = parameters = inspect.signature(getattr(lightning_ccf, verb)).parameters.values()
     required = [each.name for each in parameters if each.default is each.empty and each.name != "out"]
-    arguments = dict.fromkeys([first.name, *required], "r/config.yaml" if first.name == "config" else "r")
+    arguments = dict.fromkeys(required or [first.name], "r/config.yaml" if first.name == "config" else "r")
     with pytest.raises(lightning_ccf.InputError, match="the input"):
         getattr(lightning_ccf, verb)(
             **arguments, out="logs" if verb not in ("audit", "export") else "r/model"
         )
     words = []
     for index, each in enumerate(commands.commands[verb].params):
-        if each.name != "out" and (each.required or index == 0):
+        if each.name != "out" and (each.required or (index == 0 and each.name != "overrides")):
             value = "r/config.yaml" if each.name == "config" else "r"
             words += [each.opts[0], value] if each.opts[0].startswith("-") else [value]
     assert (

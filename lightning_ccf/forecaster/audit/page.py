@@ -1,36 +1,48 @@
 """An audit's findings as the sections of a page."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from itertools import accumulate
 from typing import Any
 
+from lightning_ccf.forecaster.audit.group_sections import (
+    named_groups,
+    repair_section,
+    searched_groups,
+    worst_group_curve,
+)
 from lightning_ccf.forecaster.audit.verdict import (
     Findings,
+    amount,
     certificate_in_words,
-    direction,
     gate_in_words,
+    plain_metrics,
     summary,
 )
 from lightning_ccf.forecaster.config import WORST_SHARE
-from lightning_ccf.forecaster.metrics.uniformity import chance_error
 from lightning_ccf.report.blocks import BarPlot, Block, LinePlot, Section, Series, Table, Text
 from lightning_ccf.report.page import render_page
 
 _WORST = f"worst_group@{WORST_SHARE}"
+_EVENT_MEASURES = {
+    "observed_rate": "Observed rate",
+    "expected_rate": "Mean plain probability",
+    "auc": "AUC of that probability",
+    "brier": "Its Brier score",
+}
 MEASURES = {
+    **_EVENT_MEASURES,
     "average_error": "Calibration error of all rows",
     _WORST: f"Calibration error of the worst {WORST_SHARE:.0%}",
     "nll": "Negative log likelihood (NLL)",
     "nll_jittered": "NLL, targets jittered within their rounding",
     "crps": "CRPS",
+    "pinball": "Pinball loss at the levels 0.05, 0.5 and 0.95",
     "interval_width": "Width of the 90% interval",
     "coverage": "Share of targets in that interval",
     "deviation": "Forecast standard deviation",
     "mae": "Absolute error of the median",
 }
-_SEARCHES = {"quadrant": "Median splits of two features", "adversary": "Learned adversary"}
-_PLOTTED_GROUPS, _LISTED_GROUPS = 12, 200
-_GROUP_COLUMNS = ("Rows", "Share", "Error", "By chance", "Finding")
+_PLOTTED_FEATURES = 12
 
 
 def audit_page(findings: Findings) -> str:
@@ -41,37 +53,77 @@ def audit_page(findings: Findings) -> str:
 
 
 def audit_sections(findings: Findings) -> list[Section]:
-    sections = [
-        Section("Calibration and its price", _price(findings)),
-        Section("All rows", _all_rows(findings)),
-        Section("Named groups", _named([g for g in findings["groups"] if g["kind"] == "named"])),
-        Section("Groups that nobody named", _searched(findings)),
-        Section("Certificate", _certificate(findings["certificate"])),
+    sections: dict[str, list[Block]] = {
+        "Coverage and bias by group": named_groups(findings),
+        "Groups that nobody named": searched_groups(findings),
+        "Repair": repair_section(findings),
+        "Which features matter": _importance(findings),
+        "All rows": [_measures(findings), *_all_rows(findings)],
+        "The price of randomizing": [*_prices(findings), worst_group_curve(findings)],
+        "Certificate": _certificate(findings["certificate"]),
+        "How the data was read": [Text(f"{note.rstrip('.')}.", "note") for note in findings["notes"]],
+    }
+    return [Section(title, blocks) for title, blocks in sections.items() if blocks]
+
+
+def shown_measures(findings: Findings) -> dict[str, str]:
+    """An interval says nothing about a target of yes or no."""
+    keys = [*_EVENT_MEASURES, "nll", "average_error", _WORST] if findings["yes_or_no"] else MEASURES
+    return {key: MEASURES[key] for key in keys if key in findings["metrics"]}
+
+
+def _measures(findings: Findings) -> Table:
+    columns = {"Plain" if findings["has_plain"] else "These forecasts": plain_metrics(findings)}
+    if findings["baselines"]:
+        columns["Randomized" + (f" (a = {findings['a']:g})" if findings["a"] else "")] = findings["metrics"]
+    rows = [
+        (words, *(own[key] for own in columns.values())) for key, words in shown_measures(findings).items()
     ]
-    notes = [Text(f"{note.rstrip('.')}.", "note") for note in findings["notes"]]
-    return sections + ([Section("How the data was read", notes)] if notes else [])
+    caption = "The target is discrete, so NLL is of a chance and not of a density." * findings["discrete"]
+    return Table(("Measure", *columns), rows, caption)
 
 
-def _price(findings: Findings) -> list[Block]:
-    label = "These forecasts" if findings["a"] in (None, 1) else f"These forecasts (a = {findings['a']:g})"
-    columns = {label: findings["metrics"]}
-    if base := findings["baselines"].get("unrandomized"):
-        columns["Not randomized (a = 1)"] = base["metrics"]
-    rows = [(words, *(metrics[key] for metrics in columns.values())) for key, words in MEASURES.items()]
-    caption = "Randomizing lowers the worst group's error by widening the forecasts. It adds no knowledge."
-    blocks: list[Block] = [Table(("Measure", *columns), rows, caption)]
-    if findings["discrete"]:
-        blocks.append(Text("The target is discrete: the PIT is randomized, and NLL is of a mass.", "note"))
-    if points := findings["trade_off"]:
-        keys = ("a", _WORST, "interval_width", "nll", "crps")
-        heads = ("a", f"Worst {WORST_SHARE:.0%}", "Interval width", "NLL", "CRPS")
-        caption = "The dial at other settings, on a sample of rows (for a run, its validation rows)"
-        blocks.append(Table(heads, [[point[key] for key in keys] for point in points], caption, folded=True))
-    return blocks
+def _prices(findings: Findings) -> list[Block]:
+    if not (points := findings["trade_off"]):
+        return []
+    decision = findings["decision"]
+    bad = f"{findings['target']} is above {amount(decision['bad_above'])}"
+    explanation = (
+        "Randomizing adds no knowledge. It widens the forecasts and moves each by a draw, so that groups "
+        "which no search can find are calibrated too. A smaller a randomizes more. The decision that is "
+        "priced here approves a row if the chance that "
+        f"{findings['event'] if findings['yes_or_no'] else bad} is at most "
+        f"{decision['tolerated_chance']:.0%}."
+    )
+    heads = (
+        "a",
+        "Width of the 90% interval",
+        f"Error of the worst {WORST_SHARE:.0%}",
+        "Decisions that the draw changes",
+        "Certified error",
+        "Test rows needed to certify",
+    )
+    rows = [
+        (
+            f"{point['a']:g}" + " (in use)" * (point["a"] == findings["a"]),
+            amount(point["interval_width"]),
+            f"{point[_WORST]:.3f}",
+            f"{point['decisions_changed']:.1%}",
+            f"{point['certified']:.2f}" if point["certified"] < 0.5 else "tells nothing",
+            point["rows_needed"],
+        )
+        for point in points
+    ]
+    caption = (
+        "Worked out on a sample of rows (for a run, its validation rows). The certified error is the bound "
+        f"to expect for any group of {WORST_SHARE:.0%}, from as many rows as were audited."
+    )
+    return [Text(explanation), Table(heads, rows, caption)]
 
 
 def _all_rows(findings: Findings) -> list[Block]:
-    counts, rows = findings["pit_histogram"], findings["rows"]
+    counts = findings["baselines"].get("unrandomized", findings)["pit_histogram"]
+    rows = sum(counts)
     levels = [index / len(counts) for index in range(len(counts) + 1)]
     observed = [total / rows for total in accumulate(counts, initial=0)]
     reliability = [Series("observed", levels, observed), Series("perfect", [0, 1], [0, 1], "reference")]
@@ -91,73 +143,37 @@ def _all_rows(findings: Findings) -> list[Block]:
             "Share of rows",
             [f"{index / 10:.1f}" for index in range(1, 11)],
             {"rows": shares},
-            "Flat is calibrated. A U means forecasts that are too narrow, a hump too wide, a slope biased.",
+            "The PIT is the forecast chance of a value up to the true one. Flat is calibrated."
+            " A U means forecasts that are too narrow, a hump too wide, a slope biased.",
             reference=0.1,
         ),
     ]
 
 
-def _cells(group: Mapping[str, Any]) -> list[object]:
-    finding = f"ALARM: {direction(group)}" if group["alarm"] else "within chance"
-    return [group["rows"], f"{group['share']:.1%}", group["error"], group["chance_error"], finding]
-
-
-def _named(groups: Sequence[Mapping[str, Any]]) -> list[Block]:
-    if not groups:
-        return [Text("No groups were named. Add --groups COLUMN,COLUMN to `lccf audit`.", "note")]
-    ranked = sorted(groups, key=lambda group: -group["error"] / group["chance_error"])
-    shown = ranked[:_PLOTTED_GROUPS]
-    bars = {"error": [g["error"] for g in shown], "by chance alone": [g["chance_error"] for g in shown]}
+def _importance(findings: Findings) -> list[Block]:
+    if not (ranked := findings["importance"]):
+        return []
+    what = "the forecast chance" if findings["event"] else f"the median of {findings['target']}"
     caption = (
-        "A small group errs by chance, so each stands beside a perfect forecaster's mean error at its size."
+        f"How far {what} moves, on average, when one column's values are shuffled among the rows. This "
+        "shows what the model leans on, not what causes the target. Columns that carry the same facts "
+        "share the credit."
     )
-    left_out = f"The {_LISTED_GROUPS} clearest of {len(ranked):,}; the JSON file has all." * (
-        len(ranked) > _LISTED_GROUPS
-    )
+    shown = ranked[:_PLOTTED_FEATURES]
+    bars = {"change": [entry["change"] for entry in shown]}
+    rows = [(entry["feature"], amount(entry["change"]), entry["nll_rise"]) for entry in ranked]
     return [
         BarPlot(
-            "Error by group",
+            "Importance",
             "",
-            "Calibration error",
-            [g["name"][:40] for g in shown],
+            "Mean change",
+            [entry["feature"] for entry in shown],
             bars,
             caption,
             horizontal=True,
         ),
-        Table(
-            ("Group", *_GROUP_COLUMNS), [[g["name"], *_cells(g)] for g in ranked[:_LISTED_GROUPS]], left_out
-        ),
+        Table(("Feature", "Mean change", "Rise in NLL"), rows, "All features", folded=True),
     ]
-
-
-def _searched(findings: Findings) -> list[Block]:
-    found = [
-        [_SEARCHES[g["kind"]], g["name"], *_cells(g)] for g in findings["groups"] if g["kind"] in _SEARCHES
-    ]
-    caption = (
-        "The worst group that each search found from the features. The median splits' alarm allows for the "
-        "number tried. The adversary chose its group on half of the rows and is scored on the other half."
-    )
-    blocks: list[Block] = [Table(("Search", "Group", *_GROUP_COLUMNS), found, caption)] if found else []
-    if not any(group["kind"] == "adversary" for group in findings["groups"]):
-        blocks.append(
-            Text("The learned adversary had too few rows, or no features, to work with.", "warning")
-        )
-    if left_out := findings["columns_not_searched"]:
-        blocks.append(Text(f"The last {left_out:,} columns and categories were not searched.", "warning"))
-    shares = [point["share"] for point in findings["worst_group_curve"]]
-    series = [Series("these forecasts", shares, [point["error"] for point in findings["worst_group_curve"]])]
-    series += [
-        Series("not randomized", shares, base["worst_group_curve"]) for base in findings["baselines"].values()
-    ]
-    series.append(
-        Series("chance", shares, [chance_error(share * findings["rows"]) for share in shares], "reference")
-    )
-    caption = (
-        "These groups are picked with the labels, so even a perfect forecaster that does not randomize "
-        "has an error of 0.4 at a share of 0.2. The curve raises no alarm."
-    )
-    return [*blocks, LinePlot("Worst-group curve", "Share of the rows", "Calibration error", series, caption)]
 
 
 def _certificate(certificate: Mapping[str, Any]) -> list[Block]:

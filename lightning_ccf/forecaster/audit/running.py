@@ -1,83 +1,97 @@
 """Scores over any number of rows: each part by itself, then merged."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, Generic, TypeVar
 
 import pyarrow as pa
 
 from lightning_ccf.core.task import Engine
 from lightning_ccf.forecaster.audit.auditor import Auditor
+from lightning_ccf.forecaster.audit.importance import feature_importance
+from lightning_ccf.forecaster.audit.prices import bad_above, certificate_advice, price_list
 from lightning_ccf.forecaster.audit.scores import Scorecard
-from lightning_ccf.forecaster.config import AuditConfig
+from lightning_ccf.forecaster.config import AuditConfig, ModelConfig
+from lightning_ccf.forecaster.distributions.support import Grid
 from lightning_ccf.forecaster.model import ForecastModel, in_batches
+from lightning_ccf.forecaster.repair.fitting import repaired
+from lightning_ccf.forecaster.table.keys import UNIT_KEY
 from lightning_ccf.forecaster.table.rows import Rows
 
-_DIAL_SETTINGS = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.1)
-_TRADE_OFF_ROWS = 4096
+Card = TypeVar("Card", bound=Scorecard)
 
 
 @dataclass(frozen=True)
-class _PartScorer:
-    """Each of `cards` is a setting of `a`, and a maker of what scores the model at it."""
-
+class _PartScorer(Generic[Card]):
     model: ForecastModel
     rows: Rows
-    cards: Mapping[str, tuple[float | None, Callable[[], Scorecard]]]
+    make: Callable[[], Card]
 
-    def __call__(self, part: Any) -> dict[str, Scorecard]:
-        cards = {name: make() for name, (_, make) in self.cards.items()}
+    def __call__(self, part: Any) -> Card:
+        card = self.make()
         for table in self.rows.read(part):
             for batch in in_batches(table):
-                model = self.model.bound_to(batch)
-                for name, (a, _) in self.cards.items():
-                    cards[name].update(replace(model, a=a), batch)
-        return cards
+                card.update(self.model.bound_to(batch), batch)
+        return card
 
-    def run(self, engine: Engine, label: str) -> dict[str, Scorecard]:
+    def run(self, engine: Engine, label: str) -> Card:
         results = engine.map(self, self.rows.parts, label)
         merged = next(results)
-        for cards in results:
-            for name, card in cards.items():
-                merged[name].merge(card)
+        for card in results:
+            merged.merge(card)
         return merged
 
 
 def score(model: ForecastModel, rows: Rows, engine: Engine) -> Scorecard:
-    return _PartScorer(model, rows, {"model": (model.a, Scorecard)}).run(engine, "Scoring")["model"]
+    return _PartScorer(model, rows, Scorecard).run(engine, "Scoring")
+
+
+def score_cross_fitted(
+    model: ForecastModel, table: pa.Table, settings: ModelConfig, audited: Sequence[str]
+) -> Scorecard:
+    """For the rows that fitted the repair: each half is scored under a repair fitted on the other.
+
+    Otherwise a search would prefer the repair that memorises the most.
+    """
+    card, first = Scorecard(), model.draws("scored halves", table[UNIT_KEY]) < 0.5
+    for half in (first, ~first):
+        own = replace(model, repair=repaired(model, settings, table.filter(~half), audited).repair)
+        for batch in in_batches(table.filter(half)):
+            card.update(own, batch)
+    return card
 
 
 def audit_rows(
     model: ForecastModel, rows: Rows, count: int, config: AuditConfig, engine: Engine
 ) -> dict[str, Any]:
-    """The content of audit.json. `count` is about how many rows there are."""
-    cards: dict[str, tuple[float | None, Callable[[], Scorecard]]] = {
-        "model": (model.a, partial(Auditor, model.profile, config, count))
-    }
-    if model.a is not None and model.a < 1:
-        cards["unrandomized"] = (1.0, Scorecard)
-    merged = _PartScorer(model, rows, cards).run(engine, "Auditing")
-    auditor = merged.pop("model")
-    assert isinstance(auditor, Auditor)
+    """The measures and groups of audit.json. `count` is about how many rows there are."""
+    noisy = model.has_plain and model.a != 1
+    auditor = _PartScorer(model, rows, partial(Auditor, model.profile, config, count, noisy)).run(
+        engine, "Auditing"
+    )
     return {
         "target": model.profile.columns.target,
-        "discrete": model.grid is not None,
+        "discrete": isinstance(model.support, Grid),
+        "yes_or_no": model.profile.target.yes_or_no,
+        "event": model.profile.event_words,
         "a": model.a,
+        "has_plain": model.has_plain,
+        "repair": model.repair and model.repair.described(model.profile),
         **auditor.findings(),
-        "baselines": {
-            name: {"metrics": card.metrics(), "worst_group_curve": list(card.curve().values())}
-            for name, card in merged.items()
-        },
     }
 
 
-def trade_off(model: ForecastModel, held_out: pa.Table) -> list[dict[str, float]]:
-    """The dial's measures at other settings, on some of the rows that may be used to choose one."""
-    table = held_out.slice(0, _TRADE_OFF_ROWS)
-    model, points = model.bound_to(table), []
-    for a in _DIAL_SETTINGS:
-        card = Scorecard()
-        card.update(replace(model, a=a), table)
-        points.append({"a": a, **card.metrics()})
-    return points
+def explained(
+    findings: dict[str, Any], model: ForecastModel, sample: pa.Table, config: AuditConfig
+) -> dict[str, Any]:
+    """With the price list and the features' importance, which are worked out on the rows of `sample`."""
+    certificate = findings["certificate"]
+    dials = model.a is not None and model.has_plain
+    points = price_list(model, sample, config, certificate["rows"]) if dials else []
+    return findings | {
+        "trade_off": points,
+        "decision": {"bad_above": bad_above(model, config), "tolerated_chance": config.tolerated_chance},
+        "certificate": certificate | {"advice": certificate_advice(points, config, certificate["rows"])},
+        "importance": [] if model.profile.columns.carried else feature_importance(model, sample),
+    }

@@ -5,18 +5,22 @@ from typing import Any
 import pyarrow as pa
 import torch
 from torch import Tensor, nn
+from torch.special import ndtr
 from torchmetrics import Metric
 
 from lightning_ccf.forecaster.config import WORST_SHARE
-from lightning_ccf.forecaster.distributions.likelihood import pit_and_nll
+from lightning_ccf.forecaster.distributions.likelihood import pit_and_nll, score_at
+from lightning_ccf.forecaster.distributions.randomized import Dial
+from lightning_ccf.forecaster.distributions.support import Grid
 from lightning_ccf.forecaster.losses import jittered
 from lightning_ccf.forecaster.metrics.calibration import AverageError, WorstGroupCurve
+from lightning_ccf.forecaster.metrics.events import EventScores
 from lightning_ccf.forecaster.metrics.sharpness import MeanScores, spread_scores
 from lightning_ccf.forecaster.model import ForecastModel
 from lightning_ccf.forecaster.table.keys import ROW_KEY, SERVING_KEY
 
 WORST_GROUP = f"worst_group@{WORST_SHARE}"
-_MEANS = ("nll", "nll_jittered", "crps", "interval_width", "deviation", "coverage", "mae")
+_MEANS = ("nll", "nll_jittered", "crps", "interval_width", "deviation", "coverage", "mae", "pinball")
 
 
 def draw_column(model: ForecastModel) -> str:
@@ -24,59 +28,76 @@ def draw_column(model: ForecastModel) -> str:
     return ROW_KEY if model.a == 1 else SERVING_KEY
 
 
-def row_scores(model: ForecastModel, table: pa.Table) -> dict[str, Tensor]:
-    target, grid = model.profile.target, model.grid
-    y = torch.tensor(table[model.profile.columns.target].to_numpy())
+def row_scores(model: ForecastModel, table: pa.Table, plain: bool = False) -> dict[str, Tensor]:
+    """Of the randomized forecasts, or of the `plain` ones. `mae` and `chance` are always plain."""
+    target, support, y = model.profile.target, model.support, model.targets(table)
     r = torch.from_numpy(model.draws("r", table[draw_column(model)]))
     if model.r_column:
         r = torch.tensor(table[model.r_column].to_numpy())
     tie = torch.from_numpy(model.draws("tie", table[ROW_KEY]))
     family = model.family(table)
+    base = family.plain()
+    family = Dial(base, 1.0) if plain else family
     distribution = family.at(r)
-    _, nll = pit_and_nll(distribution, y, grid, tie)
-    rounded = target.step is not None and grid is None
-    median = family.at(torch.full_like(r, 0.5)).inverse(torch.zeros_like(r))
+    nll = nll_jittered = pit_and_nll(distribution, y, support, tie)[1]
+    if target.step is not None and not isinstance(support, Grid):
+        moved = torch.where(support.cell(y).has_mass, y, jittered(y, target.step, tie))
+        nll_jittered = pit_and_nll(distribution, moved, support, tie)[1]
+    event = chance = torch.zeros_like(y)
+    if (border := target.event_above) is not None:
+        event, chance = (y > border).double(), ndtr(-score_at(base, torch.full_like(y, border), support))
+    spread = spread_scores(distribution, y, support)
+    if target.yes_or_no:
+        no, yes = target.values.levels
+        spread["forecast"] = no + chance * (yes - no)
     return {
         "r": r,
-        "pit": family.pit(y, r, grid, tie),
-        "mean_pit": family.mean_pit(y),
+        "weight": torch.from_numpy(model.profile.columns.weights(table)),
+        "target": y.clamp(*support.reach),
+        "event": event,
+        "chance": chance,
+        "pit": family.pit(y, r, support, tie),
+        "mean_pit": family.mean_pit(y, support),
         "nll": nll,
-        "nll_jittered": pit_and_nll(distribution, jittered(y, target.step, tie), None, tie)[1]
-        if rounded
-        else nll,
-        "mae": ((grid.nearest(median) if grid else median) - y).abs(),
-        **spread_scores(distribution, y, grid),
+        "nll_jittered": nll_jittered,
+        "mae": (support.nearest(base.inverse(torch.zeros_like(r))) - y).abs(),
+        **spread,
     }
 
 
 class Scorecard(nn.Module):
-    """Sharpness, average error and the worst-group curve."""
+    """Sharpness, average error and the worst-group curve; and for a question of yes or no, its measures."""
 
-    def __init__(self) -> None:
+    def __init__(self, plain: bool = False) -> None:
         super().__init__()
+        self.is_plain = plain
         self.means = MeanScores(_MEANS)
         self.average = AverageError()
         self.worst = WorstGroupCurve()
-
-    @property
-    def rows(self) -> int:
-        return int(self.means.rows)
+        self.events = EventScores()
+        self.rows = 0
 
     def update(self, model: ForecastModel, table: pa.Table) -> dict[str, Tensor]:
-        scores = row_scores(model, table)
-        self.means.update(scores)
-        self.average.update(scores["pit"])
-        self.worst.update(scores["pit"], scores["mean_pit"])
+        scores = row_scores(model, table, self.is_plain)
+        weight = scores["weight"]
+        self.rows += len(table)
+        self.means.update(scores, weight)
+        self.average.update(scores["pit"], weight)
+        self.worst.update(scores["pit"], scores["mean_pit"], weight)
+        if model.profile.target.event_above is not None:
+            self.events.update(scores["chance"], scores["event"], weight)
         return scores
 
     def merge(self, other: "Scorecard") -> None:
         for mine, theirs in zip(self.modules(), other.modules(), strict=True):
             if isinstance(mine, Metric) and isinstance(theirs, Metric):
                 mine.merge_state(theirs)
+            elif isinstance(mine, Scorecard) and isinstance(theirs, Scorecard):
+                mine.rows += theirs.rows
 
     def curve(self) -> dict[float, float]:
         return dict(zip(self.worst.shares, self.worst.compute().tolist(), strict=True))
 
     def metrics(self) -> dict[str, Any]:
         errors = {"average_error": float(self.average.compute()), WORST_GROUP: self.curve()[WORST_SHARE]}
-        return self.means.compute() | errors
+        return self.means.compute() | errors | self.events.compute()

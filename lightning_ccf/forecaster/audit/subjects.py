@@ -1,7 +1,7 @@
 """The things that can be audited: a run on its test rows or on new ones, and another model's forecasts."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import pyarrow as pa
@@ -12,18 +12,18 @@ from lightning_ccf.core.progress import say
 from lightning_ccf.core.seeds import derive_seed, uniform
 from lightning_ccf.core.task import Engine
 from lightning_ccf.data.reading.source import Source
-from lightning_ccf.forecaster.audit.running import audit_rows, trade_off
+from lightning_ccf.forecaster.audit.running import audit_rows, explained
 from lightning_ccf.forecaster.calibrating import dialled, needs_rows, recalibrated
 from lightning_ccf.forecaster.config import AuditConfig, ForecasterConfig
 from lightning_ccf.forecaster.given import given_rows
 from lightning_ccf.forecaster.model import ForecastModel
-from lightning_ccf.forecaster.serving.predictor import gapless
+from lightning_ccf.forecaster.serving.columns import UnseenValues, check_of, gapless
 from lightning_ccf.forecaster.table.groups import group_column
 from lightning_ccf.forecaster.table.keys import UNIT_KEY
-from lightning_ccf.forecaster.table.prepare import target_notes
+from lightning_ccf.forecaster.table.notes import counted_notes, target_notes
 from lightning_ccf.forecaster.table.prepared import PreparedTable
-from lightning_ccf.forecaster.table.profiling import TableSample
-from lightning_ccf.forecaster.table.rows import FileRows, Rows, count_rows
+from lightning_ccf.forecaster.table.profiling import sample_of
+from lightning_ccf.forecaster.table.rows import FileRows, Rows
 from lightning_ccf.forecaster.table.typed import RowTyper
 
 _LEAST_ROWS = 10
@@ -34,20 +34,51 @@ def audit_test_rows(
 ) -> dict[str, Any]:
     """The test rows chose neither the weights nor `a`."""
     test = prepared.rows("test")
-    findings = audit_rows(model, test, test.count, config, engine)
-    points = [] if model.a is None else trade_off(model, prepared.held_out())
-    return findings | {"trade_off": points, "notes": list(prepared.contents.notes)}
+    findings = explained(
+        audit_rows(model, test, test.count, config, engine), model, prepared.held_out(), config
+    )
+    return (
+        findings
+        | _before_repair(model, test, test.count, config, engine)
+        | {"notes": list(prepared.contents.notes)}
+    )
 
 
 def audit_new_rows(
     model: ForecastModel, source: Source, config: ForecasterConfig, engine: Engine
 ) -> dict[str, Any]:
+    columns, notes = model.profile.columns, []
+    if columns.weight and not source.has_column(columns.weight):
+        notes.append(f"{source.path} has no column {columns.weight!r}, so all its rows weigh the same")
+        columns = columns.model_copy(update={"weight": None})
     rows = FileRows(
-        source, RowTyper(model.profile.columns, complete=gapless(model, config.data.fill_missing))
+        source, RowTyper(columns, True, gapless(model, config.data.fill_missing), check_of(model))
     )
-    count = _enough(sum(count_rows(source, engine)), source)
+    sample, count, tally = sample_of(rows, engine)
+    _enough(count, source)
+    assert sample.table is not None
+    unseen = UnseenValues()
+    unseen.add(model, sample.table)
+    notes += counted_notes(tally) + list(unseen.warnings().values())
+    for note in notes:
+        say(note)
+    findings = explained(
+        audit_rows(model, rows, count, config.evaluation, engine), model, sample.table, config.evaluation
+    )
     note = f"The rows are those of {source.path}. Nothing here holds if the model was trained on them"
-    return audit_rows(model, rows, count, config.evaluation, engine) | {"trade_off": [], "notes": [note]}
+    return (
+        findings | _before_repair(model, rows, count, config.evaluation, engine) | {"notes": [note, *notes]}
+    )
+
+
+def _before_repair(
+    model: ForecastModel, rows: Rows, count: int, config: AuditConfig, engine: Engine
+) -> dict[str, Any]:
+    """For another model's forecasts: their audit as they came, on the same rows."""
+    if not (model.repair and model.profile.columns.carried):
+        return {}
+    found = audit_rows(replace(model, repair=None, knots=None, a=1.0), rows, count, config, engine)
+    return {"before_repair": {key: found[key] for key in ("metrics", "groups")}}
 
 
 def audit_given(source: Source, config: ForecasterConfig, engine: Engine) -> dict[str, Any]:
@@ -60,15 +91,14 @@ def audit_given(source: Source, config: ForecasterConfig, engine: Engine) -> dic
         settings = settings.model_copy(update={"a": 1.0})
     if settings.a != 1:
         given.require_unrandomized()
-    sample, count = TableSample(), 0
-    for part_sample, part_count in engine.map(_Sampler(rows), rows.parts, "Reading rows"):
-        sample.merge(part_sample)
-        count += part_count
+    sample, count, tally = sample_of(rows, engine)
     _enough(count, source)
     assert sample.table is not None
     given.require_uniform_draws(sample.table)
-    profile = sample.profile(columns, config.data.target_kind)
-    notes += target_notes(profile, config.data)
+    # The forecasts are judged as they came, so only stated bounds apply.
+    bounds = config.data.bounds
+    profile = sample.profile(columns, config.data.target_kind, "none" if bounds == "auto" else bounds)
+    notes += target_notes(profile, config.data) + counted_notes(tally)
     audited = _Unfitted(rows, config.seed, config.data.validation_share if needs_rows(settings) else 0.0)
     fitting = sample.table.filter(~audited.keeps(sample.table)) if audited.share else sample.table
     if audited.share:
@@ -76,13 +106,11 @@ def audit_given(source: Source, config: ForecasterConfig, engine: Engine) -> dic
         notes.append(f"{audited.share:.0%} of the rows were used for fitting, and are not audited")
     for note in notes:
         say(note)
-    model = ForecastModel(profile, given, config.seed, r_column=given.r_column)
-    model = dialled(recalibrated(model, settings, lambda: fitting), settings, lambda: fitting)
-    points = [] if given.r_column else trade_off(model, fitting)
-    return audit_rows(model, audited, count, config.evaluation, engine) | {
-        "trade_off": points,
-        "notes": notes,
-    }
+    model = dialled(
+        recalibrated(given.model(profile, config.seed), settings, lambda: fitting), settings, lambda: fitting
+    )
+    findings = audit_rows(model, audited, count, config.evaluation, engine)
+    return explained(findings, model, fitting, config.evaluation) | {"notes": notes}
 
 
 def _enough(count: int, source: Source, purpose: str = "") -> int:
@@ -91,19 +119,6 @@ def _enough(count: int, source: Source, purpose: str = "") -> int:
             f"{source.path} has {count} rows{purpose}, and an audit needs at least {_LEAST_ROWS}."
         )
     return count
-
-
-@dataclass(frozen=True)
-class _Sampler:
-    rows: Rows
-
-    def __call__(self, part: Any) -> tuple[TableSample, int]:
-        sample, count = TableSample(), 0
-        for table in self.rows.read(part):
-            sample.note_gaps(table)
-            sample.add(table)
-            count += len(table)
-        return sample, count
 
 
 @dataclass(frozen=True)

@@ -4,21 +4,31 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from lightning_ccf.core.sampler import RowRange
 from lightning_ccf.core.seeds import derive_seed, uniform
 from lightning_ccf.core.task import Batch
 from lightning_ccf.forecaster.table.keys import ROW_KEY
 from lightning_ccf.forecaster.table.prepared import PreparedTable
+from lightning_ccf.forecaster.table.profile import Numeric, finite_or_not
 
 _VALIDATION_BATCH = 8192
 
 
 class TableFeed:
-    """A batch has `numbers`, `codes`, the standardised target `y`, and the uniform draws `r` and `tie`."""
+    """A batch has `numbers`, `codes`, the target `y` as `units` standardises it, and each row's `weight`.
 
-    def __init__(self, prepared: PreparedTable, seed: int) -> None:
+    `r` and `tie` are uniform draws. `side` is -1 or 1 where the target is on a bound, and `atom` is the
+    number of its atom, from 1. An epoch goes over the training rows `passes` times.
+    """
+
+    def __init__(
+        self, prepared: PreparedTable, seed: int, units: Numeric | None = None, passes: int = 1
+    ) -> None:
         self._profile = prepared.profile
+        self._units = units or prepared.profile.target.values
+        self._passes = passes
         self._splits = {split: prepared.rows(split) for split in ("train", "validation")}
         self._seed = seed
         # The last shard of each split. A small table has only one, and is read once.
@@ -29,7 +39,7 @@ class TableFeed:
 
     @property
     def shard_rows(self) -> Sequence[int]:
-        return [shard.rows for shard in self._splits["train"].parts]
+        return [shard.rows * self._passes for shard in self._splits["train"].parts]
 
     @property
     def rows_per_fetch(self) -> int:
@@ -38,7 +48,7 @@ class TableFeed:
     def train_batches(self, fetch: RowRange) -> list[Batch]:
         pieces = []
         for part in fetch.slices:
-            chosen = part.rows()
+            chosen = part.rows() % self._splits["train"].parts[part.shard].rows
             pieces.append({name: array[chosen] for name, array in self.shard("train", part.shard).items()})
         rows = self._with_draws(
             {name: np.concatenate([p[name] for p in pieces]) for name in pieces[0]}, fetch.epoch
@@ -61,15 +71,28 @@ class TableFeed:
         last = self._last.get(split)
         if last is None or last[0] != index:
             columns, rows = self._profile.columns, self._splits[split]
-            table = rows.table(rows.parts[index], [*columns.features, columns.target, ROW_KEY])
-            y = self._profile.target.values.standardise(table[columns.target].to_numpy())
+            names = [*columns.features, columns.target, *filter(None, [columns.weight]), ROW_KEY]
+            table = rows.table(rows.parts[index], names)
             arrays = {
                 **self._profile.encode(table),
-                "y": y.astype(np.float32),
+                **self._targets(table[columns.target].to_numpy()),
+                "weight": self._profile.learning_weights(table).astype(np.float32),
                 "key": table[ROW_KEY].to_numpy(),
             }
             last = self._last[split] = (index, arrays)
         return last[1]
+
+    def _targets(self, y: NDArray[np.float64]) -> Batch:
+        target = self._profile.target
+        atoms, bounds = (target.shape.atoms, target.shape.bounds) if target.shape else ((), (None, None))
+        (low, high), near = finite_or_not(bounds), (target.step or 0) / 2
+        atom = np.zeros(len(y), np.int64)
+        for number, value in enumerate(atoms, 1):
+            atom[np.abs(y - value) <= near] = number
+        # A wild target has no weight, but could still overflow float32.
+        tame = np.where(target.is_wild(y), self._units.median, y.clip(low, high))
+        side = (y >= high - near).astype(np.int64) - (y <= low + near)
+        return {"y": self._units.standardise(tame).astype(np.float32), "side": side, "atom": atom}
 
     def _with_draws(self, rows: Batch, epoch: int | str) -> Batch:
         keys = rows.pop("key")

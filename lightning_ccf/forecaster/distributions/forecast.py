@@ -10,71 +10,94 @@ from torch.special import ndtr, ndtri
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.seeds import derive_seed, uniform
-from lightning_ccf.forecaster.distributions.likelihood import Grid, pit_and_nll
-from lightning_ccf.forecaster.distributions.randomized import Randomized
+from lightning_ccf.forecaster.distributions.likelihood import pit_and_nll, score_at
+from lightning_ccf.forecaster.distributions.randomized import Dial, Randomized
+from lightning_ccf.forecaster.distributions.support import Support
 
 Floats = NDArray[np.float64]
-LEVELS = (0.05, 0.5, 0.95)
+LEVELS, COVERAGE = (0.05, 0.5, 0.95), 0.9
 
 
 class Forecast:
     """Arguments are a number, one number a row, or an array whose last axis is the rows (or of length 1)."""
 
-    def __init__(self, family: Randomized, r: Floats, keys: NDArray[np.uint64], grid: Grid | None) -> None:
+    def __init__(
+        self,
+        family: Randomized,
+        r: Floats,
+        keys: NDArray[np.uint64],
+        support: Support | None = None,
+        event_above: float | None = None,
+        unseen: NDArray[np.int64] | None = None,
+    ) -> None:
         self.r = r
+        # For each row, how many of its categories the model did not learn.
+        self.unseen = np.zeros(len(r), np.int64) if unseen is None else unseen
         self._family = family
         self._keys = keys
-        self._grid = grid
+        self._support = support or Support()
+        self._event_above = event_above
         self._distribution = family.at(torch.tensor(r))
 
     def __len__(self) -> int:
         return len(self.r)
 
+    def _undrawn(self, family: Randomized) -> "Forecast":
+        r = np.full(len(self), 0.5)
+        return Forecast(family, r, self._keys, self._support, self._event_above, self.unseen)
+
+    def plain(self) -> "Forecast":
+        """The forecasts before any noise is added. Read probabilities and intervals from these."""
+        return self._undrawn(Dial(self._family.plain(), 1.0))
+
     def central(self) -> "Forecast":
-        """The forecasts at `r = 0.5`, which hold no randomness."""
-        return Forecast(self._family, np.full(len(self), 0.5), self._keys, self._grid)
+        """The randomized forecasts at `r = 0.5`. They hold no randomness, but are wider than `plain()`."""
+        return self._undrawn(self._family)
 
     @property
     def median(self) -> Floats:
         """The point forecast. It does not depend on `r`."""
-        return self.central().quantile(0.5)
+        return self.plain().quantile(0.5)
+
+    @property
+    def probability(self) -> Floats:
+        """The plain chance of yes; or, for a target that is often 0 and never less, of a value above 0."""
+        if self._event_above is None:
+            raise InputError("This target is no question of yes or no. Use `1 - forecast.plain().cdf(y)`.")
+        return ndtr(-score_at(self._family.plain(), self._by_row(self._event_above), self._support)).numpy()
 
     def cdf(self, y: ArrayLike) -> Floats:
         """`P(Y <= y)`."""
-        values = self._by_row(y)
-        if self._grid:
-            values = self._grid.at_most(values) + self._grid.step / 2
-        chance = ndtr(self._distribution.forward(values)[0])
-        return torch.where(values.isinf(), (values > 0).double(), chance).numpy()
+        return ndtr(score_at(self._distribution, self._by_row(y), self._support)).numpy()
 
     def chance_below(self, y: ArrayLike) -> Floats:
-        """`P(Y < y)`, which differs from `cdf` only for a discrete target."""
-        return self.cdf(np.asarray(y, np.float64) - (1e-4 * self._grid.step if self._grid else 0))
+        """`P(Y < y)`, which differs from `cdf` only where `y` has a chance of its own."""
+        return ndtr(score_at(self._distribution, self._by_row(y), self._support, inclusive=False)).numpy()
 
     def quantile(self, level: ArrayLike) -> Floats:
+        """The least `y` whose `cdf` reaches `level`."""
         levels = self._by_row(level)
         if not ((levels > 0) & (levels < 1)).all():
             raise InputError("A quantile's level must lie strictly between 0 and 1.")
-        values = self._distribution.inverse(ndtri(levels))
-        return (self._grid.nearest(values) if self._grid else values).numpy()
+        return self._support.nearest(self._distribution.inverse(ndtri(levels))).numpy()
 
     def sample(self, draws: int = 1, seed: int = 0) -> Floats:
         """`[draws, rows]`. A row's draws depend on its key and on `seed`, not on the rows beside it."""
         return self.quantile(uniform(derive_seed(seed, "samples"), self._keys, np.arange(draws)[:, None]))
 
     def log_prob(self, y: ArrayLike) -> Floats:
-        """The log of the density in the target's units; for a discrete target, the log of the mass."""
+        """The log of the density in the target's units, or of the chance of a discrete value or an atom.
+
+        Where a continuous target is rounded, an atom's chance is divided by the rounding step.
+        """
         values = self._by_row(y)
-        _, nll = pit_and_nll(self._distribution, values, self._grid, torch.zeros_like(values))
-        impossible = values.isinf()
-        if self._grid:
-            impossible |= (self._grid.nearest(values) - values).abs() > 1e-4 * self._grid.step
-        return (-nll).masked_fill(impossible, -torch.inf).numpy()
+        _, nll = pit_and_nll(self._distribution, values, self._support, torch.zeros_like(values))
+        return (-nll).masked_fill(~self._support.holds(values) & ~values.isnan(), -torch.inf).numpy()
 
     def pit(self, y: ArrayLike) -> Floats:
-        """`cdf(y)`; for a discrete target, a keyed draw between `chance_below(y)` and `cdf(y)`."""
+        """`cdf(y)`; where `y` has a chance of its own, a keyed draw from `chance_below(y)` to `cdf(y)`."""
         ties = torch.from_numpy(uniform(derive_seed("ties"), self._keys))
-        return self._family.pit(self._by_row(y), torch.tensor(self.r), self._grid, ties).numpy()
+        return self._family.pit(self._by_row(y), torch.tensor(self.r), self._support, ties).numpy()
 
     def quantile_columns(self, levels: Sequence[float] = LEVELS) -> dict[str, Floats]:
         values = self.quantile(np.asarray(levels)[:, None])

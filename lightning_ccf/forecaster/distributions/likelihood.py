@@ -1,39 +1,30 @@
 """The PIT and the likelihood of targets under a distribution. Both work in `z`, so tails stay exact."""
 
 import math
-from dataclasses import dataclass
 
 import torch
 from torch import Tensor
 from torch.special import log_ndtr, ndtr, ndtri
 
 from lightning_ccf.forecaster.distributions.maps import Map
+from lightning_ccf.forecaster.distributions.support import Cell, Support
 
-_LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
-
-
-@dataclass(frozen=True)
-class Grid:
-    """The values `origin + k * step` of a discrete target. Each takes the mass of the cell around it."""
-
-    origin: float
-    step: float
-
-    def nearest(self, y: Tensor) -> Tensor:
-        return self._value(((y - self.origin) / self.step - 0.5).ceil())
-
-    def at_most(self, y: Tensor) -> Tensor:
-        return self._value(((y - self.origin) / self.step + 1e-6).floor())
-
-    def _value(self, cell: Tensor) -> Tensor:
-        # Without rounding, three steps of 0.1 would print as 0.30000000000000004.
-        return (self.origin + cell * self.step).round(decimals=10 - math.floor(math.log10(self.step))) + 0.0
+LOG_ROOT_TWO_PI = 0.5 * math.log(2 * math.pi)
+# Stands for an infinite score, and keeps arithmetic finite.
+FAR = 1e6
 
 
-def cell_scores(distribution: Map, y: Tensor, step: float) -> tuple[Tensor, Tensor]:
+def _scores(distribution: Map, cell: Cell) -> tuple[Tensor, Tensor, Tensor]:
+    (low, high), (log_slope, _) = distribution.forward(torch.stack([cell.low, cell.high]))
+    return low.masked_fill(cell.open_below, -FAR), high.masked_fill(cell.open_above, FAR), log_slope
+
+
+def cell_scores(distribution: Map, y: Tensor, support: Support) -> tuple[Tensor, Tensor]:
     """The scores of `CDF(y-)` and `CDF(y)`."""
-    low, high = distribution.forward(torch.stack([y - step / 2, y + step / 2]))[0]
-    return low, high
+    if not support.has_masses:
+        z = distribution.forward(y)[0]
+        return z, z
+    return _scores(distribution, support.cell(y))[:2]
 
 
 def log_normal_mass(low: Tensor, high: Tensor) -> Tensor:
@@ -43,21 +34,38 @@ def log_normal_mass(low: Tensor, high: Tensor) -> Tensor:
     return near + torch.log(-torch.expm1((far - near).clamp(max=-1e-30)))
 
 
-def pit_and_nll(distribution: Map, y: Tensor, grid: Grid | None, tie: Tensor) -> tuple[Tensor, Tensor]:
-    """On a grid, NLL is of a mass, and the uniform `tie` places the PIT between `CDF(y-)` and `CDF(y)`."""
-    if grid is None:
+def pit_and_nll(distribution: Map, y: Tensor, support: Support, tie: Tensor) -> tuple[Tensor, Tensor]:
+    """Where `y` has a mass, NLL is of that, and the draw `tie` places the PIT from `CDF(y-)` to `CDF(y)`."""
+    if not support.has_masses:
         z, log_slope = distribution.forward(y)
-        return ndtr(z), 0.5 * z.square() + _LOG_ROOT_TWO_PI - log_slope
-    low, high = cell_scores(distribution, y, grid.step)
-    return torch.lerp(ndtr(low), ndtr(high), tie), -log_normal_mass(low, high)
+        return ndtr(z), 0.5 * z.square() + LOG_ROOT_TWO_PI - log_slope
+    cell = support.cell(y)
+    low, high, log_slope = _scores(distribution, cell)
+    of_density = 0.5 * low.square() + LOG_ROOT_TWO_PI - log_slope
+    nll = torch.where(cell.has_mass, support.log_step - log_normal_mass(low, high), of_density)
+    return torch.lerp(ndtr(low), ndtr(high), tie), nll
 
 
-def pit_score(distribution: Map, y: Tensor, grid: Grid | None, tie: Tensor) -> Tensor:
+def pit_score(distribution: Map, y: Tensor, support: Support, tie: Tensor) -> Tensor:
     """`ndtri` of the PIT, finite even where the PIT rounds to 0 or 1."""
-    if grid is None:
-        return distribution.forward(y)[0]
-    return score_between(*cell_scores(distribution, y, grid.step), tie)
+    low, high = cell_scores(distribution, y, support)
+    return score_between(low, high, tie) if support.has_masses else low
+
+
+def middle_score(distribution: Map, y: Tensor, support: Support) -> Tensor:
+    """The score of the middle of `y`'s cell. For an atom or a bound, that of half its mass."""
+    if support.has_points:
+        return pit_score(distribution, y, support, torch.full_like(y, 0.5))
+    return distribution.forward(y)[0]
 
 
 def score_between(low: Tensor, high: Tensor, tie: Tensor) -> Tensor:
-    return ndtri(torch.lerp(ndtr(low), ndtr(high), tie)).clamp(low, high)
+    return ndtri(torch.lerp(ndtr(low), ndtr(high), tie)).clamp(-40, 40).clamp(low, high)
+
+
+def score_at(distribution: Map, y: Tensor, support: Support, inclusive: bool = True) -> Tensor:
+    """The score of `P(Y <= y)`, or without `inclusive` of `P(Y < y)`."""
+    first, last = support.reach
+    z = distribution.forward(support.edge(y.nan_to_num(torch.nan, 0.0, 0.0), inclusive))[0]
+    none, all_ = (y < first, y >= last) if inclusive else (y <= first, y > last)
+    return z.masked_fill(none | y.isneginf(), -FAR).masked_fill(all_ | y.isposinf(), FAR)

@@ -8,6 +8,7 @@ from typing import Protocol
 
 import torch
 from torch import Tensor
+from torch.special import ndtri
 
 
 class Map(Protocol):
@@ -47,6 +48,11 @@ class Standardise:
 
     def inverse(self, z: Tensor) -> Tensor:
         return self.location + self.scale * z
+
+
+def chance_above(border: float, chance: Tensor) -> Map:
+    """A Gaussian that has this chance above `border`."""
+    return Standardise(border + ndtri(chance.clamp(1e-9, 1 - 1e-9)), torch.ones_like(chance))
 
 
 @dataclass(frozen=True)

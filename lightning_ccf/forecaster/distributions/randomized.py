@@ -9,18 +9,22 @@ import torch
 from torch import Tensor
 from torch.special import ndtr, ndtri
 
-from lightning_ccf.forecaster.distributions.likelihood import Grid, pit_and_nll, pit_score
+from lightning_ccf.forecaster.distributions.likelihood import middle_score, pit_and_nll, pit_score
 from lightning_ccf.forecaster.distributions.maps import Chain, Map, Standardise
+from lightning_ccf.forecaster.distributions.support import Support
 
 
 class Randomized(Protocol):
     def at(self, r: Tensor) -> Map:
         """Each row's distribution for its draw `r`."""
 
-    def pit(self, y: Tensor, r: Tensor, grid: Grid | None, tie: Tensor) -> Tensor:
-        """`h[x, r](y)`. On a grid, the uniform draw `tie` places it between `CDF(y-)` and `CDF(y)`."""
+    def plain(self) -> Map:
+        """Each row's distribution without any noise."""
 
-    def mean_pit(self, y: Tensor) -> Tensor:
+    def pit(self, y: Tensor, r: Tensor, support: Support, tie: Tensor) -> Tensor:
+        """`h[x, r](y)`. Where `y` has a mass, the uniform `tie` places it between `CDF(y-)` and `CDF(y)`."""
+
+    def mean_pit(self, y: Tensor, support: Support) -> Tensor:
         """The mean of `h[x, r](y)` over `r`."""
 
 
@@ -46,27 +50,38 @@ class Dial:
             return self.base
         return Chain(self.base, dial_map(self.a, r))
 
-    def pit(self, y: Tensor, r: Tensor, grid: Grid | None, tie: Tensor) -> Tensor:
-        # A tie is broken under the base. Only then does a calibrated base stay calibrated at every `a`.
-        return ndtr(dial_map(self.a, r).forward(pit_score(self.base, y, grid, tie))[0])
+    def plain(self) -> Map:
+        return self.base
 
-    def mean_pit(self, y: Tensor) -> Tensor:
-        return ndtr(self.base.forward(y)[0] * (self.a / math.sqrt(2 - self.a**2)))
+    def pit(self, y: Tensor, r: Tensor, support: Support, tie: Tensor) -> Tensor:
+        # A tie is broken under the base. Only then does a calibrated base stay calibrated at every `a`.
+        return ndtr(dial_map(self.a, r).forward(pit_score(self.base, y, support, tie))[0])
+
+    def mean_pit(self, y: Tensor, support: Support) -> Tensor:
+        return ndtr(middle_score(self.base, y, support) * (self.a / math.sqrt(2 - self.a**2)))
 
 
 @dataclass(frozen=True)
 class Learned:
-    """A network that reads `r`. Its mean over `r` has no closed form."""
+    """A network that reads `r`. Its mean over `r` has no closed form.
+
+    `central` is its forecast at `r = 0.5`, narrowed by as much as it was too wide on held-out rows.
+    """
 
     distribution: Callable[[Tensor], Map]
     draws: int = 16
+    central: Map | None = None
 
     def at(self, r: Tensor) -> Map:
         return self.distribution(r)
 
-    def pit(self, y: Tensor, r: Tensor, grid: Grid | None, tie: Tensor) -> Tensor:
-        return pit_and_nll(self.at(r), y, grid, tie)[0]
+    def plain(self) -> Map:
+        assert self.central is not None
+        return self.central
 
-    def mean_pit(self, y: Tensor) -> Tensor:
-        pits = [ndtr(self.at(r.expand_as(y)).forward(y)[0]) for r in stratified_draws(self.draws)]
+    def pit(self, y: Tensor, r: Tensor, support: Support, tie: Tensor) -> Tensor:
+        return pit_and_nll(self.at(r), y, support, tie)[0]
+
+    def mean_pit(self, y: Tensor, support: Support) -> Tensor:
+        pits = [ndtr(middle_score(self.at(r.expand_as(y)), y, support)) for r in stratified_draws(self.draws)]
         return torch.stack(pits).mean(0)

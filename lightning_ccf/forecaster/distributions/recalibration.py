@@ -10,7 +10,7 @@ from lightning_ccf.forecaster.distributions.maps import PiecewiseLinear
 
 LEAST_ROWS = 50
 # Every map has its knots at these recalibrated scores, so one table holds the maps of all groups.
-_SCORES = np.linspace(-4, 4, 33)
+SCORES = np.linspace(-4, 4, 33)
 _ROWS_IN_A_TAIL = 5
 _LEAST_RUN = 0.02
 
@@ -21,15 +21,15 @@ def fit_knots(z: NDArray[np.float64]) -> NDArray[np.float64]:
     The isotonic regression of rank on PIT is the empirical CDF. Its steps have no density, so it is read at
     a few knots, fewer for fewer rows, and joined by lines. Beyond the rows it goes on at its mean slope.
     """
-    scores = _SCORES[:: 4 if len(z) < 500 else 2 if len(z) < 10_000 else 1]
+    scores = SCORES[:: 4 if len(z) < 500 else 2 if len(z) < 10_000 else 1]
     levels = ndtr(torch.from_numpy(scores)).numpy()
     supported = np.minimum(levels, 1 - levels) * len(z) >= _ROWS_IN_A_TAIL
     scores, knots = scores[supported], np.quantile(z, levels[supported])
-    inside = _SCORES.clip(scores[0], scores[-1])
+    inside = SCORES.clip(scores[0], scores[-1])
     mean_run = (knots[-1] - knots[0]) / (scores[-1] - scores[0])
-    knots = np.interp(inside, scores, knots) + mean_run * (_SCORES - inside)
+    knots = np.interp(inside, scores, knots) + mean_run * (SCORES - inside)
     # Tied scores would make a jump in the CDF, so each piece keeps some length.
-    least = _LEAST_RUN * max(mean_run, 1e-3) * _SCORES
+    least = _LEAST_RUN * max(mean_run, 1e-3) * SCORES
     return np.maximum.accumulate(knots - least) + least
 
 
@@ -43,4 +43,4 @@ def fit_groups(z: NDArray[np.float64], group: NDArray[np.int64], groups: int) ->
 
 
 def recalibration_map(table: Tensor, group: Tensor) -> PiecewiseLinear:
-    return PiecewiseLinear(table[group], torch.from_numpy(_SCORES).expand(len(group), -1))
+    return PiecewiseLinear(table[group], torch.from_numpy(SCORES).expand(len(group), -1))

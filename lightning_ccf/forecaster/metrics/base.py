@@ -46,6 +46,7 @@ class SamplingMetric(MergingMetric):
         return rows[rows[:, 0].argsort()]
 
 
-def count_into(counts: Tensor, cell: Tensor) -> None:
-    """Add one to `counts`, read as flat, at each of `cell`."""
-    counts.view(-1).index_add_(0, cell.flatten(), counts.new_ones(cell.numel()))
+def count_into(counts: Tensor, cell: Tensor, weight: Tensor | None = None) -> None:
+    """Add each row's `weight`, or else one, to `counts`, read as flat, at its `cell`."""
+    added = counts.new_ones(cell.numel()) if weight is None else weight.flatten().to(counts.dtype)
+    counts.view(-1).index_add_(0, cell.flatten(), added)

@@ -25,8 +25,8 @@ class AverageError(MergingMetric):
         super().__init__()
         self.add_counts("counts", BINS)
 
-    def update(self, pit: Tensor) -> None:
-        count_into(self.counts, pit_bin(pit))
+    def update(self, pit: Tensor, weight: Tensor | None = None) -> None:
+        count_into(self.counts, pit_bin(pit), weight)
 
     def compute(self) -> Tensor:
         return histogram_error(self.counts)
@@ -42,8 +42,8 @@ class GroupErrors(MergingMetric):
         super().__init__()
         self.add_counts("counts", groups, BINS)
 
-    def update(self, pit: Tensor, group: Tensor) -> None:
-        count_into(self.counts, group * BINS + pit_bin(pit))
+    def update(self, pit: Tensor, group: Tensor, weight: Tensor | None = None) -> None:
+        count_into(self.counts, group * BINS + pit_bin(pit), weight)
 
     def compute(self) -> Tensor:
         return histogram_error(self.counts).masked_fill(self.counts.sum(1) == 0, torch.nan)
@@ -63,12 +63,12 @@ class WorstGroupCurve(MergingMetric):
         self.shares = tuple(shares)
         self.add_counts("counts", _RANKS, BINS)
 
-    def update(self, pit: Tensor, mean_pit: Tensor) -> None:
+    def update(self, pit: Tensor, mean_pit: Tensor, weight: Tensor | None = None) -> None:
         """`mean_pit` is over many draws of `r`, and `pit` is at a fresh one."""
         # The more a forecaster randomizes, the closer all means lie to 1/2, so bins are finest there.
         spread = torch.asinh(ndtri(mean_pit.double()).clamp(-_FARTHEST, _FARTHEST) / _FINEST)
         rank = pit_bin(0.5 + spread / (2 * math.asinh(_FARTHEST / _FINEST)), _RANKS)
-        count_into(self.counts, rank * BINS + pit_bin(pit))
+        count_into(self.counts, rank * BINS + pit_bin(pit), weight)
 
     def compute(self) -> Tensor:
         return torch.maximum(self._first_rows(self.counts), self._first_rows(self.counts.flip(0)))
@@ -76,5 +76,5 @@ class WorstGroupCurve(MergingMetric):
     def _first_rows(self, counts: Tensor) -> Tensor:
         sizes = counts.sum(1)
         wanted = counts.new_tensor(self.shares)[:, None] * sizes.sum()
-        taken = ((wanted - (sizes.cumsum(0) - sizes)) / sizes.clamp(min=1)).clamp(0, 1)
+        taken = ((wanted - (sizes.cumsum(0) - sizes)) / sizes.clamp(min=1e-300)).clamp(0, 1)
         return histogram_error(taken @ counts)

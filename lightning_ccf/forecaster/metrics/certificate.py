@@ -14,7 +14,7 @@ _SHARES = (0.05, 0.1, 0.2, 0.5)
 _WORST_ERROR = 0.5
 
 
-def clopper_pearson_bound(violations: int, rows: int, confidence: float) -> float:
+def clopper_pearson_bound(violations: float, rows: int, confidence: float) -> float:
     from scipy.special import betaincinv
 
     return 1.0 if violations == rows else float(betaincinv(violations + 1, rows - violations, confidence))

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_ccf.forecaster.metrics.base import MergingMetric
+from lightning_ccf.forecaster.metrics.base import MergingMetric, count_into
 from lightning_ccf.forecaster.metrics.uniformity import histogram_error, pit_bin
 
 _BINS = 50
@@ -26,13 +26,15 @@ class WorstQuadrant(MergingMetric):
         self.add_counts("both", _BINS, features, features)
         self.add_counts("counts", _BINS)
 
-    def update(self, pit: Tensor, above: Tensor) -> None:
+    def update(self, pit: Tensor, above: Tensor, weight: Tensor | None = None) -> None:
         """`above` is `[rows, features]`, true where a row lies above the feature's median."""
         bins = pit_bin(pit, _BINS)
-        sizes = torch.bincount(bins, minlength=_BINS)
-        self.counts += sizes
-        for index, rows in enumerate(above[bins.argsort()].float().split(sizes.tolist())):
-            self.both[index] += rows.T @ rows
+        weight = torch.ones_like(pit) if weight is None else weight
+        sizes, order = torch.bincount(bins, minlength=_BINS).tolist(), bins.argsort()
+        count_into(self.counts, bins, weight)
+        pieces = zip(above[order].float().split(sizes), weight[order, None].float().split(sizes), strict=True)
+        for index, (rows, weights) in enumerate(pieces):
+            self.both[index] += rows.T @ (weights * rows)
 
     def compute(self) -> dict[str, Any]:
         """`conditions` as (feature, above) pairs, the group's PIT `histogram`, and how many were `tried`.

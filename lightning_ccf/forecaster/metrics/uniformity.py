@@ -32,7 +32,7 @@ def calibration_error(pit: Tensor) -> float:
 def histogram_mean(counts: Tensor) -> Tensor:
     bins = counts.shape[-1]
     middles = (torch.arange(bins, dtype=counts.dtype, device=counts.device) + 0.5) / bins
-    return (counts * middles).sum(-1) / counts.sum(-1).clamp(min=1)
+    return (counts * middles).sum(-1) / counts.sum(-1).clamp(min=1e-30)
 
 
 def chance_error(rows: float) -> float:

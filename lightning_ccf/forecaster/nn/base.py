@@ -1,4 +1,4 @@
-"""What the two networks share."""
+"""What the networks share."""
 
 from abc import ABC, abstractmethod
 
@@ -13,7 +13,14 @@ _UNSEEN_RATE = 0.02
 
 
 class Network(nn.Module, ABC):
-    """Takes what `Profile.encode` makes, and forecasts the standardised target."""
+    """Takes what `Profile.encode` makes, and forecasts the target as `units` standardises it."""
+
+    def __init__(self, profile: Profile) -> None:
+        super().__init__()
+        self.units = profile.target.values
+
+    def start_from(self, numbers: Tensor, y: Tensor) -> None:
+        """Set the first weights from some training rows. By default they stay random."""
 
     @abstractmethod
     def encode(self, numbers: Tensor, codes: Tensor) -> Tensor:

@@ -2,11 +2,15 @@
 
 from lightning_ccf.forecaster.config import ModelConfig
 from lightning_ccf.forecaster.nn.base import Network
+from lightning_ccf.forecaster.nn.ensemble import MixtureNetwork, OutcomeNetwork
 from lightning_ccf.forecaster.nn.paic import PaicNetwork
 from lightning_ccf.forecaster.nn.warped import WarpedNetwork
 from lightning_ccf.forecaster.table.profile import Profile
 
 
 def build_network(settings: ModelConfig, profile: Profile) -> Network:
-    kind = PaicNetwork if settings.name == "paic" else WarpedNetwork
-    return kind(profile, settings.width, settings.depth, settings.dropout)
+    size = (settings.width, settings.depth, settings.dropout)
+    if settings.is_ensemble:
+        ensemble = OutcomeNetwork if profile.target.yes_or_no else MixtureNetwork
+        return ensemble(profile, settings.members, *size)
+    return (PaicNetwork if settings.name == "paic" else WarpedNetwork)(profile, *size)

@@ -28,7 +28,7 @@ class PaicNetwork(Network):
     ranges: Tensor
 
     def __init__(self, profile: Profile, width: int, depth: int, dropout: float) -> None:
-        super().__init__()
+        super().__init__(profile)
         ranges = [_range(profile.numeric[name]) for name in profile.columns.numeric_features]
         self.register_buffer("ranges", torch.tensor(ranges).view(-1, 2).T, persistent=False)
         self.target_start, self.target_length = _range(profile.target.values)

@@ -1,7 +1,8 @@
 """Forecasts for a file of any size, part by part, in the order of its rows."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
 import numpy as np
@@ -18,12 +19,27 @@ from lightning_ccf.forecaster.calibrating import needs_rows
 from lightning_ccf.forecaster.config import ForecasterConfig, TableConfig
 from lightning_ccf.forecaster.given import given_rows
 from lightning_ccf.forecaster.model import ForecastModel, in_batches
-from lightning_ccf.forecaster.serving.predictor import forecast_columns, serving_typer
+from lightning_ccf.forecaster.serving.columns import UnseenValues, forecast_columns, serving_typer
 from lightning_ccf.forecaster.table.columns import id_column
+from lightning_ccf.forecaster.table.notes import counted_notes
 from lightning_ccf.forecaster.table.profile import Numeric, Profile, Target
 from lightning_ccf.forecaster.table.rows import FileRows, count_rows
 
 _FINISHED, _UNFINISHED = "_SUCCESS", "_UNFINISHED"
+
+
+@dataclass
+class _Remarks:
+    """What the user is told of the rows once all are done."""
+
+    rows: int = 0
+    tally: Counter[str] = field(default_factory=Counter)
+    unseen: UnseenValues = field(default_factory=UnseenValues)
+
+    def merge(self, other: "_Remarks") -> None:
+        self.rows += other.rows
+        self.tally += other.tally
+        self.unseen.merge(other.unseen)
 
 
 @dataclass(frozen=True)
@@ -33,10 +49,16 @@ class ForecastJob:
     model: ForecastModel
     rows: FileRows
     levels: Sequence[float]
+    coverage: float
 
     @classmethod
     def of_model(
-        cls, model: ForecastModel, source: Source, config: TableConfig, levels: Sequence[float]
+        cls,
+        model: ForecastModel,
+        source: Source,
+        config: TableConfig,
+        levels: Sequence[float],
+        coverage: float,
     ) -> "ForecastJob":
         columns = model.profile.columns
         ids = columns.id
@@ -52,31 +74,40 @@ class ForecastJob:
         for guess in source.guesses:
             if guess.key == "data.decimal":
                 say(str(guess))
-        return cls(model, FileRows(source, serving_typer(model, ids, config.fill_missing)), levels)
+        return cls(model, FileRows(source, serving_typer(model, ids, config.fill_missing)), levels, coverage)
 
     @classmethod
-    def of_given(cls, source: Source, config: ForecasterConfig, levels: Sequence[float]) -> "ForecastJob":
+    def of_given(
+        cls, source: Source, config: ForecasterConfig, levels: Sequence[float], coverage: float
+    ) -> "ForecastJob":
         if config.forecaster.a is None or needs_rows(config.forecaster):
             raise InputError(
-                "To apply the dial to a file, give forecaster.a=NUMBER alone. "
-                "`lccf audit --predictions FILE forecaster.worst_group=ERROR` finds the number."
+                "To apply the dial to a file, give forecaster.a=NUMBER alone. `lccf audit --predictions "
+                "FILE forecaster.worst_group=ERROR` finds the number. To correct or recalibrate the "
+                "forecasts, run `lccf repair --predictions FILE --out RUN`, then forecast with RUN."
             )
-        given, rows, notes = given_rows(source, config.data, labelled=False)
+        # The other columns only decide `r` here, so they are taken as they are written.
+        as_written = config.data.model_copy(update={"dates": False, "match_case": True})
+        given, rows, notes = given_rows(source, as_written, labelled=False)
         given.require_unrandomized()
         for note in notes:
             say(note)
-        # No target is read, so nothing is known of it.
-        target = Target(values=Numeric.of(np.zeros(1)), step=None, discrete=False, tied=0.0)
+        # No target is read, so nothing is known of it, but that a probability is of 0 or 1.
+        is_chance = given.is_probability
+        values = Numeric.of(np.arange(1.0 + is_chance))
+        target = Target(values=values, step=1.0 if is_chance else None, discrete=is_chance, tied=0.0)
         profile = Profile(columns=rows.typer.columns, target=target, numeric={}, categories={})
-        return cls(ForecastModel(profile, given, config.seed, config.forecaster.a), rows, levels)
+        return cls(replace(given.model(profile, config.seed), a=config.forecaster.a), rows, levels, coverage)
 
     def tables(self, engine: Engine) -> Iterator[pa.Table]:
-        done = 0
-        for pieces in engine.map(self._collect, self.rows.parts, "Forecasting"):
+        total = _Remarks()
+        for pieces, remarks in engine.map(self._collect, self.rows.parts, "Forecasting"):
+            before = total.rows
             for piece in pieces:
-                yield self._numbered(piece, done)
-                done += len(piece)
-        self._require_rows(done)
+                yield self._numbered(piece, before)
+                before += len(piece)
+            total.merge(remarks)
+        self._finish(total)
 
     def write_folder(self, folder: Location, engine: Engine) -> None:
         """Each worker writes its own Parquet files, and no row passes through this process."""
@@ -92,39 +123,49 @@ class ForecastJob:
         items = [
             (part, before, folder) for part, before in zip(parts, accumulate(sizes, initial=0), strict=False)
         ]
-        self._require_rows(sum(engine.map(self._write, items, "Forecasting")))
+        total = _Remarks()
+        for remarks in engine.map(self._write, items, "Forecasting"):
+            total.merge(remarks)
+        self._finish(total)
         (folder / _FINISHED).write_bytes(b"")
         (folder / _UNFINISHED).delete()
 
-    def _pieces(self, part: int) -> Iterator[pa.Table]:
-        for table in self.rows.read(part, by_place=not self.rows.typer.columns.id):
+    def _pieces(self, part: int, remarks: _Remarks) -> Iterator[pa.Table]:
+        for table in self.rows.read(part, by_place=not self.rows.typer.columns.id, tally=remarks.tally):
+            remarks.rows += len(table)
+            remarks.unseen.add(self.model, table)
             batches = [
-                pa.table(forecast_columns(self.model, batch, self.levels)) for batch in in_batches(table)
+                pa.table(forecast_columns(self.model, batch, self.levels, self.coverage))
+                for batch in in_batches(table)
             ]
             forecasts = pa.concat_tables(batches).combine_chunks()
             for place, name in enumerate(self.rows.typer.columns.id):
                 forecasts = forecasts.add_column(place, name, table[name])
             yield forecasts
 
-    def _collect(self, part: int) -> list[pa.Table]:
-        return list(self._pieces(part))
+    def _collect(self, part: int) -> tuple[list[pa.Table], _Remarks]:
+        remarks = _Remarks()
+        return list(self._pieces(part, remarks)), remarks
 
-    def _write(self, item: tuple[int, int, Location]) -> int:
+    def _write(self, item: tuple[int, int, Location]) -> _Remarks:
         part, before, folder = item
         file, written = folder / f"part-{part:05}.parquet", 0
+        remarks = _Remarks()
         with table_writer(file) as write:
-            for piece in self._pieces(part):
+            for piece in self._pieces(part, remarks):
                 write(self._numbered(piece, before + written))
                 written += len(piece)
         if not written:
             file.delete()
-        return written
+        return remarks
 
     def _numbered(self, piece: pa.Table, before: int) -> pa.Table:
         if self.rows.typer.columns.id:
             return piece
         return piece.add_column(0, "row", pa.array(np.arange(before + 1, before + len(piece) + 1)))
 
-    def _require_rows(self, count: int) -> None:
-        if not count:
+    def _finish(self, remarks: _Remarks) -> None:
+        for line in [*counted_notes(remarks.tally), *remarks.unseen.warnings().values()]:
+            say(line)
+        if not remarks.rows:
             raise InputError(f"{self.rows.source.path} has no rows to forecast.")

@@ -1,18 +1,21 @@
 """A saved forecaster, ready to answer. It needs neither Ray nor Lightning."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.progress import say
 from lightning_ccf.data.reading.frames import to_table
 from lightning_ccf.data.reading.names import folded, listing
-from lightning_ccf.forecaster.distributions.forecast import LEVELS, Floats, Forecast
+from lightning_ccf.forecaster.distributions.forecast import Forecast
 from lightning_ccf.forecaster.model import ForecastModel, in_batches
+from lightning_ccf.forecaster.serving.columns import UnseenValues, serving_typer
 from lightning_ccf.forecaster.table.prepared import Link
-from lightning_ccf.forecaster.table.typed import IN_MEMORY, RowTyper
+from lightning_ccf.forecaster.table.typed import IN_MEMORY
+
+_RATING_COLUMNS = ["q0.05", "q0.95", "like_probability", "lower", "upper"]
 
 
 class Forecaster:
@@ -28,7 +31,8 @@ class Forecaster:
 
     @property
     def features(self) -> list[str]:
-        return self._model.profile.columns.features
+        columns = self._model.profile.columns
+        return columns.as_read(columns.features)
 
     @property
     def target(self) -> str:
@@ -40,10 +44,17 @@ class Forecaster:
         Each row's `r` comes from its id, if the model was trained with one and the rows have that column,
         and otherwise from its features.
         """
-        return self._model.forecast(self._typed(rows))
+        table, unseen = self._typed(rows), UnseenValues()
+        unseen.add(self._model, table)
+        for column, warning in unseen.warnings().items():
+            say(warning, once=f"unseen values in {column}")
+        return self._model.forecast(table)
 
     def forecast_ratings(self, table: pa.Table, recommender_fingerprint: str) -> pa.Table:
-        """For `user`, `item` and a recommender's features: the 90% interval and the chance of a like."""
+        """For `user`, `item` and a recommender's features: 90% intervals and the chance of a like.
+
+        `q0.05` and `q0.95` are randomized. `like_probability`, `lower` and `upper` are plain.
+        """
         if self._link is None:
             raise InputError(
                 "This forecaster was trained on a table, not on a recommender's ratings. "
@@ -58,11 +69,14 @@ class Forecaster:
         pieces = []
         for batch in in_batches(self._typed(table, lenient=True)):
             forecast = self._model.forecast(batch)
-            interval = forecast.quantile_columns((0.05, 0.95))
-            columns = {name: values.clip(scale[0], scale[-1]) for name, values in interval.items()}
-            like = 1 - forecast.central().chance_below(self._link.like_from)
-            pieces.append(pa.table(columns | {"like_probability": like}))
-        empty = pa.table({name: np.zeros(0) for name in ("q0.05", "q0.95", "like_probability")})
+            randomized, plain = (
+                f.quantile([[0.05], [0.95]]).clip(scale[0], scale[-1]) for f in (forecast, forecast.plain())
+            )
+            # A model that 0.1.0 saved keeps its answers.
+            undrawn = forecast.central() if self._model.released_layout else forecast.plain()
+            like = 1 - undrawn.chance_below(self._link.like_from)
+            pieces.append(pa.table([*randomized, like, *plain], names=_RATING_COLUMNS))
+        empty = pa.table({name: np.zeros(0) for name in _RATING_COLUMNS})
         return pa.concat_tables([empty, *pieces])
 
     def _typed(self, rows: Any, lenient: bool = False) -> pa.Table:
@@ -81,36 +95,6 @@ class Forecaster:
             )
         cells = pa.table({name: cells[find(name)] for name in typer.needed})
         return typer(cells, IN_MEMORY, lambda row: f"row {row + 1} (counting from 1)")
-
-
-def serving_typer(model: ForecastModel, ids: Sequence[str], fill_missing: bool) -> RowTyper:
-    """Reads no target, and no hidden column but the one that recalibration goes by."""
-    columns = model.profile.columns
-    kept = {*columns.features, model.group_column}
-    served = {
-        "numeric": tuple(name for name in columns.numeric if name in kept),
-        "categorical": tuple(name for name in columns.categorical if name in kept),
-        "id": tuple(ids),
-    }
-    return RowTyper(columns.model_copy(update=served), labelled=False, complete=gapless(model, fill_missing))
-
-
-def gapless(model: ForecastModel, fill_missing: bool) -> frozenset[str]:
-    profile = model.profile
-    return frozenset(
-        n for n in profile.columns.numeric_features if not (profile.numeric[n].gaps or fill_missing)
-    )
-
-
-def forecast_columns(
-    model: ForecastModel, table: pa.Table, levels: Sequence[float] = LEVELS
-) -> dict[str, Floats]:
-    """What `lccf forecast` writes beside a row's id. A discrete target's values stay on its scale."""
-    forecast, target = model.forecast(table), model.profile.target
-    low = -np.inf if target.floor is None or not target.discrete else target.floor
-    high = np.inf if target.ceiling is None or not target.discrete else target.ceiling
-    columns = {"median": forecast.median, **forecast.quantile_columns(levels)}
-    return {name: values.clip(low, high) for name, values in columns.items()} | {"r": forecast.r}
 
 
 def _as_table(rows: Any) -> pa.Table:

@@ -1,25 +1,29 @@
-"""The saved model: a manifest with the profile and `a`, and one tensor file."""
+"""The saved model: a manifest with the profile, the repair's groups and `a`, and one tensor file."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import pyarrow as pa
 import torch
 from pydantic import ValidationError
+from torch import Tensor
 
 from lightning_ccf.artifacts.tensor_file import read_tensors, write_tensors
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.formats import MANIFEST, MODEL, PREPARED
 from lightning_ccf.core.storage import Location
-from lightning_ccf.forecaster.calibrating import dialled, recalibrated
-from lightning_ccf.forecaster.config import ForecasterConfig, ModelConfig
+from lightning_ccf.forecaster.calibrating import calibrated, dialled
+from lightning_ccf.forecaster.config import REPAIR_KEYS, ForecasterConfig, ModelConfig
+from lightning_ccf.forecaster.distributions.support import support_of
+from lightning_ccf.forecaster.given import GivenForecasts
 from lightning_ccf.forecaster.model import ForecastModel, NetworkSource
 from lightning_ccf.forecaster.nn.building import build_network
+from lightning_ccf.forecaster.repair.correction import Repair, RepairPlan
 from lightning_ccf.forecaster.table.prepared import Link, PreparedTable
 from lightning_ccf.forecaster.table.profile import Profile, Stored
 
 WEIGHTS = "weights.safetensors"
-_KNOTS = "recalibration.knots"
+_KNOTS, _FOREST, _REPAIR_KNOTS = "recalibration.knots", "repair.forest", "repair.knots"
 
 
 class _Description(Stored):
@@ -28,6 +32,10 @@ class _Description(Stored):
     seed: int
     a: float | None
     group_column: str | None
+    repair: RepairPlan | None = None
+    central_spread: float | None = None
+    # In place of a network: the columns that hold another model's forecasts.
+    given: GivenForecasts | None = None
 
 
 @dataclass(frozen=True)
@@ -43,25 +51,35 @@ class SavedModel:
             raise InputError(
                 f"The model forecasts {trained.target!r}, not {given.target!r}. Set data.target."
             )
+        if trained.outcomes != given.outcomes:
+            raise InputError(f"The model's words for no and yes are {trained.outcomes}. Set data.positive.")
         for kind in ("numeric", "categorical"):
             if lacking := [name for name in getattr(trained, kind) if name not in getattr(given, kind)]:
                 raise InputError(f"The model reads a {kind} column {lacking[0]!r}. Add it to this data.")
 
 
-def save_model(config: ForecasterConfig, prepared: PreparedTable, weights: Location, out: Location) -> None:
-    tensors, _ = read_tensors(weights)
-    model = ForecastModel(
-        prepared.profile, _source(config.forecaster, prepared.profile, tensors), config.seed
+def save_model(
+    config: ForecasterConfig, prepared: PreparedTable, source: Location | GivenForecasts, out: Location
+) -> None:
+    """Fit what follows training, and write it all. `source` is a file of weights, or given forecasts."""
+    given = source if isinstance(source, GivenForecasts) else None
+    tensors = read_tensors(source)[0] if isinstance(source, Location) else {}
+    model = _bare_model(config.forecaster, prepared.profile, given or tensors, config.seed)
+    model = calibrated(model, config.forecaster, cache(prepared.held_out), config.evaluation.groups)
+    repair = model.repair
+    fitted = {_KNOTS: model.knots, _FOREST: repair and repair.forest, _REPAIR_KNOTS: repair and repair.knots}
+    write_tensors(
+        out / WEIGHTS, tensors | {n: value for n, value in fitted.items() if isinstance(value, Tensor)}
     )
-    held_out = cache(prepared.held_out)
-    model = dialled(recalibrated(model, config.forecaster, held_out), config.forecaster, held_out)
-    write_tensors(out / WEIGHTS, tensors | ({} if model.knots is None else {_KNOTS: model.knots}))
     description = _Description(
         profile=model.profile,
         link=prepared.contents.link,
         seed=model.seed,
         a=model.a,
         group_column=model.group_column,
+        repair=repair and repair.plan,
+        central_spread=model.central_spread,
+        given=given,
     )
     MODEL.write_manifest(
         out, {"task": "forecaster", "config": config.plain(), **description.model_dump(mode="json")}
@@ -72,14 +90,25 @@ def load_model(folder: Location, settings: ModelConfig, prepared: Location) -> S
     """Where `settings` differ from the saved ones in what follows training, that part is done again."""
     manifest = MODEL.read_manifest(folder)
     tensors, _ = read_tensors(folder / WEIGHTS, MODEL)
-    knots = tensors.pop(_KNOTS, None)
     try:
         saved = _Description.model_validate(manifest)
         trained = ModelConfig.model_validate(manifest["config"]["forecaster"])
-        source = _source(trained, saved.profile, tensors)
+        audited = manifest["config"]["evaluation"]["groups"]
+        knots = tensors.pop(_KNOTS, None)
+        shape = tensors.pop(_REPAIR_KNOTS, None)
+        repair = Repair(saved.repair, tensors.pop(_FOREST), shape) if saved.repair else None
+        model = _bare_model(trained, saved.profile, saved.given or tensors, saved.seed)
     except (ValidationError, KeyError, RuntimeError) as error:
         raise MODEL.damaged(folder, f"its {MANIFEST} does not fit its weights") from error
-    model = ForecastModel(saved.profile, source, saved.seed, saved.a, knots, saved.group_column)
+    model = replace(
+        model,
+        a=saved.a,
+        repair=repair,
+        knots=knots,
+        group_column=saved.group_column,
+        central_spread=saved.central_spread,
+        released_layout=saved.profile.target.shape is None and not saved.given,
+    )
     if settings == trained:
         return SavedModel(model, saved.link)
 
@@ -92,14 +121,21 @@ def load_model(folder: Location, settings: ModelConfig, prepared: Location) -> S
             )
         return PreparedTable(prepared).held_out()
 
-    if (settings.recalibration, settings.group) != (trained.recalibration, trained.group):
-        model = recalibrated(model, settings, held_out)
+    if any(
+        getattr(settings, key) != getattr(trained, key) for key in ("recalibration", "group", *REPAIR_KEYS)
+    ):
+        return SavedModel(calibrated(model, settings, held_out, audited), saved.link)
     return SavedModel(dialled(model, settings, held_out), saved.link)
 
 
-def _source(settings: ModelConfig, profile: Profile, tensors: dict[str, torch.Tensor]) -> NetworkSource:
+def _bare_model(
+    settings: ModelConfig, profile: Profile, source: GivenForecasts | dict[str, Tensor], seed: int
+) -> ForecastModel:
+    if isinstance(source, GivenForecasts):
+        return source.model(profile, seed)
     # Building a network draws its first weights, which must not move the caller's random state.
     with torch.random.fork_rng(devices=[]):
         network = build_network(settings, profile)
-    network.load_state_dict(tensors)
-    return NetworkSource(network, profile)
+    network.load_state_dict(source)
+    support = support_of(profile.target, with_atoms=settings.is_ensemble)
+    return ForecastModel(profile, NetworkSource(network, profile), support, seed)

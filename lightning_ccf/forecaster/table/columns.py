@@ -5,11 +5,14 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from lightning_ccf.core.errors import InputError
+from lightning_ccf.data.events.time_guessing import holds_dates
 from lightning_ccf.data.features import holds_text
 from lightning_ccf.data.reading.names import folded, listing
 from lightning_ccf.data.reading.source import Source
 from lightning_ccf.data.reading.values import to_numbers
 from lightning_ccf.forecaster.config import TableConfig
+from lightning_ccf.forecaster.table.dates import describe_dates
+from lightning_ccf.forecaster.table.outcomes import find_outcomes
 from lightning_ccf.forecaster.table.profile import Columns
 
 _TARGET_NAMES = ("target", "y", "label")
@@ -27,27 +30,56 @@ def choose_columns(
         [source.column(name, f"data.{key}") for name in getattr(config, key)]
         for key in ("hidden", "ignore", "categorical")
     )
-    target = _target(source, config, guesses, labelled)
+    target = target_column(source, config, guesses, labelled)
     user = None if config.user is None else source.column(config.user, "data.user")
+    time = None if config.time is None else source.column(config.time, "data.time")
+    weight = None if config.weight is None else source.column(config.weight, "data.weight")
     row_id = id_column(source, config, taken=[target, *hidden, *ignored, *labels])
     if row_id and config.id is None:
         guesses.append(f"data.id={row_id}: the usual name for a row's id")
-    for key, names in (("id", [row_id]), ("user", [user]), ("hidden", hidden), ("ignore", ignored)):
+    parts: dict[str, Sequence[str | None]] = {
+        "id": [row_id],
+        "user": [user],
+        "time": [time],
+        "weight": [weight],
+    }
+    for key, names in (*parts.items(), ("hidden", hidden), ("ignore", ignored)):
         if target in names:
             raise InputError(f"The target column {target!r} is also in data.{key}. Take it out there.")
-    apart = {target, row_id, user, *ignored, *carried}
+    apart = {target, row_id, user, weight, *ignored, *carried}
     if clash := [name for name in (*hidden, *labels) if name in apart]:
         raise InputError(f"Column {clash[0]!r} is given two parts. Check data.hidden and data.categorical.")
     kept = [name for name in source.columns if name not in apart]
     sample = source.sample()
     text = [name for name in kept if name not in labels and _holds_text(sample[name], source)]
+    dates = {
+        name: describe_dates(source, name, config.day_first)
+        for name in text
+        if (config.dates or name == time) and holds_dates(sample[name])
+    }
+    text = [name for name in text if name not in dates]
+    if time and (time not in kept or time in (*text, *labels)):
+        raise InputError(
+            f"data.time is {time!r}, which must hold dates or numbers, and play no other part. "
+            "To keep it from the model, list it in data.hidden."
+        )
     if text:
         guesses.append(f"These columns hold text, and are read as categories: {listing(text)}")
+    if dates:
+        guesses.append(f"These columns hold dates, and also give month and weekday: {listing(list(dates))}")
+    made = Columns(target=target, numeric=(), dates=dates).date_parts
+    if taken := [name for name in made if name in source.columns]:
+        raise InputError(f"Column {taken[0]!r} has the name of a part of a date. Rename it.")
     columns = Columns(
         target=target,
-        numeric=tuple(name for name in kept if name not in (*text, *labels)),
+        numeric=(*(name for name in kept if name not in (*text, *labels)), *made),
         categorical=tuple(name for name in kept if name in (*text, *labels)),
-        hidden=tuple(dict.fromkeys(hidden)),
+        hidden=(*dict.fromkeys(hidden), *(name for name, (date, _) in made.items() if date in hidden)),
+        outcomes=find_outcomes(source, target, config.positive) if labelled else None,
+        dates=dates,
+        time=time,
+        weight=weight,
+        match_case=config.match_case,
         id=(row_id,) if row_id else (),
         user=user,
         carried=tuple(carried),
@@ -64,7 +96,7 @@ def id_column(source: Source, config: TableConfig, taken: Sequence[str]) -> str 
     return found[0] if len(found) == 1 else None
 
 
-def _target(source: Source, config: TableConfig, guesses: list[str], labelled: bool) -> str:
+def target_column(source: Source, config: TableConfig, guesses: list[str], labelled: bool) -> str:
     if config.target is not None:
         return source.column(config.target, "data.target")
     found = [name for name in source.columns if folded(name) in _TARGET_NAMES]

@@ -1,5 +1,6 @@
 """A column's values as groups of rows, and all columns as numbers that a search for groups can split."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -10,10 +11,12 @@ from numpy.typing import NDArray
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.data.reading.names import folded, listing
+from lightning_ccf.forecaster.table.dates import date_text
 from lightning_ccf.forecaster.table.profile import Columns, Profile, as_matrix
 
 MOST_SEARCHED = 200
 _CATEGORIES_SEARCHED = 16
+_MOST_NAMED = 8
 
 
 def group_column(columns: Columns, name: str, key: str) -> str:
@@ -24,6 +27,12 @@ def group_column(columns: Columns, name: str, key: str) -> str:
             f"{key} names {name!r}, which is no feature or hidden column. These are: {listing(known)}."
         )
     return matches[0]
+
+
+def few_categories(profile: Profile) -> list[str]:
+    """The first features whose categories are few enough to be looked at one by one."""
+    names = profile.columns.categorical_features
+    return [name for name in names if 1 < len(profile.categories[name]) <= _CATEGORIES_SEARCHED][:_MOST_NAMED]
 
 
 @dataclass(frozen=True)
@@ -38,7 +47,7 @@ class Grouping:
         return cls(profile, group_column(profile.columns, column, key))
 
     @property
-    def _edges(self) -> list[float]:
+    def edges(self) -> list[float]:
         column = self.profile.numeric[self.column]
         return sorted({column.quantile(level) for level in (0.25, 0.5, 0.75)})
 
@@ -49,7 +58,8 @@ class Grouping:
         elif levels := self.profile.numeric[self.column].levels:
             names = [f"{level:.10g}" for level in levels]
         else:
-            edges = [f"{edge:.6g}" for edge in self._edges]
+            is_date = self.column in self.profile.columns.dates
+            edges = [date_text(edge) if is_date else f"{edge:.6g}" for edge in self.edges]
             between = [f"over {low}, up to {high}" for low, high in pairwise(edges)]
             names = [f"up to {edges[0]}", *between, f"over {edges[-1]}"]
         return ["(rare values)", "(missing)", *names]
@@ -62,25 +72,27 @@ class Grouping:
             place = np.searchsorted(levels, values).clip(max=len(levels) - 1)
             codes = np.where(np.asarray(levels)[place] == values, place + 2, 0)
         else:
-            codes = np.searchsorted(self._edges, values) + 2
+            codes = np.searchsorted(self.edges, values) + 2
         return np.where(np.isnan(values), 1, codes)
 
 
 class SearchedColumns:
     """Numeric columns as they are, and a flag for each common category. Hidden columns come first."""
 
-    def __init__(self, profile: Profile) -> None:
+    def __init__(self, profile: Profile, leave_out: Collection[str] = ()) -> None:
         self._profile = profile
         found: list[tuple[str, int | None]] = [(name, None) for name in profile.numeric]
         for name, values in profile.categories.items():
             found += [(name, index) for index in range(min(len(values), _CATEGORIES_SEARCHED))]
+        found = [entry for entry in found if entry[0] not in leave_out]
         found.sort(key=lambda entry: entry[0] not in profile.columns.hidden)
-        self._entries = found[:MOST_SEARCHED]
-        self.left_out = len(found) - len(self._entries)
-        self.medians = np.array([self._median(name, index) for name, index in self._entries], np.float32)
+        # Each is a column, and for a flag the place of its category.
+        self.entries = found[:MOST_SEARCHED]
+        self.left_out = len(found) - len(self.entries)
+        self.medians = np.array([self._median(name, index) for name, index in self.entries], np.float32)
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self.entries)
 
     def _median(self, name: str, index: int | None) -> float:
         if index is not None:
@@ -94,23 +106,24 @@ class SearchedColumns:
 
     def matrix(self, table: pa.Table) -> NDArray[np.float32]:
         profile = self._profile
-        codes = {name: profile.codes(table, name) for name, index in self._entries if index == 0}
+        codes = {name: profile.codes(table, name) for name, index in self.entries if index == 0}
         columns: list[NDArray[Any]] = [
             profile.numeric[name].standardise(table[name].to_numpy()).clip(-1e30, 1e30)
             if index is None
             else codes[name] == index + 2
-            for name, index in self._entries
+            for name, index in self.entries
         ]
         return as_matrix(columns, len(table), np.float32)
 
     def describe(self, feature: int, above: bool, threshold: float, with_missing: bool) -> str:
-        name, index = self._entries[feature]
+        name, index = self.entries[feature]
         if index is not None:
             return f"{name} {'is' if above else 'is not'} {self._profile.categories[name][index]}"
         column = self._profile.numeric[name]
         if threshold == np.inf:
             return f"{name} {'is' if above else 'is not'} missing"
-        value = _short(column.median + threshold * column.scale, column.scale)
+        border = column.median + threshold * column.scale
+        value = date_text(border) if name in self._profile.columns.dates else _short(border, column.scale)
         words = f"{name} {'>' if above else '<='} {value}"
         return f"({words} or missing)" if with_missing and column.gaps else words
 

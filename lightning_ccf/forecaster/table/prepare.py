@@ -5,28 +5,30 @@ from contextlib import ExitStack
 from dataclasses import dataclass, field
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.formats import PREPARED
 from lightning_ccf.core.progress import say
-from lightning_ccf.core.seeds import derive_seed, uniform
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Engine
 from lightning_ccf.data.reading.rejections import check_rejected_share, in_line_order
 from lightning_ccf.data.writing import write_table
-from lightning_ccf.forecaster.config import TableConfig
+from lightning_ccf.forecaster.config import ForecasterConfig, TableConfig
+from lightning_ccf.forecaster.table.dates import date_text
 from lightning_ccf.forecaster.table.inputs import TableInput
-from lightning_ccf.forecaster.table.keys import ROW_KEY, UNIT_KEY
+from lightning_ccf.forecaster.table.keys import ROW_KEY
+from lightning_ccf.forecaster.table.notes import Extremes, counted_notes, feature_notes, target_notes
 from lightning_ccf.forecaster.table.prepared import SPLITS, Contents
-from lightning_ccf.forecaster.table.profile import Profile
-from lightning_ccf.forecaster.table.profiling import TableSample
+from lightning_ccf.forecaster.table.profile import Columns
+from lightning_ccf.forecaster.table.profiling import TableSample, sample_of
 from lightning_ccf.forecaster.table.rows import FileRows, RatingRows
+from lightning_ccf.forecaster.table.shape import Bounds, require_within
+from lightning_ccf.forecaster.table.splits import Splitter
 
 _ROW_GROUP = 4096
 _LEAST_ROWS = {"train": 10, "validation": 2, "test": 2}
-_MANY_SHARED_DRAWS = 0.05
 
 
 @dataclass
@@ -34,12 +36,16 @@ class _Written:
     files: dict[str, dict[str, list[int]]] = field(default_factory=lambda: {split: {} for split in SPLITS})
     sample: TableSample = field(default_factory=TableSample)
     rejected: Counter[str] = field(default_factory=Counter)
+    tally: Counter[str] = field(default_factory=Counter)
+    extremes: Extremes = field(default_factory=Extremes)
 
     def merge(self, other: "_Written") -> None:
         for split in SPLITS:
             self.files[split] |= other.files[split]
         self.sample.merge(other.sample)
         self.rejected += other.rejected
+        self.tally += other.tally
+        self.extremes.merge(other.extremes)
 
     def rows(self, split: str) -> int:
         return sum(map(sum, self.files[split].values()))
@@ -50,16 +56,18 @@ class _PartWriter:
     rows: FileRows | RatingRows
     out: Location
     prefix: str
-    seed: int
-    # A unit's uniform draw below the first goes to training, and below the second to validation.
-    borders: tuple[float, float]
+    splitter: Splitter
+    bounds: Bounds
 
     def __call__(self, part: int) -> _Written:
         written, stem = _Written(), f"{self.prefix}-{part:05}"
         rejected: list[pa.Table] = []
         writers: dict[str, pq.ParquetWriter] = {}
         with ExitStack() as stack:
-            for table in self.rows.read(part, rejected):
+            for table in self.rows.read(part, rejected, tally=written.tally):
+                columns = self.rows.typer.columns
+                require_within(table[columns.target].to_numpy(), self.bounds, columns.target)
+                written.extremes.add(table.select([columns.target, *columns.id]))
                 written.sample.note_gaps(table)
                 for split, rows in self._split(table).items():
                     name = f"{split}/{stem}.parquet"
@@ -84,23 +92,22 @@ class _PartWriter:
 
     def _split(self, table: pa.Table) -> dict[str, pa.Table]:
         order = table[ROW_KEY].to_numpy().argsort()
-        draws = uniform(derive_seed(self.seed, "split"), table[UNIT_KEY].to_numpy())[order]
-        places = np.searchsorted(self.borders, draws)
+        places = self.splitter.places(table)[order]
         return {
             split: table.take(order[places == at]) for at, split in enumerate(SPLITS) if (places == at).any()
         }
 
 
-def write_splits(
-    given: TableInput, config: TableConfig, seed: int, out: Location, engine: Engine
-) -> tuple[Contents, int]:
-    """Write all but the manifest. Returns its content, and the number of rows."""
+def write_prepared(given: TableInput, settings: ForecasterConfig, out: Location, engine: Engine) -> None:
+    config, seed = settings.data, settings.seed
     for line in given.guesses:
         say(line)
     rows, test_rows, link = given.rows, given.test_rows, given.link
     held = 1.0 if test_rows else 1 - config.test_share
-    writers = [_PartWriter(rows, out, "part", seed, (held - config.validation_share, held))]
-    writers += [_PartWriter(test_rows, out, "given", seed, (0.0, 0.0))] if test_rows else []
+    splitter, columns = _splitter(rows, config, seed, held, engine), rows.typer.columns
+    writers = [_PartWriter(rows, out, "part", splitter, config.bounds)]
+    if test_rows:
+        writers.append(_PartWriter(test_rows, out, "given", Splitter(seed, (0.0, 0.0)), config.bounds))
     written = _Written()
     for writer in writers:
         kept, rejected = 0, Counter[str]()
@@ -111,9 +118,11 @@ def write_splits(
             of_file = config.model_copy(update={"path": writer.rows.source.path})
             check_rejected_share(of_file, kept, rejected, out / "rejected")
     counts = {split: written.rows(split) for split in SPLITS}
-    _require_rows(counts, rows.typer.columns.user)
-    profile = written.sample.profile(rows.typer.columns, config.target_kind)
-    found = target_notes(profile, config) + ([] if link else _feature_notes(profile, written.sample))
+    _require_rows(counts, splitter.time or columns.user)
+    profile = written.sample.profile(columns, config.target_kind, config.bounds)
+    found = target_notes(profile, config) + ([] if link else feature_notes(profile, written.sample))
+    found += written.extremes.notes(profile.target) + counted_notes(written.tally)
+    found += _split_notes(splitter, columns)
     if written.rejected:
         found.append(
             f"{written.rejected.total():,} lines could not be read, and are listed in {out / 'rejected'}"
@@ -123,33 +132,37 @@ def write_splits(
     contents = Contents.model_validate(
         {"profile": profile, "link": link, "notes": [*given.guesses, *found], "files": written.files}
     )
-    return contents, sum(counts.values())
+    shared = {"fingerprint": given.summary.fingerprint, "settings": settings.preparation_settings()}
+    PREPARED.write_manifest(
+        out,
+        {"task": "forecaster", **shared, "rows": sum(counts.values()), **contents.model_dump(mode="json")},
+    )
 
 
-def _require_rows(counts: dict[str, int], user: str | None) -> None:
+def _require_rows(counts: dict[str, int], kept_by: str | None) -> None:
     for split, least in _LEAST_ROWS.items():
         if counts[split] < least:
-            together = f" Rows with the same {user!r} stay together." if user else ""
+            together = f" Rows with the same {kept_by!r} stay together." if kept_by else ""
             raise InputError(
                 f"Of {sum(counts.values()):,} rows, {counts[split]} fall into the {split} split, which needs "
                 f"{least}.{together} Use more rows, or change data.validation_share and data.test_share."
             )
 
 
-def target_notes(profile: Profile, config: TableConfig) -> list[str]:
-    if profile.target.discrete and config.target_kind == "auto":
-        return [f"data.target_kind=discrete: it has few or often tied values, {profile.target.step:g} apart"]
-    return []
+def _splitter(
+    rows: FileRows | RatingRows, config: TableConfig, seed: int, held: float, engine: Engine
+) -> Splitter:
+    shares, time = (held - config.validation_share, held), rows.typer.columns.time
+    if not (config.splits_by_time and time and isinstance(rows, FileRows)):
+        return Splitter(seed, shares)
+    sample = sample_of(rows, engine, lenient=True)[0].table
+    return Splitter.by_time(sample[time].to_numpy(), time, shares) if sample else Splitter(seed, shares)
 
 
-def _feature_notes(profile: Profile, sample: TableSample) -> list[str]:
-    notes = []
-    if unused := [name for name, values in profile.categories.items() if not values]:
-        notes.append(f"No value repeats in {', '.join(unused)}, so nothing is learned there; see data.ignore")
-    if (shared := sample.share_with_shared_keys()) > _MANY_SHARED_DRAWS:
-        cause = "id" if profile.columns.id else "features"
-        notes.append(
-            f"{shared:.0%} of the rows have the same {cause} as another, and so the same r. For each to be "
-            "randomized by itself, name a column of distinct ids with data.id"
-        )
-    return notes
+def _split_notes(splitter: Splitter, columns: Columns) -> list[str]:
+    if not splitter.time:
+        return []
+    first = splitter.borders[0]
+    border = date_text(first) if splitter.time in columns.dates else f"{first:.10g}"
+    users = f"; so one {columns.user!r} can be in several splits" if columns.user else ""
+    return [f"Rows are split by {splitter.time!r}: training takes those up to {border}{users}"]

@@ -10,7 +10,9 @@ from pydantic import ValidationError
 
 from lightning_ccf.core.formats import PREPARED
 from lightning_ccf.core.storage import Location
+from lightning_ccf.forecaster.config import ForecasterConfig
 from lightning_ccf.forecaster.table.profile import Profile, Stored
+from lightning_ccf.forecaster.table.profiling import shaped_target
 
 SPLITS = ("train", "validation", "test")
 _SHARD_ROWS, _SHARD_CELLS = 131_072, 4_000_000
@@ -78,6 +80,16 @@ class PreparedTable:
         self.profile = self.contents.profile
         self.identity = {key: manifest[key] for key in ("fingerprint", "settings")}
 
+    def shaped_for(self, config: ForecasterConfig) -> "PreparedTable":
+        """If the target's shape is needed and was not stored, as by 0.1.0, a training shard gives it."""
+        bounds = self.identity["settings"].get("data.bounds", config.data.bounds)
+        if self.profile.target.shape is None and (bounds != "none" or config.forecaster.is_ensemble):
+            rows, name = self.rows("train"), self.profile.columns.target
+            y = rows.table(rows.parts[0], [name])[name].to_numpy()
+            target = shaped_target(y, name, self.identity["settings"]["data.target_kind"], bounds)
+            self.profile = self.profile.model_copy(update={"target": target})
+        return self
+
     def rows(self, split: str) -> StoredRows:
         files = self.contents.files[split]
         groups = [(name, index, rows) for name, sizes in files.items() for index, rows in enumerate(sizes)]
@@ -94,6 +106,9 @@ class PreparedTable:
         return StoredRows(self.folder, tuple(shards))
 
     def held_out(self) -> pa.Table:
-        """One shard of the validation rows: all of a small table's, and a bounded sample of a large one's."""
-        rows = self.rows("validation")
-        return rows.table(rows.parts[0])
+        """One shard of the validation rows: all of a small table's, and a bounded sample of a large one's.
+
+        Another model's forecasts train no network, so there a shard of the training split is held out too.
+        """
+        splits = map(self.rows, ["validation", *["train"] * bool(self.profile.columns.carried)])
+        return pa.concat_tables(rows.table(rows.parts[0]) for rows in splits).combine_chunks()

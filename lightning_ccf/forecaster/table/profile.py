@@ -13,10 +13,18 @@ from lightning_ccf.data.features import Scale, category_places
 QUANTILE_LEVELS = np.linspace(0, 1, 65)
 _MOST_LEVELS = 12
 _FARTHEST = 1e6
+_MANY_ZEROS = 1 / 16
 
 
 class Stored(BaseModel):
     model_config = ConfigDict(frozen=True)
+
+
+class DateColumn(Stored):
+    """It is held as days since 1970, and each of its `parts` becomes a numeric column too."""
+
+    day_first: bool | None
+    parts: tuple[str, ...]
 
 
 class Columns(Stored):
@@ -31,6 +39,26 @@ class Columns(Stored):
     user: str | None = None
     # Numbers that are read along but are no features: another model's forecasts.
     carried: tuple[str, ...] = ()
+    # The words for no and yes, which are held as 0 and 1.
+    outcomes: tuple[str, str] | None = None
+    dates: dict[str, DateColumn] = {}
+    time: str | None = None
+    weight: str | None = None
+    match_case: bool = True
+
+    @property
+    def date_parts(self) -> dict[str, tuple[str, str]]:
+        """For each column that is made from a date, the date's column and the part."""
+        return {f"{name} ({part})": (name, part) for name, date in self.dates.items() for part in date.parts}
+
+    def as_read(self, names: Sequence[str]) -> list[str]:
+        """The input's columns from which these are made."""
+        parts = self.date_parts
+        return list(dict.fromkeys(parts[name][0] if name in parts else name for name in names))
+
+    def weights(self, table: pa.Table) -> NDArray[np.float64]:
+        weighted = self.weight in table.column_names
+        return np.array(table[self.weight].to_numpy()) if weighted else np.ones(len(table))
 
     @property
     def numeric_features(self) -> list[str]:
@@ -85,6 +113,34 @@ class Numeric(Stored):
         return Scale(self.median, self.scale, _FARTHEST)(values)
 
 
+Limits = tuple[float | None, float | None]
+
+
+class Shape(Stored):
+    """In each pair of limits, None is no limit."""
+
+    # Single values that hold a share of the rows, such as a loss of 0.
+    atoms: tuple[float, ...]
+    atom_shares: tuple[float, ...]
+    # The targets that are neither atoms nor wild.
+    rest: Numeric
+    # What the target cannot pass. The mass that a model puts beyond a bound lies on it.
+    bounds: Limits
+    # What no quantile passes, however far the dial moves its level.
+    reach: Limits
+    # Targets beyond these are wild: they are scored, but not learned from.
+    fences: Limits
+
+    @staticmethod
+    def outside(y: NDArray[np.float64], limits: Limits) -> NDArray[np.bool_]:
+        low, high = finite_or_not(limits)
+        return (y < low) | (y > high)
+
+
+def finite_or_not(limits: Limits) -> tuple[float, float]:
+    return -np.inf if limits[0] is None else limits[0], np.inf if limits[1] is None else limits[1]
+
+
 class Target(Stored):
     values: Numeric
     # The rounding that all values share, if they do.
@@ -95,6 +151,23 @@ class Target(Stored):
     # The ends of the target's scale, if rows pile up there: no stars above 5, no claim below 0.
     floor: float | None = None
     ceiling: float | None = None
+    # None in data and models of 0.1.0, and with `data.bounds=none` unless an ensemble needs it.
+    shape: Shape | None = None
+
+    @property
+    def yes_or_no(self) -> bool:
+        return self.discrete and len(self.values.levels) == 2
+
+    @property
+    def event_above(self) -> float | None:
+        """If the target answers a question of yes or no, such as "is there a loss?": the value for no."""
+        if self.yes_or_no:
+            return self.values.levels[0]
+        shape = self.shape
+        return 0.0 if shape and shape.bounds[0] == 0 and self.values.quantile(_MANY_ZEROS) == 0 else None
+
+    def is_wild(self, y: NDArray[np.float64]) -> NDArray[np.bool_]:
+        return Shape.outside(y, self.shape.fences if self.shape else (None, None))
 
 
 class Profile(Stored):
@@ -103,12 +176,31 @@ class Profile(Stored):
     numeric: dict[str, Numeric]
     # For each categorical column, its commonest values first.
     categories: dict[str, tuple[str, ...]]
+    mean_weight: float = 1.0
+
+    @property
+    def event_words(self) -> str:
+        """The event whose chance is `probability`; empty if there is none."""
+        name, outcomes = self.columns.target, self.columns.outcomes
+        if self.target.yes_or_no:
+            return f"{name} is {outcomes[1] if outcomes else format(self.target.values.levels[1], 'g')}"
+        return "" if self.target.event_above is None else f"{name} is above 0"
+
+    def learning_weights(self, table: pa.Table) -> NDArray[np.float64]:
+        """Each row's weight over the usual one, and 0 for a wild target."""
+        wild = self.target.is_wild(table[self.columns.target].to_numpy())
+        return np.where(wild, 0, self.columns.weights(table) / self.mean_weight)
 
     def codes(self, table: pa.Table, name: str) -> NDArray[np.int64]:
         """0 for a rare or unseen value, 1 for a missing one, and then the categories."""
         column = table[name]
-        place = category_places(column, self.categories[name])
+        place = category_places(column, self.categories[name], self.columns.match_case)
         return np.where(column.is_null().to_numpy(), 1, np.where(place < 0, 0, place + 2))
+
+    def unseen(self, table: pa.Table) -> dict[str, NDArray[np.bool_]]:
+        """For each column of categories that the rows have: where the value was rare or new to training."""
+        present = [name for name, values in self.categories.items() if values and name in table.column_names]
+        return {name: self.codes(table, name) == 0 for name in present}
 
     def encode(self, table: pa.Table) -> dict[str, NDArray[Any]]:
         """A network's input: standardised `numbers`, NaN where missing, and the categories' `codes`."""

@@ -1,6 +1,8 @@
 """From a bounded sample of rows to a profile."""
 
+from collections import Counter
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal
 
 import numpy as np
@@ -9,9 +11,12 @@ from numpy.typing import NDArray
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.seeds import derive_seed, mix
+from lightning_ccf.core.task import Engine
 from lightning_ccf.data.features import common_categories
 from lightning_ccf.forecaster.table.keys import ROW_KEY, SERVING_KEY
-from lightning_ccf.forecaster.table.profile import Columns, Numeric, Profile, Target
+from lightning_ccf.forecaster.table.profile import Columns, Numeric, Profile, Shape, Target
+from lightning_ccf.forecaster.table.rows import FileRows
+from lightning_ccf.forecaster.table.shape import Bounds, describe_shape, find_fences
 
 TargetKind = Literal["auto", "continuous", "discrete"]
 
@@ -47,17 +52,57 @@ class TableSample:
         counts = np.unique(self.table[SERVING_KEY].to_numpy(), return_counts=True)[1]
         return float(counts[counts > 1].sum() / counts.sum())
 
-    def profile(self, columns: Columns, kind: TargetKind) -> Profile:
-        assert self.table is not None
+    def profile(self, columns: Columns, kind: TargetKind, bounds: Bounds = "none") -> Profile:
+        table = self.table
+        assert table is not None
+        y, mean_weight = table[columns.target].to_numpy(), float(columns.weights(table).mean())
+        if not mean_weight:
+            raise InputError(f"Every weight in column {columns.weight!r} is 0. Check data.weight.")
+        described = (y, columns.target, kind)
+        common = partial(
+            common_categories,
+            most=_MOST_CATEGORIES,
+            least_rows=_LEAST_CATEGORY_ROWS,
+            match_case=columns.match_case,
+        )
         return Profile(
             columns=columns,
-            target=describe_target(self.table[columns.target].to_numpy(), columns.target, kind),
-            numeric={n: Numeric.of(self.table[n].to_numpy(), n in self.gaps) for n in columns.numeric},
-            categories={
-                name: common_categories(self.table[name], _MOST_CATEGORIES, _LEAST_CATEGORY_ROWS)
-                for name in columns.categorical
-            },
+            target=describe_target(*described) if bounds == "none" else shaped_target(*described, bounds),
+            numeric={n: Numeric.of(table[n].to_numpy(), n in self.gaps) for n in columns.numeric},
+            categories={name: common(table[name]) for name in columns.categorical},
+            mean_weight=mean_weight,
         )
+
+
+@dataclass(frozen=True)
+class _Sampler:
+    rows: FileRows
+    lenient: bool
+
+    def __call__(self, part: int) -> tuple[TableSample, int, Counter[str]]:
+        sample, count, tally = TableSample(), 0, Counter[str]()
+        for table in self.rows.read(part, [] if self.lenient else None, tally=tally):
+            sample.note_gaps(table)
+            sample.add(table)
+            count += len(table)
+        return sample, count, tally
+
+
+def sample_of(rows: FileRows, engine: Engine, lenient: bool = False) -> tuple[TableSample, int, Counter[str]]:
+    """One pass: a sample, the number of rows, and what `read` counts. `lenient` skips bad lines."""
+    sample, count, tally = TableSample(), 0, Counter[str]()
+    for own, own_count, own_tally in engine.map(_Sampler(rows, lenient), rows.parts, "Reading rows"):
+        sample.merge(own)
+        count, tally = count + own_count, tally + own_tally
+    return sample, count, tally
+
+
+def shaped_target(y: NDArray[np.float64], name: str, kind: TargetKind, bounds: Bounds) -> Target:
+    """The target with its shape. Wild values have no part in its scale or its rounding."""
+    fences = find_fences(y, bounds)
+    tame = y[~Shape.outside(y, fences)]
+    target = describe_target(tame, name, kind)
+    return target.model_copy(update={"shape": describe_shape(tame, target, bounds, fences)})
 
 
 def describe_target(y: NDArray[np.float64], name: str, kind: TargetKind) -> Target:

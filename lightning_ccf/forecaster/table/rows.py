@@ -1,5 +1,6 @@
 """Typed rows in parts that workers read independently: from files, or from a recommender."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -48,7 +49,11 @@ class FileRows:
         return range(len(self.source.parts))
 
     def read(
-        self, part: int, rejected: list[pa.Table] | None = None, by_place: bool = False
+        self,
+        part: int,
+        rejected: list[pa.Table] | None = None,
+        by_place: bool = False,
+        tally: Counter[str] | None = None,
     ) -> Iterator[pa.Table]:
         """Lines that are no rows of the table are added to `rejected`; without that list they are refused.
 
@@ -67,7 +72,9 @@ class FileRows:
                     "are in doubt. Remove it, or give the rows an id."
                 )
             if len(block.table):
-                yield self.typer(block.table, self.source, partial(_where, block), derive_seed(part, number))
+                where, place = partial(_where, block), derive_seed(part, number)
+                if len(table := self.typer(block.table, self.source, where, place, tally)):
+                    yield table
 
 
 def _require_readable(rejected: pa.Table) -> None:
@@ -105,10 +112,14 @@ class RatingRows:
     def parts(self) -> Sequence[int]:
         return range(self.features.shards)
 
-    def read(self, part: int, rejected: list[pa.Table] | None = None) -> Iterator[pa.Table]:
+    def read(
+        self, part: int, rejected: list[pa.Table] | None = None, tally: Counter[str] | None = None
+    ) -> Iterator[pa.Table]:
         table = self.features.held_out_ratings(part)
         if len(table):
-            yield self.typer(table, IN_MEMORY, lambda row: f"a rating by user {table['user'][row]}", part)
+            yield self.typer(
+                table, IN_MEMORY, lambda row: f"a rating by user {table['user'][row]}", part, tally
+            )
 
 
 @dataclass(frozen=True)

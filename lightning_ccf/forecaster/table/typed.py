@@ -1,5 +1,6 @@
 """From cells as they were read to typed rows with their keys. Each bad cell is told by column and row."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from types import SimpleNamespace
@@ -11,54 +12,74 @@ from numpy.typing import NDArray
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.seeds import mix
+from lightning_ccf.data.features import caseless
 from lightning_ccf.data.reading.config import SourceConfig
 from lightning_ccf.data.reading.source import Source
 from lightning_ccf.data.reading.values import to_ids, to_numbers
+from lightning_ccf.forecaster.table.dates import calendar_part, to_days
 from lightning_ccf.forecaster.table.keys import ROW_KEY, SERVING_KEY, UNIT_KEY, distinct_keys, keys_of
+from lightning_ccf.forecaster.table.outcomes import to_outcomes
 from lightning_ccf.forecaster.table.profile import Columns
 
 # For tables in memory, where a number that is written as text has a decimal point.
 IN_MEMORY = cast(Source, SimpleNamespace(decimal=".", config=SourceConfig()))
 Where = Callable[[int], str]
+NO_TARGET = "that have no target, and are set aside"
 
 
 @dataclass(frozen=True)
 class RowTyper:
-    """`complete` names the numeric features that may have no gap. `check` may refuse the typed rows."""
+    """`complete` names the numeric features that may have no gap.
+
+    `check` may refuse the typed rows, and returns counts of those that it has a remark on.
+    """
 
     columns: Columns
     labelled: bool = True
     complete: frozenset[str] = frozenset()
-    check: Callable[[pa.Table, Where], None] | None = None
+    check: Callable[[pa.Table, Where], Counter[str]] | None = None
 
     @property
     def needed(self) -> list[str]:
         columns = self.columns
-        labels = [columns.target, *filter(None, [columns.user])] if self.labelled else []
-        return list(
-            dict.fromkeys([*columns.id, *columns.numeric, *columns.categorical, *columns.carried, *labels])
+        labels = [columns.target, *filter(None, [columns.user, columns.weight])] if self.labelled else []
+        return columns.as_read(
+            [*columns.id, *columns.numeric, *columns.categorical, *columns.carried, *labels]
         )
 
-    def __call__(self, cells: pa.Table, source: Source, where: Where, place: int = 0) -> pa.Table:
-        """`where` words a row's position. `place` differs between the tables of one input."""
-        columns = self.columns
-        numeric = {*columns.numeric, *columns.carried, columns.target}
+    def __call__(
+        self, cells: pa.Table, source: Source, where: Where, place: int = 0, tally: Counter[str] | None = None
+    ) -> pa.Table:
+        """`where` words a row's position. `place` differs between the tables of one input.
+
+        Rows without a target are left out. They, and the remarks of `check`, are counted in `tally`.
+        """
+        columns, tally = self.columns, Counter[str]() if tally is None else tally
+        numeric = {*columns.numeric, *columns.carried, *columns.dates, columns.target, columns.weight}
         typed = {
             name: self._numbers(name, cells[name], source, where) if name in numeric else to_ids(cells[name])
             for name in self.needed
         }
-        for name in (*columns.id, columns.user):
+        for name, (date, part) in columns.date_parts.items():
+            if name in columns.numeric:
+                typed[name] = calendar_part(typed[date], part)
+        for name in (*columns.id, *filter(None, [columns.user])):
             if name in typed and typed[name].null_count:
                 row = _first(typed[name].is_null().to_numpy(zero_copy_only=False))
                 raise InputError(f"Column {name!r} names the rows, and is empty in {where(row)}. Fill it in.")
         table = pa.table(typed | self._keys(typed, place))
         if self.check:
-            self.check(table, where)
+            tally.update(self.check(table, where))
+        if self.labelled and (unlabelled := typed[columns.target].null_count):
+            tally[NO_TARGET] += unlabelled
+            return table.filter(typed[columns.target].is_valid())
         return table
 
     def _keys(self, typed: Mapping[str, pa.Array], place: int) -> dict[str, Any]:
         columns = self.columns
-        serving = keys_of([typed[name] for name in columns.id or (*columns.features, *columns.carried)])
+        folded = () if columns.match_case else columns.categorical
+        names = columns.id or (*columns.features, *columns.carried)
+        serving = keys_of([caseless(typed[name]) if name in folded else typed[name] for name in names])
         if not self.labelled:
             return {SERVING_KEY: serving}
         # Without the target, rows with the same features would all fall into one split.
@@ -67,19 +88,27 @@ class RowTyper:
         return {SERVING_KEY: serving, ROW_KEY: row, UNIT_KEY: unit}
 
     def _numbers(self, name: str, cells: pa.ChunkedArray, source: Source, where: Where) -> pa.Array:
-        numbers, bad = to_numbers(cells, source)
+        columns, is_target = self.columns, name == self.columns.target
+        required = (*columns.carried, *([columns.weight, columns.time] if self.labelled else []))
+        if is_target and columns.outcomes:
+            numbers, bad = to_outcomes(cells, columns.outcomes)
+            fault = "neither {!r} nor {!r}. Mend it".format(*columns.outcomes)
+        elif name in columns.dates:
+            numbers, bad = to_days(cells, columns.dates[name].day_first)
+            fault = "no date that can be read. Write it as YYYY-MM-DD"
+        else:
+            numbers, bad = to_numbers(cells, source)
+            fault = "not a finite number. Mend it"
+            if name == columns.weight:
+                bad, fault = bad | (numbers < 0), "not a weight of 0 or more. Mend it"
+            elif not is_target and name not in required:
+                fault += ", or train with the column in data.categorical"
         missing = np.isnan(numbers)
-        is_target = name == self.columns.target
         subject = f"The target column {name!r}" if is_target else f"Column {name!r}"
-        is_feature = not is_target and name not in self.columns.carried
         if bad.any():
             value = str(cells[_first(bad)].as_py())[:60]
-            fix = ", or train with the column in data.categorical" if is_feature else ""
-            raise InputError(
-                f"{subject} holds {value!r} in {where(_first(bad))}, which is not a finite number. "
-                f"Mend it{fix}."
-            )
-        if missing.any() and not is_feature:
+            raise InputError(f"{subject} holds {value!r} in {where(_first(bad))}, which is {fault}.")
+        if missing.any() and name in required:
             raise InputError(
                 f"{subject} is missing in {where(_first(missing))}. Fill it in or remove the row."
             )

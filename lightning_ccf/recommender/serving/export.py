@@ -1,14 +1,11 @@
 """A saved recommender for other systems: item vectors as Parquet, and the encoder as ONNX."""
 
-import importlib.util
-import logging
-import warnings
-
 import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
+from lightning_ccf.artifacts.onnx_file import as_onnx
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.recommender.backbones.base import Backbone
 from lightning_ccf.recommender.evaluation.network_scorer import ModelScorer
@@ -58,7 +55,7 @@ def encoder_onnx(backbone: Backbone) -> bytes:
         "signs": torch.ones(2, length),
         "lengths": torch.ones(2, dtype=torch.int64),
     }
-    return _as_onnx(_Encoder(backbone), inputs, "states")
+    return as_onnx(_Encoder(backbone), inputs, ["states"], "users")
 
 
 class _Fields(nn.Module):
@@ -77,34 +74,10 @@ def fields_onnx(model: RecommenderModel) -> bytes:
         field.name: torch.from_numpy(np.full(shape, field.padding, field.dtype)) for field in model.fields.set
     }
     items = torch.zeros(*shape, model.backbone.config.dim)
-    return _as_onnx(
-        _Fields(model.fields), {"vectors": items, **values}, "moved", (items, list(values.values()))
+    return as_onnx(
+        _Fields(model.fields),
+        {"vectors": items, **values},
+        ["moved"],
+        "users",
+        (items, list(values.values())),
     )
-
-
-def _as_onnx(
-    module: nn.Module, inputs: dict[str, Tensor], output: str, arguments: tuple | None = None
-) -> bytes:
-    """Users come first in every input. `arguments` are the inputs as `module` takes them."""
-    if not all(importlib.util.find_spec(name) for name in ("onnx", "onnxscript")):
-        raise InputError(
-            "The ONNX encoder needs the extra: pip install 'lightning-ccf[onnx]'. Or pass --no-onnx."
-        )
-    shapes, users = torch.export.ShapesCollection(), torch.export.Dim("users")
-    for tensor in inputs.values():
-        shapes[tensor] = {0: users}
-    arguments = arguments or tuple(inputs.values())
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings():
-        # The exporter warns of its own internals.
-        warnings.simplefilter("ignore")
-        program = torch.onnx.export(
-            module.eval(),
-            arguments,
-            input_names=list(inputs),
-            output_names=[output],
-            dynamic_shapes=shapes.dynamic_shapes(module, arguments),
-            verbose=False,
-        )
-    assert program is not None
-    return bytes(program.model_proto.SerializeToString())

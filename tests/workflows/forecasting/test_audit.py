@@ -136,7 +136,8 @@ def test_an_audit_of_many_files_is_the_audit_of_one(findings_of, tmp_path):
     settings = ("forecaster.a=0.5", "evaluation.groups=age")
     whole, parts = findings_of(PERFECT, *settings), findings_of(tmp_path / "in", *settings)
     assert parts["metrics"] == pytest.approx(whole["metrics"])
-    assert (parts["groups"], parts["certificate"]) == (whole["groups"], whole["certificate"])
+    assert parts["groups"] == [pytest.approx(group, rel=1e-9) for group in whole["groups"]]
+    assert parts["certificate"] == whole["certificate"]
 
 
 def test_the_dial_is_fitted_on_rows_of_a_file_that_are_not_audited(findings_of):
@@ -183,8 +184,10 @@ QUANTILES = as_quantiles(PERFECT[:50], ("q0.05", "q0.5", "q0.9"))
     [
         (with_cell(PERFECT[:50], "deviation", 0), [], ["'deviation' is 0 in row 13", "positive"]),
         (with_cell(PERFECT[:50], "mean", np.nan), [], ["'mean' is missing in row 13"]),
-        (with_cell(PERFECT[:50], "y", np.nan), [], ["'y' is missing in row 13"]),
-        (with_cell(QUANTILES, "q0.9", -99), [], ["cross in row 13", "'q0.9'"]),
+        (QUANTILES.assign(**{"q0.9": -99}), [], ["cross in row 2", "'q0.9'"]),
+        (PERFECT[:50].assign(y=np.arange(50) % 2, p=30).drop(columns="mean"), [], ["'p' is 30", "0 and 1"]),
+        (PERFECT[:50].assign(probability=0.5).drop(columns="mean"), [], ["more than two values"]),
+        (PERFECT[:50], ["forecaster.repair_groups=region"], ["lccf repair"]),
         (PERFECT[:50].drop(columns="deviation"), [], ["mean and deviation"]),
         (PERFECT[:50].assign(y=1), [], ["constant"]),
         (PERFECT[:5], [], ["at least 10"]),

@@ -1,0 +1,1 @@
+"""Multicalibration: correct, without noise, every group that can be found to be off."""

@@ -1,0 +1,92 @@
+"""The columns that `lccf forecast` writes, and the rows that it needs for them."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from lightning_ccf.data.reading.names import listing
+from lightning_ccf.forecaster.distributions.forecast import COVERAGE, LEVELS
+from lightning_ccf.forecaster.given import GivenForecasts
+from lightning_ccf.forecaster.model import ForecastModel
+from lightning_ccf.forecaster.table.typed import RowTyper
+
+
+def serving_typer(model: ForecastModel, ids: Sequence[str], fill_missing: bool) -> RowTyper:
+    """Reads no target, and no hidden column but those that recalibration and repair go by."""
+    columns = model.profile.columns
+    kept = {
+        *columns.features,
+        model.group_column,
+        *(model.repair.columns(model.profile) if model.repair else ()),
+    }
+    served = {
+        "numeric": tuple(name for name in columns.numeric if name in kept),
+        "categorical": tuple(name for name in columns.categorical if name in kept),
+        "id": tuple(ids),
+    }
+    return RowTyper(columns.model_copy(update=served), False, gapless(model, fill_missing), check_of(model))
+
+
+def check_of(model: ForecastModel) -> Any:
+    return model.source.check if isinstance(model.source, GivenForecasts) else None
+
+
+def gapless(model: ForecastModel, fill_missing: bool) -> frozenset[str]:
+    profile = model.profile
+    return frozenset(
+        n for n in profile.columns.numeric_features if not (profile.numeric[n].gaps or fill_missing)
+    )
+
+
+def forecast_columns(
+    model: ForecastModel, table: pa.Table, levels: Sequence[float] = LEVELS, coverage: float = COVERAGE
+) -> dict[str, NDArray[Any]]:
+    """What is written beside a row's id. A discrete target's values stay on its scale."""
+    forecast, target = model.forecast(table), model.profile.target
+    low = -np.inf if target.floor is None or not target.discrete else target.floor
+    high = np.inf if target.ceiling is None or not target.discrete else target.ceiling
+    bounds = forecast.plain().quantile([[0.5], [(1 - coverage) / 2], [(1 + coverage) / 2]])
+    plain = dict(zip(("median", "lower", "upper"), bounds.clip(low, high), strict=True))
+    if target.event_above is not None:
+        plain["probability"] = forecast.probability
+    randomized = {name: values.clip(low, high) for name, values in forecast.quantile_columns(levels).items()}
+    randomized["r"] = forecast.r
+    columns = (
+        {"median": plain["median"]} | randomized | plain if model.released_layout else plain | randomized
+    )
+    return columns | ({"unseen": forecast.unseen} if any(model.profile.categories.values()) else {})
+
+
+class UnseenValues:
+    """Counts the rows whose category the model did not learn, by column, and keeps a few examples."""
+
+    def __init__(self) -> None:
+        self._rows = Counter[str]()
+        self._examples: dict[str, list[str]] = {}
+
+    def add(self, model: ForecastModel, table: pa.Table) -> None:
+        for name, flags in model.profile.unseen(table).items():
+            if flags.any():
+                self._note(name, int(flags.sum()), pc.unique(table[name].filter(flags))[:3].to_pylist())
+
+    def merge(self, other: "UnseenValues") -> None:
+        for name, rows in other._rows.items():
+            self._note(name, rows, other._examples[name])
+
+    def _note(self, name: str, rows: int, examples: list[str]) -> None:
+        self._rows[name] += rows
+        self._examples[name] = list(dict.fromkeys([*self._examples.get(name, []), *examples]))[:3]
+
+    def warnings(self) -> dict[str, str]:
+        """By column."""
+        return {
+            name: f"Warning: in {rows:,} rows, column {name!r} has a value that was absent or rare in "
+            f"training, such as {listing(self._examples[name])}. They are forecast as an unknown value, "
+            "and `unseen` flags them."
+            for name, rows in self._rows.items()
+        }

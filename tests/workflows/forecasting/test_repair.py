@@ -1,0 +1,141 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import torch
+from scipy import stats
+
+import lightning_ccf
+from benchmarks.simulated_tables import perfect_forecasts
+from lightning_ccf import InputError, audit, forecast, repair
+from lightning_ccf.core.storage import Location
+from lightning_ccf.forecaster.metrics.events import Totals, row_sums
+from lightning_ccf.forecaster.repair.residuals import Residuals
+from lightning_ccf.workflows.demo_scorecard import repair_a_scorecard
+from tests.forecasters import fitted, mixed_table
+
+
+def test_the_pull_is_the_gradient_of_the_nll():
+    low, high = torch.tensor([[0.7, -1e6, 0.2, 1.0], [0.7, 0.4, 0.9, 1e6]], dtype=torch.float64)
+    residuals, correction = Residuals(low, high, torch.ones(4)), np.array([0.3, -0.2])
+
+    def nll(shift, log_scale):
+        normal = stats.norm(shift, np.exp(log_scale))
+        return -np.log([normal.pdf(0.7), *(normal.cdf(high) - normal.cdf(low))[1:]])
+
+    slopes = [(nll(*(correction - step)) - nll(*(correction + step))) / 2e-6 for step in 1e-6 * np.eye(2)]
+    score = residuals.pull(torch.tensor(correction).expand(4, 2)).score
+    np.testing.assert_allclose(score / torch.tensor([np.exp(-0.2), 1]), np.transpose(slopes), atol=1e-6)
+
+
+def test_another_models_bad_group_is_repaired_for_later_rows(lccf, tmp_path):
+    perfect_forecasts(5000, planted_shift=1.5).to_csv(tmp_path / "old.csv", index=False)
+    result = lccf(
+        "repair", "--predictions", tmp_path / "old.csv", "--groups", "region", "--out", tmp_path / "run"
+    )
+    assert (result.status, "Alarms went from" in result.out) == (0, True)
+    fresh = perfect_forecasts(4000, seed=1, planted_shift=1.5)
+    repaired = forecast(tmp_path / "run", input=fresh.drop(columns="y"))
+    planted = (fresh["age"] > 60) & (fresh["region"] == "north")
+    shift = (repaired["median"] - fresh["mean"]) / fresh["deviation"]
+    assert shift[planted].mean() == pytest.approx(1.5, abs=0.25)
+    assert shift[~planted].abs().mean() < 0.15
+    assert ((repaired["upper"] - repaired["lower"]) / fresh["deviation"]).mean() == pytest.approx(
+        3.29, rel=0.08
+    )
+    np.testing.assert_allclose(repaired["q0.95"], repaired["upper"])
+    np.testing.assert_allclose(
+        lightning_ccf.load(tmp_path / "run").forecast(fresh[:9]).median, repaired["median"][:9]
+    )
+    findings = audit(tmp_path / "run", input=fresh, out=tmp_path).attrs
+    assert findings["groups"][-1]["error"] < findings["before_repair"]["groups"][-1]["error"] / 3
+    assert findings["metrics"]["pinball"] < findings["before_repair"]["metrics"]["pinball"]
+    with pytest.raises(InputError, match="no network"):
+        lightning_ccf.export(tmp_path / "run", out=tmp_path / "exported")
+
+
+def test_right_forecasts_are_left_alone(tmp_path):
+    table = perfect_forecasts(2500)
+    assert "found nothing to correct" in repair(predictions=table, out=tmp_path).attrs["summary"][-1]
+    np.testing.assert_allclose(forecast(tmp_path, input=table)["median"], table["mean"])
+
+
+def test_the_demos_scorecard_is_found_out_and_repaired(tmp_path):
+    _, before, after = repair_a_scorecard(Location.of(tmp_path)).splitlines()
+    assert "work is self-employed" in before
+    assert "age <= 3" in before
+    assert "no group is off" in after
+
+
+def chances(rows, doubled):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"town": random.choice(["Ely", "Hull", "Rye"], rows), "country": "UK", "year": 2020})
+    table["probability"] = random.uniform(0.01, 0.05, rows)
+    rate = table["probability"] * np.where(table["town"] == doubled, 2, 1)
+    return table.assign(y=np.where(random.random(rows) < rate, "yes", "no"))
+
+
+@pytest.mark.parametrize("doubled", ["Hull", None])
+def test_doubling_a_rare_rate_fails_the_gate_and_names_the_group(lccf, tmp_path, doubled):
+    chances(6000, doubled).to_csv(tmp_path / "p.csv", index=False)
+    options = ["--groups", "town,country,year", "--fail-above", "0.1", "--out", tmp_path, "--json"]
+    result = lccf("audit", "--predictions", tmp_path / "p.csv", *options)
+    findings = json.loads(result.out)
+    assert (result.status, "town: Hull" in findings["gate"]["failing"]) == (
+        (3, True) if doubled else (0, False)
+    )
+    assert not any(word in group["name"] for group in findings["groups"] for word in ("country", "year"))
+
+
+@pytest.mark.parametrize(("rows", "top"), [(60, 0.02), (2000, 0.002), (200, 1.0)])
+def test_true_chances_raise_false_alarms_within_the_rate(rows, top):
+    random = torch.Generator().manual_seed(0)
+    chance, weight = torch.rand(2, rows, generator=random, dtype=torch.float64) * torch.tensor([[top], [3]])
+    others = dict.fromkeys(("coverage", "target", "forecast", "chance"), chance) | {"weight": weight}
+    events = torch.bernoulli(chance.expand(1000, -1), generator=random)
+    tails = [Totals(row_sums(others | {"event": event}).sum(0)).chance_of_rate(1.0) for event in events]
+    assert np.mean(np.array(tails) <= 0.05) <= 0.06
+
+
+def test_a_few_crossing_quantiles_are_sorted_and_counted(tmp_path):
+    table = perfect_forecasts(300)
+    names = {
+        f"q{level}": stats.norm.ppf(level, table["mean"], table["deviation"]) for level in (0.1, 0.5, 0.9)
+    }
+    table = table[["age", "y"]].assign(**names)
+    crossed = table.copy()
+    crossed.loc[:4, ["q0.1", "q0.5"]] = table.loc[:4, ["q0.5", "q0.1"]].to_numpy()
+    clean, found = (audit(predictions=rows, out=tmp_path).attrs for rows in (table, crossed))
+    assert found["metrics"]["nll"] == pytest.approx(clean["metrics"]["nll"])
+    assert "Rows whose quantiles cross, and were sorted: 5" in found["notes"]
+
+
+EXPORTED = {
+    "losses": (lambda t: t.assign(y=(t["y"] + 2 * (t["age"] > 50) * (t["sex"] == "f")).clip(lower=0)), {}),
+    "yes or no": (lambda t: t.assign(y=t["y"] > 1), {}),
+    "stars": (
+        lambda t: t.assign(y=t["y"].round().clip(1, 5)),
+        {"forecaster.recalibration": "group", "forecaster.group": "age"},
+    ),
+    "paic": (lambda t: t[["size", "sex", "y"]], {"forecaster.name": "paic"}),
+}
+
+
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("kind", EXPORTED)
+def test_an_exported_forecaster_gives_the_plain_columns(tmp_path, kind):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    change, settings = EXPORTED[kind]
+    table, hidden = change(mixed_table(3000)), {"data.hidden": "sex", "forecaster.repair_groups": "sex"}
+    fitted(table, tmp_path / "run", settings | hidden | {"data.validation_share": 0.5})
+    described, graph = lightning_ccf.export(tmp_path / "run", out=tmp_path / "out")
+    inputs, rows = Location.of(described).read_json(), table[:200]
+    codes = [pd.Categorical(rows[name], values).codes + 2 for name, values in inputs["codes"].items()]
+    given = {
+        "numbers": rows[inputs["numbers"]].to_numpy(),
+        "codes": np.array(codes, np.int64).reshape(-1, 200).T,
+    }
+    answers = np.transpose(onnxruntime.InferenceSession(graph).run(None, given))
+    expected = forecast(tmp_path / "run", input=rows)[inputs["outputs"]]
+    assert np.isclose(answers, expected, atol=2e-3).mean() > 0.995
