@@ -68,7 +68,7 @@ class PackedNetwork(Network):
         assert profile.target.shape is not None
         self.units = profile.target.shape.rest
         self.members, self.width, self.dropout = members, width, dropout
-        self.inputs = NumberInputs(profile)
+        self.inputs = NumberInputs(profile, by_knots=True)
         self.embedding = NumberEmbedding(self.inputs)
         self.first = FirstLayer(profile, self.embedding.size, members * width)
         self.layers = nn.ModuleList(PackedLinear(members, width, width) for _ in range(depth - 1))

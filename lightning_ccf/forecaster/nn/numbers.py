@@ -23,12 +23,17 @@ class NumberInputs(nn.Module):
     offset: Tensor
     limit: Tensor
 
-    def __init__(self, profile: Profile) -> None:
+    def __init__(self, profile: Profile, by_knots: bool = False) -> None:
         super().__init__()
         columns = [profile.numeric[name] for name in profile.columns.numeric_features]
         count = min(_MOST_RAMPS, _RAMPS_IN_ALL // max(len(columns), 1))
         levels = np.linspace(0, 1, count + 1 if count > 1 else 1)
-        edges = [c.standardise(np.interp(levels, QUANTILE_LEVELS, c.quantiles)) for c in columns]
+        edges = [
+            c.standardise(
+                np.interp(levels, QUANTILE_LEVELS, c.knots if by_knots and c.knots else c.quantiles)
+            )
+            for c in columns
+        ]
         at = torch.tensor(np.reshape(edges, (len(columns), len(levels))))
         # Between equal quantiles a ramp is flat.
         slope = torch.where(at.diff() > 1e-6, 1 / at.diff(), 0)

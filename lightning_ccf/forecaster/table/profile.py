@@ -74,24 +74,32 @@ class Columns(Stored):
 
 
 class Numeric(Stored):
-    """`levels` lists the values if there are few. `gaps` says whether any row at all lacks one."""
+    """`levels` lists the values if there are few. `gaps` says whether any row at all lacks one.
+
+    `knots` are the quantiles when no single value counts for much, so a column that is mostly 0 keeps the
+    detail of its other values. 0.1.0 stored none.
+    """
 
     quantiles: tuple[float, ...]
     deviation: float
     levels: tuple[float, ...] = ()
     gaps: bool = False
+    knots: tuple[float, ...] = ()
 
     @classmethod
     def of(cls, values: NDArray[np.float64], gaps: bool = False) -> "Numeric":
         values = values[~np.isnan(values)]
         if not len(values):
             values = np.zeros(1)
-        levels = np.unique(values)
+        levels, counts = np.unique(values, return_counts=True)
+        for _ in range(8):
+            counts = np.minimum(counts, max(counts.sum() // 32, 1))
         return cls(
             quantiles=tuple(np.quantile(values, QUANTILE_LEVELS, method="lower").tolist()),
             deviation=float(values.std()) if len(levels) > 1 else 0.0,
             levels=tuple(levels.tolist()) if len(levels) <= _MOST_LEVELS else (),
             gaps=gaps,
+            knots=tuple(np.quantile(levels.repeat(counts), QUANTILE_LEVELS, method="lower").tolist()),
         )
 
     def quantile(self, level: float) -> float:
