@@ -49,7 +49,9 @@ def test_every_key_that_is_named_exists(page):
     sections = "|".join({key.partition(".")[0] for key in KEYS if "." in key})
     named = set(re.findall(rf"(?<![\w./])(?:{sections})\.[a-z_]+(?=[`=])", page.read_text()))
     assert {
-        name for name in named - KEYS if not name.endswith((".py", ".yaml", ".csv", ".parquet", ".md"))
+        name
+        for name in named - KEYS
+        if not name.endswith((".py", ".yaml", ".csv", ".parquet", ".md", ".json", ".onnx"))
     } == set()
 
 
