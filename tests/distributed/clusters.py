@@ -74,6 +74,8 @@ def node_environment(home):
         "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         "AWS_EC2_METADATA_DISABLED": "true",
         "PYTHONUNBUFFERED": "1",
+        "RAY_DASHBOARD_STARTUP_TIMEOUT_S": "300",
+        "RAY_DASHBOARD_SUBPROCESS_MODULE_WAIT_READY_TIMEOUT": "300",
         "OMP_NUM_THREADS": "1",
         # The nodes declare more CPUs than the machine has, so idle threads must not spin.
         "OMP_WAIT_POLICY": "PASSIVE",
@@ -116,7 +118,7 @@ class Cluster:
             command += ["--num-gpus=0", f"--labels=role={role}", *self._head_options]
             command += [f"--dashboard-port={self._jobs_port}", f"--dashboard-agent-listen-port={free_port()}"]
             command += ["--object-store-memory=200000000", "--min-worker-port=0", "--max-worker-port=0"]
-            command += [f"--ray-client-server-port={free_port()}"]
+            command += [f"--ray-client-server-port={free_port()}", "--include-dashboard=true"]
         node = Node(command, self.environment, self.folder / f"node{len(self.nodes)}.log")
         self.nodes.append(node)
         return node.wait_until_up()

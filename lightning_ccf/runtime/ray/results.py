@@ -26,9 +26,9 @@ def result_grid(experiments: Sequence[Location]) -> Any:
         # A launch that was killed at once has no record.
         with suppress(ValueError):
             found = ExperimentAnalysis(folder.path, storage_filesystem=folder.filesystem).trials
-            trials |= {trial.config["trial"]: trial for trial in found}
+            trials |= {trial.config["trial"]: trial for trial in found if "config" in trial.last_result}
             latest = folder
-    if latest is None:
+    if latest is None or not trials:
         return None
     analysis = ExperimentAnalysis(
         latest.path,
