@@ -10,6 +10,7 @@ from tests.distributed.clusters import Cluster
 from tests.distributed.small_runs import FORECASTER, metrics_of, write_table
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1200)]
+PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
 HEAD = "f" * 51 + "00000"
 
 
@@ -19,7 +20,13 @@ def submit(ray_token, lccf, tmp_path):
     config = tmp_path / "autoscaling.json"
     with closing(Cluster([f"--autoscaling-config={config}"])) as cluster:
         worker = {"CPU": 2, "object_store_memory": 200_000_000}
-        provider = {"type": "fake_multinode", "gcs_address": cluster.address, "head_node_id": HEAD}
+        # Named as an external one, since Ray's wheel lacks the defaults file of the type `fake_multinode`.
+        provider = {
+            "type": "external",
+            "module": PROVIDER,
+            "gcs_address": cluster.address,
+            "head_node_id": HEAD,
+        }
         provider |= dict.fromkeys(("use_node_id_as_ip", "disable_node_updaters", "launch_multiple"), True)
         settings = {
             "cluster_name": "autoscaling",
