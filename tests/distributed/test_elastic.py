@@ -4,6 +4,7 @@ import subprocess
 from contextlib import closing
 
 import pytest
+from ray.util import placement_group, remove_placement_group
 
 from lightning_ccf.runtime.engines import engine_for
 from tests.distributed.clusters import LCCF, Cluster, kill_tree, wait_until
@@ -13,21 +14,27 @@ from tests.distributed.toy_job import counting_job
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1200)]
 
 
-def test_two_workers_become_three_and_then_one_within_an_epoch(ray_cluster, tmp_path, capsys):
-    job = counting_job(tmp_path, workers=(1, 3), worker_nodes="role=spot", address=ray_cluster.address)
+@pytest.mark.parametrize("third", ["freed", pytest.param("joins", marks=pytest.mark.exhaustive)])
+def test_two_workers_become_three_and_then_one_within_an_epoch(third, ray_cluster, tmp_path, capsys):
+    """Two start on a spot node, which is killed later. The third's CPU is freed, or comes with a new node."""
+    job = counting_job(tmp_path, workers=(1, 3), worker_nodes="role=!a", address=ray_cluster.address)
     nodes, said, steps_at_launch = [ray_cluster.add_node(2, "spot")], [], {}
 
     def observer(at):
         said.extend(capsys.readouterr().err.splitlines())
         launch = sum(line.startswith("Training with") for line in said)
-        has_saved = at.saved_steps > steps_at_launch.setdefault(launch, at.saved_steps)
-        if launch == 1 and len(nodes) == 1:
-            nodes.append(ray_cluster.add_node(1, "spot"))
-        elif launch == 2 and has_saved:
+        if launch == 1 and not steps_at_launch:
+            if third == "joins":
+                nodes.append(ray_cluster.add_node(1, "late"))
+            else:
+                remove_placement_group(taken[0])
+        if at.saved_steps > steps_at_launch.setdefault(launch, at.saved_steps) and launch == 2:
             nodes[0].kill()
 
     try:
         with engine_for(job.config.scaling, 0) as engine:
+            taken = [placement_group([{"CPU": 1}], bundle_label_selector=[{"role": "b"}]) for _ in range(2)]
+            assert all(group.wait(120) for group in taken)
             engine.fit(job, observer)
     finally:
         ray_cluster.remove(*nodes)

@@ -102,7 +102,7 @@ def toy_job(folder, epochs=3, failure=None, **scaling):
 
 
 class CountedRows:
-    shard_rows = (1500, 700, 1801)
+    shard_rows = (700, 300, 801)
     rows_per_fetch = 400
 
     def train_batches(self, fetch):

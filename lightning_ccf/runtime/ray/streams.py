@@ -21,8 +21,9 @@ from lightning_ccf.runtime.ray.nodes import on_this_node
 from lightning_ccf.runtime.ray.resources import Needs
 from lightning_ccf.runtime.ray.tasks import Shipped, portable, stay_warm
 
-# Ranges in one data set. Each data set starts its own actors, and lists its blocks before it runs.
-_RANGES = 2048
+# Ranges in one data set, which starts its own actors and takes some milliseconds to list each block.
+# So the first sets are short, and later ones long.
+_FEWEST_RANGES, _MOST_RANGES = 64, 2048
 # An actor takes seconds to start, which a stage of a few ranges would not earn back.
 _FEWEST_FOR_ACTORS = 16
 _ERROR = "error"
@@ -54,7 +55,7 @@ class BatchStream:
         if self.needs is None and not any(step.holds_model for step in steps):
             # This node makes the batches anyway, and this process has its imports done.
             for first in map(pipeline, islice(ranges, 1)):
-                largest, length = to_block(first).nbytes, _RANGES
+                largest, length = to_block(first).nbytes, _FEWEST_RANGES
                 yield first
         try:
             while window := list(islice(ranges, length)):
@@ -65,7 +66,7 @@ class BatchStream:
                             raise pickle.loads(block[_ERROR][0].as_py())
                         largest = max(largest, block.nbytes)
                         yield from_block(block)
-                length = _RANGES
+                length = min(max(_FEWEST_RANGES, 8 * length), _MOST_RANGES)
         finally:
             if dataset is not None and self.stats is not None:
                 with suppress(LccfError):
