@@ -134,6 +134,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--seeds", type=int, default=3)
+    parser.add_argument("--set", nargs="*", default=[], metavar="KEY=VALUE", help="Overrides for the logs.")
     parser.add_argument("studies", nargs="*", help="Names of logs, `update` or `serving`. Unset: all.")
     options = parser.parse_args()
     work, data = options.work, Path(os.environ["LCCF_DATA_DIR"])
@@ -142,7 +143,7 @@ def main():
     studies = options.studies or [*known, "update", "serving"]
     header("Log", "Seeds", "Model", "Network", *BASELINES, "Lead over the best baseline", "CPU minutes")
     for name in (each for each in studies if each not in ("update", "serving")):
-        accuracy(name, known[name](), options.seeds, work)
+        accuracy(name, known[name]() | dict(each.split("=") for each in options.set), options.seeds, work)
     if "update" in studies:
         columns = ["user", "item", "rating", "time"]
         update(

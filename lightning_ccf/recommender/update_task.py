@@ -9,6 +9,7 @@ from lightning_ccf.core.config_loading import with_overrides
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Engine, InputSummary, Stage, StageWeights
+from lightning_ccf.data.log.config import SIDE_FILES
 from lightning_ccf.data.log.prepared import TEST, TRAIN, VALIDATION, PreparedLog
 from lightning_ccf.recommender.config import RecommenderTrainConfig
 from lightning_ccf.recommender.saved import SavedRecommender
@@ -23,11 +24,14 @@ def settings_after(run: RunFolder) -> dict[str, Any]:
     from lightning_ccf.recommender.plan import candidates_of
 
     saved = SavedRecommender.open(run.model)
-    config = saved.config
+    config, log = saved.config, PreparedLog.open(run.prepared)
+    # A run on data that was prepared beforehand need not say again what a like is.
+    shaping = {key: value for key, value in log.manifest["settings"].items() if key.startswith("data.")}
     changes = {
+        **{key: value for key, value in shaping.items() if key.removeprefix("data.") not in SIDE_FILES},
         **dict.fromkeys(("data.dataset", "data.test_path", "train.warm_start")),
         "loss.name": saved.manifest["loss"],
-        "evaluation.candidates": candidates_of(config, PreparedLog.open(run.prepared)),
+        "evaluation.candidates": candidates_of(config, log),
         "train.catch_up_epochs": config.train.catch_up_epochs or RecommenderTrainConfig().catch_up_epochs,
     }
     # How a model was trained says nothing of the machines that now update it.

@@ -301,8 +301,13 @@ def test_an_update_with_other_columns_is_refused(change, cause, run, tmp_path):
 def test_a_run_of_the_first_release_is_updated_with_the_rows_that_it_held_out(tmp_path):
     settings = {key: value for key, value in SMALL.items() if key != "train.catch_up_epochs"}
     old, new = (part.drop(columns="channel") for part in (OLD, NEW))
-    lightning_ccf.train("recommender", settings | {"defaults": "0.1.0"}, data=old, out=tmp_path / "run")
+    prepared = lightning_ccf.prepare(
+        "recommender", {"data.positive_from": 3}, data=old, out=tmp_path / "data"
+    )
+    settings |= {"defaults": "0.1.0", "data.path": prepared}
+    lightning_ccf.train("recommender", settings, out=tmp_path / "run")
     table = lightning_ccf.update(tmp_path / "run", data=new, out=tmp_path / "next")
     assert list(table.attrs["stages"]) == ["with-held-out", "with-new-events"]
     shutil.rmtree(tmp_path / "run")
-    assert lightning_ccf.load(tmp_path / "next").saved.catalogue.events.sum() == len(LOG)
+    counts = lightning_ccf.load(tmp_path / "next").saved.catalogue.table.to_pandas()
+    assert (counts["events"].sum(), counts["likes"].sum()) == (len(LOG), (LOG["rating"] >= 3).sum())

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Engine
-from lightning_ccf.data.events.config import CONTEXT_PREFIX, EVENT_TYPE
+from lightning_ccf.data.events.config import CONTEXT_PREFIX
 from lightning_ccf.data.log.buckets import Bucket, BucketRange
 from lightning_ccf.data.log.config import LogConfig
 from lightning_ccf.data.log.inputs import LogInputs
@@ -30,8 +30,6 @@ _GIVEN_TWICE = "given twice"
 
 def checked_inputs(config: LogConfig, old: PreparedLog) -> LogInputs:
     """The new events and the side tables, which must be of the kind that the old log had."""
-    if missing := [name for name in old.context if name != EVENT_TYPE and name not in config.context]:
-        config = config.model_copy(update={"context": [*config.context, *missing]})
     inputs = LogInputs.open(config.model_copy(update={"split": "random"}))
     inputs = replace(inputs, config=config, method=config.split or ("time" if old.has_time else "random"))
     new, before = inputs.main.columns, old.manifest.get("columns", {})
