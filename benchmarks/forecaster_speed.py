@@ -57,7 +57,9 @@ def race(table: str, seconds: float, repeats: int, folder: Path) -> dict[str, An
     else:
         settings = table_settings(table)[1]
     large = table.isdecimal() and int(table) > 50_000
-    settings |= {"logging.tensorboard": False} | ({"train.batch_size": 1024} if large else {})
+    settings |= {"logging.tensorboard": False, "defaults": "0.1.0"} | (
+        {"train.batch_size": 1024} if large else {}
+    )
     prepared = Path(lightning_ccf.prepare("forecaster", settings, out=folder / "prepared"))
     peer = run_ngboost(prepared, _LARGE if large else _SMALL, seconds)
     # The first fit in a process imports more of torch.

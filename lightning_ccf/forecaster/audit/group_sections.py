@@ -40,7 +40,9 @@ def _table(rows: Sequence[dict[str, object]], caption: str, folded: bool = False
 
 
 def _clearest_first(groups: Sequence[Group]) -> list[Group]:
-    return sorted(groups, key=lambda g: (not g["alarm"], -g["plain_error"] / g["plain_chance_error"]))
+    """Alarms come first. Beyond that, a few groups keep their columns' order."""
+    many = len(groups) > _PLOTTED_GROUPS
+    return sorted(groups, key=lambda g: (not g["alarm"], -many * g["plain_error"] / g["plain_chance_error"]))
 
 
 def named_groups(findings: Findings) -> list[Block]:

@@ -105,7 +105,7 @@ def _prices(findings: Findings) -> list[Block]:
     )
     rows = [
         (
-            f"{point['a']:g}" + " (in use)" * (point["a"] == findings["a"]),
+            f"{point['a']:g}" + "\xa0(in\xa0use)" * (point["a"] == findings["a"]),
             amount(point["interval_width"]),
             f"{point[_WORST]:.3f}",
             f"{point['decisions_changed']:.1%}",

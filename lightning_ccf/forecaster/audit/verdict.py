@@ -45,13 +45,13 @@ def direction(group: Group) -> str:
 
 
 def summary(findings: Findings) -> list[str]:
-    metrics = findings["metrics"]
+    metrics, which = findings["metrics"], " of the randomized forecasts" * bool(findings["baselines"])
     return [
         f"{_finding(findings)} A perfect forecaster raises an alarm in at most "
         f"{1 - findings['confidence']:.1%} of audits.",
-        f"On {findings['rows']:,} rows the average calibration error is {metrics['average_error']:.3f}. For "
-        f"the worst {WORST_SHARE:.0%} of them, picked with the labels in hand, it is {metrics[_WORST]:.3f}. "
-        "An error of 0 is perfect and 0.5 the worst possible.",
+        f"On {findings['rows']:,} rows the average calibration error{which} is "
+        f"{metrics['average_error']:.3f}. For the worst {WORST_SHARE:.0%} of them, picked with the labels "
+        f"in hand, it is {metrics[_WORST]:.3f}. An error of 0 is perfect and 0.5 the worst possible.",
         certificate_in_words(findings["certificate"]),
         _sharpness_in_words(findings),
         *repair_in_words(findings),
