@@ -13,6 +13,8 @@ import numpy as np
 import pandas as pd
 
 import lightning_ccf
+from lightning_ccf.core.formats import MANIFEST, SIZES, file_sizes
+from lightning_ccf.core.storage import Location
 
 SAMPLES = Path(__file__).with_name("samples")
 _SHORT = {"train.max_epochs": 2, "train.checkpoint_epochs": 1, "logging.tensorboard": False}
@@ -31,11 +33,15 @@ def answers(run):
 def make(task, data, settings, scratch, sample):
     prepared = lightning_ccf.prepare(task, data, out=scratch / f"{task}-data")
     scores = lightning_ccf.train(task, data | _SHORT | settings | {"data.path": prepared}, out=scratch / task)
-    unneeded = shutil.ignore_patterns(".lock", "logs", "per_*", "baselines", "*.html", "metrics.json")
+    unneeded = shutil.ignore_patterns(".*", "logs", "per_*", "baselines", "*.html", "metrics.json")
     shutil.copytree(scratch / task, sample, ignore=unneeded)
     shutil.copytree(prepared, sample / "prepared", ignore=unneeded)
     for file in [*sample.rglob("*.json"), sample / "config.yaml"]:
         file.write_text(file.read_text().replace(f"{scratch}/", ""))
+    # A model holds earlier models, whose manifests have just lost this machine's paths, and so shrunk.
+    for file in sorted(sample.rglob(MANIFEST), key=lambda file: -len(file.parts)):
+        manifest = json.loads(file.read_text()) | {SIZES: file_sizes(Location.of(file.parent))}
+        Location.of(file).write_json(manifest)
     expected = {
         "answers": answers(sample),
         "test": scores.attrs["test"],
@@ -52,7 +58,9 @@ def main(version):
             key: log[key]
             for key in ("data.path", "data.positive_from", "data.item_features", "data.user_groups")
         }
+        data["data.user_features"] = log["data.user_groups"]
         sparse = {
+            "train.catch_up_epochs": 2,
             "backbone.dim": 4,
             "backbone.max_history": 8,
             "train.sparse_items": True,
@@ -67,7 +75,7 @@ def main(version):
         table.assign(target=table["size"] + random.normal(size=400)).round(4).to_csv(
             scratch / "table.csv", index=False
         )
-        small = {"forecaster.width": 4, "forecaster.recalibration": "global"}
+        small = {"forecaster.width": 4, "forecaster.members": 2, "forecaster.recalibration": "global"}
         make("forecaster", {"data.path": str(scratch / "table.csv")}, small, scratch, out / "forecaster")
 
 

@@ -13,6 +13,8 @@ from tests.released.interface import STORED, flags, signature_of
 
 THEN = json.loads(STORED.read_text())
 PAGES = sorted(Path(__file__).with_name("manual").iterdir())
+# These train many models under today's defaults. test_stored.py resumes a search and a comparison of 0.1.0.
+SLOW = ("compare", "tuning")
 
 
 def test_every_call_that_fitted_a_signature_still_does():
@@ -55,7 +57,13 @@ def test_every_preset_and_every_choice_of_a_key_is_still_there():
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.name, marks=[pytest.mark.exhaustive] * (page.stem in SLOW))
+        for page in PAGES
+    ],
+)
 def test_the_examples_of_its_manual_run(page, lccf, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)

@@ -25,13 +25,22 @@ _TABLE = [
     "data.path=inputs/table.csv",
     "data.target=y",
     "forecaster.width=4",
+    "forecaster.members=1",
     "train.max_epochs=2",
 ]
+# Trials need no more than the plainest model.
+_PLAIN = [*_LOG, "defaults=0.1.0"]
 COMMANDS = {
-    "recommender": ["train", *_LOG, "constraint.name=discrete", "data.item_features=inputs/items.csv"],
+    "recommender": [
+        "train",
+        *_LOG,
+        "constraint.name=discrete",
+        "train.catch_up_epochs=1",
+        "data.item_features=inputs/items.csv",
+    ],
     "forecaster": ["train", *_TABLE, "train.checkpoint_epochs=1"],
-    "search": ["tune", *_LOG, "tune.trials=3"],
-    "comparison": ["compare", *_LOG, "compare.trials=2", "compare.seeds=2", "compare.arms=base"],
+    "search": ["tune", *_PLAIN, "tune.trials=3"],
+    "comparison": ["compare", *_PLAIN, "compare.trials=2", "compare.seeds=2", "compare.arms=base"],
 }
 SERVING = {
     "recommender": ["recommend", "run", "--user", "u1"],
