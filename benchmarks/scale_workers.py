@@ -10,7 +10,12 @@ from benchmarks.markdown import row
 from benchmarks.scale_logs import SIMULATED, Logs, emptied, prepared
 from benchmarks.speed_clock import Wrapped
 from lightning_ccf.artifacts.run_folder import RunFolder
+from lightning_ccf.core.formats import MODEL
 from lightning_ccf.core.storage import Location
+from lightning_ccf.recommender.evaluation.batch import Pairs
+from lightning_ccf.recommender.evaluation.ranking import top_items
+from lightning_ccf.recommender.serving.filters import Filtered
+from lightning_ccf.recommender.serving.index import recall_of
 from lightning_ccf.recommender.serving.predictor import Recommender
 from lightning_ccf.runtime.job import FitJob
 from lightning_ccf.runtime.local import LocalEngine
@@ -94,7 +99,8 @@ def index(logs: Logs) -> None:
     data = Location.of(settings["data.path"])
     job, engine = FitJob(task.config, task.stages(data), run.root), LocalEngine()
     engine.fit(job, lambda at: None)
-    task.save(data, job.weights(), Location.of(emptied(out / "model")), engine)
+    if not MODEL.is_at(run.model):
+        task.save(data, job.weights(), run.model, engine)
     for name in ("mixture", "network"):
         model = Recommender(run.model, data, load_config("recommender", settings | {"ranker.name": name}))
         built, found = model.measured_index()
@@ -113,3 +119,17 @@ def index(logs: Logs) -> None:
             f"{found['speed_up']:.1f} times faster",
             "20 times faster",
         )
+    users = model.log.sequences(0, 256)
+    scores, nothing = model.scorer.scores(users), Pairs.of(users.only(users.items < 0))
+    rare = np.arange(built.size) >= built.common
+    lists = (
+        built.top_items(scores, 10, nothing, rare)[0],
+        top_items(Filtered(scores, rare), built.size, 10, nothing)[0],
+    )
+    row(
+        f"The network's recall@10 without the {built.common:,} commonest items",
+        f"{recall_of(*lists):.3f}",
+        "",
+        "",
+        "",
+    )

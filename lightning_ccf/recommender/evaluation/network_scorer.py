@@ -22,6 +22,8 @@ from lightning_ccf.recommender.evaluation.scorers import Scores, block_items
 from lightning_ccf.recommender.fields.field_set import Values
 from lightning_ccf.recommender.nn.model import RecommenderModel, look_up
 
+_USERS_ENCODED_AT_ONCE = 128
+
 
 @dataclass(frozen=True)
 class _Latest:
@@ -98,12 +100,19 @@ class ModelScorer:
 
     @torch.no_grad()
     def _states(self, items: NDArray[np.int64], fields: Values, last: NDArray[np.int64]) -> Tensor:
-        arrays = {
-            "items": items,
-            "fields": fields,
-            "users": np.arange(len(last)),
-            "last": np.maximum(last, 0),
-        }
+        last = np.maximum(last, 0)
+        if len(last) <= _USERS_ENCODED_AT_ONCE or self.rows.device.type != "cpu":
+            return self._encoded(items, fields, last)
+        # Users with histories of like length share a pass, which then has little padding.
+        order, parts = np.argsort(last, kind="stable"), []
+        for users in np.array_split(order, -(-len(order) // _USERS_ENCODED_AT_ONCE)):
+            cells = (users, slice(last[users[-1]] + 1))
+            own = {name: values[cells] for name, values in fields.items()}
+            parts.append(self._encoded(items[cells], own, last[users]))
+        return torch.cat(parts)[torch.from_numpy(np.argsort(order))]
+
+    def _encoded(self, items: NDArray[np.int64], fields: Values, last: NDArray[np.int64]) -> Tensor:
+        arrays = {"items": items, "fields": fields, "users": np.arange(len(last)), "last": last}
         moved: dict = to_device(arrays, self.rows.device)
         events = self.model.embed(self.rows, moved["items"], moved["fields"])
         return self.model.backbone.encode(events)[moved["users"], moved["last"]]

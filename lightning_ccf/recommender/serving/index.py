@@ -40,6 +40,8 @@ _MOST_COMMON_ITEMS = 4096
 # The index's scores are rough, so it is asked for this many times the items that are wanted.
 _CANDIDATES_PER_ITEM = 4
 _TRAINING_ROWS_PER_CELL = 40
+# A few more cells cost next to nothing, and a filter may leave more to them than the sampled users did.
+_FEWEST_PROBES = 16
 _RECALL_WANTED = 0.98
 _K = 10
 
@@ -55,7 +57,7 @@ class ItemIndex:
     cells: Any
     common: int
     size: int
-    probes: int = 1
+    probes: int
 
     @classmethod
     def built(cls, rankers: Rankers) -> "ItemIndex":
@@ -76,7 +78,7 @@ class ItemIndex:
         cells.add(vectors)
         # An item belongs to the centre nearest to it, and a user visits the centres that score highest.
         centres.metric_type = faiss.METRIC_INNER_PRODUCT
-        return cls(cells, common, size)
+        return cls(cells, common, size, min(_FEWEST_PROBES, count))
 
     def top_items(self, scores: Scores, k: int, hidden: Pairs, allowed: Mask | None = None) -> Lists:
         """Each user's best `k` items, -1 where there are too few, and their exact scores: [users, <= k]."""
@@ -103,11 +105,13 @@ class ItemIndex:
         """Choose `probes` on half of the users. Returns the recall@10 and the speed-up on the other half."""
         choosing, judging = (users.take(np.arange(half, len(users), 2)) for half in (0, len(users) > 1))
         exact = self._lists(ask, choosing, exact=True)
-        while self.probes < self.cells.nlist and _recall(self._lists(ask, choosing), exact) < _RECALL_WANTED:
+        while (
+            self.probes < self.cells.nlist and recall_of(self._lists(ask, choosing), exact) < _RECALL_WANTED
+        ):
             self.probes = min(2 * self.probes, self.cells.nlist)
         started = time.process_time()
         exact, between = self._lists(ask, judging, exact=True), time.process_time()
-        recall = _recall(self._lists(ask, judging), exact)
+        recall = recall_of(self._lists(ask, judging), exact)
         speed_up = (between - started) / (time.process_time() - between)
         return {"users": len(judging), "recall@10": recall, "speed_up": speed_up}
 
@@ -173,7 +177,7 @@ def _merged(items: NDArray[np.int64], values: NDArray[np.float32], more: Pairs, 
     return best, top
 
 
-def _recall(found: NDArray[np.int64], exact: NDArray[np.int64]) -> float:
+def recall_of(found: NDArray[np.int64], exact: NDArray[np.int64]) -> float:
     is_found = (exact[:, :, None] == found[:, None, :]).any(2)
     return float(is_found[exact >= 0].mean()) if (exact >= 0).any() else 1.0
 

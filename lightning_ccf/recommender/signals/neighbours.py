@@ -19,6 +19,7 @@ from lightning_ccf.recommender.signals.terms import Floats, HeadTerm
 # These bound time and memory on any log. Users are hashed to shards, so the first shards are a random sample.
 MOST_LIKES = 3_000_000
 MOST_KNN_ITEMS = 20_000
+_CACHED_FLOATS = 2**16
 NEIGHBOURS = 100
 # A score is divided by this share of the user's highest before it is squashed.
 KNEE = 0.2
@@ -51,9 +52,11 @@ def like_matrix(users: Sequences, items: int, memory: float | None = None) -> sp
 
 def squashed(scores: Floats) -> HeadTerm:
     """Keeps each user's order, and gives short and long histories one scale."""
-    values = torch.from_numpy(scores)
-    values /= KNEE * values.amax(1, keepdim=True).clamp(min=1e-6)
-    return HeadTerm(values.abs().log1p_().copysign_(values).numpy())
+    # In place, and a few users at a time, so that the passes stay in the cache.
+    for values in torch.from_numpy(scores).split(max(1, _CACHED_FLOATS // max(1, scores.shape[1]))):
+        values /= KNEE * values.amax(1, keepdim=True).clamp(min=1e-6)
+        torch.copysign(values.abs().log1p_(), values, out=values)
+    return HeadTerm(scores)
 
 
 @dataclass(frozen=True, eq=False)
