@@ -35,7 +35,8 @@ class Scale:
 
 def caseless(texts: Column) -> pa.Array:
     """The form in which two spellings of one category are equal. `to_text` has removed spaces around them."""
-    return pc.utf8_lower(plain(texts))
+    # An accent may be part of its letter, or follow it.
+    return pc.utf8_normalize(pc.utf8_lower(plain(texts)), "NFD")
 
 
 def common_categories(texts: Column, most: int, least_rows: int, match_case: bool = True) -> tuple[str, ...]:
