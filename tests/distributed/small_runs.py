@@ -21,7 +21,7 @@ RECOMMENDER = [
     # Checkpoints within epochs too, so that some runs resume from the middle of one.
     "train.checkpoint_seconds=0.1",
 ]
-FORECASTER = ["data.target=y", "train.max_epochs=3", "forecaster.width=8"]
+FORECASTER = ["data.target=y", "train.max_epochs=3", "forecaster.width=8", "forecaster.members=1"]
 
 
 def write_log(folder):
