@@ -9,7 +9,7 @@ import pytest
 from tests.distributed.clusters import Cluster
 from tests.distributed.small_runs import FORECASTER, metrics_of, write_table
 
-pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.cluster, pytest.mark.exhaustive, pytest.mark.timeout(1200)]
 PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
 HEAD = "f" * 51 + "00000"
 
@@ -73,7 +73,6 @@ def test_a_training_gets_its_nodes(submit, tmp_path):
     assert metrics_of(tmp_path / "run")["test_rows"] > 0
 
 
-@pytest.mark.exhaustive
 def test_a_search_gets_its_nodes(submit, lccf, tmp_path):
     """The data is prepared here, so that it is the first trial that makes the cluster grow."""
     words = [f"data.path={write_table(tmp_path / 'table.csv')}", *FORECASTER]
