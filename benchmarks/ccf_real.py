@@ -57,7 +57,7 @@ def coat(work: Path) -> None:
 def accidents(name: str, work: Path) -> None:
     preset, settings = data_set(name)
     arms = {"base": {}, "augmentation": constrained("augmentation", 0.5), "auto": AUTO}
-    table = compared(preset, settings | NETWORK, arms, work / name)
+    table = compared(preset, settings | NETWORK, arms, work / name, seeds=3)
     print_comparison(table, "ndcg@10", "accident_loss@10")
     print_comparison(table, "planted@10", "tail_recall@10")
     print("\nauto kept:", *map(kept_weight, sorted(work.glob(f"{name}/runs/auto/*"))))
@@ -83,22 +83,15 @@ def cost(name: str, work: Path) -> None:
         )
 
 
-def backbones(work: Path) -> None:
-    header("Backbone", "Epochs", "Test NDCG@10")
+def backbones(work: Path, seeds: int = SEEDS) -> None:
+    header("Backbone", "Most epochs", "Test NDCG@10")
     prepared = lightning_ccf.prepare("ml-100k-paper", out=work / "backbones/prepared")
     settings = QUICK | {"data.path": prepared, "constraint.name": "none", "ranker.signals": False}
-    settings |= {"evaluation.probe_users": 0, "train.max_epochs": 10}
-    for name in ("mf", "ncr"):
+    for name, epochs in (("mf", 10), ("ncr", 16)):
+        own = settings | {"backbone.name": name, "train.max_epochs": epochs, "evaluation.probe_users": 0}
         runs = (
-            lightning_ccf.train(
-                "ml-100k-paper",
-                settings | {"backbone.name": name, "seed": seed},
-                out=work / f"backbones/{name}-{seed}",
-            )
-            for seed in range(SEEDS)
+            lightning_ccf.train("ml-100k-paper", own | {"seed": seed}, out=work / f"backbones/{name}-{seed}")
+            for seed in range(seeds)
         )
-        row(
-            f"`{name}`",
-            10,
-            "{:.3f} ± {:.3f}".format(*interval(pd.Series([run.loc["ndcg@10", "test"] for run in runs]))),
-        )
+        mean, width = interval(pd.Series([run.loc["ndcg@10", "test"] for run in runs]))
+        row(f"`{name}`", epochs, f"{mean:.3f} ± {width:.3f}")

@@ -49,6 +49,8 @@ NETWORK = {
     "ranker.signals": False,
     "data.baskets": False,
 }
+# The genre enters as one-hot columns.
+ONE_HOT = {"data.item_codes": False}
 EARLIER = {"rule": "replace_earlier", "edit_rate": 0.5}
 # Each method gets two settings on a world that no other study uses.
 CANDIDATES = {
@@ -92,8 +94,8 @@ PANELS: dict[str, dict[str, Settings]] = {
     "Mood": {"0": {"mood": 0.0}, "0.5": {"mood": 0.5}, "1": {}, "2": {"mood": 2.0}},
     "Selection": {"0": {}, "1.5": {"selection": 1.5}},
     "Accidents": {"0": {}, "0.2": {"accidents": 0.2}},
-    "Events a user": {"10": {"users": 2000}, "40": {}, "80": {"users": 250}},
-    "Logger": {"embedding": {}, "mixed": {"logger": "mixed"}, "rules": {"logger": "rules"}},
+    "Events a user": {"10": {"users": 2000}, "40": {}},
+    "Logger": {"embedding": {}, "rules": {"logger": "rules"}},
 }
 MAPPED = {"constraint": "Constraint", "do": "Do-expectation"}
 
@@ -101,7 +103,7 @@ MAPPED = {"constraint": "Constraint", "do": "Do-expectation"}
 def choice(work: Path) -> None:
     made = lightning_ccf.simulate(**WORLD, seed=100, out=work / "choice/log")
     del made["data.user_groups"]
-    table = compared("recommender", made | NETWORK, CANDIDATES, work / "choice/arms", seeds=2)
+    table = compared("recommender", made | NETWORK | ONE_HOT, CANDIDATES, work / "choice/arms", seeds=2)
     print_comparison(table, "do_error", "regret@10")
 
 
@@ -150,7 +152,7 @@ def measured(world: Settings, arm: str, work: Path) -> dict[str, float]:
     folder = work / "worlds" / digest(world)
     if not (file := folder / f"{arm}.json").exists():
         made = lightning_ccf.simulate(**world, out=folder / "log")
-        settings = made | QUICK | NETWORK | {"constraint.name": "none", "seed": world["seed"]}
+        settings = made | QUICK | NETWORK | ONE_HOT | {"constraint.name": "none", "seed": world["seed"]}
         prepared = Location.of(lightning_ccf.prepare("recommender", settings, out=folder / "prepared"))
         task = task_for(load_config("recommender", settings | ARMS[arm]))
         cache = StageCache(prepared, Location.of(folder / "stages"))

@@ -9,9 +9,13 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import lightning_ccf
+from lightning_ccf.core.storage import Location
 from lightning_ccf.recommender.ccf.auto import strongest_within_noise
 from lightning_ccf.recommender.ccf.candidate_module import placements
-from tests.recommenders import same_weights, train_tiny, weights_of
+from lightning_ccf.runtime.job import FitJob
+from lightning_ccf.tasks import load_config, task_for
+from tests.gloo import fit_on_these_ranks, on_ranks
+from tests.recommenders import TINY, same_weights, train_tiny, weights_of
 
 AUTO = {"constraint.name": "auto", "train.max_epochs": 8, "train.patience": 8, "backbone.name": "pooled"}
 
@@ -77,3 +81,21 @@ def test_both_of_delongs_samples_average_to_the_auc():
     assert [each.mean() for each in placements(scores, liked)] == pytest.approx(
         [roc_auc_score(liked, scores)] * 2
     )
+
+
+def train_on_ranks(prepared, folder):
+    for sharded in (False, True):
+        sparse = {"loss.name": "sampled_softmax", "train.sparse_items": True, "train.shard_items": sharded}
+        task = task_for(load_config("recommender", TINY | AUTO | sparse | {"train.max_epochs": 2}))
+        fit_on_these_ranks(
+            FitJob(task.config, task.stages(Location.of(prepared)), Location.of(folder / str(sharded)))
+        )
+
+
+@pytest.mark.exhaustive
+def test_ranks_reach_the_same_figures_with_whole_and_with_sharded_tables(prepared_log, tmp_path):
+    on_ranks(2, train_on_ranks, prepared_log, tmp_path, timeout=400)
+    whole, sharded = (last_row(tmp_path / name, "strong") for name in ("False", "True"))
+    for figure in ("gain_over_base", "gain_error", "accident_loss", "base_accident_loss"):
+        assert sharded[f"validation/{figure}"] == pytest.approx(whole[f"validation/{figure}"], abs=1e-3)
+    assert whole["validation/gain_error"] > 0
