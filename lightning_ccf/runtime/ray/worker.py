@@ -80,7 +80,9 @@ class _Reporter:
     def add(self, stage: Stage, scores: dict[str, float]) -> None:
         folder = self._job.folder(stage)
         # The stage's own folder, which is inside Train's: nothing is copied, and Train deletes nothing.
-        checkpoint = ray.train.Checkpoint(folder.path, folder.filesystem) if self._rank == 0 else None
+        # Train accepts it only on a file system that equals its own, as two S3 clients need not.
+        filesystem = ray.train.get_context().get_storage().storage_filesystem
+        checkpoint = ray.train.Checkpoint(folder.path, filesystem) if self._rank == 0 else None
         metrics = {"stage": stage.name, "workers": self._ranks, **scores}
         in_place = ray.train.CheckpointUploadMode.NO_UPLOAD
         self._reports.append(
