@@ -11,10 +11,10 @@ from tests.distributed.clusters import LCCF, Cluster, kill_tree, wait_until
 from tests.distributed.small_runs import FORECASTER, metrics_of, write_table
 from tests.distributed.toy_job import counting_job
 
-pytestmark = [pytest.mark.cluster, pytest.mark.exhaustive, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1200)]
 
 
-@pytest.mark.parametrize("third", ["freed", "joins"])
+@pytest.mark.parametrize("third", ["freed", pytest.param("joins", marks=pytest.mark.exhaustive)])
 def test_two_workers_become_three_and_then_one_within_an_epoch(third, ray_cluster, tmp_path, capsys):
     """Two start on a spot node, which is killed later. The third's CPU is freed, or comes with a new node."""
     job = counting_job(tmp_path, workers=(1, 3), worker_nodes="role=!a", address=ray_cluster.address)
@@ -46,6 +46,7 @@ def test_two_workers_become_three_and_then_one_within_an_epoch(third, ray_cluste
         assert (scores["validation/least_seen"], scores["validation/most_seen"]) == (epoch, epoch)
 
 
+@pytest.mark.exhaustive
 def test_a_run_whose_head_is_ended_resumes_on_another_cluster_with_other_workers(ray_cluster, tmp_path):
     run, epochs = tmp_path / "run", 40
     command = [*LCCF, "train", "forecaster", f"data.path={write_table(tmp_path / 'table.csv')}", *FORECASTER]

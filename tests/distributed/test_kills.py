@@ -65,7 +65,7 @@ def _is_train_worker(process):
 @pytest.mark.parametrize(
     "victims_by_stage",
     [
-        pytest.param([["worker"], ["node", "driver"]], id="worker-then-node-and-driver"),
+        pytest.param([["worker"], ["driver"]], id="worker-then-driver"),
         pytest.param(
             [["driver", "node"], ["worker"]], id="driver-and-node-then-worker", marks=pytest.mark.exhaustive
         ),

@@ -103,6 +103,7 @@ def test_a_wrong_token_is_refused_in_a_few_lines(ray_cluster, interface):
     assert len(done.stderr.splitlines()) <= 3
 
 
+@pytest.mark.exhaustive
 def test_plain_ray_job_submit_runs_an_entry_script(ray_cluster, submitted_run):
     command = ["ray", "job", "submit", "--address", ray_cluster.jobs_address]
     command += ["--runtime-env", "ray_jobs/runtime_env.yaml", "--", "python", "recommend.py"]

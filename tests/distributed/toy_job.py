@@ -146,9 +146,9 @@ class CountingStage:
 
         model = torch.nn.Linear(1, 1)
         model.register_buffer("seen", torch.zeros(sum(CountedRows.shard_rows), dtype=torch.int64))
-        return Counting(model, RunConfig(task="toy").train)
+        return Counting(model, RunConfig(task="toy", train={"batch_size": 16}).train)
 
 
 def counting_job(folder, **scaling):
-    train = {"max_epochs": 2, "batch_size": 8, "checkpoint_seconds": 1}
+    train = {"max_epochs": 2, "checkpoint_seconds": 1}
     return FitJob(RunConfig(task="toy", train=train, scaling=scaling), [CountingStage()], Location.of(folder))
