@@ -6,13 +6,13 @@ import numpy as np
 import pandas as pd
 
 import lightning_ccf
-from benchmarks.ccf_arms import QUICK, SEEDS, Settings, with_interval
+from benchmarks.ccf_arms import QUICK, Settings, with_interval
 from benchmarks.ccf_simulated import ARMS, NETWORK
 from benchmarks.markdown import header, row
 from lightning_ccf.data.simulator.audience import Audience, Graph
 from lightning_ccf.data.simulator.truth import Truth
 
-ROUNDS, USERS, RATED_A_ROUND = 10, 400, 2
+SEEDS, ROUNDS, USERS, RATED_A_ROUND = 3, 10, 400, 2
 WORLD = {"rows": 20 * USERS, "users": USERS, "items": 150, "mood": 1.0}
 MEASURES = ("satisfaction", "likes", "coverage", "narrowness")
 

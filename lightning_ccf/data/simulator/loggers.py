@@ -3,6 +3,7 @@
 Each follows a block of users at once. The users still active at a step are the block's first rows.
 """
 
+from collections.abc import Callable
 from typing import Protocol
 
 import numpy as np
@@ -68,5 +69,12 @@ class MixedLogger:
         self.rules.observe(shown, liked)
 
 
+_LOGGERS: dict[str, Callable[[Catalogue, int], Logger]] = {
+    "embedding": EmbeddingLogger,
+    "mixed": MixedLogger,
+    "rules": RuleLogger,
+}
+
+
 def make_logger(name: str, items: Catalogue, users: int) -> Logger:
-    return {"embedding": EmbeddingLogger, "mixed": MixedLogger, "rules": RuleLogger}[name](items, users)
+    return _LOGGERS[name](items, users)
