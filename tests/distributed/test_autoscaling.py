@@ -1,12 +1,13 @@
 """Jobs on a cluster that has only a head without CPUs, until Ray's autoscaler adds local nodes."""
 
 import json
+import subprocess
 from contextlib import closing
 
 import pandas as pd
 import pytest
 
-from tests.distributed.clusters import Cluster
+from tests.distributed.clusters import LCCF, Cluster
 from tests.distributed.small_runs import FORECASTER, metrics_of, write_table
 
 pytestmark = [pytest.mark.cluster, pytest.mark.exhaustive, pytest.mark.timeout(1200)]
@@ -15,7 +16,7 @@ HEAD = "f" * 51 + "00000"
 
 
 @pytest.fixture
-def submit(ray_token, lccf, tmp_path):
+def submit(ray_token, tmp_path):
     """This is `ray.cluster_utils.AutoscalingCluster`, which cannot be used since it calls `ray stop`."""
     config = tmp_path / "autoscaling.json"
     with closing(Cluster([f"--autoscaling-config={config}"])) as cluster:
@@ -62,14 +63,18 @@ def submit(ray_token, lccf, tmp_path):
             "RAY_OVERRIDE_NODE_ID_FOR_TESTING": HEAD,
         }
         cluster.add_node(cpus=0)
-        yield lambda *words: lccf("submit", "--address", cluster.jobs_address, "--", *words)
+        # Ray's own client, with no code to ship: these nodes share one folder, so a new one would unpack
+        # that code over the running driver's copy.
+        command = ["ray", "job", "submit", "--address", cluster.jobs_address, "--", *LCCF]
+        options = {"env": cluster.environment, "capture_output": True, "text": True, "timeout": 1000}
+        yield lambda *words: subprocess.run([*command, *words], **options)
 
 
 def test_a_training_gets_its_nodes(submit, tmp_path):
     table = write_table(tmp_path / "table.csv")
     done = submit("train", "forecaster", f"data.path={table}", *FORECASTER, "--out", tmp_path / "run")
-    assert done.status == 0, done.err
-    assert "Training with 1 CPU worker on 1 node." in done.err
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "Training with 1 CPU worker on 1 node." in done.stdout
     assert metrics_of(tmp_path / "run")["test_rows"] > 0
 
 
@@ -79,5 +84,5 @@ def test_a_search_gets_its_nodes(submit, lccf, tmp_path):
     assert lccf("prepare", "forecaster", *words, "--out", tmp_path / "data").status == 0
     words[0] = f"data.path={tmp_path / 'data'}"
     done = submit("tune", "forecaster", *words, "tune.trials=3", "--out", tmp_path / "search")
-    assert done.status == 0, done.err
+    assert done.returncode == 0, done.stdout + done.stderr
     assert set(pd.read_parquet(tmp_path / "search/trials.parquet")["status"]) <= {"finished", "stopped"}
