@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 _SERVING_KEYS = (
     "evaluation.do_alpha",
     "evaluation.do_n",
+    "evaluation.do_rule",
     "evaluation.exclude_seen",
     "constraint.rule",
     "ranker.name",

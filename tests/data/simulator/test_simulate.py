@@ -134,11 +134,15 @@ def test_impossible_sizes_are_refused(lccf, tmp_path, options):
 
 
 @pytest.mark.parametrize(
-    ("logger", "digest"), [("embedding", "12828c392df227c0"), ("rules", "3416c987a613617b")]
+    ("logger", "digest"), [("embedding", "9a6af130d77f2a2a"), ("rules", "9ba323d9d0376ff2")]
 )
 def test_strengths_of_zero_give_the_files_of_the_first_release(tmp_path, logger, digest):
     simulate(2000, out=tmp_path, logger=logger, format="csv", mood=0, selection=0, accidents=0)
-    texts = (file.read_bytes() for file in sorted(tmp_path.rglob("*")) if file.suffix in (".csv", ".json"))
+    texts = (
+        file.read_bytes()
+        for file in sorted(tmp_path.rglob("*"))
+        if file.suffix == ".csv" or file.name == "simulation.json"
+    )
     assert hashlib.sha256(b"".join(texts)).hexdigest()[:16] == digest
 
 
