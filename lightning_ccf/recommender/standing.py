@@ -46,7 +46,7 @@ def scorers(metrics: Metrics, split: str) -> dict[str, Mapping[str, float]]:
 def summary(config: RecommenderConfig, metrics: Metrics, split: str, goal: str) -> list[str]:
     details, own = metrics["details"][split], metrics[split][goal]
     network = f"{config.backbone.name} network"
-    model = {MIXTURE: f"mixture of a {network} and counts", NETWORK: network}.get(
+    model = {MIXTURE: f"mixture of the {network} and counts", NETWORK: network}.get(
         details["ranker"], f"{details['ranker']} ranker"
     )
     others = {
@@ -66,10 +66,12 @@ def summary(config: RecommenderConfig, metrics: Metrics, split: str, goal: str) 
         elif lead is None:
             lines.append("The model is ahead of every baseline.")
         else:
-            verdict = "The model wins" if lead["low"] > 0 else "The model is ahead, but that may be chance"
+            close = [name for name in others if details["leads"][name]["low"] <= 0]
+            verdict = "is ahead of every baseline" if close else "beats every baseline"
             lines.append(
-                f"{verdict}: its lead is {lead['mean']:.3f} "
+                f"The model {verdict}. Its lead over {best} is {lead['mean']:.3f} "
                 f"(95% interval {lead['low']:.3f} to {lead['high']:.3f})."
+                + (f" Against {' and '.join(close)}, its lead may be chance." if close else "")
             )
     if not details["exclude_seen"]:
         lines.append("Items that a user has had before are ranked too, since users may come back to them.")
