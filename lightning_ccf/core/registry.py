@@ -33,7 +33,7 @@ class Registry:
         """For a config's validator. Nothing is imported."""
         if name not in (*also, *self.names) and not is_custom(name):
             raise ValueError(
-                f"{name!r} is unknown; use {', '.join([*also, *self.names])} or package.module:Class"
+                f"{name!r} is unknown; use {', '.join(map(repr, [*also, *self.names]))} or package.module:Class"
             )
         return name
 

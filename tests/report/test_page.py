@@ -30,7 +30,7 @@ def test_users_text_stays_text_everywhere():
 
 def test_a_runs_report_has_its_findings_and_needs_no_network(recommender_run):
     page = (recommender_run / "report.html").read_text()
-    assert page.index("most popular items") < page.index("<h2>")
+    assert page.index("The best baseline is popularity") < page.index("<h2>")
     assert not re.search(r"""(src|href)="(?!data:)""", page)
     drawn = " ".join(text for plot in plots_of(page) for text in plot.itertext())
     for label in (

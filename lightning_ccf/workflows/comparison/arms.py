@@ -145,7 +145,8 @@ def train_runs(runs: Sequence[Run], cache: StageCache, engine: TrainingEngine) -
 
 def _train_and_score(cache: StageCache, run: Run) -> Run:
     task = task_for(run.config)
-    job = replace(cache.job(task, run.folder), stages=all_stages(task, cache.prepared))
+    validated = cache.job(task, run.folder)
+    job = replace(validated, stages=all_stages(task, cache.prepared))
     splits: dict[Split, Location | None] = {"validation": None, "test": run.folder}
     with engine_within(run.config.scaling) as engine:
         cache.train(task, job, engine, lambda progress: None)
@@ -153,6 +154,7 @@ def _train_and_score(cache: StageCache, run: Run) -> Run:
         found = {
             split: task.evaluate(model, cache.prepared, split, engine, out) for split, out in splits.items()
         }
-    epochs = sum(len(result["curve"]) for result in job.results().values())
+    # The catch-up is the same for every arm, and is no part of its budget.
+    epochs = sum(len(result["curve"]) for result in validated.results().values())
     (run.folder / _METRICS).write_json({"task": run.config.task, **scores(found), "epochs": epochs})
     return run

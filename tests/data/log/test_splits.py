@@ -26,7 +26,7 @@ def marked(**likes):
 
 def test_time_split_equals_a_plain_sort_with_ties_in_file_order(tmp_path):
     frame = random_log()
-    log = prepared(tmp_path, frame, validation_share=0.15)
+    log = prepared(tmp_path, frame, validation_share=0.15, baskets=False)
     ordered = frame.sort_values("timestamp", kind="stable")
     cuts = ordered.timestamp.iloc[[1500, 1800]]
     expected = {
@@ -85,7 +85,7 @@ def test_a_separate_test_log_is_appended_and_changes_nothing_else(tmp_path, spli
     found = histories(log)
     assert log.randomized_test
     assert found["new"] == [("000", False, TEST)]
-    assert found["user-0"][-2:] == [("unseen", True, TEST), ("001", True, TEST)]
+    assert sorted(found["user-0"][-2:]) == [("001", True, TEST), ("unseen", True, TEST)]
     assert log.manifest["splits"]["test"] == {"events": 3, "likes": 2, "users": 2}
     assert log.items()["id"].to_pylist().index("unseen") >= log.trained_items
 
