@@ -110,7 +110,7 @@ class IndexedLog:
     def __init__(self, log: PreparedLog, catalogue: Catalogue) -> None:
         self.log = log
         self._ids = log.items()["id"].combine_chunks()
-        self._numbers = np.arange(len(self._ids))
+        self._numbers: NDArray[Any] = np.arange(len(self._ids))
         # A model's own log begins with its catalogue. Hashing millions of ids takes seconds and gigabytes.
         if self._ids[: len(catalogue)].equals(catalogue.ids):
             self._numbers[len(catalogue) :] += len(catalogue)

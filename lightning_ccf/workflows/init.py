@@ -64,7 +64,7 @@ def _entries(config: RunConfig, facts: dict[str, Any], overrides: Overrides) -> 
     for key, field in dotted_keys(type(config)).items():
         value = reduce(dict.__getitem__, key.split("."), settings)
         is_chosen = any(f"{name}.".startswith(f"{key}.") for name in chosen)
-        value = facts["split"] if key == "data.split" else value
+        value = facts.get("split", value) if key == "data.split" else value
         if (is_chosen and value is not None) or key in (*_WORTH_A_LOOK[config.task], *_FOR_BOTH):
             entries[key] = (value, field.description, is_chosen)
     return entries

@@ -71,7 +71,7 @@ class LikeTheEventAt:
 
     def scores(self, history):
         events = history.items.reshape(len(history), -1)[:, self.place]
-        return probes._Cosines(self.vectors[events], self.vectors)
+        return probes.Cosines(self.vectors[events], self.vectors)
 
 
 def test_planted_events_push_an_item_only_into_lists_that_follow_them(recommender_run):

@@ -302,7 +302,7 @@ def test_a_run_of_the_first_release_is_updated_with_the_rows_that_it_held_out(tm
     settings = {key: value for key, value in SMALL.items() if key != "train.catch_up_epochs"}
     old, new = (part.drop(columns="channel") for part in (OLD, NEW))
     prepared = lightning_ccf.prepare(
-        "recommender", {"data.positive_from": 3}, data=old, out=tmp_path / "data"
+        "recommender", {"data.positive_from": 3, "defaults": "0.1.0"}, data=old, out=tmp_path / "data"
     )
     settings |= {"defaults": "0.1.0", "data.path": prepared}
     lightning_ccf.train("recommender", settings, out=tmp_path / "run")

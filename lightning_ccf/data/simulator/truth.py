@@ -69,7 +69,7 @@ class Truth:
         moods = _typical_moods(graph, numbers.tobytes()).swapaxes(0, 1)
         # The sigmoid by way of tanh, which cannot overflow.
         total = sum((np.tanh((logits + mood @ vectors) / 2) for mood in moods), np.zeros_like(logits))
-        return (1 + total / len(moods)) / 2
+        return np.asarray((1 + total / len(moods)) / 2, np.float32)
 
     def _numbers(self, ids: pa.Array, prefix: str, count: int, kind: str) -> NDArray[np.int64]:
         if not isinstance(ids, pa.Array | pa.ChunkedArray):

@@ -2,7 +2,7 @@
 
 from lightning_ccf.core.task import Curves
 from lightning_ccf.recommender.ccf import auto
-from lightning_ccf.report.blocks import Section, Table, Text
+from lightning_ccf.report.blocks import Block, Section, Table, Text
 
 _COLUMNS = (
     "Constraint",
@@ -26,7 +26,7 @@ def auto_sections(curves: Curves) -> list[Section]:
     if not last:
         return []
     rows = [[name, *(row[f"validation/{key}"] for key in _FIGURES)] for name, row in last.items()]
-    blocks = [Table(list(_COLUMNS), rows), Text(_METHOD, "note")]
+    blocks: list[Block] = [Table(list(_COLUMNS), rows), Text(_METHOD, "note")]
     return [Section("What the causal constraint bought and cost", blocks)]
 
 

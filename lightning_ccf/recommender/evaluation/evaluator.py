@@ -200,8 +200,10 @@ class _Evaluator:
             tally.add_groups(history.groups, columns)
         measured = self._diagnostics(name, batch, sampled) | self._causal.of_ranking(batch, result)
         measured |= self._causal.of_lists(self._scorers[name], batch)
-        if name == MODEL:
-            measured |= self._causal.of_probes(self._scorers[name], batch, result, probed)
+        measured |= self._causal.of_probes(self._scorers[name], batch, result, probed)
+        if name not in (MODEL, NETWORK):
+            # A baseline's score is no chance of a like.
+            measured.pop("do_error", None)
         tally.add_means(measured)
         table = {"user": history.users, "targets": result.positives}
         table |= {key: pa.array(values, from_pandas=True) for key, values in (columns | measured).items()}

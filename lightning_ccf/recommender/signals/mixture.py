@@ -54,7 +54,7 @@ def fit_mixture(
         return WeightedScorer(signals, dict(zip(names, weights.T.tolist(), strict=True)), network)
 
     def by_group(weights: Tensor) -> NDArray[np.float64]:
-        return np.bincount(groups, validation.by_user(scorer_of(weights)), len(GROUP_STARTS))
+        return np.bincount(groups, validation.by_user(scorer_of(weights)), len(GROUP_STARTS)).astype(float)
 
     options = torch.tensor(
         [[each.get(name, [0.0] * len(GROUP_STARTS)) for name in names] for each in members]

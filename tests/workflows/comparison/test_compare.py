@@ -10,7 +10,12 @@ from lightning_ccf.tasks import load_config
 from lightning_ccf.workflows.comparison.arms import checked_space
 
 SMALL = {"backbone.name": "pooled", "backbone.dim": 8, "logging.tensorboard": False}
-SMALL |= {"train.catch_up_epochs": 0, "ranker.signals": False, "backbone.dropout": 0.2, "train.weight_decay": 0}
+SMALL |= {
+    "train.catch_up_epochs": 0,
+    "ranker.signals": False,
+    "backbone.dropout": 0.2,
+    "train.weight_decay": 0,
+}
 STANDARD = SMALL | {"train.max_epochs": 1, "compare.trials": 2, "compare.seeds": 2}
 
 

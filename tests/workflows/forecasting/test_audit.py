@@ -136,7 +136,7 @@ def test_an_audit_of_many_files_is_the_audit_of_one(findings_of, tmp_path):
     settings = ("forecaster.a=0.5", "evaluation.groups=age")
     whole, parts = findings_of(PERFECT, *settings), findings_of(tmp_path / "in", *settings)
     assert parts["metrics"] == pytest.approx(whole["metrics"])
-    assert parts["groups"] == [pytest.approx(group, rel=1e-9) for group in whole["groups"]]
+    pd.testing.assert_frame_equal(*(pd.json_normalize(each["groups"]) for each in (parts, whole)), rtol=1e-9)
     assert parts["certificate"] == whole["certificate"]
 
 

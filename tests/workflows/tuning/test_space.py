@@ -59,7 +59,7 @@ def test_a_space_of_your_own_takes_the_control_and_the_limit_from_the_task(tmp_p
 @pytest.mark.parametrize(
     ("space", "message"),
     [
-        ("nowhere", "The spaces: calibration, constraint"),
+        ("nowhere", "The spaces: augmentation, calibration, constraint"),
         ("calibration", "is for a forecaster"),
         ({"constraint.weight": [1]}, "wrong at keys"),
         ({"keys": {"constraint.wieght": [1, 2]}}, "Did you mean constraint.weight"),
