@@ -31,9 +31,10 @@ class Registry:
 
     def checked(self, name: str, *also: str) -> str:
         """For a config's validator. Nothing is imported."""
-        if name not in (*also, *self.names) and not is_custom(name):
+        known = [*also, *self.names]
+        if name not in known and not is_custom(name):
             raise ValueError(
-                f"{name!r} is unknown; use {', '.join(map(repr, [*also, *self.names]))} or package.module:Class"
+                f"{name!r} is unknown; use {', '.join(map(repr, known))} or package.module:Class"
             )
         return name
 
