@@ -5,7 +5,7 @@ import pytest
 import lightning_ccf
 
 # The floors hold well before a preset's own early stop.
-SHORT = {"train.max_epochs": 8}
+SHORT = {"train.max_epochs": 8, "train.catch_up_epochs": 0}
 on_ray = [pytest.mark.cluster, pytest.mark.exhaustive]
 
 
@@ -55,6 +55,9 @@ def test_movietweetings_needs_no_setting_and_keeps_leading_zeros(data_dir, tmp_p
         "data.path": data_dir / "movietweetings/ratings.dat",
         "train.max_epochs": 1,
         "backbone.dim": 8,
+        "constraint.name": "none",
+        "ranker.ease_items": 300,
+        "train.catch_up_epochs": 1,
     }
     lightning_ccf.train("recommender", settings, out=tmp_path)
     items = lightning_ccf.recommend(tmp_path, users=1, k=50)["item"]

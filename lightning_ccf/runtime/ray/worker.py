@@ -1,6 +1,7 @@
 """What each Ray Train worker runs."""
 
 import io
+import logging
 import os
 import pickle
 import threading
@@ -33,6 +34,9 @@ def work(launch: dict[str, Any]) -> None:
     relay, rank = launch["relay"], ray.train.get_context().get_world_rank()
     relay.tell.remote(Started(rank, ray.get_runtime_context().get_node_id(), _log_file()))
     threading.Thread(target=_stand_by, args=(relay, rank), daemon=True).start()
+    for handler in logging.getLogger().handlers:
+        if handler.name == "console":
+            handler.addFilter(_is_worth_relaying)
     try:
         with redirect_stderr(_Messages(relay)) if rank == 0 else nullcontext():
             _fit(pickle.loads(launch["job"]), relay)
@@ -41,6 +45,11 @@ def work(launch: dict[str, Any]) -> None:
         # Train would end all workers now, before the driver has learnt whether one of them had died.
         ray.get(relay.wait_for.remote(Order.RAISE))
         raise
+
+
+def _is_worth_relaying(record: logging.LogRecord) -> bool:
+    """Train announces every report. Its log files keep those lines, and the user's terminal does without."""
+    return record.levelno >= logging.WARNING or not record.pathname.startswith(ray.__path__[0])
 
 
 def _fit(job: FitJob, relay: Any) -> None:
