@@ -47,7 +47,9 @@ def like_matrix(users: Sequences, items: int, memory: float | None = None) -> sp
     fading = np.exp2((chosen + 1 - users.offsets[rows + 1]) / (memory or np.inf))
     weights = (np.log2(1 + counts) * fading).astype(np.float32)
     starts = np.searchsorted(rows, np.arange(len(users) + 1))
-    return sparse.csr_array((weights, events.items[chosen], starts), (len(users), items))
+    # With wider indices, a product would first copy those of its other matrix.
+    indices = (each.astype(np.int32) for each in (events.items[chosen], starts))
+    return sparse.csr_array((weights, *indices), (len(users), items))
 
 
 def squashed(scores: Floats) -> HeadTerm:
