@@ -6,10 +6,13 @@ from typing import Any
 import click
 
 from lightning_ccf.cli.options import config_arguments, trust_code_option
+from lightning_ccf.core.progress import say
 
 
 def _print_metrics(table: Any) -> None:
     click.echo(table.to_string(float_format="{:.4f}".format, na_rep="-", index_names=False))
+    if "network" in table:
+        say("The first two columns are the model's. The others are its network alone, and the baselines.")
 
 
 @click.command()
@@ -46,6 +49,7 @@ def update(run: str, settings: tuple[str, ...], data: str, out: str, trust_code:
     from lightning_ccf.workflows.update import update
 
     _print_metrics(update(run, settings, data=data, out=out, trust_code=trust_code))
+    say(f"These scores say how {run} did on the new events, before it learned them.")
 
 
 @click.command()

@@ -174,6 +174,9 @@ def held_out_rows_are_new(config: RecommenderConfig, log: PreparedLog) -> bool:
     if not PREPARED.is_at(folder):
         return False
     old, new = PREPARED.read_manifest(folder), log.manifest
+    if old["split"]["method"] == "update":
+        # Even its earlier model had learned a whole log.
+        return False
     if all(old[key] == new[key] for key in ("fingerprint", "settings")):
         return True
     if old["split"]["method"] == new["split"]["method"] == "time":

@@ -68,6 +68,7 @@ def summary(config: RecommenderConfig, metrics: Metrics, split: str, goal: str) 
         else:
             close = [name for name in others if details["leads"][name]["low"] <= 0]
             verdict = "is ahead of every baseline" if close else "beats every baseline"
+            verdict = f"cannot be told apart from {best}" if best in close else verdict
             lines.append(
                 f"The model {verdict}. Its lead over {best} is {lead['mean']:.3f} "
                 f"(95% interval {lead['low']:.3f} to {lead['high']:.3f})."
@@ -170,7 +171,7 @@ def weights_table(details: Metrics) -> list[Block]:
     if details["ranker"] != MIXTURE:
         return []
     rows = [
-        (name, *weights, (_SCORERS | _TERMS)[name.partition(":")[0]])
+        (name, *(round(weight, 3) + 0.0 for weight in weights), (_SCORERS | _TERMS)[name.partition(":")[0]])
         for name, weights in details["weights"].items()
     ]
     caption = "Each term's weight in the score, by the length of the history, as fitted on validation rows."

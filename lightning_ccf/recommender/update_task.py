@@ -30,6 +30,8 @@ def settings_after(run: RunFolder) -> dict[str, Any]:
     changes = {
         **{key: value for key, value in shaping.items() if key.removeprefix("data.") not in SIDE_FILES},
         **dict.fromkeys(("data.dataset", "data.test_path", "train.warm_start")),
+        # One day's dates may not show their order.
+        "data.day_first": log.manifest.get("day_first", config.data.day_first),
         "loss.name": saved.manifest["loss"],
         "evaluation.candidates": candidates_of(config, log),
         "train.catch_up_epochs": config.train.catch_up_epochs or RecommenderTrainConfig().catch_up_epochs,

@@ -85,6 +85,13 @@ def _on_other_data(task: Task, run: RunFolder, keys: list[str], trust_code: bool
             "only if the model was not trained on them. To test on a whole file, give it as data.test_path."
         )
         return task
+    if PREPARED.is_at(run.prepared) and PREPARED.read_manifest(run.prepared).get("split") == {
+        "method": "update"
+    }:
+        raise InputError(
+            f"{keys[0]} would prepare the run's data anew, and an updated run names only its newest events. "
+            "To score it on later events, give them to `lccf update`. Or give the whole log as data.path."
+        )
     for key, value in config.data.model_dump(mode="json").items():
         if value != trained.get(key, value) and (value is None or key not in _LEAVE_THE_SPLIT):
             raise InputError(

@@ -14,7 +14,8 @@ from tests.distributed.toy_job import counting_job
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1200)]
 
 
-@pytest.mark.parametrize("third", ["freed", pytest.param("joins", marks=pytest.mark.exhaustive)])
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("third", ["freed", "joins"])
 def test_two_workers_become_three_and_then_one_within_an_epoch(third, ray_cluster, tmp_path, capsys):
     """Two start on a spot node, which is killed later. The third's CPU is freed, or comes with a new node."""
     job = counting_job(tmp_path, workers=(1, 3), worker_nodes="role=!a", address=ray_cluster.address)

@@ -12,7 +12,8 @@ from scipy import stats
 import lightning_ccf
 from lightning_ccf.core.storage import Location
 from lightning_ccf.recommender.saved import SavedRecommender
-from tests.shops import AISLES, SMALL, shop_log, train_shop
+from lightning_ccf.recommender.serving.predictor import Request
+from tests.shops import AISLES, SMALL, shop_log, side_tables, train_shop
 
 LOG = shop_log()
 CUT = pd.Timestamp("2026-04-08")
@@ -189,6 +190,8 @@ def test_an_open_basket_joins_the_history_and_is_not_recommended(recommender):
     earlier = OLD[OLD["user"] == "h3"].drop(columns="user")
     together = recommender.recommend("h3", history=basket, k=91).set_index("item")["score"]
     assert not set(basket) & set(together.index)
+    backwards = recommender.recommend("h3", history=basket[::-1], k=91).set_index("item")["score"]
+    pd.testing.assert_series_equal(backwards, together)
     alone = recommender.recommend("h3", k=91).set_index("item")["score"]
     garden, bakery = ([f"p{n}" for n in range(first, 89, 3)] for first in (8, 7))
     assert (together - alone)[bakery].mean() > (together - alone)[garden].mean()
@@ -202,7 +205,9 @@ def test_the_exported_files_alone_repeat_the_scores(run, recommender, tmp_path):
         json.loads((tmp_path / "ranker.json").read_text()),
     )
     history = OLD[OLD["user"] == "h3"].drop(columns="user").reset_index(drop=True)
-    places = pd.Index(items["item"]).get_indexer(history["item"])
+    history["place"] = pd.Index(items["item"]).get_indexer(history["item"])
+    history = history.sort_values(["time", "place"])
+    places = history.pop("place").to_numpy()
     group = np.searchsorted(ranker["group_starts"], len(history), side="right") - 1
     nanoseconds = history["time"].astype("datetime64[ns]").astype("int64").to_numpy()
     fields, gaps = ranker["fields"], np.diff(nanoseconds, prepend=0) / 1e9
@@ -252,7 +257,9 @@ def test_the_exported_files_alone_repeat_the_scores(run, recommender, tmp_path):
     scores = np.stack(items["prior"])[:, group] + sum(
         w[group] * terms[name] for name, w in ranker["weights"].items()
     )
-    own = recommender.recommend(history=history, features={"home": "kind0"}, k=91).set_index("item")["score"]
+    own = recommender.recommend(
+        history=history.sample(frac=1, random_state=0), features={"home": "kind0"}, k=91
+    ).set_index("item")["score"]
     np.testing.assert_allclose(scores, own[items["item"]], atol=1e-3)
 
 
@@ -278,6 +285,8 @@ def test_an_update_scores_the_old_model_learns_the_new_events_and_counts_repeats
         "launch"
         in lightning_ccf.recommend(tmp_path / "next", ["ranker.name=trending"], users="h3")["item"].tolist()
     )
+    with pytest.raises(lightning_ccf.InputError, match="only its newest events"):
+        lightning_ccf.evaluate(tmp_path / "next", {"data.test_path": tmp_path / "new.csv"})
     again = lightning_ccf.update(tmp_path / "next", data=new, out=tmp_path / "again")
     assert again.attrs["test_rows"] == 0
     same = [lightning_ccf.recommend(tmp_path / name, users="h3") for name in ("next", "again")]
@@ -311,3 +320,23 @@ def test_a_run_of_the_first_release_is_updated_with_the_rows_that_it_held_out(tm
     shutil.rmtree(tmp_path / "run")
     counts = lightning_ccf.load(tmp_path / "next").saved.catalogue.table.to_pandas()
     assert (counts["events"].sum(), counts["likes"].sum()) == (len(LOG), (LOG["rating"] >= 3).sum())
+
+
+def test_an_update_knows_the_order_of_dates_and_puts_a_late_event_in_its_place(tmp_path):
+    old = OLD.drop(columns="channel").assign(time=OLD["time"].dt.strftime("%d/%m/%Y %H:%M"))
+    old["event"] = np.where(old["rating"] > 2, "buy", "view")
+    settings = SMALL | {"data.positive_events": "buy", "ranker.signals": False, "train.max_epochs": 1}
+    lightning_ccf.train("recommender", settings, data=old, out=tmp_path / "run")
+    late = old.head(1).assign(user="h3", item="late", time="03/02/2026 10:00")
+    lightning_ccf.update(tmp_path / "run", data=late, out=tmp_path / "next")
+    recommender = lightning_ccf.load(tmp_path / "next")
+    history = recommender.answer(Request(users="h3"))[0]
+    assert (np.diff(history.times) >= 0).all()
+    assert pd.Timestamp("2026-02-03 10:00").value in history.times
+    given = pd.DataFrame({"item": ["p1", "p2"], "event": ["view", "buy"]})
+    assert recommender.answer(Request(history=given))[0].liked.tolist() == [False, True]
+    with pytest.raises(lightning_ccf.InputError, match="train a new run"):
+        features = side_tables(tmp_path)["data.user_features"]
+        lightning_ccf.update(
+            tmp_path / "run", {"data.user_features": features}, data=late, out=tmp_path / "other"
+        )

@@ -95,6 +95,9 @@ class ItemTable:
                 kind += f", and {coded:,} rarer ones as codes" if coded else ""
             if name in self.table.names:
                 attributes[name] = to_ids(values)
+            if not made and name == title_column(self.table.names):
+                kinds["titles, which are only shown"] = [name]
+                continue
             kinds.setdefault(
                 kind if made else "nothing, since they do not tell trained items apart", []
             ).append(name)

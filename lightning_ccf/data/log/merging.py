@@ -56,6 +56,8 @@ def checked_inputs(config: LogConfig, old: PreparedLog) -> LogInputs:
     for key in ("item_features", "user_features"):
         if old.manifest.get(key) and getattr(config, key) is None:
             raise InputError(f"The run's model reads data.{key}. Give that table again, as it is today.")
+    if config.user_features is not None and not old.manifest.get("user_features"):
+        raise InputError("The run's model reads no data.user_features. To use them, train a new run.")
     return inputs
 
 
@@ -116,10 +118,13 @@ def _merge(
     earlier = pa.concat_tables(_rows_of(old, shard, through) for shard in span.shards)
     new = span.rows_of(runs)
     new = new.append_column("split", pa.repeat(pa.scalar(TEST, pa.int8()), len(new)))
-    bucket = Bucket.gather(earlier, new)
+    # An event that arrives late still takes its place in time.
+    bucket = Bucket.gather(
+        pa.concat_tables([earlier, new.select(earlier.column_names).cast(earlier.schema)]), None
+    )
     bucket = bucket.with_baskets_in_order() if inputs.baskets else bucket
-    # A user's old events come before the new, so of equal events the first is the old one.
-    is_kept = ~bucket.column("appended")
+    # Of equal events, the old one comes first.
+    is_kept = bucket.column("split") != TEST
     is_kept[np.unique(bucket.contents(), return_index=True)[1]] = True
     bucket.only(is_kept).save(span.folder(parent))
     twice = bucket.events.filter(~is_kept)

@@ -115,6 +115,7 @@ class Preparation:
             **about_items,
             **about_users,
             "columns": inputs.main.columns,
+            "day_first": inputs.main.times.day_first,
             "context": list(inputs.main.context),
             "has_time": inputs.main.has_time,
             "has_rating": inputs.main.has_rating,

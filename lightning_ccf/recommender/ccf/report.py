@@ -44,4 +44,5 @@ def auto_verdicts(curves: Curves) -> list[str]:
     words += f" It changed validation accuracy by {gain:+.4f} (standard error {error:.4f})."
     if loss or base_loss:
         words += f" Accidental events cost it {loss:.4f} of NDCG@10, against {base_loss:.4f} without it."
+        words += " So it was kept on its accuracy alone, and bought no steadiness." * (loss >= base_loss)
     return [f"{words} {time}"]

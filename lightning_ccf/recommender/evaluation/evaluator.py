@@ -131,7 +131,10 @@ class _Evaluator:
         for name in self._config.baselines:
             from lightning_ccf.recommender.evaluation.knn import KnnScorer
 
-            self._scorers[name] = rankers.baselines.get(name) or KnnScorer(name, self._log, saved.catalogue)
+            through = min(saved.manifest.get("through", TRAIN), _SPLITS[job.split] - 1)
+            self._scorers[name] = rankers.baselines.get(name) or KnnScorer(
+                name, self._log, saved.catalogue, through
+            )
         self._truth = Truth.open(job.config.data.truth_path) if job.config.data.truth_path else None
         self._sample = sample_limits(job.log, self._config.sample_users)
         self._probed = sample_limits(job.log, self._config.probe_users or None)

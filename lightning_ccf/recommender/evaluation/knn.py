@@ -19,11 +19,12 @@ _ROWS_PER_BLOCK = 64
 class KnnScorer:
     """Holds all training likes as a sparse matrix, which is why these baselines are for smaller logs."""
 
-    def __init__(self, kind: str, log: IndexedLog, catalogue: Catalogue) -> None:
+    def __init__(self, kind: str, log: IndexedLog, catalogue: Catalogue, through: int = TRAIN) -> None:
+        """`through` is the last split that it learns."""
         self.catalogue = catalogue
         users = Sequences.join([log.sequences(shard) for shard in range(log.log.shards)])
         self._keys = users.keys
-        self._likes = self._likes_of(users.only(users.split == TRAIN))
+        self._likes = self._likes_of(users.only(users.split <= through))
         self._by_item = kind == "item_knn"
         self._unit = _unit_rows(self._likes.T.tocsr() if self._by_item else self._likes)
         if self._by_item:

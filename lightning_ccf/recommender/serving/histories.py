@@ -6,9 +6,13 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
+from lightning_ccf.data.events.config import EVENT_TYPE
+from lightning_ccf.data.events.labels import has_type
+from lightning_ccf.data.log.config import LogConfig
 from lightning_ccf.data.log.sequences import Sequences
 from lightning_ccf.data.reading.names import listing
 from lightning_ccf.data.reading.values import to_ids
@@ -48,7 +52,7 @@ def given_events(history: Any, liked: Sequence[bool] | None, context: Sequence[s
     return events if liked is None else events.append_column("liked", pa.array(np.asarray(liked, bool)))
 
 
-def as_sequences(events: pa.Table, items: np.ndarray, positive_from: float | None) -> Sequences:
+def as_sequences(events: pa.Table, items: np.ndarray, config: LogConfig) -> Sequences:
     """One nameless user's events. `items` are their places in the catalogue."""
     names, count = events.column_names, len(events)
     try:
@@ -58,7 +62,13 @@ def as_sequences(events: pa.Table, items: np.ndarray, positive_from: float | Non
         raise InputError(f"A history's ratings must be numbers, and its times dates: {error}") from error
     if times is not None and (times.null_count or pa.types.is_integer(events["time"].type)):
         raise InputError("Each time in a history must be a date. Convert numbers with pandas.to_datetime.")
-    liked = np.ones(count, bool) if ratings is None or positive_from is None else ~(ratings < positive_from)
+    liked = (
+        np.ones(count, bool)
+        if ratings is None or config.positive_from is None
+        else ~(ratings < config.positive_from)
+    )
+    if config.positive_events is not None and EVENT_TYPE in names:
+        liked &= has_type(events[EVENT_TYPE], config.positive_events)
     context = {name: to_ids(events[name]) for name in names if name not in _OWN_COLUMNS}
     return Sequences(
         pa.array([""]),
@@ -71,6 +81,14 @@ def as_sequences(events: pa.Table, items: np.ndarray, positive_from: float | Non
         times=None if times is None else times.cast(pa.int64()).to_numpy(),
         context=pa.table(context) if context else None,
     )
+
+
+def baskets_in_order(events: pa.Table, items: np.ndarray, is_one_basket: bool) -> np.ndarray:
+    """The events' order, with those of one time sorted by their `items`, whatever the caller's."""
+    if "time" not in events.column_names:
+        return np.argsort(items, kind="stable") if is_one_basket else np.arange(len(items))
+    keys = pa.table({"time": events["time"], "item": items})
+    return np.asarray(pc.sort_indices(keys, [("time", "ascending"), ("item", "ascending")]), np.int64)
 
 
 def with_basket(known: Sequences, basket: Sequences, now: int | None) -> Sequences:

@@ -26,6 +26,7 @@ from lightning_ccf.recommender.serving.filters import AttributeFilter, Filtered,
 from lightning_ccf.recommender.serving.histories import (
     Ids,
     as_sequences,
+    baskets_in_order,
     feature_row,
     given_events,
     id_array,
@@ -208,7 +209,10 @@ class Recommender:
             columns = [field.column for field in self.scorer.model.fields.set if field.column]
             events = given_events([] if request.history is None else request.history, request.liked, columns)
             indices = self._indices(events["item"].combine_chunks(), "the history")
-            given = as_sequences(events, indices, self.config.data.positive_from).only(indices >= 0)
+            if self.config.data.baskets and self.config.data.split != "leave_one_out":
+                order = baskets_in_order(events, indices, is_one_basket=users is not None)
+                events, indices = events.take(order), indices[order]
+            given = as_sequences(events, indices, self.config.data).only(indices >= 0)
             trend = self.saved.signals.trend
             users, basket = (
                 (given, None)
