@@ -21,6 +21,7 @@ from lightning_ccf.recommender.signals.choosing import Validation
 from lightning_ccf.recommender.signals.mixture import fit_mixture
 from lightning_ccf.recommender.signals.neighbours import Ease, ItemKnn, like_matrix
 from lightning_ccf.recommender.signals.repeats import repeat_share
+from lightning_ccf.recommender.signals.segments import Segments
 from lightning_ccf.recommender.signals.signal_set import Signals
 from lightning_ccf.recommender.signals.terms import HeadTerm
 from lightning_ccf.recommender.signals.trend import Trend
@@ -132,3 +133,12 @@ def test_rare_categories_and_whole_numbers_become_codes(tmp_path):
     by_brand = pd.Series(log.item_codes()[:, 0]).groupby(log.item_attributes()["brand"].to_numpy())
     assert (by_brand.nunique() == 1).all()
     assert by_brand.first().nunique() == 30
+
+
+def test_users_numbers_stay_numbers_with_decimal_commas_and_gaps(tmp_path):
+    ages = ["n/a", "about 30", *(f"{20 + n},5" for n in range(60))]
+    lines = (f"h{number};{age}" for number, age in enumerate(ages))
+    (tmp_path / "users.csv").write_text("\n".join(["user;age", *lines]))
+    log = prepared(shop_log(), tmp_path / "prepared", {"data.user_features": tmp_path / "users.csv"})
+    levels = Segments.fit(log.sequences(0), 10).settings["columns"]["age"]
+    assert levels["edges"][:2] == [24.5, 29.5]

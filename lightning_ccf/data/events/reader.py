@@ -17,7 +17,15 @@ from lightning_ccf.data.reading.blocks import Block, Part
 from lightning_ccf.data.reading.guess import Guess
 from lightning_ccf.data.reading.rejections import IGNORED_EVENT, NO_USER, in_line_order, rejected_rows
 from lightning_ccf.data.reading.source import Source, open_source
-from lightning_ccf.data.reading.values import Column, plain, to_ids, to_numbers, to_text, with_plain_spaces
+from lightning_ccf.data.reading.values import (
+    Column,
+    plain,
+    to_ids,
+    to_labels,
+    to_numbers,
+    to_text,
+    with_plain_spaces,
+)
 
 
 @dataclass(frozen=True)
@@ -102,7 +110,7 @@ class EventSource:
             faults["propensity not in (0, 1]"] = ~((chance > 0) & (chance <= 1))
             events["propensity"] = np.clip(chance, np.finfo(np.float32).tiny, 1).astype(np.float32)
         for name, column in self.context.items():
-            events[CONTEXT_PREFIX + name] = to_ids(block.table[column], self.source.decimal)
+            events[CONTEXT_PREFIX + name] = to_labels(block.table[column], self.source.decimal)
         table = pa.table({"user": events.pop("user"), "item": events.pop("item"), "liked": liked, **events})
         return _without_faults(table, faults, block)
 

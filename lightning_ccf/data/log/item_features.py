@@ -96,7 +96,7 @@ class ItemTable:
             if name in self.table.names:
                 attributes[name] = to_ids(values)
             if not made and name == title_column(self.table.names):
-                kinds["titles, which are only shown"] = [name]
+                kinds["a label, which is only shown"] = [name]
                 continue
             kinds.setdefault(
                 kind if made else "nothing, since they do not tell trained items apart", []

@@ -12,7 +12,7 @@ from lightning_ccf.data.log.buckets import BucketRange
 from lightning_ccf.data.log.layout import GROUP_PREFIX
 from lightning_ccf.data.log.scatter import Tally, in_runs, part_ranges
 from lightning_ccf.data.log.side_tables import SideTable
-from lightning_ccf.data.reading.values import to_ids
+from lightning_ccf.data.reading.values import to_labels
 
 
 @dataclass(frozen=True)
@@ -46,8 +46,12 @@ class UserTable:
 
 def _scatter(table: SideTable, folder: Location, parts: range) -> Tally:
     tally = Tally()
+    # Groups are only labels, which a report shows as they are written.
+    decimal = table.source.decimal if table.key == "data.user_features" else None
     blocks = (
-        pa.table({"user": ids, **{GROUP_PREFIX + name: to_ids(others[name]) for name in table.names}})
+        pa.table(
+            {"user": ids, **{GROUP_PREFIX + name: to_labels(others[name], decimal) for name in table.names}}
+        )
         for ids, others in table.read(parts)
     )
     for number, held in enumerate(in_runs(blocks, len)):

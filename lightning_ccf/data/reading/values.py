@@ -128,6 +128,12 @@ def to_ids(column: Column, decimal: str | None = None) -> pa.Array:
     return texts
 
 
+def to_labels(column: Column, decimal: str | None) -> pa.Array:
+    """A column that may hold categories or numbers, as text. A number gets a point for its decimal comma."""
+    labels = to_ids(column, decimal)
+    return pc.replace_substring_regex(labels, r"^([-+]?\d+),(\d+)$", r"\1.\2") if decimal == "," else labels
+
+
 def with_plain_spaces(ids: pa.Array) -> pa.Array:
     """A no-break space looks like any other, so it must not make another user or item."""
     if bytes_of(ids).max(initial=0) < 128:

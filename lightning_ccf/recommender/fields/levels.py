@@ -8,12 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lightning_ccf.data.features import category_places, common_categories
-from lightning_ccf.data.reading.values import PLAIN_NUMBER
+from lightning_ccf.data.features import category_places, common_categories, holds_text
+from lightning_ccf.data.reading.values import PLAIN_NUMBER, without_missing_words
 
 # Numbers with NaN for a missing one, or text.
 Raw: TypeAlias = NDArray[np.floating] | pa.Array
 _NUMBER_LEVELS = 12
+# Up to this share of other values among numbers count as missing.
+_STRAY_SHARE = 0.05
 
 
 def fit_levels(raw: Raw, most_categories: int, most_codes: int) -> dict[str, list[Any]]:
@@ -22,8 +24,9 @@ def fit_levels(raw: Raw, most_categories: int, most_codes: int) -> dict[str, lis
     Text that is all numbers counts as categories while it has at most `most_codes` distinct values.
     """
     if isinstance(raw, pa.Array):
-        distinct = raw.drop_null().unique()
-        if len(distinct) <= most_codes or np.isnan(_as_numbers(distinct)).any():
+        filled = without_missing_words(raw).drop_null()
+        numbers = _as_numbers(filled)
+        if len(filled.unique()) <= most_codes or holds_text(numbers, np.isnan(numbers), _STRAY_SHARE):
             return {"categories": list(common_categories(raw, most_categories, 1, match_case=False))}
         raw = _as_numbers(raw)
     known = raw[~np.isnan(raw)]

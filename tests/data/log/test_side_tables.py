@@ -33,7 +33,7 @@ def test_item_features_are_fitted_on_trained_items(tmp_path):
         "genre=pop": [1, 1, 0, 0, 1, 0],
         "(not in the table)": [0, 0, 0, 1, 0, 0],
     }
-    assert any("title read as nothing" in guess for guess in log.manifest["guesses"])
+    assert any("title read as a label" in guess for guess in log.manifest["guesses"])
 
 
 def test_parquet_lists_are_vectors_or_tags(tmp_path):
