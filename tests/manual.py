@@ -2,6 +2,7 @@
 
 import re
 import shlex
+import sys
 from pathlib import Path
 
 
@@ -21,6 +22,8 @@ def run_examples(page, lccf):
     for language, text in blocks_of(page, "bash", "python", "yaml"):
         if file := re.match(r"# file: (\S+)", text):
             Path(file[1]).write_text(text)
+            # Another page may have had a module of this name.
+            sys.modules.pop(Path(file[1]).stem, None)
         elif language == "python":
             exec(text, names)
         elif language == "bash":
