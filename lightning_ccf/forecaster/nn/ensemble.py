@@ -11,7 +11,7 @@ from lightning_ccf.forecaster.distributions.maps import Map, chance_above
 from lightning_ccf.forecaster.distributions.mixture import Mixture
 from lightning_ccf.forecaster.nn.base import FirstLayer, Network, full_precision
 from lightning_ccf.forecaster.nn.numbers import NumberEmbedding, NumberInputs
-from lightning_ccf.forecaster.nn.ridge import best_ridge
+from lightning_ccf.forecaster.nn.ridge import StartsAtRidge
 from lightning_ccf.forecaster.nn.warp import TargetWarp
 from lightning_ccf.forecaster.table.profile import Profile
 
@@ -113,12 +113,9 @@ class OutcomeNetwork(PackedNetwork):
         return logsigmoid(torch.where((y > self.border)[:, None], encoded, -encoded))
 
 
-class MixtureNetwork(PackedNetwork):
+class MixtureNetwork(PackedNetwork, StartsAtRidge):
     """It starts as the best ridge regression of the best warp of the target, and learns what that misses."""
 
-    ridge: Tensor
-    intercept: Tensor
-    residual: Tensor
     start: Tensor
     pace: Tensor
     adjustment: Tensor
@@ -140,19 +137,9 @@ class MixtureNetwork(PackedNetwork):
         )
         pace = torch.cat([torch.ones(COMPONENTS), torch.full_like(first, _SHAPE_PACE)])
         self.register_buffer("pace", pace, persistent=False)
-        self.register_buffer("ridge", torch.zeros(self.inputs.size))
-        self.register_buffer("intercept", torch.zeros(()))
-        self.register_buffer("residual", torch.ones(()))
+        self.add_ridge()
         # It is set from validation rows; see MixtureModule.
         self.register_buffer("adjustment", torch.tensor([0.0, 1.0]))
-
-    @torch.no_grad()
-    def start_from(self, numbers: Tensor, y: Tensor) -> None:
-        ridge = best_ridge(self.warp, self.inputs(numbers), y)
-        self.warp.start.copy_(ridge.warp)
-        self.ridge.copy_(ridge.weights)
-        self.intercept.copy_(ridge.intercept)
-        self.residual.copy_(ridge.residual)
 
     def encode(self, numbers: Tensor, codes: Tensor) -> Tensor:
         inputs = self.inputs(numbers)

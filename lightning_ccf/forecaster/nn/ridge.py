@@ -1,21 +1,37 @@
 """Where a network starts: the warp of the target under which a ridge regression is likeliest."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
+from lightning_ccf.forecaster.nn.base import Network
+from lightning_ccf.forecaster.nn.numbers import NumberInputs
 from lightning_ccf.forecaster.nn.warp import TargetWarp
 
 
-class Ridge(NamedTuple):
-    warp: Tensor
-    weights: Tensor
+class StartsAtRidge(Network):
+    """The regression's weights are `ridge`, and `residual` is the spread of what it leaves."""
+
+    warp: TargetWarp
+    inputs: NumberInputs
+    ridge: Tensor
     intercept: Tensor
     residual: Tensor
 
+    def add_ridge(self) -> None:
+        self.register_buffer("ridge", torch.zeros(self.inputs.size))
+        self.register_buffer("intercept", torch.zeros(()))
+        self.register_buffer("residual", torch.ones(()))
 
-def best_ridge(warp: TargetWarp, inputs: Tensor, y: Tensor) -> Ridge:
+    @torch.no_grad()
+    def start_from(self, numbers: Tensor, y: Tensor) -> None:
+        best = _best_ridge(self.warp, self.inputs(numbers), y)
+        for buffer, value in zip(
+            (self.warp.start, self.ridge, self.intercept, self.residual), best, strict=True
+        ):
+            buffer.copy_(value)
+
+
+def _best_ridge(warp: TargetWarp, inputs: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """Picks among the warp's candidates and 13 penalties. `inputs` is `[rows, inputs]`, `y` `[rows]`."""
     candidates = warp.candidates()
     warped, log_slopes = warp.at(candidates.T).forward(y[:, None])
@@ -34,4 +50,4 @@ def best_ridge(warp: TargetWarp, inputs: Tensor, y: Tensor) -> Ridge:
     penalty, best = divmod(int(nll.argmin()), len(candidates))
     weights = (directions @ (shrink[penalty, :, 0] * along[:, best])).float()
     intercept = warped[:, best].mean() - inputs.mean(0) @ weights.double()
-    return Ridge(candidates[best], weights, intercept, deviations[penalty, best])
+    return candidates[best], weights, intercept, deviations[penalty, best]

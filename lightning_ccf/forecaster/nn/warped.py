@@ -5,9 +5,9 @@ from torch import Tensor, nn
 from torch.nn.functional import silu
 
 from lightning_ccf.forecaster.distributions.maps import Chain, Map, SkewAndTails, Standardise
-from lightning_ccf.forecaster.nn.base import FirstLayer, Network, full_precision
+from lightning_ccf.forecaster.nn.base import FirstLayer, full_precision
 from lightning_ccf.forecaster.nn.numbers import NumberInputs
-from lightning_ccf.forecaster.nn.ridge import best_ridge
+from lightning_ccf.forecaster.nn.ridge import StartsAtRidge
 from lightning_ccf.forecaster.nn.warp import TargetWarp
 from lightning_ccf.forecaster.table.profile import Profile
 
@@ -17,12 +17,9 @@ _REACH = (1e3, 6.0, 1.5, 1.0)
 _PACE = (1.0, 0.25, 0.1, 0.1)
 
 
-class WarpedNetwork(Network):
+class WarpedNetwork(StartsAtRidge):
     """It starts as the best ridge regression of the best warp, and a perceptron learns what that misses."""
 
-    ridge: Tensor
-    intercept: Tensor
-    residual: Tensor
     reach: Tensor
     pace: Tensor
     temperature: Tensor
@@ -37,9 +34,7 @@ class WarpedNetwork(Network):
         self.head = nn.Linear(width, len(_REACH))
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
-        self.register_buffer("ridge", torch.zeros(self.inputs.size))
-        self.register_buffer("intercept", torch.zeros(()))
-        self.register_buffer("residual", torch.ones(()))
+        self.add_ridge()
         # Set from validation rows; see WarpedModule.
         self.register_buffer("temperature", torch.ones(()))
         self.register_buffer("reach", torch.tensor(_REACH), persistent=False)
@@ -63,10 +58,6 @@ class WarpedNetwork(Network):
 
     @torch.no_grad()
     def start_from(self, numbers: Tensor, y: Tensor) -> None:
-        ridge = best_ridge(self.warp, self.inputs(numbers), y)
-        self.warp.start.copy_(ridge.warp)
-        self.ridge.copy_(ridge.weights)
-        self.intercept.copy_(ridge.intercept)
-        self.residual.copy_(ridge.residual)
+        super().start_from(numbers, y)
         # Where little noise is left, a small change of the warp is a large change of the fit.
         self.warp.pace.copy_((3 * self.residual).clamp(max=1))
