@@ -16,6 +16,7 @@ from lightning_ccf.recommender.batching.batch import POOL_ROWS, SequenceBatch
 from lightning_ccf.recommender.batching.sizing import StepSize
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.evaluation.batch import EvalBatch
+from lightning_ccf.recommender.evaluation.early_exit import top_items_or_misses
 from lightning_ccf.recommender.evaluation.metric_sets import AccuracyMetrics
 from lightning_ccf.recommender.evaluation.network_scorer import ModelScorer
 from lightning_ccf.recommender.evaluation.ranking import RankingResult, rank
@@ -222,9 +223,10 @@ class RecommenderModule(TaskModule):
 
     def ranked(self, network: ModelScorer, scorer: Scorer, batch: EvalBatch) -> RankingResult:
         """By a `scorer` that reads the rows of `network`, which may lie across the ranks."""
-        if isinstance(network.rows, RowsAcrossRanks):
-            return rank(scorer, batch, self.config.evaluation, network.rows.top_items)
-        return rank(scorer, batch, self.config.evaluation)
+        top_items = (
+            network.rows.top_items if isinstance(network.rows, RowsAcrossRanks) else top_items_or_misses
+        )
+        return rank(scorer, batch, self.config.evaluation, top_items)
 
     def finish_validation(self) -> dict[str, float]:
         # A rank that had no batch must keep in step with the others.

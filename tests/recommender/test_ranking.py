@@ -1,15 +1,21 @@
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pyarrow as pa
+import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
+from lightning_ccf.recommender.backbones.config import BackboneConfig
 from lightning_ccf.recommender.catalogue import Catalogue
+from lightning_ccf.recommender.evaluation import early_exit
 from lightning_ccf.recommender.evaluation.batch import eval_batches
 from lightning_ccf.recommender.evaluation.config import EvaluationConfig
-from lightning_ccf.recommender.evaluation.ranking import rank
+from lightning_ccf.recommender.evaluation.network_scorer import ModelScorer, NetworkScores
+from lightning_ccf.recommender.evaluation.ranking import rank, top_items
+from lightning_ccf.recommender.nn.model import RecommenderModel
 from tests.recommenders import sequences
 
 ITEMS = 14
@@ -63,3 +69,27 @@ def test_sampled_candidates_are_100_distinct_items_that_the_user_never_met():
     assert len(first) == 100
     assert min(first) >= 90
     assert second == set(range(100))
+
+
+@pytest.mark.parametrize("share", [slice(None), slice(1, None, 2)], ids=["all items", "one rank's"])
+def test_leaving_off_at_a_sure_miss_changes_no_hit(share, monkeypatch):
+    """Scores are whole numbers, so that many tie, and every tenth user has no history."""
+    monkeypatch.setattr(early_exit, "FIRST_ITEMS", 30)
+    size, random = 300, np.random.default_rng(0)
+    model = RecommenderModel(BackboneConfig(dim=3), size).requires_grad_(False)
+    model.table[:] = torch.from_numpy(random.integers(-3, 4, (size, 4)))
+    scorer, states = (
+        ModelScorer(model, catalogue_of(size)),
+        torch.from_numpy(random.integers(-3, 4, (400, 3))),
+    )
+    scorer.scores = lambda _: NetworkScores(scorer, states.float(), np.arange(400) % 10 == 0)
+    log = sequences(*random.integers(size + 2, size=(400, 9)), splits=[[0] * 6 + [1] * 3] * 400)
+    (batch,) = eval_batches(log, 1, "catalogue", scorer.catalogue)
+    allowed = None if share == slice(None) else np.arange(size)[share]
+    exact, quick = (
+        rank(scorer, batch, EvaluationConfig(), partial(each, allowed=allowed))
+        for each in (top_items, early_exit.top_items_or_misses)
+    )
+    assert exact.relevant.sum() > 10
+    assert np.array_equal(quick.relevant, exact.relevant)
+    assert (quick.items != exact.items).any(1).sum() > 50

@@ -31,6 +31,11 @@ class Pairs:
     def codes(self) -> NDArray[np.int64]:
         return self.rows << 32 | self.items
 
+    def of_users(self, chosen: NDArray[np.bool_]) -> "Pairs":
+        """The pairs of the `chosen` users, whose rows are numbered anew."""
+        kept = chosen[self.rows]
+        return Pairs(np.cumsum(chosen)[self.rows[kept]] - 1, self.items[kept])
+
 
 @dataclass(frozen=True)
 class EvalBatch:

@@ -132,6 +132,10 @@ class NetworkScores:
         self._cold = torch.from_numpy(cold).to(states.device) if cold.any() else None
         self.block_items = block_items(len(states), scorer.model.floats_per_score, states.device.type)
 
+    def of_users(self, chosen: NDArray[np.bool_]) -> "NetworkScores":
+        cold = np.zeros_like(chosen) if self._cold is None else self._cold.cpu().numpy()
+        return NetworkScores(self._scorer, self.states[torch.from_numpy(chosen)], cold[chosen])
+
     @torch.no_grad()
     def against(self, items: slice | Tensor) -> Tensor:
         scores = self._scorer.model.score_all(self.states, self._scorer.rows[items])

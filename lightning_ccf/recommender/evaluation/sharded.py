@@ -9,8 +9,8 @@ from torch import Tensor
 
 from lightning_ccf.core.ranks import gathered
 from lightning_ccf.recommender.evaluation.batch import Pairs
-from lightning_ccf.recommender.evaluation.ranking import top_items
-from lightning_ccf.recommender.evaluation.scorers import Scores
+from lightning_ccf.recommender.evaluation.early_exit import top_items_or_misses
+from lightning_ccf.recommender.evaluation.network_scorer import NetworkScores
 from lightning_ccf.recommender.nn.model import RecommenderModel
 
 
@@ -36,11 +36,11 @@ class RowsAcrossRanks:
         return rows.index_select(0, places)
 
     def top_items(
-        self, scores: Scores, size: int, k: int, hidden: Pairs, watched: Pairs
+        self, scores: NetworkScores, size: int, k: int, hidden: Pairs, watched: Pairs
     ) -> tuple[NDArray[np.int64], NDArray[np.float32], NDArray[np.float32]]:
-        """What `top_items` gives for the whole catalogue, by merging each rank's top `k`."""
-        found, values, own_scores = top_items(
-            scores, size, k, hidden, self._share.of(np.arange(size)), watched
+        """What `top_items_or_misses` gives for the whole catalogue, by merging each rank's top `k`."""
+        found, values, own_scores = top_items_or_misses(
+            scores, size, k, hidden, self._share.of(np.arange(size)), watched=watched
         )
         missing = ((0, 0), (0, k - found.shape[1]))
         items, top = (
