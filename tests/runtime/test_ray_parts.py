@@ -4,6 +4,7 @@ import ast
 import asyncio
 from dataclasses import dataclass
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pyarrow as pa
@@ -113,3 +114,17 @@ def test_a_gpu_that_torch_cannot_use_is_a_problem():
     assert (fault is None) == torch.cuda.is_available()
     found = problems([{"node": "a", "versions": {}, "storage": {}, "gpu_fault": fault}])
     assert [fault in line for line in found] == [True] * (fault is not None)
+
+
+def test_a_trial_that_a_searcher_cannot_take_is_named(capsys):
+    from ray.tune.search.optuna import OptunaSearch
+
+    from lightning_ccf.core.task import Goal
+    from lightning_ccf.runtime.ray.tune_adapters import OwnSearcher
+
+    rate = SimpleNamespace(low=0.1, high=1.0, log=False, choices=None)
+    searcher = OwnSearcher(OptunaSearch(), {"rate": rate}, Goal("score", "max"))
+    searcher.learn(0, {"rate": 0.5}, {"score": 1.0})
+    assert "cannot be told" not in capsys.readouterr().err
+    searcher.learn(1, {}, {"score": 1.0})
+    assert "did not draw trial 1, and cannot be told of it" in capsys.readouterr().err

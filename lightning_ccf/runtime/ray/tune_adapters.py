@@ -1,7 +1,6 @@
 """A user's own Ray Tune searcher and scheduler, fitted to a search that keeps its own records."""
 
 from collections.abc import Callable, Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from ray.tune.schedulers import FIFOScheduler, HyperBandScheduler, PopulationBas
 from ray.tune.search import Searcher
 
 from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.progress import say
 from lightning_ccf.core.task import Goal
 
 
@@ -47,9 +47,13 @@ class OwnSearcher:
         if number in self._asked:
             self._searcher.on_trial_complete(str(number), dict(metrics) or None, error=not metrics)
         elif metrics:
-            # A trial of an earlier launch. Not all searchers can take one, or one with keys left out.
-            with suppress(NotImplementedError, ValueError, KeyError):
+            try:
                 self._searcher.add_evaluated_point(dict(settings), metrics[self._goal.metric])
+            except (NotImplementedError, ValueError, KeyError) as error:
+                say(
+                    f"{type(self._searcher).__name__} did not draw trial {number}, and cannot be told of it "
+                    f"({type(error).__name__}). It stays in the results, but does not guide the searcher."
+                )
 
 
 def _domain(dimension: Any) -> Any:
