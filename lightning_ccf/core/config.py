@@ -61,7 +61,9 @@ class ScalingConfig(Section):
         None, description="Ray labels of the nodes that make batches. Unset: each worker's own node."
     )
     data_resources: dict[str, float] | None = Field(
-        None, description="Ray resources that each process that makes batches reserves, such as `{CPU: 1}`."
+        None,
+        description="Ray resources that each process that makes batches reserves, such as `{CPU: 1}`. "
+        "Only those that select counterfactuals reserve `GPU`.",
     )
     data_tasks: int | None = Field(
         None, ge=1, description="Processes that make one worker's batches. Unset: by the spare CPUs, up to 4."
@@ -75,6 +77,20 @@ class ScalingConfig(Section):
     def max_workers(self) -> int:
         return self.workers if isinstance(self.workers, int) else self.workers[1]
 
+    @property
+    def places_batches(self) -> bool:
+        """Whether the user has said where batches are made."""
+        return bool(self.data_nodes or self.data_resources)
+
+    @property
+    def selects_on_gpus(self) -> bool:
+        return "GPU" in (self.data_resources or {})
+
+    @property
+    def fits_one_process(self) -> bool:
+        """Whether a training needs neither Ray Train nor Ray Data."""
+        return self.max_workers == 1 and not self.places_batches
+
     @field_validator("workers", mode="wrap")
     @classmethod
     def _a_number_or_a_range(cls, given: Any, validate: Callable[[Any], Any]) -> Any:
@@ -86,9 +102,9 @@ class ScalingConfig(Section):
 
     @field_validator("data_resources")
     @classmethod
-    def _batches_are_made_on_cpus(cls, resources: dict[str, float] | None) -> dict[str, float] | None:
-        if resources and ("GPU" in resources or min(resources.values()) <= 0):
-            raise ValueError("give amounts above 0 of CPU, memory or a custom resource, but no GPU")
+    def _amounts_can_be_reserved(cls, resources: dict[str, float] | None) -> dict[str, float] | None:
+        if resources and (min(resources.values()) <= 0 or resources.get("GPU", 0) > 1):
+            raise ValueError("give amounts above 0 of CPU, memory, a custom resource, or at most one GPU")
         return resources
 
     @field_validator("worker_nodes", "data_nodes")
@@ -99,8 +115,10 @@ class ScalingConfig(Section):
 
     @model_validator(mode="after")
     def _local_is_one_process(self) -> Self:
-        if self.engine == "local" and (self.max_workers > 1 or self.address):
-            raise ValueError("engine=local is this one process; for workers or an address use engine=ray")
+        if self.engine == "local" and (not self.fits_one_process or self.address or self.worker_nodes):
+            raise ValueError(
+                "engine=local is this one process; for workers, an address, nodes or resources use engine=ray"
+            )
         return self
 
 

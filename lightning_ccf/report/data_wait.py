@@ -21,7 +21,7 @@ def data_wait_notes(metrics: Mapping[str, Any], scaling: ScalingConfig) -> list[
 
 
 def _what_to_add(scaling: ScalingConfig) -> str:
-    if scaling.data_nodes or scaling.data_resources:
+    if scaling.places_batches:
         return "To shorten that, add data nodes, and raise scaling.data_tasks to use their CPUs."
     return (
         "To shorten that, have batches made beside training on further CPUs: run on Ray (scaling.engine=ray) "

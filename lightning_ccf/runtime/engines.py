@@ -15,7 +15,8 @@ SMALL_INPUT = 200_000_000
 def uses_ray(scaling: ScalingConfig, size: int) -> bool:
     if scaling.engine != "auto":
         return scaling.engine == "ray"
-    return scaling.max_workers > 1 or scaling.address is not None or inside_ray_job() or size >= SMALL_INPUT
+    names_a_place = scaling.address is not None or bool(scaling.worker_nodes)
+    return not scaling.fits_one_process or names_a_place or inside_ray_job() or size >= SMALL_INPUT
 
 
 @contextmanager

@@ -82,6 +82,11 @@ def rayjob(command: Sequence[str], image: str | None = None, options: PodOptions
 
 def _with_roles(remote: RemoteCommand, options: PodOptions) -> RemoteCommand:
     """Data pods and training pods are told apart by labels: the config's, or else `role`."""
+    if remote.scaling.selects_on_gpus:
+        raise InputError(
+            "scaling.data_resources asks for a GPU, and this job's cluster has GPUs only for its workers. "
+            "Leave GPU out, or submit to a cluster of your own."
+        )
     if not options.data_pods:
         if remote.scaling.data_nodes or options.data_selector:
             raise InputError("This job's cluster has no pods for data. Add --data-pods N.")

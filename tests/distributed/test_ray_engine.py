@@ -133,6 +133,19 @@ def test_a_pipeline_runs_where_it_is_told_and_its_model_step_on_an_actor(engine,
     wait_until(all_cpus_are_free, "the actor's CPU to be freed", seconds=60)
 
 
+def test_only_the_step_that_holds_the_model_reserves_a_gpu(engine):
+    def note(pieces):
+        return [
+            *pieces,
+            np.array([len(ray.get_gpu_ids()), ray.get_runtime_context().get_actor_id() is not None]),
+        ]
+
+    steps = [DataStep("read", note), DataStep("select", note, holds_model=True), DataStep("make", note)]
+    ((_, *noted),) = BatchStream("on_gpu", 1, Needs({"GPU": 0.5}, {}))(Pipeline(steps), iter([0]))
+    assert np.array(noted).tolist() == [[0, 0], [1, 1], [0, 0]]
+    wait_until(lambda: ray.available_resources().get("GPU") == 1, "the GPU to be freed", seconds=60)
+
+
 def test_sessions_nest_and_refuse_what_can_never_fit(engine):
     with engine_for(ScalingConfig(engine="ray"), 0):
         pass

@@ -21,10 +21,21 @@ from lightning_ccf.runtime.engines import SMALL_INPUT, engine_for, uses_ray
         ({"workers": 2}, 0, True),
         ({"address": "auto"}, 0, True),
         ({"engine": "ray"}, 0, True),
+        ({"worker_nodes": "role=train"}, 0, True),
+        ({"data_nodes": "role=data"}, 0, True),
+        ({"data_resources": {"CPU": 1}}, 0, True),
     ],
 )
 def test_the_choice_of_engine(scaling, size, expected):
     assert uses_ray(ScalingConfig(**scaling), size) is expected
+
+
+@pytest.mark.parametrize(
+    "place", [{"worker_nodes": "a=b"}, {"data_nodes": "a=b"}, {"data_resources": {"GPU": 1}}]
+)
+def test_the_local_engine_refuses_a_place_that_it_would_ignore(place):
+    with pytest.raises(ValueError, match="use engine=ray"):
+        ScalingConfig(engine="local", **place)
 
 
 def test_a_ray_job_uses_its_cluster_unless_told_otherwise(monkeypatch):

@@ -149,6 +149,7 @@ def test_a_pods_memory_holds_the_item_table_while_it_resumes(lccf):
     [
         (["--gpus-per-pod", "2"], [], "use_gpu"),
         ([], ["scaling.data_nodes=role=data"], "--data-pods"),
+        ([], ["scaling.data_resources={GPU: 0.5}"], "GPUs only for its workers"),
         (["--selector", "pool"], [], "KEY=VALUE"),
         (["--toleration", "spot:Never"], [], "NoSchedule"),
         ([], ["scaling.workers=[3,2]"], "MIN at most MAX"),

@@ -163,8 +163,9 @@ class _Loaded:
     @cached_property
     def selector(self) -> Selector:
         assert self._base is not None, "a rule or constraint that reads the base model must say so"
-        # A Ray Data task is given no GPU. The process that trains has one in use already.
-        on_gpu = self._data.config.scaling.use_gpu and torch.cuda.is_initialized()
+        # Ray Data's processes get a GPU only on request. The process that trains has one in use already.
+        scaling = self._data.config.scaling
+        on_gpu = scaling.selects_on_gpus or (scaling.use_gpu and torch.cuda.is_initialized())
         return Selector(self._base(), self._data.catalogue.trained, "cuda" if on_gpu else "cpu")
 
     @cached_property

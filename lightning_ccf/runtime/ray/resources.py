@@ -52,7 +52,7 @@ def worker_needs(scaling: ScalingConfig) -> Needs:
 
 def data_needs(scaling: ScalingConfig) -> Needs | None:
     """None where batches are made beside each worker, on CPUs that nothing reserves."""
-    if not scaling.data_nodes and not scaling.data_resources:
+    if not scaling.places_batches:
         return None
     return Needs(dict(scaling.data_resources or {}), label_selector(scaling.data_nodes))
 

@@ -80,7 +80,9 @@ class BatchStream:
         for step in steps:
             function: Any = step.as_function()
             compute: Any = TaskPoolStrategy(self.tasks)
-            if step.holds_model and with_actors:
+            placement = self._placement(step)
+            # With a GPU, each task would start a new process, and CUDA in it.
+            if step.holds_model and (with_actors or placement.get("num_gpus")):
                 function = step.as_class()
                 compute = ActorPoolStrategy(size=self.tasks, max_tasks_in_flight_per_actor=1)
             dataset = dataset.map_batches(
@@ -89,7 +91,7 @@ class BatchStream:
                 batch_format="pyarrow",
                 compute=compute,
                 runtime_env=self._environment(),
-                **self._placement(),
+                **placement,
             )
         return dataset
 
@@ -98,12 +100,14 @@ class BatchStream:
         own = {"LCCF_BATCHES_FOR_RANK": str(self.rank)} if self.rank else {}
         return {"env_vars": TASK_ENVIRONMENT["env_vars"] | own}
 
-    def _placement(self) -> dict[str, Any]:
+    def _placement(self, step: "_Step") -> dict[str, Any]:
         if self.needs is None:
             return {"num_cpus": 0, "label_selector": on_this_node()}
         others = dict(self.needs.resources)
         # A request for nothing at all would not make an autoscaler start a node with these labels.
         options: dict[str, Any] = {"num_cpus": others.pop("CPU", 0), "memory": others.pop("memory", 2**20)}
+        if (gpus := others.pop("GPU", 0)) and step.holds_model:
+            options["num_gpus"] = gpus
         return options | {"label_selector": self.needs.labels or None, "resources": others or None}
 
 

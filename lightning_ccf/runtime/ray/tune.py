@@ -102,7 +102,7 @@ def _name(trial: Any) -> str:
 
 
 def _trial_resources(scaling: ScalingConfig) -> Any:
-    if scaling.max_workers > 1:
+    if not scaling.fits_one_process:
         return tune.PlacementGroupFactory([_LAUNCHER])
     needs = worker_needs(scaling)
     labels = {"bundle_label_selector": [needs.labels]} if needs.labels else {}
@@ -163,7 +163,7 @@ class _Searcher(Searcher):
 
     def _is_full(self) -> bool:
         scaling, most = self._schedule.config.scaling, self._schedule.config.tune.parallel
-        if most is None and scaling.max_workers > 1:
+        if most is None and not scaling.fits_one_process:
             # Tune sees only the launchers, so the room for their workers is counted here.
             most = max(1, worker_needs(scaling).room() // scaling.max_workers)
         return most is not None and len(self._numbers) >= most

@@ -74,8 +74,8 @@ def _stream(job: FitJob, stage: Stage) -> Stream:
     rank = context.get_world_rank()
     stats = job.out / "logs" / stage.name / f"ray-data-rank{rank}.txt"
     stream = BatchStream(stage.name, tasks, data_needs(scaling), stats, rank)
-    # CPUs select edits far more slowly than a GPU trains on them, unless they are nodes set aside for it.
-    return with_models_here(stream) if scaling.use_gpu and not scaling.data_nodes else stream
+    # A node's few CPUs select edits far more slowly than its GPU trains on them.
+    return with_models_here(stream) if scaling.use_gpu and not scaling.places_batches else stream
 
 
 class _Reporter:

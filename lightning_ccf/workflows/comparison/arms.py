@@ -136,7 +136,7 @@ def train_runs(runs: Sequence[Run], cache: StageCache, engine: TrainingEngine) -
         leaders.setdefault(stages[run.folder][0], run)
     first = list(leaders.values())
     train, done = partial(_train_and_score, cache), len(runs) - len(left)
-    side_by_side = not isinstance(engine, LocalEngine) and runs[0].config.scaling.max_workers == 1
+    side_by_side = not isinstance(engine, LocalEngine) and runs[0].config.scaling.fits_one_process
     for wave in (first, [run for run in left if run not in first]):
         for run in engine.map(train, wave, "Training", on_device=True) if side_by_side else map(train, wave):
             done += 1

@@ -188,8 +188,8 @@ class TrialRunner:
 
 @contextmanager
 def engine_within(scaling: ScalingConfig) -> Iterator[TrainingEngine]:
-    """One worker is the process that the training is in. Several are launched under Ray Train."""
-    if scaling.max_workers == 1:
+    """This process trains by itself where it can, and otherwise launches workers under Ray Train."""
+    if scaling.fits_one_process:
         yield LocalEngine(scaling)
         return
     from lightning_ccf.runtime.ray.engine import RayEngine
