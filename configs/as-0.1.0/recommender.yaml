@@ -10,6 +10,7 @@ scaling.data_tasks: null
 backbone.fields: []
 data.context: []
 loss.options: {}
+loss.in_batch_from: null
 constraint.options: {}
 backbone.revision: 1
 evaluation.do_rule: null

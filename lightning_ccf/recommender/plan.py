@@ -63,6 +63,8 @@ def _loss_of(config: RecommenderConfig, log: PreparedLog, rated: bool) -> str:
         return "pointwise"
     if not backbone_class(config.backbone.name, config.backbone.revision).scores_by_dot_product():
         return "pairwise"
+    if config.loss.in_batch_from is not None and log.trained_items >= config.loss.in_batch_from:
+        return "in_batch_softmax"
     return (
         "sampled_softmax"
         if config.train.sparse_items or config.train.shard_items or log.trained_items > _FULL_SOFTMAX_UP_TO

@@ -31,6 +31,7 @@ ALL_OWN = {
     [
         *(("rule", name) for name in [*RULES.names, f"{OWN}ReplaceWithNext"]),
         ("loss", f"{OWN}Hinge"),
+        ("loss", "in_batch_softmax"),
         ("constraint", f"{OWN}Fade"),
         ("field", "rating"),
         ("field", "gap"),

@@ -1,11 +1,20 @@
 """A step's terms against the formulas, worked out one target at a time in float64."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 import torch
 from scipy.special import expit, logsumexp
 
+from lightning_ccf.core.storage import Location
+from lightning_ccf.core.tensors import to_device
+from lightning_ccf.data.log.prepared import PreparedLog
+from lightning_ccf.recommender.batching.batch import SequenceBatch, Targets
 from lightning_ccf.recommender.ccf.continuous import in_ball
+from lightning_ccf.recommender.plan import Plan
+from lightning_ccf.tasks import load_config
 from tests.recommenders import module_and_batches
 
 PLAIN = {"backbone.dropout": 0, "train.batch_size": 12}
@@ -64,6 +73,71 @@ def test_the_log_q_correction_estimates_the_full_sum(prepared_log, tmp_path):
     scores = np.random.default_rng(0).normal(size=module.catalogue.trained) + module.catalogue.log_popularity
     estimates = [np.exp(logsumexp(scores[b.negatives.items] - b.negatives.log_q.numpy())) for b in batches]
     assert np.mean(estimates) == pytest.approx(np.exp(scores).sum(), rel=0.08)
+
+
+IN_BATCH = PLAIN | {"loss.name": "in_batch_softmax", "loss.negatives": 40, "backbone.name": "pooled"}
+
+
+def peers_of(index, batch):
+    chunks, items = batch.targets.positions // batch.events.items.shape[1], batch.targets.items
+    group = torch.arange(index % batch.negatives.groups, len(items), batch.negatives.groups)
+    return group[(chunks[group] != chunks[index]) & (items[group] != items[index])]
+
+
+def test_the_in_batch_softmax_and_its_gradient(prepared_log, tmp_path):
+    module, batches = module_and_batches(prepared_log, tmp_path, IN_BATCH | {"loss.ips": True})
+    batch = next(each for each in batches if len(each.targets.items) % each.negatives.groups)
+    total, drawn, targets = module.terms(batch)["ranking_loss"].total, batch.negatives, batch.targets.items
+    (gradient,) = torch.autograd.grad(total, module.model.table)
+    model, each = module.model.double(), []
+    for index, (_, _, items, signs) in enumerate(histories(batch)):
+        scores, peers, target = scores_after(model, items, signs), peers_of(index, batch), targets[index]
+        shared = (scores[drawn.items] - drawn.log_q)[
+            (drawn.items != target) & ~torch.isin(drawn.items, items)
+        ]
+        logits = torch.cat([scores[target, None], shared, scores[targets[peers]] - drawn.peer_log_q[peers]])
+        each.append(logits.logsumexp(0) - scores[target])
+    expected = torch.stack(each) @ batch.targets.weights.double()
+    assert total.item() == pytest.approx(expected.item(), rel=1e-5)
+    torch.testing.assert_close(
+        gradient.double(), torch.autograd.grad(expected, model.table)[0], atol=1e-4, rtol=1e-3
+    )
+
+
+def test_peers_and_uniform_draws_together_estimate_the_full_sum(prepared_log, tmp_path):
+    module, batches = module_and_batches(prepared_log, tmp_path, IN_BATCH)
+    scores = np.random.default_rng(0).normal(size=module.catalogue.trained) + module.catalogue.log_popularity
+    sizes, ratios = torch.from_numpy(scores).exp(), []
+    for batch in batches:
+        drawn, targets = batch.negatives, batch.targets.items
+        for index, target in enumerate(targets):
+            peers = peers_of(index, batch)
+            estimate = (sizes[drawn.items] / drawn.log_q.exp())[drawn.items != target].sum()
+            estimate += (sizes[targets[peers]] / drawn.peer_log_q[peers].exp()).sum()
+            ratios.append(float(estimate / (sizes.sum() - sizes[target])))
+    assert np.mean(ratios) == pytest.approx(1, abs=0.05)
+
+
+def test_auto_turns_to_peers_from_a_number_of_items(prepared_log):
+    log = PreparedLog.open(Location.of(prepared_log))
+
+    def chosen(settings):
+        return Plan.of(load_config("recommender", {"data.path": prepared_log} | settings), log).loss
+
+    assert chosen({"loss.in_batch_from": log.trained_items}) == "in_batch_softmax"
+    assert chosen({"loss.in_batch_from": log.trained_items + 1}) == "softmax"
+    assert chosen({"loss.in_batch_from": None}) == "softmax"
+
+
+@pytest.mark.parametrize("targets", [0, 1])
+def test_a_batch_without_peers_has_a_finite_gradient(targets, prepared_log, tmp_path):
+    module, (batch, *_) = module_and_batches(prepared_log, tmp_path, IN_BATCH)
+    batch.targets = Targets(*(values[:targets].numpy() for values in vars(batch.targets).values()))
+    plain = SequenceBatch(replace(batch.events, items=batch.events.items.numpy()), batch.targets)
+    batch.negatives = module.loss.draw(plain, SimpleNamespace(step_seed=0))
+    total = module.terms(to_device(batch, "cpu"))["ranking_loss"].total
+    (gradient,) = torch.autograd.grad(total, module.model.table)
+    assert gradient.isfinite().all() and (total > 0) == bool(targets) == gradient.any()
 
 
 def measured(kind, scores, target, negative):

@@ -22,7 +22,8 @@ SPARSE = {"loss.name": "sampled_softmax", "train.sparse_items": True}
 
 @pytest.mark.parametrize("backbone", BACKBONES.names)
 @pytest.mark.parametrize(
-    "settings", [{"constraint.name": "discrete"}, {"constraint.name": "continuous", **SPARSE}]
+    "settings",
+    [{"constraint.name": "discrete"}, {"constraint.name": "continuous", **SPARSE}, {"loss.in_batch_from": 1}],
 )
 def test_a_bf16_step_never_waits_for_the_device_and_agrees_with_the_cpu(
     backbone, settings, prepared_log, tmp_path

@@ -62,6 +62,16 @@ def test_sharding_changes_no_weight(runs):
     torch.testing.assert_close(best_of(runs / "sharded"), best_of(runs / "replicated"), atol=1e-4, rtol=1e-3)
 
 
+def test_sharding_changes_no_weight_where_other_targets_are_the_negatives(prepared_log, tmp_path):
+    loss = {"loss.name": "in_batch_softmax"}
+    on_ranks(
+        2, train_each, prepared_log, [(tmp_path / "sharded", loss | SHARDED), (tmp_path / "whole", loss)]
+    )
+    torch.testing.assert_close(
+        best_of(tmp_path / "sharded"), best_of(tmp_path / "whole"), atol=1e-4, rtol=1e-3
+    )
+
+
 @pytest.mark.parametrize("run", ["sharded", "replicated"])
 def test_each_rank_writes_its_share_and_two_checkpoints_are_kept(run, runs):
     folder = runs / run / "checkpoints/base"

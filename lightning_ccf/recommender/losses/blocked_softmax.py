@@ -19,7 +19,7 @@ _DEVICE_BLOCK_FLOATS = 2**27
 _ROW_MULTIPLE = 64
 # Tensor cores want rows of a multiple of this many entries, and a vector with its bias has one too many.
 _COLUMN_MULTIPLE = 8
-_LEFT_OUT = -1e30
+LEFT_OUT = -1e30
 
 
 class LeftOut(NamedTuple):
@@ -75,8 +75,7 @@ def softmax_loss(
 
     def block_loss(block: slice) -> Tensor:
         logits = (
-            model.score_all(states[block], negatives)
-            + _LEFT_OUT * left_out.changed(itemgetter(block)).flags()
+            model.score_all(states[block], negatives) + LEFT_OUT * left_out.changed(itemgetter(block)).flags()
         )
         return functional.softplus(logits.logsumexp(1) - own[block]) @ weights[block]
 
@@ -129,7 +128,7 @@ def _block(
     states: Tensor, own: Tensor, negatives: Tensor, left_out: LeftOut, weights: Tensor
 ) -> tuple[Tensor, Tensor, Tensor, Tensor]:
     """The block's loss, and its gradient by minus `own`, by `states` and by `negatives.T`."""
-    logits = dot_rows(states, negatives).to(own.dtype).add_(left_out.flags(), alpha=_LEFT_OUT)
+    logits = dot_rows(states, negatives).to(own.dtype).add_(left_out.flags(), alpha=LEFT_OUT)
     chances = logits.softmax(1)
     # The largest chance is e^(largest logit) / sum, and cannot underflow.
     margins = logits.amax(1) - chances.amax(1).log_() - own

@@ -12,6 +12,7 @@ LOSSES = Registry(
     {
         "softmax": "lightning_ccf.recommender.losses.softmax:Softmax",
         "sampled_softmax": "lightning_ccf.recommender.losses.sampled_softmax:SampledSoftmax",
+        "in_batch_softmax": "lightning_ccf.recommender.losses.in_batch_softmax:InBatchSoftmax",
         "pairwise": "lightning_ccf.recommender.losses.pairwise:Pairwise",
         "pointwise": "lightning_ccf.recommender.losses.pointwise:Pointwise",
         "graded": "lightning_ccf.recommender.losses.graded:Graded",
@@ -25,11 +26,18 @@ class LossConfig(Section):
     name: str = Field(
         "auto",
         description="`auto`: `pointwise` where rated items are ranked; else `pairwise` for a backbone whose "
-        "score is no dot product; else `softmax` up to 1,000 items and `sampled_softmax` above. "
-        "Also `graded`, `doubly_robust`, or your own, "
+        "score is no dot product; else `softmax` up to 1,000 items, `sampled_softmax` above, and "
+        "`in_batch_softmax` from `loss.in_batch_from`. Also `graded`, `doubly_robust`, or your own, "
         "as `package.module:Class`.",
     )
-    negatives: int = Field(512, ge=1, description="Items that `sampled_softmax` draws at each step.")
+    negatives: int = Field(
+        512,
+        ge=1,
+        description="Items that a target competes with in `sampled_softmax` and `in_batch_softmax`.",
+    )
+    in_batch_from: int | None = Field(
+        100_000, ge=1, description="Items from which `auto` prefers `in_batch_softmax`. `null`: never."
+    )
     ips: bool = Field(False, description="Weight each target by its inverse propensity, self-normalised.")
     propensity_power: float = Field(
         0.5, ge=0, description="Without `data.propensity`, it is (item's events / the most) to this power."

@@ -23,8 +23,11 @@ class SampledSoftmax(Softmax):
     reads_every_item = False
 
     def draw(self, batch: SequenceBatch, draws: Draws) -> SharedNegatives:
-        count = self.config.negatives
-        negatives, log_q = self._sample(draws.step_seed, count)
+        count = self._draws
+        # The same on every rank. One draw from each equal slice of probability lowers the variance.
+        quantiles = (np.arange(count) + uniform(draws.step_seed, np.arange(count))) / count
+        negatives, repeats = np.unique(self._items_at(quantiles), return_counts=True)
+        log_q = np.log(self._expected_draws(negatives, batch) / repeats).astype(np.float32)
         own, seen = (_columns(part.items, negatives, count) for part in (batch.targets, batch.events))
         # Repeats are merged; padding that weighs nothing keeps the shape the same at every step.
         padding = (0, count - len(negatives))
@@ -35,6 +38,10 @@ class SampledSoftmax(Softmax):
         sampled = look_up(rows, drawn.items)
         return torch.cat([sampled[:, :-1], sampled[:, -1:] - drawn.log_q.unsqueeze(1)], 1)
 
+    @property
+    def _draws(self) -> int:
+        return self.config.negatives
+
     @cached_property
     def _proposal(self) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
         """Half by popularity and half uniform: each item's chance, and the running total."""
@@ -42,14 +49,13 @@ class SampledSoftmax(Softmax):
         chances = (popular / popular.sum() + 1 / len(popular)) / 2
         return chances, np.cumsum(chances)
 
-    def _sample(self, seed: int, count: int) -> tuple[NDArray[np.int64], NDArray[np.float32]]:
-        """The same on every rank. One draw from each equal slice of probability lowers the variance."""
-        chances, cumulative = self._proposal
-        draws = (np.arange(count) + uniform(seed, np.arange(count))) / count
-        negatives, repeats = np.unique(
-            np.searchsorted(cumulative, draws * cumulative[-1]), return_counts=True
-        )
-        return negatives, np.log(count * chances[negatives] / repeats).astype(np.float32)
+    def _items_at(self, quantiles: NDArray[np.float64]) -> NDArray[np.int64]:
+        _, cumulative = self._proposal
+        return np.searchsorted(cumulative, quantiles * cumulative[-1])
+
+    def _expected_draws(self, items: NDArray[np.int64], batch: SequenceBatch) -> NDArray[np.float64]:
+        chances, _ = self._proposal
+        return self._draws * chances[items]
 
 
 def _columns(items: NDArray[np.int64], sorted_negatives: NDArray[np.int64], absent: int) -> NDArray[np.int64]:

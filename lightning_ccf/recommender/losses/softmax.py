@@ -40,8 +40,13 @@ class Softmax(Loss):
         )
 
     def total(self, model: RecommenderModel, states: Tensor, rows: Tensor, batch: SequenceBatch) -> Tensor:
+        own = model.score_pairs(states, look_up(rows, batch.targets.items))
+        return self._against_shared(model, states, own, rows, batch)
+
+    def _against_shared(
+        self, model: RecommenderModel, states: Tensor, own: Tensor, rows: Tensor, batch: SequenceBatch
+    ) -> Tensor:
         targets, drawn = batch.targets, batch.negatives
-        own = model.score_pairs(states, look_up(rows, targets.items))
         negatives = self._negative_rows(rows, drawn)
         left_out = LeftOut.of(drawn.own_columns, drawn.seen_columns, targets.positions, len(negatives))
         return softmax_loss(model, states, own, negatives, left_out, targets.weights)
