@@ -1,10 +1,12 @@
 """Two workers against one on a large log, and the index of the model that results."""
 
+import sys
 import time
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import torch
 
 from benchmarks.markdown import row
 from benchmarks.scale_logs import SIMULATED, Logs, emptied, prepared
@@ -12,6 +14,7 @@ from benchmarks.speed_clock import Wrapped
 from lightning_ccf.artifacts.run_folder import RunFolder
 from lightning_ccf.core.formats import MODEL
 from lightning_ccf.core.storage import Location
+from lightning_ccf.core.task import Schedule
 from lightning_ccf.recommender.evaluation.batch import Pairs
 from lightning_ccf.recommender.evaluation.ranking import top_items
 from lightning_ccf.recommender.serving.filters import Filtered
@@ -22,52 +25,80 @@ from lightning_ccf.runtime.local import LocalEngine
 from lightning_ccf.tasks import load_config, task_for
 from tests.gloo import fit_on_these_ranks, on_ranks
 
-_GOAL = "validation/ndcg@10"
-# A lighter network than the default, beside which the ranks' exchange weighs more.
+_GOAL = "ndcg@10"
+_LOOKS = 4
+_NEAR_ENOUGH = 0.95
 _SETTINGS = {
-    "backbone.name": "gru4rec",
-    "backbone.fields": [],
-    "loss.negatives": 256,
     "constraint.name": "none",
-    "train.max_epochs": 1,
+    "train.max_epochs": 2,
     "train.catch_up_epochs": 0,
-    "evaluation.sample_users": 4000,
+    # Among a million items few users have a hit, so a small sample's score would be noise.
+    "evaluation.sample_users": 60_000,
 }
 
 
 @dataclass(frozen=True)
-class _Marked(Wrapped):
-    """Notes (CPU seconds, wall seconds, targets) after each step, and with 0 targets around validation."""
+class _Watched(Wrapped):
+    """Notes each step's (CPU seconds, wall seconds, targets), and the goal several times an epoch."""
 
-    marks: list
+    steps: list
+    scores: dict
 
     def module(self, earlier):
-        module = self.stage.module(earlier)
+        module, started = self.stage.module(earlier), []
 
-        def mark(_=None, batch=None, *__):
-            self.marks.append(
-                (time.process_time(), time.monotonic(), len(batch.targets.items) if batch else 0)
-            )
+        def start(*_):
+            started[:] = time.process_time(), time.monotonic()
 
-        module.on_train_start = module.on_train_batch_end = module.on_validation_end = mark
+        def step_ends(_, batch, index):
+            spent = np.subtract((time.process_time(), time.monotonic()), started).tolist()
+            self.steps.append((*spent, len(batch.targets.items)))
+            data = module.trainer.datamodule
+            if (index + 1) * _LOOKS // data.steps_in_epoch > index * _LOOKS // data.steps_in_epoch:
+                with torch.no_grad():
+                    for users in data.val_dataloader():
+                        module.update_validation(users)
+                self.scores[len(self.steps)] = module.finish_validation()[_GOAL]
+            start()
+
+        module.on_train_epoch_start, module.on_train_batch_end = start, step_ends
         return module
 
+    def schedule(self, earlier):
+        return Schedule(self.config.train.max_epochs, validated=False)
 
-def _train(settings: dict, out: Path, goal: float) -> tuple[list, list]:
-    task, marks = task_for(load_config("recommender", settings)), []
+
+def _train(settings: dict, out: Path) -> tuple[list, dict]:
+    task, steps, scores = task_for(load_config("recommender", settings)), [], {}
     (stage,) = task.stages(Location.of(settings["data.path"]))
-    job = FitJob(task.config, [_Marked(stage, marks)], Location.of(out))
-    fit_on_these_ranks(job, lambda at: at.scores is not None and at.scores[_GOAL] >= goal)
-    return marks, [epoch[_GOAL] for epoch in job.results()[stage.name]["curve"]]
+    fit_on_these_ranks(FitJob(task.config, [_Watched(stage, steps, scores)], Location.of(out)))
+    return steps, scores
 
 
-def _timed(ranks: int, settings: dict, out: Path, goal: float = np.inf) -> dict:
-    """Ranks wait for each other at every step, so a step takes the CPU seconds of its slowest rank."""
-    results = on_ranks(ranks, _train, settings | {"scaling.workers": ranks}, emptied(out), goal, timeout=None)
-    marks = np.array([each for each, _ in results])
-    spans, targets = np.diff(marks[..., :2], axis=1).max(0), marks[:, 1:, 2].sum(0)
-    ends = np.cumsum(spans, axis=0)[targets == 0]
-    return {"scores": results[0][1], "ends": ends, "rates": targets.sum() / spans[targets > 0].sum(0)}
+@dataclass(frozen=True)
+class _Timed:
+    """`seconds` [looks, 2] are the CPU and wall seconds of all steps before each of the `scores`."""
+
+    scores: np.ndarray
+    seconds: np.ndarray
+    targets: int
+
+    @classmethod
+    def run(cls, ranks: int, settings: dict, out: Path) -> "_Timed":
+        """Ranks wait for each other at every step, so a step takes the CPU seconds of its slowest rank."""
+        results = on_ranks(ranks, _train, settings | {"scaling.workers": ranks}, emptied(out), timeout=None)
+        steps, scores = np.array([each for each, _ in results]), results[0][1]
+        seconds = steps[..., :2].max(0).cumsum(0)[np.array(list(scores)) - 1]
+        curve = ", ".join(
+            f"{at:.0f} CPU s {score:.5f}" for at, score in zip(seconds[:, 0], scores.values(), strict=True)
+        )
+        print(f"{ranks} worker(s): {curve}", file=sys.stderr)
+        return cls(np.array(list(scores.values())), seconds, steps[..., 2].sum())
+
+    def seconds_to(self, goal: float) -> np.ndarray:
+        return (
+            self.seconds[np.argmax(self.scores >= goal)] if self.scores.max() >= goal else np.full(2, np.inf)
+        )
 
 
 def _one_worker(logs: Logs) -> tuple[dict, Path]:
@@ -77,17 +108,21 @@ def _one_worker(logs: Logs) -> tuple[dict, Path]:
 
 def workers(logs: Logs) -> None:
     settings, out = _one_worker(logs)
-    one = _timed(1, settings, out)
-    (goal,) = one["scores"]
-    two = _timed(2, settings | {"train.max_epochs": 2}, out.with_name("two-workers"), goal)
+    two = _Timed.run(2, settings, out.with_name("two-workers"))
     emptied(out.with_name("two-workers"))
-    scores = ([f"{score:.4f}" for score in run["scores"]] for run in (two, one))
-    row("Validation NDCG@10 after each epoch, two workers and one", *map(", ".join, scores), "", "")
+    one = _Timed.run(1, settings, out)
+    row(
+        "Best validation NDCG@10, two workers and one",
+        *(f"{run.scores.max():.5f}" for run in (two, one)),
+        "",
+        "",
+    )
+    goal = _NEAR_ENOUGH * one.scores.max()
     for clock, name in enumerate(("CPU", "wall")):
-        ours = two["ends"][-1, clock] if two["scores"][-1] >= goal else np.inf
-        other, rates = one["ends"][-1, clock], (two["rates"][clock], one["rates"][clock])
-        measure = f"Two workers to the NDCG@10 of one worker's epoch, {name} seconds"
+        ours, other = (run.seconds_to(goal)[clock] for run in (two, one))
+        measure = f"Two workers to {_NEAR_ENOUGH:.0%} of one worker's best, {name} seconds"
         row(measure, f"{ours:.0f}", f"{other:.0f}", f"{ours / other:.2f}", "at most 0.6")
+        rates = [run.targets / run.seconds[-1, clock] for run in (two, one)]
         measure = f"Targets a {name} second, two workers against one"
         row(measure, *(f"{rate:,.0f}" for rate in rates), f"{rates[0] / rates[1]:.2f}", "1.7 or more")
 

@@ -36,7 +36,7 @@ class LossConfig(Section):
         description="Items that a target competes with in `sampled_softmax` and `in_batch_softmax`.",
     )
     in_batch_from: int | None = Field(
-        100_000, ge=1, description="Items from which `auto` prefers `in_batch_softmax`. `null`: never."
+        5_000, ge=1, description="Items from which `auto` prefers `in_batch_softmax`. `null`: never."
     )
     ips: bool = Field(False, description="Weight each target by its inverse propensity, self-normalised.")
     propensity_power: float = Field(
