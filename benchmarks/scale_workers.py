@@ -15,10 +15,6 @@ from lightning_ccf.artifacts.run_folder import RunFolder
 from lightning_ccf.core.formats import MODEL
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Schedule
-from lightning_ccf.recommender.evaluation.batch import Pairs
-from lightning_ccf.recommender.evaluation.ranking import top_items
-from lightning_ccf.recommender.serving.filters import Filtered
-from lightning_ccf.recommender.serving.index import recall_of
 from lightning_ccf.recommender.serving.predictor import Recommender
 from lightning_ccf.runtime.job import FitJob
 from lightning_ccf.runtime.local import LocalEngine
@@ -139,32 +135,14 @@ def index(logs: Logs) -> None:
     for name in ("mixture", "network"):
         model = Recommender(run.model, data, load_config("recommender", settings | {"ranker.name": name}))
         built, found = model.measured_index()
-        items = f"{built.size:,} items, {built.probes} of {built.cells.nlist} cells visited"
-        row(
-            f"The index's recall@10 for the {name}; {items}",
-            f"{found['recall@10']:.3f}",
-            "",
-            "",
-            "0.95 or more",
-        )
-        row(
-            "Its speed, against exact ranking",
-            "",
-            "",
-            f"{found['speed_up']:.1f} times faster",
-            "20 times faster",
-        )
-    users = model.log.sequences(0, 256)
-    scores, nothing = model.scorer.scores(users), Pairs.of(users.only(users.items < 0))
-    rare = np.arange(built.size) >= built.common
-    lists = (
-        built.top_items(scores, 10, nothing, rare)[0],
-        top_items(Filtered(scores, rare), built.size, 10, nothing)[0],
-    )
-    row(
-        f"The network's recall@10 without the {built.common:,} commonest items",
-        f"{recall_of(*lists):.3f}",
-        "",
-        "",
-        "",
-    )
+        search = f"{built.probes} of {built.cells.nlist} cells, up to {built.candidates} candidates an item"
+        for measure, key in (
+            (f"The index's recall@10 for the {name}; {built.size:,} items, {search}", "recall@10"),
+            (f"The same, without the {built.common:,} commonest items", "rare_recall@10"),
+        ):
+            row(measure, f"{found[key]:.3f}", "", "", "0.95 or more")
+        for measure, key in (
+            ("Its speed from a history to a list, against exact ranking", "speed_up"),
+            ("The same, less the encoding of the history, which both need", "ranking_speed_up"),
+        ):
+            row(measure, "", "", f"{found[key]:.1f} times faster", "20 times faster")

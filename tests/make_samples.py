@@ -1,5 +1,7 @@
 """Writes the stored-format samples for a new format version:  python -m tests.make_samples v2
 
+The item index has versions of its own:  python -m tests.make_samples index-v1
+
 Samples of a released version are never made again or edited.
 """
 
@@ -30,18 +32,40 @@ def answers(run):
     return json.loads(table.to_json(orient="split"))
 
 
+def indexed_answers(sample):
+    """A list longer than the commonest items can fill, so that the index must propose the rest."""
+    model = lightning_ccf.load(sample / "model", index=sample / "index")
+    return model.recommend(history=["i1", "i2"], k=100)["item"].tolist()
+
+
+def remove_paths(scratch, sample):
+    for file in [*sample.rglob("*.json"), *sample.glob("*.yaml")]:
+        file.write_text(file.read_text().replace(f"{scratch}/", ""))
+    # A model holds earlier models, whose manifests have just lost this machine's paths, and so shrunk.
+    for file in sorted(sample.rglob(MANIFEST), key=lambda file: -len(file.parts)):
+        manifest = json.loads(file.read_text()) | {SIZES: file_sizes(Location.of(file.parent))}
+        Location.of(file).write_json(manifest)
+
+
+def make_index(scratch, sample):
+    log = lightning_ccf.simulate(3000, users=100, items=300, out=scratch / "simulated")
+    network = {"constraint.name": "none", "ranker.name": "network", "ranker.signals": False}
+    small = {"backbone.dim": 4, "train.catch_up_epochs": 0, "data.path": log["data.path"]}
+    lightning_ccf.train("recommender", _SHORT | network | small, out=scratch / "run")
+    lightning_ccf.export(scratch / "run", out=scratch / "export", onnx=False, index=True)
+    shutil.copytree(scratch / "run/model", sample / "model")
+    shutil.copytree(scratch / "export/index", sample / "index")
+    remove_paths(scratch, sample)
+    (sample / "expected.json").write_text(json.dumps(indexed_answers(sample)) + "\n")
+
+
 def make(task, data, settings, scratch, sample):
     prepared = lightning_ccf.prepare(task, data, out=scratch / f"{task}-data")
     scores = lightning_ccf.train(task, data | _SHORT | settings | {"data.path": prepared}, out=scratch / task)
     unneeded = shutil.ignore_patterns(".*", "logs", "per_*", "baselines", "*.html", "metrics.json")
     shutil.copytree(scratch / task, sample, ignore=unneeded)
     shutil.copytree(prepared, sample / "prepared", ignore=unneeded)
-    for file in [*sample.rglob("*.json"), sample / "config.yaml"]:
-        file.write_text(file.read_text().replace(f"{scratch}/", ""))
-    # A model holds earlier models, whose manifests have just lost this machine's paths, and so shrunk.
-    for file in sorted(sample.rglob(MANIFEST), key=lambda file: -len(file.parts)):
-        manifest = json.loads(file.read_text()) | {SIZES: file_sizes(Location.of(file.parent))}
-        Location.of(file).write_json(manifest)
+    remove_paths(scratch, sample)
     expected = {
         "answers": answers(sample),
         "test": scores.attrs["test"],
@@ -53,6 +77,9 @@ def make(task, data, settings, scratch, sample):
 def main(version):
     with tempfile.TemporaryDirectory() as folder:
         scratch, out = Path(folder), SAMPLES / version
+        if version.startswith("index"):
+            make_index(scratch, out)
+            return
         log = lightning_ccf.simulate(1200, users=60, items=40, out=scratch / "simulated")
         data = {
             key: log[key]

@@ -11,7 +11,8 @@ import lightning_ccf
 from lightning_ccf.artifacts.tensor_file import read_tensors, write_tensors
 from lightning_ccf.core.formats import CHECKPOINT, MODEL, PREPARED
 from lightning_ccf.core.storage import Location
-from tests.make_samples import SAMPLES, answers
+from lightning_ccf.recommender.serving.index import INDEX
+from tests.make_samples import SAMPLES, answers, indexed_answers
 
 RUNS = sorted(SAMPLES.glob("v*/*"))
 
@@ -47,6 +48,12 @@ def test_a_model_gives_the_answers_that_it_gave(run):
     assert now["columns"][: len(then["columns"])] == then["columns"]
     for new, old in zip(now["data"], then["data"], strict=True):
         assert new[: len(old)] == pytest.approx(old, abs=1e-4)
+
+
+@pytest.mark.parametrize("version", range(1, INDEX.version + 1))
+def test_an_index_gives_the_list_that_it_gave(version):
+    sample = SAMPLES / f"index-v{version}"
+    assert indexed_answers(sample) == expected(sample)
 
 
 def test_prepared_data_gives_the_scores_that_it_gave(run):

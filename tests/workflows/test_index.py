@@ -5,6 +5,7 @@ import shutil
 
 import pandas as pd
 import pytest
+import torch
 
 import lightning_ccf
 from lightning_ccf import InputError
@@ -56,6 +57,27 @@ def test_the_index_has_the_recall_that_it_states_and_exact_scores(exported):
     model = lightning_ccf.load(exported[0], index=exported[1])
     user = found["user"][0]
     assert model.recommend([user])["item"].tolist() == found["item"][:10].tolist()
+
+
+def test_the_recall_holds_where_a_filter_leaves_only_what_the_index_proposes(exported):
+    stated = json.loads((exported[1] / "index/manifest.json").read_text())["measured"]["rare_recall@10"]
+    recall, _ = compared(
+        *exported, exclude=lightning_ccf.load(exported[0]).saved.catalogue.ids.to_pylist()[:10]
+    )
+    assert recall >= 0.95
+    assert recall == pytest.approx(stated, abs=0.02)
+
+
+def test_items_too_alike_for_the_index_to_order_get_more_candidates(exported):
+    model = lightning_ccf.load(exported[0])
+    rows = model.scorer.rows
+    # Compression spends its few bits on the far items, and blurs the differences among the 200 best.
+    rows.normal_(generator=torch.Generator().manual_seed(0))
+    rows[:-200, -1] -= 100
+    rows[-200:] *= 0.02
+    index, measured = model.measured_index()
+    assert index.candidates > 4
+    assert min(measured["recall@10"], measured["rare_recall@10"]) >= 0.95
 
 
 def test_long_lists_reach_the_items_that_only_the_index_proposes(exported):

@@ -7,9 +7,7 @@ and the user's own are always candidates.
 """
 
 import math
-import time
 import zlib
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,7 +19,6 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.formats import Format
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
-from lightning_ccf.data.log.prepared import Sequences
 from lightning_ccf.recommender.batching.ragged import places
 from lightning_ccf.recommender.evaluation.batch import Pairs
 from lightning_ccf.recommender.evaluation.network_scorer import NetworkScores
@@ -37,27 +34,28 @@ FOLDER = "index"
 _FILE = "items.faiss"
 _FEWEST_ITEMS = 200
 _MOST_COMMON_ITEMS = 4096
-# The index's scores are rough, so it is asked for this many times the items that are wanted.
-_CANDIDATES_PER_ITEM = 4
+# The index's scores are rough, so it is asked for several candidates for each item that is wanted.
+_FEWEST_CANDIDATES = 4
 _TRAINING_ROWS_PER_CELL = 40
 # A few more cells cost next to nothing, and a filter may leave more to them than the sampled users did.
 _FEWEST_PROBES = 16
-_RECALL_WANTED = 0.98
-_K = 10
+_STORED = ("common", "probes", "candidates")
 
 Lists = tuple[NDArray[np.int64], NDArray[np.float32]]
-# A block of users' scores, and the pairs that their lists must leave out.
-Asking = Callable[[Sequences], tuple[Scores, Pairs]]
 
 
 @dataclass
 class ItemIndex:
-    """`cells` groups the items from `common` on by their vectors, and a search visits `probes` of them."""
+    """`cells` groups the items from `common` on by their vectors, and a search visits `probes` of them.
+
+    A user whose list takes a rarer item is searched again, with `candidates` for each item of the list.
+    """
 
     cells: Any
     common: int
     size: int
     probes: int
+    candidates: int = _FEWEST_CANDIDATES
 
     @classmethod
     def built(cls, rankers: Rankers) -> "ItemIndex":
@@ -90,40 +88,27 @@ class ItemIndex:
                 return top_items(ranked, self.size, k, hidden)[:2]
             exact_below, own = max(self.common, scores.head.shape[1]), scores.own.pairs
         common, common_scores, _ = top_items(ranked, exact_below, k, hidden)
-        wanted = math.ceil(_CANDIDATES_PER_ITEM * k / (1 if allowed is None else max(allowed.mean(), 0.01)))
-        visits = _faiss().SearchParametersIVF(nprobe=self.probes)
-        _, found = self.cells.search(_queries(scores), wanted, params=visits)
-        rows, columns = np.nonzero(found >= 0)
-        codes = np.concatenate([Pairs(rows, found[rows, columns] + self.common).codes(), own.codes()])
-        codes = np.setdiff1d(codes[codes & 0xFFFFFFFF >= exact_below], hidden.codes())
-        rare = Pairs(codes >> 32, codes & 0xFFFFFFFF)
-        items, values = _merged(common, common_scores, rare, score_pairs(ranked, self.size, rare), k)
+        queries, visits = _queries(scores), _faiss().SearchParametersIVF(nprobe=self.probes)
+        wanted = k / (1 if allowed is None else max(allowed[self.common :].mean(), 0.01))
+        users, codes = np.arange(len(common)), own.codes()
+        for candidates in sorted({_FEWEST_CANDIDATES, self.candidates}):
+            _, found = self.cells.search(queries[users], math.ceil(candidates * wanted), params=visits)
+            rows, columns = np.nonzero(found >= 0)
+            codes = np.append(codes, Pairs(users[rows], found[rows, columns] + self.common).codes())
+            codes = np.setdiff1d(codes[codes & 0xFFFFFFFF >= exact_below], hidden.codes())
+            rare = Pairs(codes >> 32, codes & 0xFFFFFFFF)
+            items, values = _merged(common, common_scores, rare, score_pairs(ranked, self.size, rare), k)
+            users = np.flatnonzero(((items >= exact_below) | (items < 0)).any(1))
+            if not len(users):
+                break
         # Where filters or a long history leave too few candidates, no shortcut will do.
         return top_items(ranked, self.size, k, hidden)[:2] if (items < 0).any() else (items, values)
-
-    def tuned(self, ask: Asking, users: Sequences) -> dict[str, float]:
-        """Choose `probes` on half of the users. Returns the recall@10 and the speed-up on the other half."""
-        choosing, judging = (users.take(np.arange(half, len(users), 2)) for half in (0, len(users) > 1))
-        exact = self._lists(ask, choosing, exact=True)
-        while (
-            self.probes < self.cells.nlist and recall_of(self._lists(ask, choosing), exact) < _RECALL_WANTED
-        ):
-            self.probes = min(2 * self.probes, self.cells.nlist)
-        started = time.process_time()
-        exact, between = self._lists(ask, judging, exact=True), time.process_time()
-        recall = recall_of(self._lists(ask, judging), exact)
-        speed_up = (between - started) / (time.process_time() - between)
-        return {"users": len(judging), "recall@10": recall, "speed_up": speed_up}
-
-    def _lists(self, ask: Asking, users: Sequences, exact: bool = False) -> NDArray[np.int64]:
-        scores, hidden = ask(users)
-        return (top_items(scores, self.size, _K, hidden) if exact else self.top_items(scores, _K, hidden))[0]
 
     def write(self, folder: Location, model: str, ranker: str, measured: dict[str, float]) -> None:
         """`model` is the fingerprint of the saved model."""
         content = _faiss().serialize_index(self.cells).tobytes()
         (folder / _FILE).write_bytes(content)
-        about = {"model": model, "ranker": ranker, "common": self.common, "probes": self.probes}
+        about = {"model": model, "ranker": ranker} | {key: getattr(self, key) for key in _STORED}
         INDEX.write_manifest(folder, about | {"measured": measured, "checksum": zlib.crc32(content)})
         say(f"The index at {folder} {_described(measured)}")
 
@@ -133,7 +118,7 @@ class ItemIndex:
         folder = export if INDEX.is_at(export) else export / FOLDER
         manifest = INDEX.read_manifest(folder)
         _require_dot_product(rankers)
-        if missing := {"model", "ranker", "common", "probes", "measured", "checksum"} - manifest.keys():
+        if missing := {"model", "ranker", *_STORED, "measured", "checksum"} - manifest.keys():
             raise INDEX.damaged(folder, f"its manifest has no `{min(missing)}`")
         if manifest["model"] != model:
             raise InputError(f"The index at {folder} was built for another model. {INDEX.remedy}")
@@ -147,7 +132,7 @@ class ItemIndex:
             raise INDEX.damaged(folder, f"{_FILE} is missing or changed")
         say(f"Ranking with an index, which {_described(manifest['measured'])}", once=f"index {folder}")
         cells = _faiss().deserialize_index(np.frombuffer(content, np.uint8))
-        return cls(cells, manifest["common"], len(rankers.network.catalogue), manifest["probes"])
+        return cls(cells, size=len(rankers.network.catalogue), **{key: manifest[key] for key in _STORED})
 
 
 def _queries(scores: Scores) -> NDArray[np.float32]:
@@ -177,15 +162,11 @@ def _merged(items: NDArray[np.int64], values: NDArray[np.float32], more: Pairs, 
     return best, top
 
 
-def recall_of(found: NDArray[np.int64], exact: NDArray[np.int64]) -> float:
-    is_found = (exact[:, :, None] == found[:, None, :]).any(2)
-    return float(is_found[exact >= 0].mean()) if (exact >= 0).any() else 1.0
-
-
 def _described(measured: dict[str, float]) -> str:
     return (
         f"found {measured['recall@10']:.1%} of the exact top 10 of {measured['users']:,} users, "
-        f"at {measured['speed_up']:.1f} times the speed of exact ranking."
+        f"at {measured['speed_up']:.1f} times the speed of exact ranking. "
+        f"With the commonest items filtered out, it found {measured['rare_recall@10']:.1%}."
     )
 
 

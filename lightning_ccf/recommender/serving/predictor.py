@@ -33,6 +33,7 @@ from lightning_ccf.recommender.serving.histories import (
     with_basket,
 )
 from lightning_ccf.recommender.serving.index import ItemIndex
+from lightning_ccf.recommender.serving.index_tuning import tuned
 from lightning_ccf.recommender.serving.known_users import KnownUsers
 
 if TYPE_CHECKING:
@@ -157,8 +158,7 @@ class Recommender:
 
     def measured_index(self) -> tuple[ItemIndex, dict[str, float]]:
         """A new index, and how it does on a sample of the log's users."""
-        index = ItemIndex.built(self.rankers)
-        return index, index.tuned(self._scores, self.log.sequences(0, 2 * USERS_PER_BLOCK))
+        return tuned(ItemIndex.built(self.rankers), self._scores, self.log.sequences(0, 2 * USERS_PER_BLOCK))
 
     def _scores(self, users: Sequences) -> tuple[Scores, Pairs]:
         """Also the pairs that the lists leave out."""
