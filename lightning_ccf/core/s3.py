@@ -14,6 +14,21 @@ _ATTEMPTS = 12
 _CONNECT_SECONDS = 10
 
 
+class _PatientClient(pafs.S3FileSystem):
+    def __init__(self, endpoint: str | None, region: str | None) -> None:
+        self._place = endpoint, region
+        super().__init__(
+            endpoint_override=endpoint,
+            region=region,
+            connect_timeout=_CONNECT_SECONDS,
+            retry_strategy=pafs.AwsDefaultS3RetryStrategy(_ATTEMPTS),
+        )
+
+    def __reduce__(self) -> tuple[type, tuple[str | None, str | None]]:
+        """Arrow's own pickle leaves the retries out, and Ray Train and Tune write through such copies."""
+        return type(self), self._place
+
+
 def filesystem_of(bucket: str) -> pafs.FileSystem:
     setting = os.environ.get
     endpoint = setting("AWS_ENDPOINT_URL_S3") or setting("AWS_ENDPOINT_URL")
@@ -35,9 +50,4 @@ def _patient_client(
         url = urlsplit(endpoint if "://" in endpoint else f"https://{endpoint}")
         port = url.port or (80 if url.scheme == "http" else 443)
         socket.create_connection((url.hostname, port), _CONNECT_SECONDS).close()
-    return pafs.S3FileSystem(
-        endpoint_override=endpoint,
-        region=region,
-        connect_timeout=_CONNECT_SECONDS,
-        retry_strategy=pafs.AwsDefaultS3RetryStrategy(_ATTEMPTS),
-    )
+    return _PatientClient(endpoint, region)

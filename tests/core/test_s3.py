@@ -1,4 +1,5 @@
 import os
+import pickle
 
 import pyarrow.fs
 import pytest
@@ -47,6 +48,15 @@ def test_a_request_outlasts_more_errors_than_arrows_three_attempts(store, reques
     ]()
     assert store.refused - before > 3
     assert file.read_bytes() == b"there"
+
+
+def test_a_client_sent_to_another_process_is_as_patient(store):
+    file, before = Location.of("s3://bucket/sent/file"), store.refused
+    file.write_bytes(b"there")
+    client = pickle.loads(pickle.dumps(file.filesystem))
+    store.fail_for(1)
+    assert client.get_file_info(file.path).size == 5
+    assert store.refused - before > 3
 
 
 def test_a_store_that_is_not_there_is_told_without_the_long_wait(store, monkeypatch):
