@@ -11,7 +11,8 @@ from lightning_ccf.core.sampler import RowRange
 class DataStep:
     """Maps all pieces of one range of rows to new pieces: trees of dataclasses with NumPy arrays as leaves.
 
-    A step that `holds_model` loads weights, and so runs on a pool of actors that stay alive.
+    A step that `holds_model` loads weights, and so runs on a pool of actors that stay alive. It may be given
+    the pieces one at a time.
     """
 
     name: str

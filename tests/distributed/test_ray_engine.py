@@ -135,14 +135,25 @@ def test_a_pipeline_runs_where_it_is_told_and_its_model_step_on_an_actor(engine,
 
 def test_only_the_step_that_holds_the_model_reserves_a_gpu(engine):
     def note(pieces):
-        return [
-            *pieces,
-            np.array([len(ray.get_gpu_ids()), ray.get_runtime_context().get_actor_id() is not None]),
-        ]
+        here = [len(ray.get_gpu_ids()), ray.get_runtime_context().get_actor_id() is not None]
+        return [[*piece, np.array(here)] for piece in pieces]
 
-    steps = [DataStep("read", note), DataStep("select", note, holds_model=True), DataStep("make", note)]
-    ((_, *noted),) = BatchStream("on_gpu", 1, Needs({"GPU": 0.5}, {}))(Pipeline(steps), iter([0]))
-    assert np.array(noted).tolist() == [[0, 0], [1, 1], [0, 0]]
+    def read(numbers):
+        # The pieces of a range need not have the same columns.
+        return note([[np.array([numbers[0], place], kind)] for place, kind in enumerate("iff")])
+
+    def select(pieces):
+        if any(piece[0].tolist() == [3, 1] for piece in pieces):
+            raise InputError("the second piece will not do")
+        return note(pieces)
+
+    steps = [DataStep("read", read), DataStep("select", select, holds_model=True), DataStep("make", note)]
+    stream = BatchStream("on_gpu", 1, Needs({"GPU": 0.5}, {}))(Pipeline(steps), iter(range(4)))
+    for number in range(3):
+        noted_by_each = [[[number, place], [0, 0], [1, 1], [0, 0]] for place in range(3)]
+        assert np.array(next(stream)).tolist() == noted_by_each
+    with pytest.raises(InputError, match="second piece"):
+        next(stream)
     wait_until(lambda: ray.available_resources().get("GPU") == 1, "the GPU to be freed", seconds=60)
 
 

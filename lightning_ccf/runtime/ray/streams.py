@@ -63,7 +63,7 @@ class BatchStream:
                 with closing(blocks_of(dataset)) as blocks:
                     for block in blocks:
                         if _ERROR in block.column_names:
-                            raise pickle.loads(block[_ERROR][0].as_py())
+                            raise pickle.loads(block[_ERROR].drop_null()[0].as_py())
                         largest = max(largest, block.nbytes)
                         yield from_block(block)
                 length = min(max(_FEWEST_RANGES, 8 * length), _MOST_RANGES)
@@ -87,7 +87,8 @@ class BatchStream:
                 compute = ActorPoolStrategy(size=self.tasks, max_tasks_in_flight_per_actor=1)
             dataset = dataset.map_batches(
                 function,
-                batch_size=None,
+                # With a GPU, Ray Data wants a size. Any larger one would join the blocks of two ranges.
+                batch_size=1 if placement.get("num_gpus") else None,
                 batch_format="pyarrow",
                 compute=compute,
                 runtime_env=self._environment(),
