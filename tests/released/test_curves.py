@@ -11,9 +11,9 @@ from tests.released.curves import CASES, STORED, figures_of, train_case
 _SMOOTH = {"step", "ranking_loss", "regulariser", "penalty", "gap", "weight", "loss", "paic", "nll", "crps"}
 _TIGHT = {"rel": 1e-4, "abs": 1e-6}
 _LOOSE = {"rel": 0.01, "abs": 0.02}
-# The dial starts at a fitted optimum, where Adam makes full steps of gradients that are only rounding.
-# With and without AVX2 its losses differ by up to 0.07%.
-_DIAL = {"rel": 2e-3}
+# The dial's training magnifies rounding. From one instruction set to another, 0.1.0's own losses differ by
+# up to 0.9%, and by 0.4% on stars.
+_DIAL = {"dial": {"rel": 0.015}, "dial-stars": {"rel": 0.006}}
 
 
 def assert_same_figures(now, then, smooth=_TIGHT):
@@ -28,4 +28,4 @@ def assert_same_figures(now, then, smooth=_TIGHT):
 def test_the_curve_is_the_stored_one(task, case, tmp_path):
     train_case(task, case, tmp_path)
     then = json.loads(STORED.read_text())[case]
-    assert_same_figures(figures_of(tmp_path), then, _DIAL if case.startswith("dial") else _TIGHT)
+    assert_same_figures(figures_of(tmp_path), then, _DIAL.get(case, _TIGHT))
