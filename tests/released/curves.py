@@ -60,7 +60,8 @@ CASES = {
         },
     },
     "forecaster": {
-        "dial": {"forecaster.recalibration": "global"},
+        # At the config's learning rate, rounding decides which epoch is best, and with it the test scores.
+        "dial": {"forecaster.recalibration": "global", "train.learning_rate": 0.001},
         "dial-stars": {"data.target": "stars", "data.ignore": "y"},
         "paic": {"forecaster.name": "paic", "forecaster.depth": 3},
     },

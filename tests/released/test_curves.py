@@ -12,8 +12,9 @@ _SMOOTH = {"step", "ranking_loss", "regulariser", "penalty", "gap", "weight", "l
 _TIGHT = {"rel": 1e-4, "abs": 1e-6}
 _LOOSE = {"rel": 0.01, "abs": 0.02}
 # The dial's training magnifies rounding. From one instruction set to another, 0.1.0's own losses differ by
-# up to 0.9%, and by 0.4% on stars.
-_DIAL = {"dial": {"rel": 0.015}, "dial-stars": {"rel": 0.006}}
+# up to 0.08%, and by 0.4% on stars. Training losses differ far less, so they show a change in training.
+_DIAL = {"dial": {"rel": 0.002}, "dial-stars": {"rel": 0.006}}
+_DIAL_TRAINING = {"dial": 2e-4, "dial-stars": 1e-3}
 
 
 def assert_same_figures(now, then, smooth=_TIGHT):
@@ -28,4 +29,7 @@ def assert_same_figures(now, then, smooth=_TIGHT):
 def test_the_curve_is_the_stored_one(task, case, tmp_path):
     train_case(task, case, tmp_path)
     then = json.loads(STORED.read_text())[case]
-    assert_same_figures(figures_of(tmp_path), then, _DIAL.get(case, _TIGHT))
+    now = figures_of(tmp_path)
+    assert_same_figures(now, then, _DIAL.get(case, _TIGHT))
+    if case in _DIAL_TRAINING:
+        assert now["base"]["train/nll"] == pytest.approx(then["base"]["train/nll"], rel=_DIAL_TRAINING[case])
