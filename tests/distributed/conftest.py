@@ -13,11 +13,13 @@ from tests.distributed.small_runs import RECOMMENDER, TWO_NODES, write_log
 def ray_token():
     """The token of every cluster that the tests start, in this process's environment."""
     from ray._private import ray_constants
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader, Config
 
     token = secrets.token_hex(16)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("RAY_AUTH_TOKEN", token)
+        patch.setenv("RAY_AUTH_MODE", "token")  # It is the default from Ray 2.61 on.
+        Config.initialize("")
         patch.setenv(ray_constants.ENABLE_RAY_CLUSTERS_ENV_VAR, "0")
         patch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", False)
         AuthenticationTokenLoader.instance().reset_cache()

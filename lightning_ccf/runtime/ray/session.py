@@ -19,7 +19,10 @@ from lightning_ccf.runtime.ray.checks import check_cluster, check_resources, che
 from lightning_ccf.runtime.ray.embedded import embedded_ray, usable_cpus
 
 _CONNECT_SECONDS = 10
-TOKEN_ADVICE = "Put the cluster's token in RAY_AUTH_TOKEN, or its file's path in RAY_AUTH_TOKEN_PATH."
+TOKEN_ADVICE = (
+    "Put the cluster's token in RAY_AUTH_TOKEN, or its file's path in RAY_AUTH_TOKEN_PATH. "
+    "Ray 2.60 also needs RAY_AUTH_MODE=token."
+)
 
 
 @contextmanager
@@ -80,12 +83,13 @@ def _check_reachable(address: str) -> None:
 def _connect(address: str) -> None:
     try:
         ray.init(address=address, logging_level=logging.ERROR, log_to_driver=False)
-    except AuthenticationError:
-        raise InputError(
-            f"The Ray cluster at {address} refused the token, or got none. {TOKEN_ADVICE}"
-        ) from None
-    except (ConnectionError, RuntimeError) as error:
+    except (AuthenticationError, ConnectionError, RuntimeError) as error:
         reason = " ".join(str(error.__cause__ or error).split())
+        # When it sent no token, Ray passes on only the text of the refusal.
+        if isinstance(error, AuthenticationError) or "InvalidAuthToken" in reason:
+            raise InputError(
+                f"The Ray cluster at {address} refused the token, or got none. {TOKEN_ADVICE}"
+            ) from None
         raise InputError(
             f"Cannot join the Ray cluster at {address}: {reason}\n"
             "This machine must be one of its nodes, with the same Ray and Python. Or use `lccf submit`."
