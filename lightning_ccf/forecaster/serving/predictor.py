@@ -53,7 +53,7 @@ class Forecaster:
     def forecast_ratings(self, table: pa.Table, recommender_fingerprint: str) -> pa.Table:
         """For `user`, `item` and a recommender's features: 90% intervals and the chance of a like.
 
-        `q0.05` and `q0.95` are randomized. `like_probability`, `lower` and `upper` are plain.
+        All are plain, so `q0.05` and `q0.95` equal `lower` and `upper`.
         """
         if self._link is None:
             raise InputError(
@@ -69,13 +69,11 @@ class Forecaster:
         pieces = []
         for batch in in_batches(self._typed(table, lenient=True)):
             forecast = self._model.forecast(batch)
-            randomized, plain = (
-                f.quantile([[0.05], [0.95]]).clip(scale[0], scale[-1]) for f in (forecast, forecast.plain())
-            )
+            plain = forecast.plain().quantile([[0.05], [0.95]]).clip(scale[0], scale[-1])
             # A model that 0.1.0 saved keeps its answers.
             undrawn = forecast.central() if self._model.released_layout else forecast.plain()
             like = 1 - undrawn.chance_below(self._link.like_from)
-            pieces.append(pa.table([*randomized, like, *plain], names=_RATING_COLUMNS))
+            pieces.append(pa.table([*plain, like, *plain], names=_RATING_COLUMNS))
         empty = pa.table({name: np.zeros(0) for name in _RATING_COLUMNS})
         return pa.concat_tables([empty, *pieces])
 
