@@ -11,7 +11,7 @@ from pydantic import BaseModel, ConfigDict
 from lightning_ccf.data.features import Scale, category_places
 
 QUANTILE_LEVELS = np.linspace(0, 1, 65)
-_MOST_LEVELS = 12
+_MOST_LEVELS = 16
 _FARTHEST = 1e6
 _MANY_ZEROS = 1 / 16
 
