@@ -28,7 +28,7 @@ def answers(run):
     if (Path(run) / "model/items.parquet").exists():
         table = lightning_ccf.load(run).recommend(history=["i1", "i2"], k=5)
     else:
-        table = lightning_ccf.forecast(run, input=TABLE)
+        table = lightning_ccf.forecast(run, input=TABLE, randomized=True)
     return json.loads(table.to_json(orient="split"))
 
 

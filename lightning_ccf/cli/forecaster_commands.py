@@ -33,6 +33,7 @@ def _levels(context: click.Context, parameter: click.Parameter, text: str) -> li
     "--quantiles", default="0.05,0.5,0.95", show_default=True, callback=_levels, help="Their levels."
 )
 @click.option("--coverage", default=0.9, show_default=True, help="Of the plain interval, lower to upper.")
+@click.option("--randomized", is_flag=True, help="Randomize the q columns, and add their draw r.")
 @click.option(
     "--out", metavar="FILE", help="A .csv or .parquet file, or a folder that workers fill with Parquet."
 )
@@ -42,9 +43,10 @@ def forecast(
     predictions: str | None,
     quantiles: list[float],
     coverage: float,
+    randomized: bool,
     out: str | None,
 ) -> None:
-    """Write each row's plain forecast, and its randomized quantiles with their r."""
+    """Write each row's median, interval, probability and quantiles."""
     from lightning_ccf.core.storage import Location
     from lightning_ccf.data.writing import csv_text
     from lightning_ccf.workflows.forecast import forecast_to
@@ -55,7 +57,8 @@ def forecast(
         click.echo(csv_text(table, header=next(pieces) == 0), nl=False)
 
     run, settings = _run_and_settings(arguments, predictions)
-    forecast_to(Location.of(out) if out else show, run, settings, rows, predictions, quantiles, coverage)
+    sink = Location.of(out) if out else show
+    forecast_to(sink, run, settings, rows, predictions, quantiles, coverage, randomized)
 
 
 @click.command()

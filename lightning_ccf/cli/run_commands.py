@@ -10,6 +10,9 @@ from lightning_ccf.core.progress import say
 
 
 def _print_metrics(table: Any) -> None:
+    if "unrandomized" in table:
+        labels = {split: f"randomized {split}" for split in ("validation", "test")}
+        table = table.rename(columns=labels | {"unrandomized": "plain test"})
     click.echo(table.to_string(float_format="{:.4f}".format, na_rep="-", index_names=False))
     if "network" in table:
         say("The first two columns are the model's. The others are its network alone, and the baselines.")

@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
 
-from lightning_ccf.core.config_loading import Overrides
+from lightning_ccf.core.config_loading import Overrides, flatten, parse_overrides
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
 from lightning_ccf.runtime.engines import engine_for
-from lightning_ccf.workflows.forecaster_inputs import config_for, model_of, open_subject, opened
+from lightning_ccf.workflows.forecaster_inputs import DIAL_KEYS, config_for, model_of, open_subject, opened
 from lightning_ccf.workflows.resolve import Place
 
 if TYPE_CHECKING:
@@ -26,12 +26,14 @@ def forecast(
     predictions: Any = None,
     quantiles: Sequence[float] = _LEVELS,
     coverage: float = 0.9,
+    randomized: bool = False,
     out: Place | None = None,
 ) -> "pd.DataFrame | str":
-    """Beside each row's id: the plain forecast, then randomized `quantiles` and their draw `r`.
+    """Beside each row's id: its `median`, an interval `lower` to `upper`, and a `q` column for each quantile.
 
-    The plain columns never depend on `r`. They are `median`; `lower` and `upper`, an interval that holds
-    the target with chance `coverage`; and, for a target of yes or no or one that is often 0, `probability`.
+    The interval holds the target with chance `coverage`. A target of yes or no, or one that is often 0, also
+    gets `probability`. With `randomized`, or an override that sets the dial, the `q` columns alone depend on
+    a draw, which is added as `r`.
 
     `input` is a path, DataFrame, Arrow table or Ray data set of rows for the run's model. `predictions`, in
     place of both, holds another model's forecasts, to which the dial is applied. With `out`, a CSV or
@@ -46,6 +48,7 @@ def forecast(
         predictions,
         quantiles,
         coverage,
+        randomized,
     )
     if out is not None:
         return str(Location.of(out))
@@ -62,6 +65,7 @@ def forecast_to(
     predictions: Any,
     quantiles: Sequence[float],
     coverage: float,
+    randomized: bool,
 ) -> None:
     """`sink` is where to write, or a function that takes each piece of the result in order."""
     from lightning_ccf.data.writing import check_suffix, table_writer
@@ -74,17 +78,21 @@ def forecast_to(
         raise InputError("--quantiles takes levels strictly between 0 and 1, such as 0.1,0.5,0.9.")
     if not 0 < coverage < 1:
         raise InputError("--coverage takes a share strictly between 0 and 1, such as 0.8.")
-    config = config_for(folder, overrides)
+    changes = flatten(parse_overrides(overrides))
+    config = config_for(folder, changes)
+    randomized = randomized or any(changes.get(key) is not None for key in DIAL_KEYS)
     parts = sink if isinstance(sink, Location) and ("." not in sink.name or sink.is_folder()) else None
     if isinstance(sink, Location) and not parts:
         check_suffix(sink)
     with opened(new_rows if folder else predictions, config) as (source, staged):
+        from lightning_ccf.forecaster.serving.columns import Wanted
         from lightning_ccf.forecaster.serving.job import ForecastJob
 
+        wanted = Wanted(levels, coverage, randomized)
         if folder:
-            job = ForecastJob.of_model(model_of(folder, config), source, config.data, levels, coverage)
+            job = ForecastJob.of_model(model_of(folder, config), source, config.data, wanted)
         else:
-            job = ForecastJob.of_given(source, config, levels, coverage)
+            job = ForecastJob.of_given(source, config, wanted)
         with engine_for(config.scaling, source.size, [*staged, *filter(None, [parts])]) as engine:
             if parts:
                 job.write_folder(parts, engine)

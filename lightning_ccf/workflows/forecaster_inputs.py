@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from lightning_ccf.data.reading.source import Source
     from lightning_ccf.forecaster.model import ForecastModel
 
+DIAL_KEYS = {"forecaster.a", "forecaster.worst_group"}
 _READING = {f"data.{key}" for key in SourceConfig.model_fields} - {"data.path", "data.dataset"}
 _OF_A_RUN = {*_READING, "data.id", "data.fill_missing", *(f"forecaster.{key}" for key in APPLIED_LATER)}
 _COLUMN_KEYS = (
@@ -53,7 +54,7 @@ def config_for(folder: RunFolder | None, overrides: Overrides, repairing: bool =
             )
         settings = {key: stored[key] for key in ("seed", "forecaster", "evaluation")}
         settings["data"] = {key: stored["data"][key] for key in ("decimal", "fill_missing")}
-        if changes.keys() & {"forecaster.a", "forecaster.worst_group"}:
+        if changes.keys() & DIAL_KEYS:
             settings["forecaster"] |= {"a": None, "worst_group": None}
     config = validate(ForecasterConfig, with_overrides(settings, changes))
     allowed = _OF_A_RUN if folder else _OF_A_FILE | _OF_REPAIR

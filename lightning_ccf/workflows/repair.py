@@ -11,7 +11,7 @@ from lightning_ccf.core.storage import Location
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.tasks import task_for
 from lightning_ccf.workflows.audit import written_audit
-from lightning_ccf.workflows.forecaster_inputs import config_for, opened
+from lightning_ccf.workflows.forecaster_inputs import DIAL_KEYS, config_for, opened
 from lightning_ccf.workflows.mending import mend
 from lightning_ccf.workflows.resolve import Place
 
@@ -29,7 +29,7 @@ def repair(
     the result is that audit, as `audit` returns it. `forecast(out, input=...)` repairs later forecasts.
     """
     changes = flatten(parse_overrides(overrides)) | ({"evaluation.groups": groups} if groups else {})
-    if not {"forecaster.a", "forecaster.worst_group"} & changes.keys():
+    if not DIAL_KEYS & changes.keys():
         changes["forecaster.a"] = 1.0
     config, run = config_for(None, changes, repairing=True), RunFolder(Location.of(out))
     with opened(predictions, config) as (source, staged), locked(run.root):

@@ -83,6 +83,8 @@ def metrics_table(metrics: Mapping[str, Any]) -> "pd.DataFrame":
     import pandas as pd
 
     columns = {split: metrics[split] for split in ("validation", "test", "network") if split in metrics}
-    table = pd.DataFrame(columns | metrics["baselines"], dtype=float).rename_axis("metric")
+    # A forecaster's plain scores lead, since those are the forecasts that it serves.
+    plain = {name: own for name, own in metrics["baselines"].items() if name == "unrandomized"}
+    table = pd.DataFrame(plain | columns | metrics["baselines"], dtype=float).rename_axis("metric")
     table.attrs = dict(metrics)
     return table

@@ -45,9 +45,9 @@ def test_the_current_versions_have_samples():
 
 def test_a_model_gives_the_answers_that_it_gave(run):
     now, then = answers(run), expected(run)["answers"]
-    assert now["columns"][: len(then["columns"])] == then["columns"]
+    places = [now["columns"].index(name) for name in then["columns"]]
     for new, old in zip(now["data"], then["data"], strict=True):
-        assert new[: len(old)] == pytest.approx(old, abs=1e-4)
+        assert [new[place] for place in places] == pytest.approx(old, abs=1e-4)
 
 
 @pytest.mark.parametrize("version", range(1, INDEX.version + 1))

@@ -98,7 +98,7 @@ def answers(run):
     if FINISHED[run][0] == "forecaster":
         rows = pd.read_csv("inputs/table.csv")
         return {
-            "forecasts": as_json(lightning_ccf.forecast(run, input=rows[:12])),
+            "forecasts": as_json(lightning_ccf.forecast(run, input=rows[:12], randomized=True)),
             "dialled": as_json(lightning_ccf.forecast(run, {"forecaster.a": 0.9}, input=rows[:3]))
             if run != "paic"
             else {},

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +11,6 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lightning_ccf.data.reading.names import listing
-from lightning_ccf.forecaster.distributions.forecast import COVERAGE, LEVELS
 from lightning_ccf.forecaster.given import GivenForecasts
 from lightning_ccf.forecaster.model import ForecastModel
 from lightning_ccf.forecaster.table.typed import RowTyper
@@ -43,27 +43,35 @@ def gapless(model: ForecastModel, fill_missing: bool) -> frozenset[str]:
     )
 
 
-def forecast_columns(
-    model: ForecastModel, table: pa.Table, levels: Sequence[float] = LEVELS, coverage: float = COVERAGE
-) -> dict[str, NDArray[Any]]:
+@dataclass(frozen=True)
+class Wanted:
+    """The `levels` of the `q` columns, whether those are `randomized`, and the plain interval's `coverage`."""
+
+    levels: Sequence[float]
+    coverage: float
+    randomized: bool
+
+
+def forecast_columns(model: ForecastModel, table: pa.Table, wanted: Wanted) -> dict[str, NDArray[Any]]:
     """What is written beside a row's id. A discrete target's values stay on its scale."""
     forecast, target = model.forecast(table), model.profile.target
     low = -np.inf if target.floor is None or not target.discrete else target.floor
     high = np.inf if target.ceiling is None or not target.discrete else target.ceiling
-    bounds = forecast.plain().quantile([[0.5], [(1 - coverage) / 2], [(1 + coverage) / 2]])
-    plain = dict(zip(("median", "lower", "upper"), bounds.clip(low, high), strict=True))
+    plain = forecast.plain()
+    bounds = plain.quantile([[0.5], [(1 - wanted.coverage) / 2], [(1 + wanted.coverage) / 2]])
+    columns = dict(zip(("median", "lower", "upper"), bounds.clip(low, high), strict=True))
     if target.event_above is not None:
-        plain["probability"] = forecast.probability
-    randomized = {name: values.clip(low, high) for name, values in forecast.quantile_columns(levels).items()}
-    randomized["r"] = forecast.r
-    columns = (
-        {"median": plain["median"]} | randomized | plain if model.released_layout else plain | randomized
-    )
-    return columns | ({"unseen": forecast.unseen} if any(model.profile.categories.values()) else {})
+        columns["probability"] = forecast.probability
+    quantiles = (forecast if wanted.randomized else plain).quantile_columns(wanted.levels)
+    columns |= {name: values.clip(low, high) for name, values in quantiles.items()}
+    if wanted.randomized:
+        columns["r"] = forecast.r
+    learned = model.profile.numeric or any(model.profile.categories.values())
+    return columns | ({"unseen": forecast.unseen} if learned else {})
 
 
 class UnseenValues:
-    """Counts the rows whose category the model did not learn, by column, and keeps a few examples."""
+    """Counts the rows with a value that the model did not learn, by column, and keeps a few examples."""
 
     def __init__(self) -> None:
         self._rows = Counter[str]()
@@ -82,11 +90,10 @@ class UnseenValues:
         self._rows[name] += rows
         self._examples[name] = list(dict.fromkeys([*self._examples.get(name, []), *examples]))[:3]
 
-    def warnings(self) -> dict[str, str]:
-        """By column."""
+    def warnings(self, examples: bool = True) -> dict[str, str]:
+        """By column. A report takes no `examples`, since a rare value may name a person."""
         return {
             name: f"Warning: in {rows:,} rows, column {name!r} has a value that was absent or rare in "
-            f"training, such as {listing(self._examples[name])}. They are forecast as an unknown value, "
-            "and `unseen` flags them."
+            f"training{f', such as {listing([*map(str, self._examples[name])])}' * examples}. `unseen` flags them."
             for name, rows in self._rows.items()
         }

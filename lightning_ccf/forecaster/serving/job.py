@@ -1,7 +1,7 @@
 """Forecasts for a file of any size, part by part, in the order of its rows."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import accumulate
 
@@ -16,10 +16,10 @@ from lightning_ccf.core.task import Engine
 from lightning_ccf.data.reading.source import Source
 from lightning_ccf.data.writing import table_writer
 from lightning_ccf.forecaster.calibrating import needs_rows
-from lightning_ccf.forecaster.config import ForecasterConfig, TableConfig
+from lightning_ccf.forecaster.config import DEFAULT_A, ForecasterConfig, TableConfig
 from lightning_ccf.forecaster.given import given_rows
 from lightning_ccf.forecaster.model import ForecastModel, in_batches
-from lightning_ccf.forecaster.serving.columns import UnseenValues, forecast_columns, serving_typer
+from lightning_ccf.forecaster.serving.columns import UnseenValues, Wanted, forecast_columns, serving_typer
 from lightning_ccf.forecaster.table.columns import id_column
 from lightning_ccf.forecaster.table.notes import counted_notes
 from lightning_ccf.forecaster.table.profile import Numeric, Profile, Target
@@ -48,17 +48,11 @@ class ForecastJob:
 
     model: ForecastModel
     rows: FileRows
-    levels: Sequence[float]
-    coverage: float
+    wanted: Wanted
 
     @classmethod
     def of_model(
-        cls,
-        model: ForecastModel,
-        source: Source,
-        config: TableConfig,
-        levels: Sequence[float],
-        coverage: float,
+        cls, model: ForecastModel, source: Source, config: TableConfig, wanted: Wanted
     ) -> "ForecastJob":
         columns = model.profile.columns
         ids = columns.id
@@ -68,19 +62,21 @@ class ForecastJob:
                 raise InputError(
                     f"data.id is {found!r}, which the model reads as a feature. Name another column."
                 )
-            if ids and not found:
+            if ids and not found and wanted.randomized:
                 say(f"{source.path} has no column {ids[0]!r}, so each row's r comes from its features.")
             ids = (found,) if found else ()
         for guess in source.guesses:
             if guess.key == "data.decimal":
                 say(str(guess))
-        return cls(model, FileRows(source, serving_typer(model, ids, config.fill_missing)), levels, coverage)
+        if columns.outcomes:
+            say(f"`probability` is the chance that {model.profile.event_words}.")
+        if wanted.randomized and model.a == 1:
+            say("At forecaster.a=1 the quantiles do not depend on r. A lower forecaster.a randomizes them.")
+        return cls(model, FileRows(source, serving_typer(model, ids, config.fill_missing)), wanted)
 
     @classmethod
-    def of_given(
-        cls, source: Source, config: ForecasterConfig, levels: Sequence[float], coverage: float
-    ) -> "ForecastJob":
-        if config.forecaster.a is None or needs_rows(config.forecaster):
+    def of_given(cls, source: Source, config: ForecasterConfig, wanted: Wanted) -> "ForecastJob":
+        if not wanted.randomized or needs_rows(config.forecaster):
             raise InputError(
                 "To apply the dial to a file, give forecaster.a=NUMBER alone. `lccf audit --predictions "
                 "FILE forecaster.worst_group=ERROR` finds the number. To correct or recalibrate the "
@@ -97,7 +93,8 @@ class ForecastJob:
         values = Numeric.of(np.arange(1.0 + is_chance))
         target = Target(values=values, step=1.0 if is_chance else None, discrete=is_chance, tied=0.0)
         profile = Profile(columns=rows.typer.columns, target=target, numeric={}, categories={})
-        return cls(replace(given.model(profile, config.seed), a=config.forecaster.a), rows, levels, coverage)
+        model = replace(given.model(profile, config.seed), a=config.forecaster.a or DEFAULT_A)
+        return cls(model, rows, wanted)
 
     def tables(self, engine: Engine) -> Iterator[pa.Table]:
         total = _Remarks()
@@ -135,8 +132,7 @@ class ForecastJob:
             remarks.rows += len(table)
             remarks.unseen.add(self.model, table)
             batches = [
-                pa.table(forecast_columns(self.model, batch, self.levels, self.coverage))
-                for batch in in_batches(table)
+                pa.table(forecast_columns(self.model, batch, self.wanted)) for batch in in_batches(table)
             ]
             forecasts = pa.concat_tables(batches).combine_chunks()
             for place, name in enumerate(self.rows.typer.columns.id):

@@ -29,7 +29,7 @@ def test_a_run_has_its_metrics_and_report(forecaster_run):
 
 def test_the_command_prints_what_python_computes(lccf, forecaster_run, tmp_path):
     ROWS.to_csv(tmp_path / "rows.csv", index=False)
-    result = lccf("forecast", forecaster_run, "--input", tmp_path / "rows.csv")
+    result = lccf("forecast", forecaster_run, "--input", tmp_path / "rows.csv", "--randomized")
     printed, own = pd.read_csv(io.StringIO(result.out)), lightning_ccf.load(forecaster_run).forecast(ROWS)
     assert list(printed) == ["id", *COLUMNS]
     assert list(printed["id"]) == list(ROWS["id"])
@@ -53,7 +53,7 @@ def test_a_row_gets_one_answer_in_any_batch_order_or_copy_of_the_model(tmp_path,
     shutil.move(tmp_path / "run" / "model", tmp_path / "copy")
     for rows in (ROWS, ROWS.drop(columns="id")):
         whole = forecaster.forecast(rows)
-        backwards = forecast(tmp_path / "copy", input=rows[::-1])[::-1]
+        backwards = forecast(tmp_path / "copy", input=rows[::-1], randomized=True)[::-1]
         np.testing.assert_allclose(backwards["q0.95"], whole.quantile(0.95), rtol=1e-10)
         for start, stop in ((5, 6), (100, 133)):
             piece = forecaster.forecast(rows[start:stop])
@@ -61,9 +61,19 @@ def test_a_row_gets_one_answer_in_any_batch_order_or_copy_of_the_model(tmp_path,
     assert len(forecaster.forecast(ROWS[:0]).median) == 0
 
 
+def test_quantiles_are_plain_unless_the_command_asks_for_the_dial(forecaster_run):
+    plain = forecast(forecaster_run, input=ROWS)
+    assert "r" not in plain
+    np.testing.assert_allclose(plain[["q0.05", "q0.5", "q0.95"]], plain[["lower", "median", "upper"]])
+    for key in ("forecaster.a=0.4", "forecaster.worst_group=0.2"):
+        drawn = forecast(forecaster_run, [key], input=ROWS)
+        assert "r" in drawn
+        assert (drawn["q0.95"] - drawn["q0.05"] > plain["upper"] - plain["lower"]).mean() > 0.9
+
+
 def test_the_median_does_not_depend_on_r_or_a(forecaster_run):
-    first = forecast(forecaster_run, input=ROWS)
-    renamed = forecast(forecaster_run, input=ROWS.assign(id=ROWS["id"] + "x"))
+    first = forecast(forecaster_run, input=ROWS, randomized=True)
+    renamed = forecast(forecaster_run, input=ROWS.assign(id=ROWS["id"] + "x"), randomized=True)
     plain = forecast(forecaster_run, ["forecaster.a=1"], input=ROWS)
     assert (first["q0.5"] != renamed["q0.5"]).all()
     np.testing.assert_allclose([renamed["median"], plain["q0.5"]], [first["median"]] * 2)
@@ -75,7 +85,7 @@ def test_files_and_folders_hold_the_same_rows_in_order(forecaster_run, tmp_path)
     rows[:250].to_csv(tmp_path / "in" / "a.csv", index=False)
     rows[250:].to_parquet(tmp_path / "in" / "b.parquet")
     expected = forecast(forecaster_run, input=rows, quantiles=[0.9, 0.1])
-    assert list(expected) == ["row", "median", "lower", "upper", "q0.1", "q0.9", "r", "unseen"]
+    assert list(expected) == ["row", "median", "lower", "upper", "q0.1", "q0.9", "unseen"]
     assert list(expected["row"]) == list(range(1, 601))
     for name, read in (("f.csv", pd.read_csv), ("f.parquet", pd.read_parquet), ("parts", pd.read_parquet)):
         written = forecast(forecaster_run, input=tmp_path / "in", quantiles=[0.1, 0.9], out=tmp_path / name)
@@ -89,7 +99,7 @@ def test_files_and_folders_hold_the_same_rows_in_order(forecaster_run, tmp_path)
 def test_an_unseen_category_and_a_known_kind_of_gap_work(forecaster_run):
     seen = forecast(forecaster_run, input=ROWS)
     strange = forecast(forecaster_run, input=ROWS.assign(town=["Bath", None] * 300, age=np.nan))
-    assert np.isfinite(strange[COLUMNS]).all(axis=None)
+    assert np.isfinite(strange.drop(columns="id")).all(axis=None)
     assert (strange["median"] - seen["median"]).abs().max() < 2
 
 
@@ -160,8 +170,10 @@ def test_an_id_is_found_in_any_case_and_as_an_index_and_the_decimal_mark_is_kept
     fitted(table, tmp_path, {"data.id": "home", "data.decimal": ","})
     rows = pd.DataFrame({"home": [4, 5, 6], "size": 1000.0, "age": 30, "town": "Ely", "sex": "f"})
     (tmp_path / "rows.csv").write_text("HOME;size;age;town;sex\n4;1.000;30;Ely;f\nTotal;1.000;;;\n")
-    wanted = forecast(tmp_path, input=rows)
-    pd.testing.assert_frame_equal(forecast(tmp_path, input=tmp_path / "rows.csv"), wanted[:1])
+    wanted = forecast(tmp_path, input=rows, randomized=True)
+    pd.testing.assert_frame_equal(
+        forecast(tmp_path, input=tmp_path / "rows.csv", randomized=True), wanted[:1]
+    )
     np.testing.assert_array_equal(
         lightning_ccf.load(tmp_path).forecast(rows.set_index("home")).r, wanted["r"]
     )
