@@ -67,6 +67,9 @@ class ForecastModel:
     central_spread: float | None = None
     # For forecasts that came randomized: the column with their draws.
     r_column: str | None = None
+    # For forecasts that came as quantiles: their levels, and any column with the chance of a target above 0.
+    levels: tuple[float, ...] = ()
+    chance_column: str | None = None
     # A model that 0.1.0 saved keeps the order of its output columns.
     released_layout: bool = False
 
