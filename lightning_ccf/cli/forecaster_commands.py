@@ -80,6 +80,7 @@ def forecast(
     show_default=True,
     help="All rows and each group that errs beyond chance; or the worst 20%, picked with the labels.",
 )
+@click.option("--coverage", default=0.9, show_default=True, help="Of the --predictions' lower and upper.")
 @click.option(
     "--out", metavar="DIR", help="For audit.html and audit.json.  [default: RUN, or with a FILE, .]"
 )
@@ -123,7 +124,9 @@ def _print_audit(table: Any, as_json: bool) -> None:
         return
     click.echo("\n".join(table.attrs["summary"]) + "\n")
     clarity = table["plain_error"] / table["chance_error"] + 1000 * table["alarm"]
-    hidden = ["mean_pit", *["coverage", "mean_target", "mean_forecast"] * table.attrs["yes_or_no"]]
+    hidden = ["error", "mean_pit"]
+    if table.attrs["yes_or_no"] or table.attrs["given_levels"]:
+        hidden += ["coverage", "mean_target", "mean_forecast"]
     shown = table.loc[clarity.nlargest(_SHOWN_GROUPS).index.sort_values()].drop(columns=hidden)
     click.echo(shown.to_string(index=False, float_format="{:.3f}".format))
     if len(shown) < len(table):

@@ -2,27 +2,27 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 import torch
 from torch import Tensor
 from torch.special import ndtri
 
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.data.features import caseless
 from lightning_ccf.data.reading.names import folded
 from lightning_ccf.data.reading.source import Source
-from lightning_ccf.data.reading.values import to_ids
+from lightning_ccf.data.reading.values import to_numbers
 from lightning_ccf.forecaster.config import TableConfig
+from lightning_ccf.forecaster.distributions.forecast import COVERAGE
 from lightning_ccf.forecaster.distributions.maps import Map, PiecewiseLinear, Standardise, chance_above
 from lightning_ccf.forecaster.distributions.support import support_of
 from lightning_ccf.forecaster.metrics.uniformity import calibration_error, chance_of_error
 from lightning_ccf.forecaster.model import ForecastModel
 from lightning_ccf.forecaster.table.columns import choose_columns, target_column
+from lightning_ccf.forecaster.table.outcomes import has_two_values, outcome_of_chance
 from lightning_ccf.forecaster.table.profile import Profile, as_matrix
 from lightning_ccf.forecaster.table.rows import FileRows
 from lightning_ccf.forecaster.table.typed import RowTyper, Where
@@ -45,8 +45,10 @@ _CHANCES = (
     "ypred",
     "score",
 )
+# What `lccf forecast` writes whether or not it randomizes.
+_PLAIN = ("lower", "median", "upper")
 _MOST_REVERSED = 0.2
-_TIE_GAP, _ROUNDING = 1e-7, 1e-15
+_TIE_GAP, _ROUNDING = 1e-12, 1e-15
 _UNEVEN_DRAWS, _BEYOND_CHANCE = 0.01, 1e-6
 
 
@@ -59,6 +61,8 @@ class GivenForecasts:
     r_column: str | None = None
     # For a probability: halfway from the target's value for no to that for yes.
     border: float = 0.5
+    # Beside quantiles: the chance of a target above 0.
+    chance_column: str | None = None
 
     @property
     def is_probability(self) -> bool:
@@ -74,16 +78,18 @@ class GivenForecasts:
                     "quantiles."
                 )
             source = replace(self, border=sum(target.values.levels) / 2)
-        return ForecastModel(
-            profile, source, support_of(target, self.is_probability), seed, r_column=self.r_column
-        )
+        model = ForecastModel(profile, source, support_of(target, self.is_probability), seed)
+        return replace(model, r_column=self.r_column, levels=self.levels, chance_column=self.chance_column)
 
     @classmethod
-    def find(cls, source: Source, config: TableConfig, two_outcomes: bool) -> "GivenForecasts":
-        """A probability is taken if the target has `two_outcomes`, or if there is nothing else."""
-        apart = {source.column(name, "data.ignore") for name in config.ignore}
-        apart |= set() if config.target is None else {source.column(config.target, "data.target")}
-        names = {folded(name): name for name in source.columns if name not in apart}
+    def find(
+        cls, source: Source, config: TableConfig, two_outcomes: bool, coverage: float
+    ) -> "GivenForecasts":
+        """A probability is taken if the target has `two_outcomes`, or if there is nothing else.
+
+        `coverage` is that of an interval `lower` to `upper`, which its names do not tell.
+        """
+        names = _usable_columns(source, config)
         mean, deviation, chance = (
             next((names[n] for n in usual if n in names), None) for usual in (_MEANS, _DEVIATIONS, _CHANCES)
         )
@@ -91,8 +97,14 @@ class GivenForecasts:
             return cls((chance,))
         if mean and deviation:
             return cls((mean, deviation), r_column=names.get("r"))
-        matches = filter(None, (_QUANTILE.fullmatch(name) for name in source.columns if name not in apart))
-        found = sorted((float(match[1] or float(match[2]) / 100), match[0]) for match in matches)
+        found = _quantile_columns(names)
+        if plain := plain_columns(source, config):
+            quantiles = dict(found) | {0.5: plain[1]}
+            if len(quantiles) < 3 or _are_randomized(source, dict(found).get(0.5), plain[1]):
+                ends = (round((1 + side * coverage) / 2, 10) for side in (-1, 0, 1))
+                quantiles = dict(zip(ends, plain, strict=True))
+            at = tuple(sorted(quantiles))
+            return cls(tuple(map(quantiles.__getitem__, at)), at, chance_column=names.get("probability"))
         levels = tuple(level for level, _ in found)
         if chance and not levels and chance != mean:
             return cls((chance,))
@@ -116,9 +128,11 @@ class GivenForecasts:
         elif self.levels:
             notes = [
                 f"Forecasts are read from the quantiles {', '.join(self.names)}, at the levels "
-                f"{', '.join(f'{level:g}' for level in self.levels)}. Between and beyond them "
-                "the CDF is taken to be a Gaussian's, so few quantiles can misjudge a skewed forecast"
+                f"{', '.join(f'{level:g}' for level in self.levels)}"
             ]
+            notes += [f"Column {self.chance_column!r} is read as the chance of a target above 0"] * bool(
+                self.chance_column
+            )
         else:
             notes = [
                 f"Forecasts are read as Gaussians with mean {self.names[0]!r} and deviation {self.names[1]!r}"
@@ -130,13 +144,6 @@ class GivenForecasts:
                 "and its noise can hide a biased group: audit the plain forecasts too"
             )
         return notes
-
-    def require_unrandomized(self) -> None:
-        if self.r_column:
-            raise InputError(
-                "These forecasts are randomized already. "
-                f"To dial them again, add data.ignore={self.r_column}."
-            )
 
     def require_uniform_draws(self, sample: pa.Table) -> None:
         """The certificate's bound holds only if `r` is uniform."""
@@ -156,18 +163,20 @@ class GivenForecasts:
             return lambda r: Standardise(values[:, 0], values[:, 1])
         values = values.sort(1).values
         # Equal quantiles are an atom, which becomes a very steep stretch of the CDF.
-        gap = _TIE_GAP * (values[:, -1:] - values[:, :1]) + _ROUNDING * values[:, :1].abs()
+        spread = values[:, -1:] - values[:, :1]
+        gap = _TIE_GAP * spread.where(spread > 0, _TIE_GAP) + _ROUNDING * values[:, :1].abs()
         knots = values + gap * torch.arange(len(self.levels))
         return lambda r: PiecewiseLinear(knots, ndtri(values.new_tensor(self.levels)).expand_as(knots))
 
     def check(self, table: pa.Table, where: Where) -> Counter[str]:
         """Refuses what is no forecast, and counts the rows whose quantiles cross."""
         values = self._values(table)
-        if self.r_column and len(rows := np.flatnonzero(np.abs(table[self.r_column].to_numpy() - 0.5) > 0.5)):
-            raise InputError(
-                f"Column {self.r_column!r} is not between 0 and 1 in {where(rows[0])}. "
-                "If it is not the forecasts' draw, list it in data.ignore."
-            )
+        for name, part in ((self.r_column, "draw"), (self.chance_column, "chance")):
+            if name and len(rows := np.flatnonzero(np.abs(table[name].to_numpy() - 0.5) > 0.5)):
+                raise InputError(
+                    f"Column {name!r} is not between 0 and 1 in {where(rows[0])}. "
+                    f"If it is not the forecasts' {part}, list it in data.ignore."
+                )
         if not self.levels:
             wrong = np.abs(values[:, 0] - 0.5) > 0.5 if self.is_probability else values[:, 1] <= 0
             if len(rows := np.flatnonzero(wrong)):
@@ -186,30 +195,72 @@ class GivenForecasts:
                 f"Quantiles cross in {where(reversed_[0])} and many others: column {self.names[-1]!r} is "
                 f"below {self.names[0]!r}. Check that each column is named for its level."
             )
-        values = np.sort(values, 1)
-        if len(rows := np.flatnonzero(values[:, -1] == values[:, 0])):
-            raise InputError(
-                f"Columns {self.names[0]!r} to {self.names[-1]!r} are all equal in {where(rows[0])}. "
-                "A forecast needs some spread."
-            )
         return Counter({"whose quantiles cross, and were sorted": int(crossing.sum())})
 
     def _values(self, table: pa.Table) -> np.ndarray:
         return as_matrix([table[name].to_numpy() for name in self.names], len(table), np.float64)
 
 
+def _usable_columns(source: Source, config: TableConfig) -> dict[str, str]:
+    """By their folded names, but for quantiles: folding would make one name of `q0.5` and `q05`."""
+    apart = {source.column(name, "data.ignore") for name in config.ignore}
+    apart |= set() if config.target is None else {source.column(config.target, "data.target")}
+    return {n if _QUANTILE.fullmatch(n) else folded(n): n for n in source.columns if n not in apart}
+
+
+def _quantile_columns(names: Mapping[str, str]) -> list[tuple[float, str]]:
+    matches = filter(None, map(_QUANTILE.fullmatch, names.values()))
+    return sorted((float(match[1] or float(match[2]) / 100), match[0]) for match in matches)
+
+
+def plain_columns(source: Source, config: TableConfig) -> tuple[str, ...]:
+    """`lower`, `median` and `upper`, if the file has all three."""
+    names = _usable_columns(source, config)
+    return tuple(names[name] for name in _PLAIN) if names.keys() >= {*_PLAIN} else ()
+
+
+def draws_column(source: Source, config: TableConfig) -> str | None:
+    return _usable_columns(source, config).get("r")
+
+
+def require_unrandomized(r_column: str | None) -> None:
+    if r_column:
+        raise InputError(
+            f"These forecasts are randomized already. To dial them again, add data.ignore={r_column}."
+        )
+
+
+def _are_randomized(source: Source, middle: str | None, median: str) -> bool:
+    """Whether the `q` columns are. The column of draws may have been left out."""
+    has_draws = "r" in map(folded, source.columns)
+    if has_draws or not middle:
+        return has_draws
+    sample = source.sample()
+    quantile, plain = (to_numbers(sample[name], source)[0] for name in (middle, median))
+    return not np.allclose(quantile, plain, atol=0, equal_nan=True)
+
+
 def given_rows(
-    source: Source, config: TableConfig, labelled: bool
+    source: Source, config: TableConfig, labelled: bool, repairing: bool = False, coverage: float = COVERAGE
 ) -> tuple[GivenForecasts, FileRows, list[str]]:
     """The forecasts' columns, the file's typed rows, and a line for each guess that was made."""
-    two_outcomes = False
-    if labelled:
-        outcomes = source.sample()[target_column(source, config, [], labelled)]
-        two_outcomes = len(pc.unique(caseless(to_ids(outcomes)).drop_null())) <= 2
-    given = GivenForecasts.find(source, config, two_outcomes)
-    columns, guesses = choose_columns(
-        source, config, [*given.names, *filter(None, [given.r_column])], labelled
-    )
+    target = target_column(source, config, [], labelled)
+    two_outcomes = labelled and has_two_values(source, target)
+    given = GivenForecasts.find(source, config, two_outcomes, coverage)
+    if repairing or not labelled:
+        # What comes out has a chance of its own, so this column is a feature like any other.
+        given = replace(given, chance_column=None)
+    if two_outcomes and given.is_probability and config.positive is None:
+        positive = outcome_of_chance(source, target, given.names[0], repairing)
+        config = config.model_copy(update={"positive": positive})
+    read = [*given.names, *filter(None, [given.r_column, given.chance_column])]
+    if plain := plain_columns(source, config):
+        # The other columns of the same forecasts describe no group.
+        names = _usable_columns(source, config)
+        own = {*plain, *(name for _, name in _quantile_columns(names)), names.get("r")}
+        unread = [name for name in source.columns if name in own and name not in read]
+        config = config.model_copy(update={"ignore": (*config.ignore, *unread)})
+    columns, guesses = choose_columns(source, config, read, labelled)
     # A group may be defined by what was forecast for it, unless that gives away r.
     if not given.r_column:
         searched = given.names[len(given.levels) // 2 :][:1] if given.levels else given.names

@@ -25,7 +25,9 @@ def run_page(config: ForecasterConfig, metrics: Mapping[str, Any], curves: Curve
         Table(
             ("Measure", "Validation", "Test"),
             rows,
-            "The saved forecaster on both held-out splits",
+            "The randomized forecasts on both held-out splits"
+            if findings["baselines"]
+            else "Both held-out splits",
             folded=True,
         ),
         settings_table(config.plain()),

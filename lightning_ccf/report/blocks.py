@@ -1,8 +1,16 @@
 """What a report is made of. All text in these is plain text, and the page escapes it."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
+
+_FORBIDDEN = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f\ud800-\udfff\ufffe\uffff]")
+
+
+def well_formed(markup: str) -> str:
+    """With a stand-in for each character that XML or HTML forbids, such as a vertical tab in a category."""
+    return _FORBIDDEN.sub("\N{REPLACEMENT CHARACTER}", markup)
 
 
 @dataclass(frozen=True)

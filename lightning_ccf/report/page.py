@@ -7,7 +7,7 @@ from numbers import Integral, Real
 
 import jinja2
 
-from lightning_ccf.report.blocks import BarPlot, LinePlot, Section
+from lightning_ccf.report.blocks import BarPlot, LinePlot, Section, well_formed
 
 
 def render_page(title: str, summary: str | Sequence[str], sections: Sequence[Section]) -> str:
@@ -23,9 +23,8 @@ def render_page(title: str, summary: str | Sequence[str], sections: Sequence[Sec
         cell=format_cell, image=_image_address, kind=lambda block: type(block).__name__
     )
     paragraphs = [summary] if isinstance(summary, str) else summary
-    return environment.get_template("page.html.jinja").render(
-        title=title, summary=paragraphs, sections=sections
-    )
+    template = environment.get_template("page.html.jinja")
+    return well_formed(template.render(title=title, summary=paragraphs, sections=sections))
 
 
 def format_cell(value: object) -> str:

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from lightning_ccf.report.blocks import BarPlot, LinePlot
+from lightning_ccf.report.blocks import BarPlot, LinePlot, well_formed
 
 # Okabe and Ito's palette.
 _COLOURS = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000")
@@ -48,9 +48,9 @@ def to_svg(plot: LinePlot | BarPlot) -> bytes:
             _draw_bars(axes, plot)
         if len(plot.series) > 1:
             figure.legend(loc="outside lower center", ncols=min(3, len(plot.series)))
-        svg = io.BytesIO()
+        svg = io.StringIO()
         figure.savefig(svg, format="svg", metadata={"Date": None, "Creator": None})
-    return svg.getvalue()
+    return well_formed(svg.getvalue()).encode()
 
 
 def _draw_lines(axes: Axes, plot: LinePlot) -> None:

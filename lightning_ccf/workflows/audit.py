@@ -20,9 +20,10 @@ if TYPE_CHECKING:
 
 GATES = ("groups", "worst-group")
 _AUDIT = Format("calibration audit", 1, "Make it again with `lccf audit`.")
-_COLUMNS = ["kind", "name", "rows", "share", "error", "chance_error", "mean_pit", "alarm"]
-_COLUMNS += ["plain_error", "coverage", "mean_target", "mean_forecast"]
-_RATE_COLUMNS = ["observed_rate", "expected_rate"]
+_COLUMNS = ["kind", "name", "rows", "share", "alarm", "plain_error", "coverage", "mean_target"]
+_COLUMNS += ["mean_forecast", "error", "chance_error", "mean_pit"]
+# These are there if the forecasts state what they measure.
+_CHECKED = ["observed_rate", "expected_rate", "amount_ratio"]
 
 
 class GateFailed(LccfError):
@@ -41,17 +42,21 @@ def audit(
     groups: str | Sequence[str] = (),
     fail_above: float | None = None,
     gate: str = "groups",
+    coverage: float = 0.9,
     out: Place | None = None,
 ) -> "pd.DataFrame":
     """Calibration by group: of a run on its test rows or on the labelled rows `input`, or of `predictions`.
 
     It writes audit.html and audit.json into `out`: by default the run's folder for its test rows, and
     otherwise the current one. The result has a row a group, and its `attrs` hold all of audit.json.
+    `coverage` is that of the columns `lower` and `upper`, if `predictions` is read from them.
     """
     if gate not in GATES:
         raise InputError(f"--gate is {gate!r}. Use one of: {', '.join(GATES)}.")
     if fail_above is not None and not fail_above >= 0:
         raise InputError(f"--fail-above is {fail_above}. Calibration errors lie between 0 and 0.5.")
+    if not 0 < coverage < 1:
+        raise InputError("--coverage takes a share strictly between 0 and 1, such as 0.8.")
     folder = open_subject("audit", run, predictions, input)
     changes = flatten(parse_overrides(overrides))
     config = config_for(folder, changes | ({"evaluation.groups": groups} if groups else {}))
@@ -61,7 +66,8 @@ def audit(
     if folder and input is None:
         findings, place = _of_test_rows(folder, config), Location.of(out or folder.root)
     else:
-        findings, place = _of_file(folder, config, input if folder else predictions), Location.of(out or ".")
+        rows = input if folder else predictions
+        findings, place = _of_file(folder, config, rows, coverage), Location.of(out or ".")
 
     from lightning_ccf.forecaster.audit import verdict
 
@@ -81,7 +87,8 @@ def written_audit(findings: dict[str, Any], place: Location) -> "pd.DataFrame":
 
     from lightning_ccf.forecaster.audit import page, verdict
 
-    table = pd.DataFrame(findings["groups"], columns=_COLUMNS + _RATE_COLUMNS * bool(findings["event"]))
+    checked = [name for name in _CHECKED if name in findings["groups"][0]]
+    table = pd.DataFrame(findings["groups"], columns=_COLUMNS + checked)
     table.attrs = _AUDIT.stamp({"summary": verdict.summary(findings), **findings})
     (place / "audit.json").write_json(table.attrs)
     (place / "audit.html").write_bytes(page.audit_page(findings).encode())
@@ -100,7 +107,9 @@ def _of_test_rows(folder: RunFolder, config: ForecasterConfig) -> dict[str, Any]
         return audit_test_rows(model, PreparedTable(folder.prepared), config.evaluation, engine)
 
 
-def _of_file(folder: RunFolder | None, config: ForecasterConfig, rows: Any) -> dict[str, Any]:
+def _of_file(
+    folder: RunFolder | None, config: ForecasterConfig, rows: Any, coverage: float
+) -> dict[str, Any]:
     with opened(rows, config) as (source, staged):
         from lightning_ccf.forecaster.audit.subjects import audit_given, audit_new_rows
 
@@ -109,5 +118,5 @@ def _of_file(folder: RunFolder | None, config: ForecasterConfig, rows: Any) -> d
             return (
                 audit_new_rows(model, source, config, engine)
                 if model
-                else audit_given(source, config, engine)
+                else audit_given(source, config, engine, coverage)
             )

@@ -4,12 +4,14 @@ Groups are searched for in the plain forecasts, where no noise can hide them, an
 """
 
 from collections.abc import Sequence
+from itertools import chain
 from typing import Any
 
 import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
+from lightning_ccf.forecaster.audit.claims import Claims
 from lightning_ccf.forecaster.audit.judging import Judge, Pits
 from lightning_ccf.forecaster.audit.scores import Scorecard, draw_column
 from lightning_ccf.forecaster.config import AuditConfig
@@ -18,20 +20,23 @@ from lightning_ccf.forecaster.metrics.base import SamplingMetric
 from lightning_ccf.forecaster.metrics.calibration import GroupErrors
 from lightning_ccf.forecaster.metrics.certificate import Certificate
 from lightning_ccf.forecaster.metrics.dependence import UnitSample
-from lightning_ccf.forecaster.metrics.events import MEANS, GroupMeans, Totals, row_sums
 from lightning_ccf.forecaster.metrics.quadrants import WorstQuadrant
-from lightning_ccf.forecaster.metrics.uniformity import BINS, pit_bin
+from lightning_ccf.forecaster.metrics.totals import WEIGHT, GroupSums, Totals, row_sums, sums_width
+from lightning_ccf.forecaster.metrics.uniformity import evenest, pit_histograms
 from lightning_ccf.forecaster.model import ForecastModel
-from lightning_ccf.forecaster.table.groups import Grouping, SearchedColumns, few_categories
+from lightning_ccf.forecaster.table.groups import Grouping, SearchedColumns, few_categories, naming_people
 from lightning_ccf.forecaster.table.keys import ROW_KEY, UNIT_KEY
 from lightning_ccf.forecaster.table.profile import Profile
 
 _ADVERSARY_ROWS, _ADVERSARY_CELLS, _CERTIFICATE_ROWS = 100_000, 4_000_000, 1_000_000
+# Two groups are one if this share of the rows in either is in both.
+_SAME_ROWS = 0.95
 Condition = tuple[int, bool, float, bool]
 
 
 def named_groupings(profile: Profile, config: AuditConfig) -> list[Grouping]:
-    names = config.groups or profile.columns.hidden or few_categories(profile)
+    hidden = [name for name in profile.columns.hidden if name not in naming_people(profile)]
+    names = config.groups or [*hidden, *few_categories(profile)]
     return [Grouping.named(profile, name, "The list of groups") for name in names]
 
 
@@ -49,48 +54,46 @@ class _PitsByGroup(nn.Module):
         self, scores: dict[str, Tensor], groups: list[Tensor], row_key: Tensor, unit_key: Tensor
     ) -> None:
         for codes, errors in zip(groups, self.named, strict=True):
-            errors.update(scores["pit"], codes, scores["weight"])
+            errors.update(scores["pits"], codes, scores["weight"])
         self.units.update(row_key, unit_key, *groups)
 
 
 class _RowSample(SamplingMetric):
-    """For the groups that a search finds: some rows' two PITs, and their `row_sums`."""
+    """For the groups that a search finds: some rows' served and plain PITs, and their `row_sums`."""
 
-    def __init__(self, rate: float) -> None:
-        super().__init__(7 + len(MEANS), rate)
+    def __init__(self, checks: int, rate: float) -> None:
+        super().__init__(5 + sums_width(checks), rate)
 
     def update(self, row_key: Tensor, served: Tensor, plain: Tensor, sums: Tensor) -> None:
-        self.keep(row_key, torch.column_stack([row_key, served, plain, sums]))
+        self.keep(row_key, torch.column_stack([row_key, *served.expand(2, -1), *plain.expand(2, -1), sums]))
 
     def compute(self) -> Tensor:
         return self.sample()[:, 1:]
 
 
 class Auditor(Scorecard):
-    """`rows` is how many rows all auditors that will be merged see together; it sets the sampling rates.
+    """`rows` is how many rows all auditors that will be merged see together; it sets the sampling rates."""
 
-    `noisy` says whether the served forecasts differ from plain ones that can be had.
-    """
-
-    def __init__(self, profile: Profile, config: AuditConfig, rows: int, noisy: bool) -> None:
+    def __init__(self, model: ForecastModel, config: AuditConfig, rows: int) -> None:
         super().__init__()
-        self.config = config
-        self.judge = Judge(config.confidence, noisy, profile.target.event_above is not None)
-        self.yes_or_no = profile.target.yes_or_no
+        profile, noisy = model.profile, model.has_plain and model.a != 1
+        self.config, self.claims = config, Claims.of(model)
+        # The dial reads between given quantiles, where their maker claimed nothing.
+        self.judge = Judge(config.confidence, noisy and not model.levels, self.claims)
         self.plain = Scorecard(plain=True) if noisy else None
         self.groupings = named_groupings(profile, config)
-        self.searched = SearchedColumns(profile)
-        features = len(self.searched)
+        self.searched = SearchedColumns(profile, naming_people(profile))
+        features, checks = len(self.searched), len(self.claims.kinds)
         # The first way to group the rows has them all in one group.
         sizes = [1, *(len(grouping.labels) for grouping in self.groupings)]
         # At one rate, all samples keep the same rows.
         rate = min(_ADVERSARY_ROWS, _ADVERSARY_CELLS / (features + 1)) / rows
         self.pits = [_PitsByGroup(sizes, rate) for _ in ("served", "plain")]
-        self.sums = [GroupMeans(size) for size in sizes]
+        self.sums = [GroupSums(size, checks) for size in sizes]
         self.submodules = nn.ModuleList([*self.pits, *self.sums])
         self.quadrants = WorstQuadrant(features)
-        self.adversary = LearnedAdversary(features, rate)
-        self.sampled = _RowSample(rate)
+        self.adversary = LearnedAdversary(features, rate, checks)
+        self.sampled = _RowSample(checks, rate)
         self.certificate = Certificate(config.epsilon, config.confidence, _CERTIFICATE_ROWS / rows)
 
     def update(self, model: ForecastModel, table: pa.Table) -> dict[str, Tensor]:
@@ -108,16 +111,16 @@ class Auditor(Scorecard):
         )
         self.pits[0].update(served, groups, row_key, served_unit)
         self.pits[1].update(plain, groups, row_key, plain_unit)
-        sums = row_sums(plain)
+        checks = self.claims.checks(plain)
+        sums = row_sums(plain, row_key, checks)
         for codes, means in zip(groups, self.sums, strict=True):
             means.update(sums, codes)
         features = self.searched.matrix(table)
         self.quadrants.update(
-            plain["pit"], torch.from_numpy(features > self.searched.medians), plain["weight"]
+            plain["pits"], torch.from_numpy(features > self.searched.medians), plain["weight"]
         )
-        events = (plain["event"], plain["chance"]) if self.yes_or_no else None
-        self.adversary.update(plain["pit"], torch.from_numpy(features), row_key, plain_unit, events)
-        self.sampled.update(row_key, served["pit"], plain["pit"], sums)
+        self.adversary.update(plain["pits"], torch.from_numpy(features), row_key, plain_unit, checks)
+        self.sampled.update(row_key, served["pits"], plain["pits"], sums)
         self.certificate.update(served["pit"], served["r"], row_key, served_unit)
         return served
 
@@ -127,7 +130,8 @@ class Auditor(Scorecard):
             "rows": self.rows,
             "metrics": self.metrics(),
             "confidence": self.config.confidence,
-            "groups": [*self._named(), *self._quadrant(), *self._adversary()],
+            "groups": self._groups(),
+            "counted_levels": list(self.claims.counted),
             "worst_group_curve": [{"share": share, "error": error} for share, error in self.curve().items()],
             "pit_histogram": _coarse(self),
             "certificate": self.certificate.compute(),
@@ -142,37 +146,56 @@ class Auditor(Scorecard):
             },
         }
 
-    def _named(self) -> list[dict[str, Any]]:
-        """All rows, and then each named group. A group of all rows, as a constant column has, is left out."""
-        dependences, whole = [pits.units.compute() for pits in self.pits], Totals(self.sums[0].sums[0])
-        filled = [
-            (index, code, {"column": grouping.column, "value": label})
-            for index, grouping in enumerate(self.groupings, 1)
-            for code, label in enumerate(grouping.labels)
-            if 0 < self.sums[index].sums[code, 0] < whole.rows
-        ]
+    def _groups(self) -> list[dict[str, Any]]:
+        """Each group once, under its first description. Any others are listed as `also`."""
+        named, codes = self._named(), self.pits[1].units.compute().groups.long()
+        found: list[tuple[dict[str, Any], Tensor]] = []
+        for entry, members in filter(None, (self._adversary(), self._quadrant())):
+            known = chain(((own, codes[:, at] == code) for (at, code), own in named.items()), found)
+            for other, its in known:
+                same = (members & its).sum() >= _SAME_ROWS * (members | its).sum()
+                if same and other["alarm"] >= entry["alarm"]:
+                    other["also"].append(entry["name"])
+                    break
+            else:
+                found.append((entry, members))
+        return [*named.values(), *(entry for entry, _ in reversed(found))]
 
-        def entry(kind: str, name: str, index: int, code: int, tried: int) -> dict[str, Any]:
+    def _named(self) -> dict[tuple[int, int], dict[str, Any]]:
+        """All rows, and then each named group, by its grouping and code. A constant column names none."""
+        whole = Totals(self.sums[0].sums[0])
+        distinct: dict[object, list[tuple[int, int, dict[str, str]]]] = {}
+        for index, grouping in enumerate(self.groupings, 1):
+            for code, label in enumerate(grouping.labels):
+                if 0 < (totals := Totals(self.sums[index].sums[code])).rows < whole.rows:
+                    described = (index, code, {"column": grouping.column, "value": label})
+                    distinct.setdefault(totals.identity, []).append(described)
+        dependences = [pits.units.compute() for pits in self.pits]
+
+        def entry(kind: str, names: list[str], index: int, code: int, tried: int) -> dict[str, Any]:
             served, plain = (
-                Pits(pits.named[index].counts[code], dependence.within_group(index, code))
+                Pits(evenest(pits.named[index].counts[:, code]), dependence.within_group(index, code))
                 for pits, dependence in zip(self.pits, dependences, strict=True)
             )
             totals = Totals(self.sums[index].sums[code])
-            return self.judge(
-                kind, name, served, plain, totals, totals.weight / whole.weight, totals.rows, tried
-            )
+            size = {"rows": totals.rows, "share": totals.weight / whole.weight}
+            return {
+                "name": names[0],
+                "also": names[1:],
+                **size,
+                **self.judge(kind, served, plain, totals, tried),
+            }
 
-        return [
-            entry("all", "all rows", 0, 0, 1),
-            *(
-                entry("named", "{column}: {value}".format(**of), at, code, len(filled)) | of
-                for at, code, of in filled
-            ),
-        ]
+        entries = {(0, 0): entry("all", ["all rows"], 0, 0, 1)}
+        for descriptions in distinct.values():
+            index, code, of = descriptions[0]
+            names = list(dict.fromkeys("{column}: {value}".format(**own) for *_, own in descriptions))
+            entries[index, code] = entry("named", names, index, code, len(distinct)) | of
+        return entries
 
-    def _quadrant(self) -> list[dict[str, Any]]:
+    def _quadrant(self) -> tuple[dict[str, Any], Tensor] | None:
         if not (quadrant := self.quadrants.compute()):
-            return []
+            return None
         features, medians = self.adversary.sampled_features(), self.searched.medians.tolist()
         sides = {
             (at, above, medians[at], not above): (features[:, at] > medians[at]) == above
@@ -181,33 +204,39 @@ class Auditor(Scorecard):
         members = torch.stack(list(sides.values())).all(0)
         # A condition that the group meets anyway, such as one on a constant column, is no part of its name.
         enough = [condition for condition, side in sides.items() if side.equal(members)]
-        name = self._words(enough[:1] or list(sides))
         (served, plain), totals = self._sampled(members)
-        share = float(quadrant["histogram"].sum() / self.average.counts.sum())
-        rows = totals.rows if len(members) == self.rows else round(self.rows * float(members.double().mean()))
-        plain = plain._replace(histogram=quadrant["histogram"])
-        # The randomized PITs are known only for the sample.
-        served = served._replace(rows_per_unit=served.rows_per_unit * rows / max(totals.rows, 1))
-        served = served if self.plain else plain
-        return [self.judge("quadrant", name, served, plain, totals, share, rows, quadrant["tried"])] * (
-            rows > 0
-        )
+        if not totals.rows:
+            return None
+        # The plain PITs are known for all of its rows, and everything else only for the sample.
+        plain = Pits(quadrant["histogram"], plain.rows_per_unit, self.rows / len(members))
+        entry = self.judge("quadrant", served if self.plain else plain, plain, totals, quadrant["tried"])
+        return self._described(enough[:1] or list(sides), members) | entry, members
 
-    def _adversary(self) -> list[dict[str, Any]]:
+    def _adversary(self) -> tuple[dict[str, Any], Tensor] | None:
         if not (found := self.adversary.compute()):
-            return []
-        (served, plain), totals = self._sampled(found["members"])
-        name, share = self._words(found["conditions"]), totals.rows / found["rows"]
-        return (
-            [self.judge("adversary", name, served, plain, totals, share, totals.rows)] if totals.rows else []
-        )
+            return None
+        (served, plain), totals = self._sampled(found["scored"])
+        if not totals.rows:
+            return None
+        entry = self.judge("adversary", served, plain, totals) | {"scored_rows": totals.rows}
+        return self._described(found["conditions"], found["members"]) | entry, found["members"]
+
+    def _described(self, conditions: Sequence[Condition], members: Tensor) -> dict[str, Any]:
+        """A found group's name, and its size among all rows, of which `members` marks a sample."""
+        own, sample = (self._sampled(rows)[1] for rows in (members, torch.ones_like(members)))
+        rows = round(own.rows * self.rows / len(members))
+        return {
+            "name": self._words(conditions),
+            "also": [],
+            "rows": rows,
+            "share": own.weight / sample.weight,
+        }
 
     def _sampled(self, members: Tensor) -> tuple[list[Pits], Totals]:
-        rows = self.sampled.compute()[members]
-        sums = rows[:, 2:]
+        served, plain, sums = self.sampled.compute()[members].tensor_split([2, 4], 1)
         pits = [
-            Pits(torch.bincount(pit_bin(rows[:, at]), sums[:, 1], BINS), own.units.compute().within(members))
-            for at, own in enumerate(self.pits)
+            Pits(evenest(pit_histograms(ends.T, sums[:, WEIGHT])), own.units.compute().within(members))
+            for ends, own in zip((served, plain), self.pits, strict=True)
         ]
         return pits, Totals(sums.sum(0))
 
@@ -219,5 +248,5 @@ class Auditor(Scorecard):
 
 def _coarse(card: Scorecard) -> list[int]:
     """The PIT histogram in 50 bins, in rows."""
-    counts = card.average.counts.view(50, -1).sum(1)
+    counts = evenest(card.average.counts).view(50, -1).sum(1)
     return (counts * card.rows / counts.sum()).round().long().tolist()

@@ -1,11 +1,14 @@
 """From what was counted in one group to its entry in the findings: is it off by more than chance?"""
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from torch import Tensor
 
-from lightning_ccf.forecaster.metrics.events import Totals
+from lightning_ccf.forecaster.audit.claims import Claims
+from lightning_ccf.forecaster.metrics.checks import Check
+from lightning_ccf.forecaster.metrics.totals import Totals
 from lightning_ccf.forecaster.metrics.uniformity import (
     chance_error,
     chance_of_error,
@@ -18,49 +21,43 @@ _FAMILIES = 4
 
 
 class Pits(NamedTuple):
-    """A group's PIT histogram, and how many of its rows are worth one independent row."""
+    """A group's PIT histogram, and how many of its rows are worth one independent row.
+
+    Where the group's totals are of a sample, the histogram may be of `times_the_rows` as many rows.
+    """
 
     histogram: Tensor
     rows_per_unit: float
+    times_the_rows: float = 1.0
 
 
 @dataclass(frozen=True)
 class Judge:
-    """A group gets up to three tests, which share its part of the rate of false alarms.
+    """A group's kinds of test share its part of the rate of false alarms, and a kind's tests share its.
 
-    They are of the plain PITs; if `noisy`, of the randomized PITs; and with `events`, of the count of yes.
+    They are of the plain PITs; if `noisy`, of the randomized PITs; and each kind of check in `claims`.
     """
 
     confidence: float
     noisy: bool
-    events: bool
+    claims: Claims
 
     def __call__(
-        self,
-        kind: str,
-        name: str,
-        served: Pits,
-        plain: Pits,
-        totals: Totals,
-        share: float,
-        rows: int,
-        tried: int = 1,
+        self, kind: str, served: Pits, plain: Pits, totals: Totals, tried: int = 1
     ) -> dict[str, Any]:
-        """The group was the worst of, or is one of, `tried` groups of its kind."""
-        level = (1 - self.confidence) / _FAMILIES / tried / (1 + self.noisy + self.events)
+        """The group was the worst of, or is one of, `tried` groups of its kind. The entry lacks its name."""
+        kinds = self.claims.kinds
+        level = (1 - self.confidence) / _FAMILIES / tried / (1 + self.noisy + len(set(kinds)))
         errors = [float(histogram_error(pits.histogram)) for pits in (served, plain)]
-        sizes = [max(rows * totals.effective_share / pits.rows_per_unit, 1) for pits in (served, plain)]
-        rate_alarm = self.events and totals.chance_of_rate(plain.rows_per_unit) <= level
-        pit_alarm = any(chance_of_error(*test) <= level for test in zip(errors, sizes, strict=True))
+        rows = totals.rows * totals.effective_share
+        sizes = [max(rows * pits.times_the_rows / pits.rows_per_unit, 1) for pits in (served, plain)]
+        tests = list(zip(errors, sizes, strict=True))[not self.noisy :]
         entry = {
             "kind": kind,
-            "name": name,
-            "rows": rows,
-            "share": share,
             "error": errors[0],
             "chance_error": chance_error(sizes[0]),
             "mean_pit": float(histogram_mean(served.histogram)),
-            "alarm": pit_alarm or rate_alarm,
+            "pit_alarm": any(chance_of_error(*test) <= level for test in tests),
             "plain_error": errors[1],
             "plain_chance_error": chance_error(sizes[1]),
             "plain_mean_pit": float(histogram_mean(plain.histogram)),
@@ -68,11 +65,20 @@ class Judge:
             "mean_target": totals.means["target"],
             "mean_forecast": totals.means["forecast"],
         }
-        if self.events:
-            entry |= {
-                "observed_rate": totals.means["event"],
-                "expected_rate": totals.means["chance"],
-                "rate_error": totals.rate_error,
-                "rate_alarm": rate_alarm,
-            }
-        return entry
+        for name in dict.fromkeys(kinds):
+            checks = [check for check, its in zip(totals.checks, kinds, strict=True) if its == name]
+            failed = [check for check in checks if check.chance(plain.rows_per_unit) <= level / len(checks)]
+            whole = math.inf if name == "amount" else totals.weight
+            # Without an alarm the last check is shown, which for amounts is the one in the target's units.
+            worst = max(failed or checks[-1:], key=lambda check: check.error(whole))
+            entry |= {f"{name}_alarm": bool(failed), f"{name}_error": worst.error(whole)}
+            entry |= self._figures(name, checks, worst, totals.weight)
+        return entry | {"alarm": any(entry[f"{name}_alarm"] for name in ("pit", *kinds))}
+
+    def _figures(self, name: str, checks: list[Check], worst: Check, weight: float) -> dict[str, Any]:
+        if name == "rate":
+            return {"observed_rate": worst.observed / weight, "expected_rate": worst.expected / weight}
+        if name == "amount":
+            return {"amount_ratio": worst.observed / worst.expected if worst.expected else 1.0}
+        shares = [check.observed / weight for check in checks]
+        return {"shares_above": shares, "worst_quantile": checks.index(worst)}

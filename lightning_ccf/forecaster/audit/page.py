@@ -67,8 +67,10 @@ def audit_sections(findings: Findings) -> list[Section]:
 
 
 def shown_measures(findings: Findings) -> dict[str, str]:
-    """An interval says nothing about a target of yes or no."""
-    keys = [*_EVENT_MEASURES, "nll", "average_error", _WORST] if findings["yes_or_no"] else MEASURES
+    """An interval says nothing about a target of yes or no, and a few quantiles give no density."""
+    keys = [*_EVENT_MEASURES, "nll", "average_error", _WORST] if findings["yes_or_no"] else [*MEASURES]
+    if findings["given_levels"]:
+        keys = [key for key in keys if key not in ("nll", "nll_jittered", "crps", "deviation")]
     return {key: MEASURES[key] for key in keys if key in findings["metrics"]}
 
 
@@ -159,6 +161,8 @@ def _importance(findings: Findings) -> list[Block]:
         "shows what the model leans on, not what causes the target. Columns that carry the same facts "
         "share the credit."
     )
+    if unshuffled := findings["features_not_shuffled"]:
+        caption += f" The {unshuffled:,} columns that go least with the forecast were not shuffled."
     shown = ranked[:_PLOTTED_FEATURES]
     bars = {"change": [entry["change"] for entry in shown]}
     rows = [(entry["feature"], amount(entry["change"]), entry["nll_rise"]) for entry in ranked]
@@ -172,7 +176,7 @@ def _importance(findings: Findings) -> list[Block]:
             caption,
             horizontal=True,
         ),
-        Table(("Feature", "Mean change", "Rise in NLL"), rows, "All features", folded=True),
+        Table(("Feature", "Mean change", "Rise in NLL"), rows, "The figures", folded=True),
     ]
 
 

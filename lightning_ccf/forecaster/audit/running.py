@@ -66,15 +66,14 @@ def audit_rows(
     model: ForecastModel, rows: Rows, count: int, config: AuditConfig, engine: Engine
 ) -> dict[str, Any]:
     """The measures and groups of audit.json. `count` is about how many rows there are."""
-    noisy = model.has_plain and model.a != 1
-    auditor = _PartScorer(model, rows, partial(Auditor, model.profile, config, count, noisy)).run(
-        engine, "Auditing"
-    )
+    auditor = _PartScorer(model, rows, partial(Auditor, model, config, count)).run(engine, "Auditing")
+    event = model.profile.event_words or f"{model.profile.columns.target} is above 0"
     return {
         "target": model.profile.columns.target,
         "discrete": isinstance(model.support, Grid),
-        "yes_or_no": model.profile.target.yes_or_no,
-        "event": model.profile.event_words,
+        "yes_or_no": model.profile.target.yes_or_no and auditor.claims.event_above is not None,
+        "event": event * (auditor.claims.event_above is not None),
+        "given_levels": list(model.levels),
         "a": model.a,
         "has_plain": model.has_plain,
         "repair": model.repair and model.repair.described(model.profile),
@@ -89,9 +88,12 @@ def explained(
     certificate = findings["certificate"]
     dials = model.a is not None and model.has_plain
     points = price_list(model, sample, config, certificate["rows"]) if dials else []
+    columns = model.profile.columns
+    importance = [] if columns.carried else feature_importance(model, sample)
     return findings | {
         "trade_off": points,
         "decision": {"bad_above": bad_above(model, config), "tolerated_chance": config.tolerated_chance},
         "certificate": certificate | {"advice": certificate_advice(points, config, certificate["rows"])},
-        "importance": [] if model.profile.columns.carried else feature_importance(model, sample),
+        "importance": importance,
+        "features_not_shuffled": len(columns.as_read(columns.features)) - len(importance),
     }

@@ -8,7 +8,9 @@ from torch import Tensor, nn
 from torch.special import ndtr
 from torchmetrics import Metric
 
+from lightning_ccf.forecaster.audit.claims import Claims
 from lightning_ccf.forecaster.config import WORST_SHARE
+from lightning_ccf.forecaster.distributions.bands import band_ends, passed
 from lightning_ccf.forecaster.distributions.likelihood import pit_and_nll, score_at
 from lightning_ccf.forecaster.distributions.randomized import Dial
 from lightning_ccf.forecaster.distributions.support import Grid
@@ -29,7 +31,12 @@ def draw_column(model: ForecastModel) -> str:
 
 
 def row_scores(model: ForecastModel, table: pa.Table, plain: bool = False) -> dict[str, Tensor]:
-    """Of the randomized forecasts, or of the `plain` ones. `mae` and `chance` are always plain."""
+    """Of the randomized forecasts, or of the `plain` ones. `mae` and `chance` are always plain.
+
+    `pits` is what may be tested. For given quantiles it is a draw from the band that the target fell in:
+    the least and the most that ties allow, `[2, rows]`. Otherwise it is `pit`.
+    """
+    claims = Claims.of(model)
     target, support, y = model.profile.target, model.support, model.targets(table)
     r = torch.from_numpy(model.draws("r", table[draw_column(model)]))
     if model.r_column:
@@ -38,29 +45,39 @@ def row_scores(model: ForecastModel, table: pa.Table, plain: bool = False) -> di
     family = model.family(table)
     base = family.plain()
     family = Dial(base, 1.0) if plain else family
+    support = support.plain() if plain or model.a == 1 else support
     distribution = family.at(r)
     nll = nll_jittered = pit_and_nll(distribution, y, support, tie)[1]
     if target.step is not None and not isinstance(support, Grid):
         moved = torch.where(support.cell(y).has_mass, y, jittered(y, target.step, tie))
         nll_jittered = pit_and_nll(distribution, moved, support, tie)[1]
     event = chance = torch.zeros_like(y)
-    if (border := target.event_above) is not None:
+    if (border := claims.event_above) is not None:
         event, chance = (y > border).double(), ndtr(-score_at(base, torch.full_like(y, border), support))
+    if model.chance_column:
+        chance = torch.tensor(table[model.chance_column].to_numpy())
     spread = spread_scores(distribution, y, support)
     if target.yes_or_no:
         no, yes = target.values.levels
         spread["forecast"] = no + chance * (yes - no)
+    pits = pit = family.pit(y, r, support, tie)
+    if model.levels and (plain or model.a == 1):
+        pits = torch.lerp(*band_ends(model.levels, passed(base, model.levels, y, support)), tie)
+    above, reached = passed(base, claims.counted, y, support.plain())
     return {
         "r": r,
         "weight": torch.from_numpy(model.profile.columns.weights(table)),
-        "target": y.clamp(*support.reach),
+        "target": y.clamp(*support.plain().reach),
         "event": event,
         "chance": chance,
-        "pit": family.pit(y, r, support, tie),
+        "pit": pit,
+        "pits": pits,
         "mean_pit": family.mean_pit(y, support),
+        "above": above,
+        "reached": reached,
         "nll": nll,
         "nll_jittered": nll_jittered,
-        "mae": (support.nearest(base.inverse(torch.zeros_like(r))) - y).abs(),
+        "mae": (support.plain().nearest(base.inverse(torch.zeros_like(r))) - y).abs(),
         **spread,
     }
 
@@ -82,9 +99,9 @@ class Scorecard(nn.Module):
         weight = scores["weight"]
         self.rows += len(table)
         self.means.update(scores, weight)
-        self.average.update(scores["pit"], weight)
+        self.average.update(scores["pits"], weight)
         self.worst.update(scores["pit"], scores["mean_pit"], weight)
-        if model.profile.target.event_above is not None:
+        if Claims.of(model).event_above is not None:
             self.events.update(scores["chance"], scores["event"], weight)
         return scores
 

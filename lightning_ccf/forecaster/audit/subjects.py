@@ -1,6 +1,7 @@
 """The things that can be audited: a run on its test rows or on new ones, and another model's forecasts."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,7 +16,8 @@ from lightning_ccf.data.reading.source import Source
 from lightning_ccf.forecaster.audit.running import audit_rows, explained
 from lightning_ccf.forecaster.calibrating import dialled, needs_rows, recalibrated
 from lightning_ccf.forecaster.config import AuditConfig, ForecasterConfig
-from lightning_ccf.forecaster.given import given_rows
+from lightning_ccf.forecaster.distributions.forecast import COVERAGE
+from lightning_ccf.forecaster.given import draws_column, given_rows, plain_columns, require_unrandomized
 from lightning_ccf.forecaster.model import ForecastModel
 from lightning_ccf.forecaster.serving.columns import UnseenValues, check_of, gapless
 from lightning_ccf.forecaster.table.groups import group_column
@@ -27,6 +29,7 @@ from lightning_ccf.forecaster.table.rows import FileRows, Rows
 from lightning_ccf.forecaster.table.typed import RowTyper
 
 _LEAST_ROWS = 10
+_KEPT_OF_BEFORE = ("metrics", "groups", "event", "yes_or_no", "given_levels", "counted_levels")
 
 
 def audit_test_rows(
@@ -59,7 +62,7 @@ def audit_new_rows(
     assert sample.table is not None
     unseen = UnseenValues()
     unseen.add(model, sample.table)
-    notes += counted_notes(tally) + list(unseen.warnings().values())
+    notes += counted_notes(tally) + list(unseen.warnings(examples=False).values())
     for note in notes:
         say(note)
     findings = explained(
@@ -78,19 +81,38 @@ def _before_repair(
     if not (model.repair and model.profile.columns.carried):
         return {}
     found = audit_rows(replace(model, repair=None, knots=None, a=1.0), rows, count, config, engine)
-    return {"before_repair": {key: found[key] for key in ("metrics", "groups")}}
+    return {"before_repair": {key: found[key] for key in _KEPT_OF_BEFORE}}
 
 
-def audit_given(source: Source, config: ForecasterConfig, engine: Engine) -> dict[str, Any]:
+def audit_given(
+    source: Source, config: ForecasterConfig, engine: Engine, coverage: float = COVERAGE
+) -> dict[str, Any]:
+    """Plain columns are audited where there are any. Randomized ones beside them give the certificate."""
+    findings = _audit_columns(source, config, engine, coverage)
+    for note in findings["notes"]:
+        say(note)
+    plain = plain_columns(source, config.data)
+    if plain and draws_column(source, config.data) and findings["a"] == 1 and findings["given_levels"]:
+        data = config.data.model_copy(update={"ignore": (*config.data.ignore, *plain)})
+        # Columns that cannot be certified, as when few rows differ and so few draws, spoil no audit.
+        with suppress(InputError):
+            drawn = _audit_columns(source, config.model_copy(update={"data": data}), engine, coverage)
+            findings["certificate"] = drawn["certificate"]
+    return findings
+
+
+def _audit_columns(
+    source: Source, config: ForecasterConfig, engine: Engine, coverage: float
+) -> dict[str, Any]:
     """If the dial or a recalibration is to be fitted, a share of the rows does that and is not audited."""
-    given, rows, notes = given_rows(source, config.data, labelled=True)
+    given, rows, notes = given_rows(source, config.data, labelled=True, coverage=coverage)
     settings, columns = config.forecaster, rows.typer.columns
     for key, name in config.named_columns():
         group_column(columns, name, key)
     if settings.a is None and settings.worst_group is None:
         settings = settings.model_copy(update={"a": 1.0})
     if settings.a != 1:
-        given.require_unrandomized()
+        require_unrandomized(given.r_column)
     sample, count, tally = sample_of(rows, engine)
     _enough(count, source)
     assert sample.table is not None
@@ -104,8 +126,6 @@ def audit_given(source: Source, config: ForecasterConfig, engine: Engine) -> dic
     if audited.share:
         _enough(len(fitting), source, " to fit on (data.validation_share)")
         notes.append(f"{audited.share:.0%} of the rows were used for fitting, and are not audited")
-    for note in notes:
-        say(note)
     model = dialled(
         recalibrated(given.model(profile, config.seed), settings, lambda: fitting), settings, lambda: fitting
     )

@@ -1,6 +1,6 @@
 """An audit's findings in plain words, and the gate."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lightning_ccf.data.reading.names import listing
@@ -8,7 +8,7 @@ from lightning_ccf.forecaster.config import WORST_SHARE
 
 Findings = Mapping[str, Any]
 Group = Mapping[str, Any]
-_CLEAR_BIAS = 0.6
+_CLEAR_BIAS, _MOSTLY_AMOUNTS = 0.6, 2.0
 _ROWS_ARE_UNITS = 1.01
 _WORST = f"worst_group@{WORST_SHARE}"
 
@@ -18,42 +18,82 @@ def amount(value: float) -> str:
     return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
-def gated_error(group: Group) -> float:
-    """The larger of the plain and the randomized error; or the rate's, if that is beyond chance."""
-    return float(
-        max(group["error"], group["plain_error"], group["rate_error"] if group.get("rate_alarm") else 0)
-    )
+def quoted(names: Sequence[str], most: int) -> str:
+    """A group's name may itself hold commas and the word "and"."""
+    shown = "; ".join(f'"{name}"' for name in names[:most])
+    return shown + (f"; and {len(names) - most:,} more" if len(names) > most else "")
+
+
+def _errors(group: Group, findings: Findings) -> dict[str, float]:
+    """By kind, the errors that are beyond chance. A whole distribution's PITs measure its quantiles."""
+    kinds = ("rate", "amount", *["quantile"] * bool(findings["given_levels"]))
+    return {kind: group[f"{kind}_error"] for kind in kinds if group.get(f"{kind}_alarm")}
+
+
+def gated_error(group: Group, findings: Findings) -> float:
+    """The dial reads between given quantiles, so for those only the plain error counts."""
+    randomized = 0 if findings["given_levels"] else group["error"]
+    return float(max(randomized, group["plain_error"], *_errors(group, findings).values()))
 
 
 def alarms(findings: Findings) -> list[dict[str, Any]]:
     """The groups that err by more than chance, worst first."""
-    return sorted((group for group in findings["groups"] if group["alarm"]), key=gated_error, reverse=True)
+    raised = (group for group in findings["groups"] if group["alarm"])
+    return sorted(raised, key=lambda group: -gated_error(group, findings))
 
 
 def plain_metrics(findings: Findings) -> Mapping[str, float]:
     return dict(findings["baselines"].get("unrandomized", findings)["metrics"])
 
 
-def direction(group: Group) -> str:
-    if group.get("rate_alarm"):
-        side = "low" if group["observed_rate"] > group["expected_rate"] else "high"
-        return f"the chance is forecast too {side}"
+def _fault(group: Group, findings: Findings) -> str:
+    """The kind of test that best tells what is wrong with a group."""
+    errors = _errors(group, findings)
+    if group["pit_alarm"] and not findings["given_levels"] and "rate" not in errors:
+        # Any bias moves the amounts too. They are the fault where they are off by far more than the PITs.
+        return "amount" if errors.get("amount", 0) > _MOSTLY_AMOUNTS * group["plain_error"] else "pit"
+    return max(errors, key=errors.__getitem__, default="quantile" if group.get("quantile_alarm") else "pit")
+
+
+def diagnosis(group: Group, findings: Findings) -> tuple[str, str]:
+    """What is wrong with a group that raised an alarm, and the evidence."""
+    fault = _fault(group, findings)
+    means = f"its targets average {amount(group['mean_target'])} and its forecasts "
+    means += amount(group["mean_forecast"])
+    if fault == "rate":
+        observed, expected = group["observed_rate"], group["expected_rate"]
+        return (
+            f"the chance is forecast too {'low' if observed > expected else 'high'}",
+            f"{findings['event']} in {observed:.1%} of its rows, where {expected:.1%} was forecast",
+        )
+    if fault == "amount":
+        return (
+            f"amounts are forecast too {'small' if group['amount_ratio'] > 1 else 'large'}",
+            f"{means}; with the largest capped, they come to {group['amount_ratio']:.2f} times the forecast",
+        )
+    if fault == "quantile":
+        at = group["worst_quantile"]
+        level, above = findings["counted_levels"][at], group["shares_above"][at]
+        return (
+            f"the {level:g} quantile is too {'low' if above > 1 - level else 'high'}",
+            f"{above:.1%} of its targets lie above it, where {1 - level:.1%} should",
+        )
     bias = group["plain_mean_pit"] - 0.5
-    if abs(bias) < _CLEAR_BIAS * group["plain_error"]:
-        return "the spread is wrong"
-    return "forecasts are too low" if bias > 0 else "forecasts are too high"
+    is_biased = abs(bias) >= _CLEAR_BIAS * group["plain_error"]
+    error = f"its error is {group['plain_error']:.3f}, where chance gives {group['plain_chance_error']:.3f}"
+    shown = f"{means}, the 90% interval holds {group['coverage']:.0%} of them, and "
+    return (
+        f"forecasts are too {'low' if bias > 0 else 'high'}" if is_biased else "the spread is wrong",
+        error if findings["given_levels"] else shown + error,
+    )
 
 
 def summary(findings: Findings) -> list[str]:
-    metrics, which = findings["metrics"], " of the randomized forecasts" * bool(findings["baselines"])
     return [
         f"{_finding(findings)} A perfect forecaster raises an alarm in at most "
         f"{1 - findings['confidence']:.1%} of audits.",
-        f"On {findings['rows']:,} rows the average calibration error{which} is "
-        f"{metrics['average_error']:.3f}. For the worst {WORST_SHARE:.0%} of them, picked with the labels "
-        f"in hand, it is {metrics[_WORST]:.3f}. An error of 0 is perfect and 0.5 the worst possible.",
-        certificate_in_words(findings["certificate"]),
-        _sharpness_in_words(findings),
+        _all_rows_in_words(findings),
+        _randomizing_in_words(findings) + certificate_in_words(findings["certificate"]),
         *repair_in_words(findings),
     ]
 
@@ -62,30 +102,19 @@ def _finding(findings: Findings) -> str:
     if not (raised := alarms(findings)):
         return "No group that was named or searched for is off by more than chance."
     worst = raised[0]
-    if worst.get("rate_alarm"):
-        evidence = (
-            f"{findings['event']} in {worst['observed_rate']:.1%} of its rows, where "
-            f"{worst['expected_rate']:.1%} was forecast"
-        )
-    else:
-        evidence = (
-            f"its targets average {amount(worst['mean_target'])} and its forecasts "
-            f"{amount(worst['mean_forecast'])}, and the 90% interval holds {worst['coverage']:.0%} of them "
-            f"(an error of {worst['plain_error']:.3f}, where chance gives {worst['plain_chance_error']:.3f})"
-        )
     return (
         f"Calibration is off by more than chance, most of all for {worst['name']} ({worst['share']:.0%} of "
-        f"the rows). There {direction(worst)}: {evidence}. Groups with an alarm: {len(raised):,}."
+        f"the rows). There {': '.join(diagnosis(worst, findings))}. Groups with an alarm: {len(raised):,}."
     )
 
 
 def repair_in_words(findings: Findings) -> list[str]:
     if not (repair := findings.get("repair")):
         return []
-    done = [listing(repair["groups"], 6)] * bool(repair["groups"])
+    done = [quoted(repair["groups"], 6)] * bool(repair["groups"])
     done += [f"groups found in {repair['rounds']} rounds of search"] * bool(repair["rounds"])
     done += ["the shape of all forecasts"] * repair["reshaped"]
-    outcome = f"corrected {'; '.join(done)}" if done else "found nothing to correct"
+    outcome = f"corrected {'. It also corrected '.join(done)}" if done else "found nothing to correct"
     lines = [f"Repair looked at {repair['rows']:,} other rows, and {outcome}."]
     if before := findings.get("before_repair"):
         now, measure = plain_metrics(findings), "brier" if findings["yes_or_no"] else "pinball"
@@ -131,26 +160,37 @@ def _advice(certificate: Mapping[str, Any]) -> str:
     return f"{needs} These {certificate['rows']:,} would then give a bound near {advice['certified']:.2f}."
 
 
-def _sharpness_in_words(findings: Findings) -> str:
-    served, plain, sentences = findings["metrics"], plain_metrics(findings), []
+def _all_rows_in_words(findings: Findings) -> str:
+    plain, which = plain_metrics(findings), "plain " * findings["has_plain"]
+    sentences = [
+        f"On {findings['rows']:,} rows the {which}forecasts have a calibration error of "
+        f"{plain['average_error']:.3f}, where 0 is perfect and 0.5 the worst."
+    ]
     if findings["event"]:
         sentences.append(
             f"The chance that {findings['event']} is forecast at {plain['expected_rate']:.1%} on average, "
             f"and the rate is {plain['observed_rate']:.1%}; AUC is {plain['auc']:.3f} and the Brier score "
             f"{plain['brier']:.4f}."
         )
-    if findings["yes_or_no"]:
-        return sentences[0]
-    sentences.append(
-        f"The {'plain ' * findings['has_plain']}90% interval is {amount(plain['interval_width'])} wide on "
-        f"average and holds {plain['coverage']:.1%} of the targets; NLL is {plain['nll']:.3f}."
-    )
-    if "unrandomized" in findings["baselines"]:
+    if findings["given_levels"]:
+        sentences.append("The quantiles are tested only by how many targets fall between them.")
+    elif not findings["yes_or_no"]:
         sentences.append(
-            f"Randomizing widens it to {amount(served['interval_width'])}, and takes the worst group's error "
-            f"from {plain[_WORST]:.3f} to {served[_WORST]:.3f}."
+            f"The 90% interval is {amount(plain['interval_width'])} wide on average and holds "
+            f"{plain['coverage']:.1%} of the targets; NLL is {plain['nll']:.3f}."
         )
     return " ".join(sentences)
+
+
+def _randomizing_in_words(findings: Findings) -> str:
+    if "unrandomized" not in findings["baselines"]:
+        return ""
+    served, plain = findings["metrics"], plain_metrics(findings)
+    price = f", and widen the interval to {amount(served['interval_width'])}" * (not findings["yes_or_no"])
+    return (
+        f"Randomized forecasts take the error of the worst {WORST_SHARE:.0%} of the rows, picked with the "
+        f"labels in hand, from {plain[_WORST]:.3f} to {served[_WORST]:.3f}{price}. "
+    )
 
 
 def gate(findings: Findings, limit: float, measure: str) -> dict[str, Any]:
@@ -160,7 +200,7 @@ def gate(findings: Findings, limit: float, measure: str) -> dict[str, Any]:
     and by the same alarms: noise may not hide a group that can be named.
     """
     judged = [g for g in findings["groups"] if g["alarm"] or (g["kind"] == "all" and measure == "groups")]
-    errors = [(gated_error(group), group["name"]) for group in judged]
+    errors = [(gated_error(group, findings), group["name"]) for group in judged]
     if measure == "worst-group":
         errors.append((findings["metrics"][_WORST], f"the worst {WORST_SHARE:.0%} of the rows"))
     errors.sort(key=lambda entry: -entry[0])
@@ -178,7 +218,7 @@ def gate(findings: Findings, limit: float, measure: str) -> dict[str, Any]:
 
 def gate_in_words(result: Mapping[str, Any]) -> str:
     outcome = "passed" if result["passed"] else "failed"
-    others = f" Also above it: {listing(result['failing'][1:], 5)}." if result["failing"][1:] else ""
+    others = f" Also above it: {quoted(result['failing'][1:], 5)}." if result["failing"][1:] else ""
     return (
         f"The gate {outcome}: the error for {result['group']} is {result['error']:.3f}, "
         f"and the limit {result['limit']:g}.{others}"

@@ -8,7 +8,13 @@ from torch import Tensor
 from torch.special import ndtri
 
 from lightning_ccf.forecaster.metrics.base import MergingMetric, count_into
-from lightning_ccf.forecaster.metrics.uniformity import BINS, histogram_error, pit_bin
+from lightning_ccf.forecaster.metrics.uniformity import (
+    BINS,
+    evenest,
+    histogram_error,
+    pit_bin,
+    pit_histograms,
+)
 
 SHARES = (0.01, 0.02, 0.05, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 1.0)
 _RANKS = 1024
@@ -16,20 +22,20 @@ _FINEST, _FARTHEST = 1e-4, 8.0
 
 
 class AverageError(MergingMetric):
-    """The calibration error of all rows."""
+    """The calibration error of all rows. `pit` is as `pit_histograms` takes it."""
 
     higher_is_better = False
     counts: Tensor
 
     def __init__(self) -> None:
         super().__init__()
-        self.add_counts("counts", BINS)
+        self.add_counts("counts", 2, BINS)
 
     def update(self, pit: Tensor, weight: Tensor | None = None) -> None:
-        count_into(self.counts, pit_bin(pit), weight)
+        self.counts += pit_histograms(pit, weight)
 
     def compute(self) -> Tensor:
-        return histogram_error(self.counts)
+        return histogram_error(evenest(self.counts))
 
 
 class GroupErrors(MergingMetric):
@@ -40,13 +46,14 @@ class GroupErrors(MergingMetric):
 
     def __init__(self, groups: int) -> None:
         super().__init__()
-        self.add_counts("counts", groups, BINS)
+        self.add_counts("counts", 2, groups, BINS)
 
     def update(self, pit: Tensor, group: Tensor, weight: Tensor | None = None) -> None:
-        count_into(self.counts, group * BINS + pit_bin(pit), weight)
+        for counts, bins in zip(self.counts, pit_bin(pit).expand(2, -1), strict=True):
+            count_into(counts, group * BINS + bins, weight)
 
     def compute(self) -> Tensor:
-        return histogram_error(self.counts).masked_fill(self.counts.sum(1) == 0, torch.nan)
+        return histogram_error(evenest(self.counts)).masked_fill(self.counts[0].sum(1) == 0, torch.nan)
 
 
 class WorstGroupCurve(MergingMetric):

@@ -32,7 +32,7 @@ class UnitSample(SamplingMetric):
 
 class Dependence:
     def __init__(self, units: Tensor, groups: Tensor, rate: float) -> None:
-        self._units, self._groups, self._rate = units, groups, rate
+        self._units, self.groups, self._rate = units, groups, rate
         self.overall = rows_per_unit(units, rate)
 
     def within(self, members: Tensor) -> float:
@@ -44,4 +44,4 @@ class Dependence:
         return max(rows_per_unit(units, self._rate), min(at_most, self.overall))
 
     def within_group(self, grouping: int, group: int) -> float:
-        return self.within(self._groups[:, grouping] == group)
+        return self.within(self.groups[:, grouping] == group)

@@ -5,8 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_ccf.forecaster.metrics.base import MergingMetric, count_into
-from lightning_ccf.forecaster.metrics.uniformity import histogram_error, pit_bin
+from lightning_ccf.forecaster.metrics.base import MergingMetric
+from lightning_ccf.forecaster.metrics.uniformity import evenest, histogram_error, pit_bin
 
 _BINS = 50
 
@@ -14,8 +14,8 @@ _BINS = 50
 class WorstQuadrant(MergingMetric):
     """The worst quadrant that holds a quarter to three quarters of the rows.
 
-    A feature paired with itself gives its two halves. The state is `[bins, features, features]`: how
-    many rows of each PIT bin lie above both medians.
+    A feature paired with itself gives its two halves. The state is `[2, bins, features, features]`: how
+    many rows of each bin of the least and the most PITs lie above both medians.
     """
 
     both: Tensor
@@ -23,30 +23,34 @@ class WorstQuadrant(MergingMetric):
 
     def __init__(self, features: int) -> None:
         super().__init__()
-        self.add_counts("both", _BINS, features, features)
-        self.add_counts("counts", _BINS)
+        self.add_counts("both", 2, _BINS, features, features)
+        self.add_counts("counts", 2, _BINS)
 
     def update(self, pit: Tensor, above: Tensor, weight: Tensor | None = None) -> None:
         """`above` is `[rows, features]`, true where a row lies above the feature's median."""
-        bins = pit_bin(pit, _BINS)
-        weight = torch.ones_like(pit) if weight is None else weight
-        sizes, order = torch.bincount(bins, minlength=_BINS).tolist(), bins.argsort()
-        count_into(self.counts, bins, weight)
-        pieces = zip(above[order].float().split(sizes), weight[order, None].float().split(sizes), strict=True)
-        for index, (rows, weights) in enumerate(pieces):
-            self.both[index] += rows.T @ (weights * rows)
+        weight = torch.ones(len(above), dtype=torch.float64) if weight is None else weight
+        # One PIT for each row is both its least and its most.
+        ends = [(slice(None), pit)] if pit.ndim == 1 else [(slice(0, 1), pit[0]), (slice(1, 2), pit[1])]
+        for end, own in ends:
+            bins = pit_bin(own, _BINS)
+            sizes, order = torch.bincount(bins, minlength=_BINS).tolist(), bins.argsort()
+            self.counts[end] += torch.bincount(bins, weight, _BINS)
+            pieces = (values[order].float().split(sizes) for values in (above, weight[:, None]))
+            for index, (rows, weights) in enumerate(zip(*pieces, strict=True)):
+                self.both[end, index] += rows.T @ (weights * rows)
 
     def compute(self) -> dict[str, Any]:
         """`conditions` as (feature, above) pairs, the group's PIT `histogram`, and how many were `tried`.
 
         It is empty if no quadrant has the size.
         """
-        first, second = torch.triu_indices(*self.both.shape[1:], device=self.both.device)
-        single = self.both.diagonal(dim1=1, dim2=2).T
-        both, one, other = self.both[:, first, second].T, single[first], single[second]
-        # Indexed by: first above, second above, pair, bin.
-        quadrants = torch.stack([self.counts - one - other + both, other - both, one - both, both])
-        shares = quadrants.sum(-1) / self.counts.sum()
+        first, second = torch.triu_indices(*self.both.shape[2:], device=self.both.device)
+        single = self.both.diagonal(dim1=2, dim2=3).mT
+        both, one, other = self.both[:, :, first, second].mT, single[:, first], single[:, second]
+        sides = [self.counts[:, None] - one - other + both, other - both, one - both, both]
+        # Indexed by: first above and second above, pair, bin.
+        quadrants = torch.stack([evenest(side) for side in sides])
+        shares = quadrants.sum(-1) / self.counts[0].sum()
         allowed = (shares >= 0.25) & (shares <= 0.75)
         if not allowed.any():
             return {}

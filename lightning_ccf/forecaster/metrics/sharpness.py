@@ -11,8 +11,8 @@ from lightning_ccf.forecaster.distributions.support import Grid, Support
 from lightning_ccf.forecaster.metrics.base import MergingMetric
 
 # Integrals over a distribution are sums over these scores, weighted by the normal density.
-_NODES = torch.linspace(-4, 4, 33, dtype=torch.float64)[:, None]
-_WEIGHTS = torch.softmax(-0.5 * _NODES.square(), 0)
+NODES = torch.linspace(-4, 4, 33, dtype=torch.float64)[:, None]
+_WEIGHTS = torch.softmax(-0.5 * NODES.square(), 0)
 _LEVELS = torch.tensor([[0.05], [0.5], [0.95]], dtype=torch.float64)
 
 
@@ -20,16 +20,18 @@ def spread_scores(distribution: Map, y: Tensor, support: Support) -> dict[str, T
     """For each row: `crps`, the mean (`forecast`), the `deviation`, the 90% interval's width and `coverage`.
 
     `pinball` is the mean of `(q - y) * ([q > y] - level)` over the levels 0.05, 0.5 and 0.95.
+    `quantiles` is `[nodes, rows]`, at the scores `NODES`.
     """
-    quantiles = support.nearest(distribution.inverse(torch.cat([ndtri(_LEVELS), _NODES]).expand(-1, len(y))))
+    quantiles = support.nearest(distribution.inverse(torch.cat([ndtri(_LEVELS), NODES]).expand(-1, len(y))))
     (low, _, high), errors = quantiles[:3], quantiles - y
-    pinball = errors * ((errors > 0).double() - torch.cat([_LEVELS, ndtr(_NODES)]))
+    pinball = errors * ((errors > 0).double() - torch.cat([_LEVELS, ndtr(NODES)]))
     mean = (_WEIGHTS * quantiles[3:]).sum(0)
     slack = 1e-4 * support.step if isinstance(support, Grid) else 0.0
     return {
         "crps": 2 * (_WEIGHTS * pinball[3:]).sum(0),
         "pinball": pinball[:3].mean(0),
         "forecast": mean,
+        "quantiles": quantiles[3:],
         "deviation": (_WEIGHTS * (quantiles[3:] - mean).square()).sum(0).sqrt(),
         "interval_width": high - low,
         "coverage": ((low - slack <= y) & (y <= high + slack)).double(),

@@ -12,6 +12,20 @@ def pit_bin(pit: Tensor, bins: int = BINS) -> Tensor:
     return (pit * bins).long().clamp(0, bins - 1)
 
 
+def pit_histograms(pit: Tensor, weight: Tensor | None = None) -> Tensor:
+    """`[2, bins]`. `pit` is `[rows]`; or, where ties leave doubt, the least and the most, `[2, rows]`."""
+    return torch.stack([torch.bincount(end, weight, BINS).double() for end in pit_bin(pit).expand(2, -1)])
+
+
+def evenest(counts: Tensor) -> Tensor:
+    """The histogram nearest to the uniform between those of the least and the most PITs, `[2, ..., bins]`."""
+    most_below, least_below = counts.cumsum(-1)
+    bins = counts.shape[-1]
+    even = most_below[..., -1:] * torch.arange(1, bins + 1, dtype=counts.dtype, device=counts.device) / bins
+    below = even.clamp(least_below, most_below)
+    return torch.diff(below, prepend=torch.zeros_like(below[..., :1]))
+
+
 def histogram_error(counts: Tensor) -> Tensor:
     """`integral |F(t) - t| dt` for histograms `[..., bins]`: within `1 / (2 bins)` of the rows' own error."""
     bins = counts.shape[-1]

@@ -11,10 +11,12 @@ import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
-from torch.special import ndtr
+from torch.special import ndtr, ndtri
 
 from lightning_ccf.forecaster.config import ModelConfig
-from lightning_ccf.forecaster.distributions.likelihood import cell_scores, score_between
+from lightning_ccf.forecaster.distributions.bands import band_ends, passed
+from lightning_ccf.forecaster.distributions.likelihood import FAR, cell_scores, score_between
+from lightning_ccf.forecaster.distributions.maps import Map
 from lightning_ccf.forecaster.distributions.recalibration import fit_groups
 from lightning_ccf.forecaster.metrics.uniformity import calibration_error, chance_of_error
 from lightning_ccf.forecaster.model import ForecastModel, in_batches
@@ -80,10 +82,22 @@ def _scored(
     pieces = []
     for batch in in_batches(table):
         base = model.family(batch).plain()
-        low, high = cell_scores(base, model.targets(batch), model.support)
+        low, high = _known_scores(model, base, model.targets(batch))
         pieces.append((low, high, tree_features(model.profile, barred, reference, batch, base)))
     low, high, features = map(torch.cat, zip(*pieces, strict=True))
     return Residuals(low, high, torch.from_numpy(model.profile.learning_weights(table))), features
+
+
+def _known_scores(model: ForecastModel, base: Map, y: Tensor) -> tuple[Tensor, Tensor]:
+    """Given quantiles tell only the band that a target fell in.
+
+    Where targets tie with them the bands are in doubt, so the curve between the quantiles is fitted too.
+    """
+    target = model.profile.target
+    if not model.levels or target.discrete or (target.shape and target.shape.atoms):
+        return cell_scores(base, y, model.support)
+    starts, ends = band_ends(model.levels, passed(base, model.levels, y, model.support))
+    return ndtri(starts[0]).clamp(min=-FAR), ndtri(ends[0]).clamp(max=FAR)
 
 
 def _shape(z: Tensor, rows_per_unit: float) -> Tensor | None:

@@ -7,7 +7,7 @@ from lightning_ccf.core.task import Engine, InputSummary
 from lightning_ccf.data.reading.source import Source
 from lightning_ccf.forecaster.audit.subjects import audit_test_rows
 from lightning_ccf.forecaster.config import ForecasterConfig
-from lightning_ccf.forecaster.given import given_rows
+from lightning_ccf.forecaster.given import given_rows, require_unrandomized
 from lightning_ccf.forecaster.serving.saving import load_model, save_model
 from lightning_ccf.forecaster.table.inputs import TableInput
 from lightning_ccf.forecaster.table.prepare import write_prepared
@@ -18,8 +18,8 @@ def repair_given(
     source: Source, config: ForecasterConfig, prepared: Location, model: Location, engine: Engine
 ) -> dict[str, Any]:
     """Fit the repair on all rows but the test split, save it, and return the audit of the test split."""
-    given, rows, notes = given_rows(source, config.data, labelled=True)
-    given.require_unrandomized()
+    given, rows, notes = given_rows(source, config.data, labelled=True, repairing=True)
+    require_unrandomized(given.r_column)
     table = TableInput(rows, InputSummary(source.fingerprint, source.size), guesses=tuple(notes))
     table.check_groups(config)
     # The same command on the same rows gives the same result, so what an earlier one left is made again.

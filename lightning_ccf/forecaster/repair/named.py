@@ -15,6 +15,7 @@ from lightning_ccf.forecaster.table.profile import Profile, Stored
 
 # For a shift and for a scale. A scale needs more evidence, since narrowing by mistake costs coverage.
 _LEAST_ROWS, _MARGINS = (20, 100), (6.0, 12.0)
+_MOST_CROSSED = 12
 _NEWTON_STEPS, _LONGEST_STEP, _PRIOR = 6, 1.0, 1.0
 
 
@@ -56,7 +57,7 @@ def fit_named(
     found: list[GroupCorrection] = []
     state = start.clone()
     for size in range(3):
-        families = list(combinations(codes, size))
+        families = list(combinations(list(codes)[: _MOST_CROSSED if size > 1 else None], size))
         cells = {columns: _cells([codes[name] for name in columns], len(state)) for columns in families}
         tried = sum(int((torch.bincount(cell) >= _LEAST_ROWS[0]).sum()) for _, cell in cells.values())
         # About the largest square among so many standard normals, and some more.

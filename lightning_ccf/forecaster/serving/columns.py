@@ -45,7 +45,7 @@ def gapless(model: ForecastModel, fill_missing: bool) -> frozenset[str]:
 
 @dataclass(frozen=True)
 class Wanted:
-    """The `levels` of the `q` columns, whether those are `randomized`, and the plain interval's `coverage`."""
+    """The `levels` of the `q` columns, whether they are `randomized`, and the interval's `coverage`."""
 
     levels: Sequence[float]
     coverage: float
@@ -92,8 +92,11 @@ class UnseenValues:
 
     def warnings(self, examples: bool = True) -> dict[str, str]:
         """By column. A report takes no `examples`, since a rare value may name a person."""
-        return {
-            name: f"Warning: in {rows:,} rows, column {name!r} has a value that was absent or rare in "
-            f"training{f', such as {listing([*map(str, self._examples[name])])}' * examples}. `unseen` flags them."
-            for name, rows in self._rows.items()
-        }
+        lines = {}
+        for name, rows in self._rows.items():
+            shown = f", such as {listing([*map(str, self._examples[name])])}" * examples
+            lines[name] = (
+                f"Warning: in {rows:,} rows, column {name!r} has a value that was absent or rare in "
+                f"training{shown}. `unseen` flags them."
+            )
+        return lines

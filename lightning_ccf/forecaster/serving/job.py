@@ -17,7 +17,7 @@ from lightning_ccf.data.reading.source import Source
 from lightning_ccf.data.writing import table_writer
 from lightning_ccf.forecaster.calibrating import needs_rows
 from lightning_ccf.forecaster.config import DEFAULT_A, ForecasterConfig, TableConfig
-from lightning_ccf.forecaster.given import given_rows
+from lightning_ccf.forecaster.given import draws_column, given_rows, require_unrandomized
 from lightning_ccf.forecaster.model import ForecastModel, in_batches
 from lightning_ccf.forecaster.serving.columns import UnseenValues, Wanted, forecast_columns, serving_typer
 from lightning_ccf.forecaster.table.columns import id_column
@@ -85,7 +85,7 @@ class ForecastJob:
         # The other columns only decide `r` here, so they are taken as they are written.
         as_written = config.data.model_copy(update={"dates": False, "match_case": True})
         given, rows, notes = given_rows(source, as_written, labelled=False)
-        given.require_unrandomized()
+        require_unrandomized(None if given.is_probability else draws_column(source, as_written))
         for note in notes:
             say(note)
         # No target is read, so nothing is known of it, but that a probability is of 0 or 1.

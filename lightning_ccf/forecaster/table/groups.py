@@ -10,13 +10,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.data.reading.names import folded, listing
+from lightning_ccf.data.reading.names import USUAL_NAMES, folded, listing
 from lightning_ccf.forecaster.table.dates import date_text
 from lightning_ccf.forecaster.table.profile import Columns, Profile, as_matrix
 
 MOST_SEARCHED = 200
 _CATEGORIES_SEARCHED = 16
-_MOST_NAMED = 8
+_MOST_NAMED = 32
+_OF_PEOPLE = frozenset().union(*USUAL_NAMES["user"], {"email", "emailaddress", "name", "fullname"})
 
 
 def group_column(columns: Columns, name: str, key: str) -> str:
@@ -29,10 +30,26 @@ def group_column(columns: Columns, name: str, key: str) -> str:
     return matches[0]
 
 
+def naming_people(profile: Profile) -> list[str]:
+    """Columns of many values that go by a usual name for a person. A report shows none of those values."""
+    many = [name for name, values in profile.categories.items() if len(values) > _CATEGORIES_SEARCHED]
+    many += [name for name, column in profile.numeric.items() if not column.levels]
+    return [name for name in many if folded(name) in _OF_PEOPLE]
+
+
 def few_categories(profile: Profile) -> list[str]:
-    """The first features whose categories are few enough to be looked at one by one."""
-    names = profile.columns.categorical_features
-    return [name for name in names if 1 < len(profile.categories[name]) <= _CATEGORIES_SEARCHED][:_MOST_NAMED]
+    """The first features whose categories, or whole-number codes, are few enough to be looked at singly."""
+    columns = profile.columns
+    names = [
+        n for n in columns.categorical_features if 1 < len(profile.categories[n]) <= _CATEGORIES_SEARCHED
+    ]
+    # Later rows have other times, and forecasts are no codes.
+    apart = {columns.time, *columns.dates, *columns.date_parts, *columns.carried}
+    for name in columns.numeric_features:
+        levels = profile.numeric[name].levels
+        if len(levels) > 1 and all(level.is_integer() for level in levels) and name not in apart:
+            names.append(name)
+    return names[:_MOST_NAMED]
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,22 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.progress import say
 from lightning_ccf.data.features import caseless, category_places, holds_text
 from lightning_ccf.data.reading.names import listing
 from lightning_ccf.data.reading.source import Source
 from lightning_ccf.data.reading.values import Column, to_ids, to_numbers, without_missing_words
+
+# In sorted order, which is also that of no and yes.
+_NO_AND_YES = {
+    ("no", "yes"),
+    ("n", "y"),
+    ("false", "true"),
+    ("f", "t"),
+    ("negative", "positive"),
+    ("-1", "1"),
+}
+_ROWS_OF_EACH, _CLEAR_SCORE, _TIMES_NEARER = 5000, 3.0, 4.0
 
 
 def _words(cells: Column) -> pa.Array:
@@ -37,11 +49,74 @@ def find_outcomes(source: Source, name: str, positive: str | None) -> tuple[str,
             "values that mean yes and no. Recode it, or name another column with data.target."
         )
     if positive is None:
+        if not _say_which_is_yes(*words):
+            say(f"data.positive={words[1]}: the later word. For the chance of {words[0]!r}, name that one.")
         return words[0], words[1]
     [place] = category_places(_words(pa.array([positive])), words, match_case=False)
     if place < 0:
         raise InputError(f"data.positive is {positive!r}, but {name!r} holds {words[0]!r} and {words[1]!r}.")
     return words[1 - place], words[place]
+
+
+def _say_which_is_yes(first: str, second: str) -> bool:
+    return (first.lower(), second.lower()) in _NO_AND_YES or first == "0" or first[:1] + second[:1] == "<>"
+
+
+def has_two_values(source: Source, name: str) -> bool:
+    found: set[str] = set()
+    for block in source.scan([name]):
+        found.update(pc.unique(caseless(_words(block.table[name])).drop_null())[:3].to_pylist())
+        if len(found) > 2:
+            return False
+    return True
+
+
+def outcome_of_chance(source: Source, name: str, chance: str, repairing: bool) -> str | None:
+    """The value of the target `name` that column `chance` is about. None if its words say so themselves.
+
+    An audit reports chances that run against such words. A repair would turn them round, so it refuses.
+    """
+    chances = _chances_by_outcome(source, name, chance)
+    if len(chances) != 2:
+        return None
+    first, second = words = sorted(chances, key=str.lower)
+    shown = [word for word in words if _is_about(chances[word], chances[second if word == first else first])]
+    if _say_which_is_yes(first, second):
+        if not (repairing and shown == [first]):
+            return None
+    elif shown:
+        say(f"data.positive={shown[0]}: column {chance!r} follows that outcome")
+        return shown[0]
+    raise InputError(
+        f"Column {chance!r} could be the chance of {first!r} or of {second!r}. It averages "
+        f"{chances[first].mean():.3g} where {name!r} is the first, and {chances[second].mean():.3g} where it "
+        "is the second. Say which with data.positive."
+    )
+
+
+def _chances_by_outcome(source: Source, name: str, chance: str) -> dict[str, NDArray[np.float64]]:
+    found: dict[str, NDArray[np.float64]] = {}
+    for block in source.scan([name, chance]):
+        words, numbers = caseless(_words(block.table[name])), to_numbers(block.table[chance], source)[0]
+        for word in pc.unique(words.drop_null()).to_pylist():
+            own = numbers[np.asarray(pc.equal(words, word).fill_null(False)) & np.isfinite(numbers)]
+            found[word] = np.append(found.get(word, []), own)
+        # A sorted file shows its second outcome late.
+        if len(found) > 1 and min(map(len, found.values())) >= _ROWS_OF_EACH:
+            break
+    return {word: own for word, own in found.items() if len(own)}
+
+
+def _is_about(own: NDArray[np.float64], others: NDArray[np.float64]) -> bool:
+    """Whether the chances are higher on an outcome's `own` rows, or near its rate, and neither says no."""
+    every = np.concatenate([own, others])
+    mean, rate = every.mean(), len(own) / len(every)
+    noise = (every.std() + 1e-9) * np.sqrt(1 / len(own) + 1 / len(others))
+    higher = (own.mean() - others.mean()) / noise
+    near, far = (abs(mean - each) + np.sqrt(rate * (1 - rate) / len(every)) for each in (rate, 1 - rate))
+    if higher > _CLEAR_SCORE:
+        return bool(near < _TIMES_NEARER * far)
+    return bool(higher > -_CLEAR_SCORE and _TIMES_NEARER * near < far)
 
 
 def to_outcomes(cells: Column, outcomes: tuple[str, str]) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:

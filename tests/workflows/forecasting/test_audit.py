@@ -119,7 +119,7 @@ def test_forecasts_that_are_too_narrow_are_found_by_their_deviation(findings_of)
     )
     worst = verdict.alarms(findings)[0]
     assert re.fullmatch(r"deviation <= 0\.[45]\d*", worst["name"])
-    assert verdict.direction(worst) == "the spread is wrong"
+    assert verdict.diagnosis(worst, findings)[0] == "the spread is wrong"
 
 
 @pytest.mark.parametrize("names", [("q0.05", "q0.5", "q0.9"), ("P05", "P50", "quantile_0.9")])

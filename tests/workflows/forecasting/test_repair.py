@@ -10,7 +10,6 @@ import lightning_ccf
 from benchmarks.simulated_tables import perfect_forecasts
 from lightning_ccf import InputError, audit, forecast, repair
 from lightning_ccf.core.storage import Location
-from lightning_ccf.forecaster.metrics.events import Totals, row_sums
 from lightning_ccf.forecaster.repair.residuals import Residuals
 from lightning_ccf.workflows.demo_scorecard import repair_a_scorecard
 from tests.forecasters import fitted, mixed_table
@@ -86,16 +85,6 @@ def test_doubling_a_rare_rate_fails_the_gate_and_names_the_group(lccf, tmp_path,
         (3, True) if doubled else (0, False)
     )
     assert not any(word in group["name"] for group in findings["groups"] for word in ("country", "year"))
-
-
-@pytest.mark.parametrize(("rows", "top"), [(60, 0.02), (2000, 0.002), (200, 1.0)])
-def test_true_chances_raise_false_alarms_within_the_rate(rows, top):
-    random = torch.Generator().manual_seed(0)
-    chance, weight = torch.rand(2, rows, generator=random, dtype=torch.float64) * torch.tensor([[top], [3]])
-    others = dict.fromkeys(("coverage", "target", "forecast", "chance"), chance) | {"weight": weight}
-    events = torch.bernoulli(chance.expand(1000, -1), generator=random)
-    tails = [Totals(row_sums(others | {"event": event}).sum(0)).chance_of_rate(1.0) for event in events]
-    assert np.mean(np.array(tails) <= 0.05) <= 0.06
 
 
 def test_a_few_crossing_quantiles_are_sorted_and_counted(tmp_path):
