@@ -16,11 +16,14 @@ data.weight: null
 data.bounds: none
 data.dates: false
 data.day_first: null
+data.time_zone: null
+data.legitimate: []
 data.match_case: true
 forecaster.repair: false
 forecaster.repair_groups: []
 forecaster.repair_depth: 4
 forecaster.repair_rate: 0.15
+forecaster.refit: false
 forecaster.network: warped
 forecaster.members: 4
 forecaster.width: 128

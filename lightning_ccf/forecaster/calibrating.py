@@ -23,6 +23,7 @@ from lightning_ccf.forecaster.table.keys import ROW_KEY
 HeldOut = Callable[[], pa.Table]
 
 _LEAST_A = 0.005
+_LEAST_SEARCHED_OUTCOMES = 10
 _PITS_IN_A_GROUP = 100_000
 
 
@@ -34,9 +35,12 @@ def calibrated(
     model: ForecastModel, settings: ModelConfig, held_out: HeldOut, audited: Sequence[str]
 ) -> ForecastModel:
     """All three steps, in place of any that were fitted before. `audited` names the audit's group columns."""
-    model = (
-        repaired(model, settings, held_out(), audited) if settings.repairs else replace(model, repair=None)
-    )
+    model = replace(model, repair=None)
+    if settings.repairs:
+        counts = model.targets(held_out()).unique(return_counts=True)[1]
+        # With next to no rare outcomes to object, trees would take their chance to 0 round by round.
+        unsearched = {"repair_depth": 0} if counts.sum() - counts.max() < _LEAST_SEARCHED_OUTCOMES else {}
+        model = repaired(model, settings.model_copy(update=unsearched), held_out(), audited)
     model = recalibrated(model, settings, held_out)
     return (
         dialled(model, settings, held_out)

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from lightning_ccf.core.config import RunConfig
 from lightning_ccf.core.section import Section
+from lightning_ccf.data.events.config import EventConfig
 from lightning_ccf.data.reading.config import SourceConfig
 
 DEFAULT_A = 0.5
@@ -70,10 +71,16 @@ class TableConfig(SourceConfig):
     day_first: bool | None = Field(
         None, description="Whether 01/02/2024 is in February. Unset: found from the other dates."
     )
+    time_zone: str | None = Field(
+        None, description="The zone whose clocks times are read on. Unset: the one that they name, if any."
+    )
     match_case: bool = Field(False, description="Whether `Yes` and `yes` are different categories.")
     hidden: Names = Field((), description="Columns that the audit sees and the model does not.")
     ignore: Names = Field((), description="Columns that nothing reads.")
     categorical: Names = Field((), description="Columns of numbers that are labels, such as postal codes.")
+    legitimate: Names = Field(
+        (), description="Real features that look like a serial number, or seem to give the target away."
+    )
     target_kind: Literal["auto", "continuous", "discrete"] = Field(
         "auto", description="`discrete` is for stars and counts; `auto` picks it for few or tied values."
     )
@@ -94,6 +101,11 @@ class TableConfig(SourceConfig):
         if isinstance(value, str) and "," in value:
             return [None if end.strip() in ("", "null") else end for end in value.split(",")]
         return value
+
+    @field_validator("time_zone")
+    @classmethod
+    def _known_zone(cls, zone: str | None) -> str | None:
+        return zone and EventConfig(time_zone=zone).time_zone
 
     @property
     def splits_by_time(self) -> bool:
@@ -119,7 +131,7 @@ class TableConfig(SourceConfig):
                 "ignore",
                 "categorical",
             )
-            unused += ("positive", "time", "weight")
+            unused += ("positive", "time", "weight", "legitimate")
             if given := [key for key in unused if getattr(self, key) not in (None, ())]:
                 raise ValueError(f"data.recommender makes the table itself; leave data.{given[0]} out")
         return self
@@ -150,6 +162,10 @@ class ModelConfig(Section):
     repair_rate: float = Field(
         0.15, gt=0, le=1, description="The share of a searched group's error that one round corrects."
     )
+    refit: bool = Field(
+        True,
+        description="Serve a second model that learns the test rows too. Otherwise serve the tested one.",
+    )
     network: Literal["mixture", "warped"] = Field(
         "mixture", description="`dial`: an ensemble of mixtures, or one faster network with a single mode."
     )
@@ -169,7 +185,7 @@ class ModelConfig(Section):
         return self
 
     def trained_settings(self) -> dict[str, Any]:
-        return self.model_dump(exclude={*APPLIED_LATER, *(["alpha"] if self.name == "dial" else [])})
+        return self.model_dump(exclude={*APPLIED_LATER, "refit", *["alpha"] * (self.name == "dial")})
 
     @property
     def is_ensemble(self) -> bool:

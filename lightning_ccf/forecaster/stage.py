@@ -1,9 +1,10 @@
-"""The forecaster's one stage of training."""
+"""A stage of the forecaster's training: of the model that is tested, or of the refit that is served."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from lightning_ccf.core.config import TrainConfig
 from lightning_ccf.core.task import Batch, Goal, StageWeights
 from lightning_ccf.forecaster.batching.feed import TableFeed
 from lightning_ccf.forecaster.config import ForecasterConfig
@@ -15,6 +16,8 @@ if TYPE_CHECKING:
     from lightning_ccf.forecaster.nn.base import Network
 
 _STARTING_ROWS = 4096
+# With fewer rows than this in a batch that are not on the commonest target, steps shrink in proportion.
+_STEADY_OUTCOMES = 8.0
 _LEAST_STEPS, _USUAL_BATCH = 12, 256
 
 
@@ -22,6 +25,7 @@ _LEAST_STEPS, _USUAL_BATCH = 12, 256
 class ForecasterStage:
     config: ForecasterConfig
     prepared: PreparedTable
+    is_refit: bool = False
 
     @property
     def goal(self) -> Goal:
@@ -29,6 +33,8 @@ class ForecasterStage:
 
     @property
     def name(self) -> str:
+        if self.is_refit:
+            return "refit"
         return "paic" if self.config.forecaster.name == "paic" else "base"
 
     @property
@@ -59,9 +65,11 @@ class ForecasterStage:
             * min(self.config.train.batch_size, _USUAL_BATCH)
             // self.prepared.rows("train").count
         )
-        return TableFeed(self.prepared, self.config.seed, shape.rest, passes)
+        return TableFeed(self.prepared, self.config.seed, shape, passes)
 
     def module(self, earlier: StageWeights) -> "ForecasterModule":
+        import torch
+
         from lightning_ccf.forecaster import module
         from lightning_ccf.forecaster.nn.building import build_network
         from lightning_ccf.forecaster.nn.ensemble import MixtureNetwork, OutcomeNetwork
@@ -70,12 +78,21 @@ class ForecasterStage:
         network = build_network(settings, self.prepared.profile)
         if settings.name == "paic":
             return module.PaicModule(network, self.config.train, target, settings.alpha)
-        self._start(network, self.feed(earlier).shard("train", 0))
-        if isinstance(network, MixtureNetwork):
-            return module.MixtureModule(network, self.config.train, target)
+        rows = self.feed(earlier).shard("train", 0)
         if isinstance(network, OutcomeNetwork):
-            return module.OutcomeModule(network, self.config.train, target)
+            network.start_at_base_rate(torch.from_numpy(rows["y"]), torch.from_numpy(rows["weight"]))
+            return module.OutcomeModule(network, self._paced(), target)
+        self._start(network, rows)
+        if isinstance(network, MixtureNetwork):
+            return module.MixtureModule(network, self._paced(), target)
         return module.WarpedModule(network, self.config.train, target)
+
+    def _paced(self) -> TrainConfig:
+        """Adam takes full steps even where batches hold no rare outcome, and would drive its chance to 0."""
+        train = self.config.train
+        in_a_batch = (1 - self.prepared.profile.target.tied) * train.batch_size
+        pace = min(1.0, in_a_batch / _STEADY_OUTCOMES)
+        return train.model_copy(update={"learning_rate": pace * train.learning_rate})
 
     def _start(self, network: "Network", rows: Batch) -> None:
         import numpy as np
@@ -83,8 +100,8 @@ class ForecasterStage:
 
         from lightning_ccf.forecaster.losses import jittered
 
-        draws, usable = np.random.default_rng(self.config.seed), rows["weight"] > 0
-        if self.config.forecaster.is_ensemble and (usable & (rows["atom"] == 0)).sum() > 2:
+        draws, usable = np.random.default_rng(self.config.seed), (rows["weight"] > 0) & ~rows["far"]
+        if self.config.forecaster.is_ensemble and (usable & (rows["atom"] == 0)).any():
             usable &= rows["atom"] == 0
         chosen = np.flatnonzero(usable)[draws.permutation(usable.sum())[:_STARTING_ROWS]]
         ties = torch.from_numpy(draws.random(len(chosen), np.float32))

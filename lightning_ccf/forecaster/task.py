@@ -48,22 +48,37 @@ class ForecasterTask:
         stage.check()
         return [stage]
 
+    def catch_up_stages(self, stages: Sequence[Stage]) -> Sequence[Stage]:
+        """The refit starts afresh, since the rows that it adds can bring new categories and ranges."""
+        from lightning_ccf.forecaster.stage import ForecasterStage
+
+        [tested] = stages
+        assert isinstance(tested, ForecasterStage)
+        if not self.config.forecaster.refit or (whole := tested.prepared.for_refit()) is None:
+            return []
+        stage = ForecasterStage(self.config, whole.shaped_for(self.config), is_refit=True)
+        stage.check()
+        return [stage]
+
     def save(self, prepared: Location, weights: StageWeights, out: Location, engine: Engine) -> None:
-        from lightning_ccf.forecaster.serving.saving import save_model
+        from lightning_ccf.forecaster.serving.saving import BEFORE_TEST, save_model
         from lightning_ccf.forecaster.table.prepared import PreparedTable
 
-        [file] = weights.values()
-        save_model(self.config, PreparedTable(prepared).shaped_for(self.config), file, out)
+        table, (tested, *refit) = PreparedTable(prepared).shaped_for(self.config), weights.values()
+        save_model(self.config, table, tested, out / BEFORE_TEST if refit else out)
+        if refit and (whole := table.for_refit()):
+            save_model(self.config, whole.shaped_for(self.config), refit[0], out, is_refit=True)
 
     def evaluate(
         self, model: Location, prepared: Location, split: Split, engine: Engine, out: Location | None = None
     ) -> Evaluation:
         from lightning_ccf.forecaster.audit.running import score, score_cross_fitted
         from lightning_ccf.forecaster.audit.subjects import audit_test_rows
-        from lightning_ccf.forecaster.serving.saving import load_model
+        from lightning_ccf.forecaster.serving.saving import load_model, tested_model
         from lightning_ccf.forecaster.table.prepared import PreparedTable
 
-        saved, table = load_model(model, self.config.forecaster, prepared), PreparedTable(prepared)
+        saved = load_model(tested_model(model), self.config.forecaster, prepared)
+        table = PreparedTable(prepared)
         saved.require_fits(table)
         if split == "validation":
             if saved.model.repair and not saved.model.repair.changes_nothing:

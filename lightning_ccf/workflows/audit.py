@@ -102,7 +102,7 @@ def _of_test_rows(folder: RunFolder, config: ForecasterConfig) -> dict[str, Any]
     from lightning_ccf.forecaster.audit.subjects import audit_test_rows
     from lightning_ccf.forecaster.table.prepared import PreparedTable
 
-    model = model_of(folder, config)
+    model = model_of(folder, config, for_test_rows=True)
     with engine_for(config.scaling, stored_size(folder.prepared), [folder.prepared]) as engine:
         return audit_test_rows(model, PreparedTable(folder.prepared), config.evaluation, engine)
 

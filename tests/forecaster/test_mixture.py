@@ -62,24 +62,26 @@ def test_the_dial_keeps_quantiles_within_reach_and_the_pit_uniform(a):
     np.testing.assert_array_equal(forecast.plain().quantile(0.9), forecast_of(5000).quantile(0.9))
 
 
-def test_a_wild_target_costs_tens_of_nats():
+def test_a_stray_target_costs_tens_of_nats():
     assert (forecast_of().log_prob([[1e3], [1e12]]) > [[-50], [-120]]).all()
 
 
 @pytest.mark.parametrize(
-    ("values", "atoms", "bounds", "wild"),
+    ("values", "atoms", "bounds", "far"),
     [
-        (lambda r: r.normal(size=2000), (), (None, None), 0),
-        (lambda r: r.lognormal(0, 2.5, 2000), (), (0, None), 0),
-        (lambda r: r.lognormal(7, 1, 2000).round(2) * (r.random(2000) < 0.03), (0,), (0, None), 0),
-        (lambda r: r.lognormal(7, 1, 2000).clip(max=5000), (5000,), (0, 5000), 0),
-        (lambda r: r.beta(2, 2, 2000), (), (0, 1), 0),
-        (lambda r: r.normal(40, 10, 2000).round(), (), (0, None), 0),
-        (lambda r: np.r_[r.normal(300, 50, 1980), [-999_999] * 10, [1e12] * 10], (), (0, None), 20),
+        (lambda r: r.normal(size=2000), (), (None, None), []),
+        (lambda r: r.lognormal(0, 2.5, 2000), (), (0, None), []),
+        (lambda r: r.lognormal(7, 1, 2000).round(2) * (r.random(2000) < 0.03), (0,), (0, None), []),
+        (lambda r: r.lognormal(7, 1, 2000).clip(max=5000), (5000,), (0, 5000), []),
+        (lambda r: r.beta(2, 2, 2000), (), (0, 1), []),
+        (lambda r: r.normal(40, 10, 2000).round(), (), (0, None), []),
+        (lambda r: np.r_[r.normal(300, 50, 1980), [-999_999] * 10, [1e12] * 10], (), (None, None), [10, 10]),
     ],
-    ids=["normal", "long tail", "rare losses", "cap", "share", "rounded", "wild"],
+    ids=["normal", "long tail", "rare losses", "cap", "share", "rounded", "far"],
 )
-def test_a_targets_atoms_bounds_and_wild_values_are_found(values, atoms, bounds, wild):
+def test_a_targets_atoms_bounds_and_far_groups_are_found(values, atoms, bounds, far):
     y = values(np.random.default_rng(0))
     target = shaped_target(y, "y", "auto", "auto")
-    assert (target.shape.atoms, target.shape.bounds, target.is_wild(y).sum()) == (atoms, bounds, wild)
+    shape = target.shape
+    assert (shape.atoms, shape.bounds) == (atoms, bounds)
+    assert [round(group.share * len(y)) for group in shape.far] == far

@@ -11,23 +11,26 @@ from lightning_ccf.core.seeds import derive_seed, uniform
 from lightning_ccf.core.task import Batch
 from lightning_ccf.forecaster.table.keys import ROW_KEY
 from lightning_ccf.forecaster.table.prepared import PreparedTable
-from lightning_ccf.forecaster.table.profile import Numeric, finite_or_not
+from lightning_ccf.forecaster.table.profile import Shape, finite_or_not
 
 _VALIDATION_BATCH = 8192
+# In spreads of the target. A validation row may lie further out than float32 can square.
+_FARTHEST = 1e12
 
 
 class TableFeed:
-    """A batch has `numbers`, `codes`, the target `y` as `units` standardises it, and each row's `weight`.
+    """A batch has `numbers`, `codes`, the standardised target `y`, and each row's `weight`.
 
     `r` and `tie` are uniform draws. `side` is -1 or 1 where the target is on a bound, and `atom` is the
-    number of its atom, from 1. An epoch goes over the training rows `passes` times.
+    number of its atom, from 1. `far` marks targets beyond the fences. `shape` is given for a network that
+    works in its units. An epoch goes over the training rows `passes` times.
     """
 
     def __init__(
-        self, prepared: PreparedTable, seed: int, units: Numeric | None = None, passes: int = 1
+        self, prepared: PreparedTable, seed: int, shape: Shape | None = None, passes: int = 1
     ) -> None:
         self._profile = prepared.profile
-        self._units = units or prepared.profile.target.values
+        self._shape = shape
         self._passes = passes
         self._splits = {split: prepared.rows(split) for split in ("train", "validation")}
         self._seed = seed
@@ -89,10 +92,21 @@ class TableFeed:
         atom = np.zeros(len(y), np.int64)
         for number, value in enumerate(atoms, 1):
             atom[np.abs(y - value) <= near] = number
-        # A wild target has no weight, but could still overflow float32.
-        tame = np.where(target.is_wild(y), self._units.median, y.clip(low, high))
         side = (y >= high - near).astype(np.int64) - (y <= low + near)
-        return {"y": self._units.standardise(tame).astype(np.float32), "side": side, "atom": atom}
+        y = y.clip(low, high)
+        far = Shape.outside(y, target.shape.fences if target.shape else (None, None))
+        if self._shape and self._shape.far:
+            standard = self._shape.squeezed(y)
+        else:
+            # A network with a single mode learns a far target as the last ordinary one on its side.
+            y = np.where(far, y.clip(target.values.quantiles[0], target.values.quantiles[-1]), y)
+            standard = (self._shape.rest if self._shape else target.values).standardise(y)
+        return {
+            "y": standard.clip(-_FARTHEST, _FARTHEST).astype(np.float32),
+            "side": side,
+            "atom": atom,
+            "far": far,
+        }
 
     def _with_draws(self, rows: Batch, epoch: int | str) -> Batch:
         keys = rows.pop("key")

@@ -31,11 +31,13 @@ class Forecast:
         unseen: NDArray[np.int64] | None = None,
     ) -> None:
         self.r = r
-        # For each row, how many of its categories the model did not learn.
+        # For each row, how many of its values are unlike any that the model learned from.
         self.unseen = np.zeros(len(r), np.int64) if unseen is None else unseen
         self._family = family
         self._keys = keys
         self._support = support or Support()
+        if isinstance(family, Dial) and family.a == 1:
+            self._support = self._support.plain()
         self._event_above = event_above
         self._distribution = family.at(torch.tensor(r))
 

@@ -10,6 +10,9 @@ import torch
 from torch import Tensor
 from torch.special import ndtri
 
+# In powers of e. More would overflow.
+_MOST_GROWTH = 600.0
+
 
 class Map(Protocol):
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
@@ -129,6 +132,23 @@ class PowerWarp:
         inside = z.clamp(bottom, top)
         x = self.pivot + self.width * torch.sinh(inside.asinh() / self.power)
         return x + (z - inside) / torch.where(z < bottom, low_slope, high_slope)
+
+
+@dataclass(frozen=True)
+class LogBeyond:
+    """The identity from `low` to `high`, which lie either side of 0, and a logarithm beyond them."""
+
+    low: float
+    high: float
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        inside = x.clamp(self.low, self.high)
+        growth = torch.where(x == inside, 1.0, x / inside).log()
+        return inside * (1 + growth), -growth
+
+    def inverse(self, z: Tensor) -> Tensor:
+        inside = z.clamp(self.low, self.high)
+        return inside * torch.where(z == inside, 0.0, z / inside - 1).clamp(max=_MOST_GROWTH).exp()
 
 
 @dataclass(frozen=True)

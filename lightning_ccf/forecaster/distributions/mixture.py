@@ -11,7 +11,7 @@ from torch.special import log_ndtr, ndtri
 from lightning_ccf.forecaster.distributions.likelihood import LOG_ROOT_TWO_PI
 from lightning_ccf.forecaster.distributions.maps import Map
 
-# Beyond these log odds of the CDF, the tails fall as a power: so a wild target costs tens of nats, not
+# Beyond these log odds of the CDF, the tails fall as a power: so a stray target costs tens of nats, not
 # thousands.
 _TAIL_ODDS, _TAIL_POWER = 20.0, 2.0
 _FARTHEST_ODDS, _NEVER = 600.0, -1e30

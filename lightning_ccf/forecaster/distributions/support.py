@@ -5,8 +5,8 @@ a single point for most values, and a stretch for a value on a grid, an atom, or
 """
 
 import math
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -32,15 +32,19 @@ class Cell(NamedTuple):
 class Support:
     """The real line, but for `atoms` and `bounds`, whose cells extend `half` to each side.
 
-    No quantile leaves `reach`. `log_step` is the log of a rounded target's step: a cell's chance is spread
-    over that step, so that it can stand beside the other rows' densities.
+    No quantile leaves `reach`, which for a plain forecast is `plain_reach`. `log_step` is the log of a
+    rounded target's step: a cell's chance is spread over that step, to stand beside other rows' densities.
     """
 
     atoms: tuple[float, ...] = ()
     bounds: tuple[float, float] = _EVERYTHING
     reach: tuple[float, float] = _EVERYTHING
+    plain_reach: tuple[float, float] | None = None
     half: float = 0.0
     log_step: float = 0.0
+
+    def plain(self) -> Self:
+        return replace(self, reach=self.plain_reach or self.reach)
 
     @property
     def has_points(self) -> bool:
@@ -123,8 +127,9 @@ def support_of(target: Target, with_atoms: bool) -> Support:
     shape, values = target.shape, target.values
     bounds = finite_or_not(shape.bounds) if shape else _EVERYTHING
     reach = finite_or_not(shape.reach) if shape else _EVERYTHING
+    plain = finite_or_not(shape.plain_reach) if shape and shape.plain_reach else reach
     if target.yes_or_no and with_atoms:
-        bounds = reach = (values.levels[0], values.levels[1])
+        bounds = reach = plain = (values.levels[0], values.levels[1])
     if target.discrete and target.step:
         step, origin = target.step, values.median
 
@@ -133,8 +138,9 @@ def support_of(target: Target, with_atoms: bool) -> Support:
             first, last = (steps - 1e-6).ceil().tolist()
             return origin + first * step, origin - last * step
 
-        return Grid(origin, step, bounds=inward(*bounds), reach=inward(*reach))
+        return Grid(origin, step, bounds=inward(*bounds), reach=inward(*reach), plain_reach=inward(*plain))
     atoms = shape.atoms if shape and with_atoms else ()
     size = max([(shape.rest if shape else values).scale, *map(abs, atoms)])
     half = target.step / 2 if target.step else _NEAR * size
-    return Support(atoms=atoms, bounds=bounds, reach=reach, half=half, log_step=math.log(target.step or 1))
+    log_step = math.log(target.step or 1)
+    return Support(atoms=atoms, bounds=bounds, reach=reach, plain_reach=plain, half=half, log_step=log_step)

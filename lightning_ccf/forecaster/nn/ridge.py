@@ -45,7 +45,8 @@ def _best_ridge(warp: TargetWarp, inputs: Tensor, y: Tensor) -> tuple[Tensor, Te
     squares = targets.square().sum(0) - (along.square() * shrink * (2 - variances * shrink)).sum(1)
     # Generalised cross-validation, [penalties, warps].
     free = (len(y) - 1 - (variances * shrink).sum(1)).clamp(min=1e-3)
-    deviations = ((squares * len(y)).clamp(min=0).sqrt() / free).clamp(min=1e-3)
+    # A handful of rows cannot show that the noise is small.
+    deviations = ((squares * len(y)).clamp(min=0).sqrt() / free).clamp(min=max(1e-3, 0.5 / len(y) ** 2))
     nll = (deviations.log() - log_slopes.mean(0)).nan_to_num(nan=torch.inf)
     penalty, best = divmod(int(nll.argmin()), len(candidates))
     weights = (directions @ (shrink[penalty, :, 0] * along[:, best])).float()

@@ -14,6 +14,7 @@ from lightning_ccf.forecaster.distributions.forecast import COVERAGE
 from lightning_ccf.forecaster.distributions.recalibration import SCORES
 from lightning_ccf.forecaster.distributions.support import Grid
 from lightning_ccf.forecaster.model import ForecastModel, NetworkSource
+from lightning_ccf.forecaster.nn.ensemble import MixtureNetwork
 from lightning_ccf.forecaster.repair.trees import walk
 from lightning_ccf.forecaster.serving.columns import serving_typer
 from lightning_ccf.forecaster.serving.portable import PortableFunctions, normal_cdf, through_knots
@@ -62,11 +63,12 @@ class _PlainForecast(nn.Module):
         self.scores = ndtri(torch.tensor([[0.5], [(1 - COVERAGE) / 2], [(1 + COVERAGE) / 2]]))
         units, target = self.network.units, model.profile.target
         least, most = target.values.quantiles[0], target.values.quantiles[-1]
-        # Models without a reach are searched far beyond the targets that they saw.
-        self.ends = [
-            max(model.support.reach[0], least - 100 * (most - least)),
-            min(model.support.reach[1], most + 100 * (most - least)),
-        ]
+        if isinstance(self.network, MixtureNetwork) and self.network.squeeze:
+            far = units.median + units.scale * self.network.squeeze.inverse(self.network.far[0].double())
+            least, most = min(least, float(far.min())), max(most, float(far.max()))
+        low, high = model.support.plain().reach
+        # An end without a limit is searched far beyond the targets that the model saw.
+        self.ends = [max(low, least - 100 * (most - least)), min(high, most + 100 * (most - least))]
         self.event_edge = None
         if target.event_above is not None:
             edge = model.support.edge(torch.tensor(target.event_above, dtype=torch.float64), inclusive=True)

@@ -1,5 +1,6 @@
 """A saved forecaster, ready to answer. It needs neither Ray nor Lightning."""
 
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from lightning_ccf.forecaster.distributions.forecast import Forecast
 from lightning_ccf.forecaster.model import ForecastModel, in_batches
 from lightning_ccf.forecaster.serving.columns import UnseenValues, serving_typer
 from lightning_ccf.forecaster.table.prepared import Link
+from lightning_ccf.forecaster.table.profile import as_columns
 from lightning_ccf.forecaster.table.typed import IN_MEMORY
 
 _RATING_COLUMNS = ["q0.05", "q0.95", "like_probability", "lower", "upper"]
@@ -45,10 +47,12 @@ class Forecaster:
         and otherwise from its features.
         """
         table, unseen = self._typed(rows), UnseenValues()
-        unseen.add(self._model, table)
+        forecast = self._model.forecast(table)
+        if forecast.unseen.any():
+            unseen.add(self._model, table)
         for column, warning in unseen.warnings().items():
             say(warning, once=f"unseen values in {column}")
-        return self._model.forecast(table)
+        return forecast
 
     def forecast_ratings(self, table: pa.Table, recommender_fingerprint: str) -> pa.Table:
         """For `user`, `item` and a recommender's features: 90% intervals and the chance of a like.
@@ -78,26 +82,36 @@ class Forecaster:
         return pa.concat_tables([empty, *pieces])
 
     def _typed(self, rows: Any, lenient: bool = False) -> pa.Table:
-        cells = _as_table(rows)
-        by_folded_name = {folded(name): name for name in cells.column_names}
+        columns = self._model.profile.columns
+        cells = _as_table(rows, set(columns.numeric) - columns.dates.keys())
+        given = set(cells.column_names)
+        by_folded_name = cache(lambda: {folded(name): name for name in cells.column_names})
 
         def find(name: str) -> str | None:
-            return name if name in cells.column_names else by_folded_name.get(folded(name))
+            return name if name in given else by_folded_name().get(folded(name))
 
-        ids = self._model.profile.columns.id
-        typer = serving_typer(self._model, ids if all(map(find, ids)) else (), self._fill_missing or lenient)
-        if lacking := [name for name in typer.needed if find(name) is None]:
+        ids = columns.id if all(map(find, columns.id)) else ()
+        typer = serving_typer(self._model, ids, self._fill_missing or lenient)
+        found = {name: find(name) for name in typer.needed}
+        if lacking := [name for name, own in found.items() if own is None]:
             raise InputError(
                 f"Column {lacking[0]!r} is needed, and every row lacks it. "
                 f"They have: {listing(cells.column_names)}."
             )
-        cells = pa.table({name: cells[find(name)] for name in typer.needed})
+        cells = cells.select(list(found.values())).rename_columns(list(found))
         return typer(cells, IN_MEMORY, lambda row: f"row {row + 1} (counting from 1)")
 
 
-def _as_table(rows: Any) -> pa.Table:
+def _as_table(rows: Any, numeric: set[str]) -> pa.Table:
+    """A DataFrame's `numeric` columns are taken in one piece. One by one, thousands would take long."""
     try:
-        return to_table(rows)
+        if not (hasattr(rows, "select_dtypes") and rows.columns.is_unique):
+            return to_table(rows)
+        kinds = zip(rows.columns.tolist(), rows.dtypes.tolist(), strict=True)
+        names = [n for n, kind in kinds if n in numeric and isinstance(kind, np.dtype) and kind.kind in "fiu"]
+        others = to_table(rows.drop(columns=names))
+        numbers = as_columns(rows[names].to_numpy(np.float64))
+        return pa.table([*numbers, *others.columns], [*names, *others.column_names])
     except (pa.ArrowException, TypeError, ValueError) as error:
         raise InputError(
             f"Cannot read these rows: {error}. Pass a DataFrame, an Arrow table or a dict of columns, "

@@ -23,6 +23,7 @@ from lightning_ccf.forecaster.table.prepared import Link, PreparedTable
 from lightning_ccf.forecaster.table.profile import Profile, Stored
 
 WEIGHTS = "weights.safetensors"
+BEFORE_TEST = "before-test"
 _KNOTS, _FOREST, _REPAIR_KNOTS = "recalibration.knots", "repair.forest", "repair.knots"
 
 
@@ -36,6 +37,8 @@ class _Description(Stored):
     central_spread: float | None = None
     # In place of a network: the columns that hold another model's forecasts.
     given: GivenForecasts | None = None
+    # A refit has learned the test rows. The model that has not lies in its folder, as `BEFORE_TEST`.
+    is_refit: bool = False
 
 
 @dataclass(frozen=True)
@@ -59,7 +62,11 @@ class SavedModel:
 
 
 def save_model(
-    config: ForecasterConfig, prepared: PreparedTable, source: Location | GivenForecasts, out: Location
+    config: ForecasterConfig,
+    prepared: PreparedTable,
+    source: Location | GivenForecasts,
+    out: Location,
+    is_refit: bool = False,
 ) -> None:
     """Fit what follows training, and write it all. `source` is a file of weights, or given forecasts."""
     given = source if isinstance(source, GivenForecasts) else None
@@ -80,10 +87,23 @@ def save_model(
         repair=repair and repair.plan,
         central_spread=model.central_spread,
         given=given,
+        is_refit=is_refit,
     )
     MODEL.write_manifest(
         out, {"task": "forecaster", "config": config.plain(), **description.model_dump(mode="json")}
     )
+
+
+def tested_model(folder: Location) -> Location:
+    """The saved model to score a run's own held-out rows with: one that has not learned them."""
+    if not MODEL.read_manifest(folder).get("is_refit"):
+        return folder
+    if not (folder / BEFORE_TEST / MANIFEST).exists():
+        raise InputError(
+            f"{folder / BEFORE_TEST} is gone, and the served model has learned the test rows. "
+            "Audit it on new labelled rows, with `lccf audit RUN --input FILE`."
+        )
+    return folder / BEFORE_TEST
 
 
 def load_model(folder: Location, settings: ModelConfig, prepared: Location) -> SavedModel:
@@ -119,7 +139,8 @@ def load_model(folder: Location, settings: ModelConfig, prepared: Location) -> S
                 f"These settings are fitted on the run's validation rows, and {prepared} is gone. "
                 "Only forecaster.a can be changed without them."
             )
-        return PreparedTable(prepared).held_out()
+        table = PreparedTable(prepared)
+        return ((saved.is_refit and table.for_refit()) or table).held_out()
 
     if any(
         getattr(settings, key) != getattr(trained, key) for key in ("recalibration", "group", *REPAIR_KEYS)

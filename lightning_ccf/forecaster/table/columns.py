@@ -1,17 +1,17 @@
 """Which column of an input plays which part."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pyarrow as pa
 
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.data.events.time_guessing import holds_dates
 from lightning_ccf.data.features import holds_text
 from lightning_ccf.data.reading.names import folded, listing
 from lightning_ccf.data.reading.source import Source
 from lightning_ccf.data.reading.values import to_numbers
 from lightning_ccf.forecaster.config import TableConfig
-from lightning_ccf.forecaster.table.dates import describe_dates
+from lightning_ccf.forecaster.table.dates import describe_dates, is_date_column
 from lightning_ccf.forecaster.table.outcomes import find_outcomes
 from lightning_ccf.forecaster.table.profile import Columns
 
@@ -25,7 +25,12 @@ def choose_columns(
     source: Source, config: TableConfig, carried: Sequence[str] = (), labelled: bool = True
 ) -> tuple[Columns, list[str]]:
     """The columns' parts, and a line for each guess that was made."""
-    guesses = [str(guess) for guess in source.guesses if guess.key.startswith("data.")]
+    # The run keeps these lines, and a reason may quote a cell of an ignored column.
+    guesses = [
+        str(replace(guess, reason="guessed") if config.ignore and guess.key == "data.decimal" else guess)
+        for guess in source.guesses
+        if guess.key.startswith("data.")
+    ]
     hidden, ignored, labels = (
         [source.column(name, f"data.{key}") for name in getattr(config, key)]
         for key in ("hidden", "ignore", "categorical")
@@ -53,9 +58,11 @@ def choose_columns(
     sample = source.sample()
     text = [name for name in kept if name not in labels and _holds_text(sample[name], source)]
     dates = {
-        name: describe_dates(source, name, config.day_first)
-        for name in text
-        if (config.dates or name == time) and holds_dates(sample[name])
+        name: describe_dates(source, name, sample[name], config)
+        for name in kept
+        if (config.dates or name == time)
+        and name not in labels
+        and is_date_column(name, sample[name], name in text, name == time)
     }
     text = [name for name in text if name not in dates]
     if time and (time not in kept or time in (*text, *labels)):
@@ -67,6 +74,9 @@ def choose_columns(
         guesses.append(f"These columns hold text, and are read as categories: {listing(text)}")
     if dates:
         guesses.append(f"These columns hold dates, and also give month and weekday: {listing(list(dates))}")
+    for name, date in dates.items():
+        if date.zone and not config.time_zone:
+            guesses.append(f"data.time_zone={date.zone}: the times of {name!r} follow its clocks")
     made = Columns(target=target, numeric=(), dates=dates).date_parts
     if taken := [name for name in made if name in source.columns]:
         raise InputError(f"Column {taken[0]!r} has the name of a part of a date. Rename it.")

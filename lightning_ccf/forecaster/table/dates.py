@@ -1,4 +1,7 @@
-"""Dates as features: days since 1970, and the parts of the calendar that seasons and habits follow."""
+"""Dates as features: days since 1970, and the parts of the calendar that seasons and habits follow.
+
+Days are counted on the clocks of the column's own zone, so that noon is hour 12 there in any season.
+"""
 
 import numpy as np
 import pyarrow as pa
@@ -6,28 +9,69 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lightning_ccf.data.events.config import EventConfig
-from lightning_ccf.data.events.time_guessing import guess_time_parser
+from lightning_ccf.data.events.time_guessing import guess_time_parser, holds_dates
 from lightning_ccf.data.events.times import TimeParser
 from lightning_ccf.data.reading.source import Source
-from lightning_ccf.data.reading.values import Column
+from lightning_ccf.data.reading.values import Column, matches, plain, to_text, without_missing_words
+from lightning_ccf.forecaster.config import TableConfig
+from lightning_ccf.forecaster.table.names import words_of
 from lightning_ccf.forecaster.table.profile import DateColumn
+from lightning_ccf.forecaster.table.zones import names_a_zone, on_clocks_of, without_zones, zone_of
 
 _NANOSECONDS_A_DAY = 86_400 * 10**9
 _PARTS = {"month": pc.month, "day of month": pc.day, "weekday": pc.day_of_week, "hour": pc.hour}
+# Excel's numbers for the first days of 1910, 1970 and 2100.
+_EXCEL_FIRST, _EXCEL_1970, _EXCEL_LAST = 3654, 25_569, 73_051
+_DATE_WORDS, _DATE_ENDINGS = {"date", "datum", "datetime", "timestamp", "dob", "birthday"}, ("at", "on", "dt")
 
 
-def describe_dates(source: Source, name: str, day_first: bool | None) -> DateColumn:
-    sample = source.sample()[name]
-    parser, _ = guess_time_parser(source, EventConfig(day_first=day_first), name, sample)
-    days, _ = to_days(sample, parser.day_first)
-    has_clock = bool((days % 1 > 0).any())
-    return DateColumn(day_first=parser.day_first, parts=tuple(p for p in _PARTS if p != "hour" or has_clock))
+def is_date_column(name: str, sample: Column, holds_text: bool, is_time: bool) -> bool:
+    """Numbers are dates only in `data.time`, or under a name that says so."""
+    words = words_of(name)
+    is_named = bool(_DATE_WORDS & {*words}) or words == ["day"] or words[-1] in _DATE_ENDINGS
+    if not (holds_text or is_named or is_time):
+        return False
+    days = _excel_days(sample)
+    spelled = without_missing_words(to_text(sample)).filter(np.isnan(days)).drop_null()
+    if len(spelled):
+        return holds_dates(spelled) and (is_named or is_time or len(spelled) >= (~np.isnan(days)).sum())
+    return bool((~np.isnan(days)).any() and (is_named or (is_time and np.nanmin(days) >= 0)))
 
 
-def to_days(cells: Column, day_first: bool | None) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+def describe_dates(source: Source, name: str, sample: Column, config: TableConfig) -> DateColumn:
+    day_first = guess_time_parser(source, EventConfig(day_first=config.day_first), name, sample)[0].day_first
+    zoned = bool(names_a_zone(sample, day_first).any())
+    zone = config.time_zone or (zone_of(source, name, sample, day_first) if zoned else None)
+    date = DateColumn(day_first=day_first, parts=(), zone=zone, mixes_zones=zoned and zone is None)
+    has_clock = bool((to_days(sample, date)[0] % 1 > 0).any())
+    return date.model_copy(update={"parts": tuple(p for p in _PARTS if p != "hour" or has_clock)})
+
+
+def to_days(cells: Column, date: DateColumn) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
     """Days since 1970, NaN where there is no date; and True where something else was in its place."""
-    times, missing, unreadable = TimeParser(day_first=day_first).parse(cells)
-    return np.where(missing | unreadable, np.nan, times / _NANOSECONDS_A_DAY), unreadable
+    if date.zone is None and not date.mixes_zones:
+        cells = without_zones(cells)
+    zone, numbered = date.zone or "UTC", _excel_days(cells)
+    times, missing, unreadable = TimeParser(day_first=date.day_first, zone=zone).parse(cells)
+    days = np.where(missing | unreadable, np.nan, on_clocks_of(zone, times) / _NANOSECONDS_A_DAY)
+    return np.where(np.isnan(numbered), days, numbered), unreadable & np.isnan(numbered)
+
+
+def zone_in_doubt(cells: Column, date: DateColumn, days: NDArray[np.float64]) -> NDArray[np.bool_]:
+    """The times that cannot be set beside the training rows', since only one of the two names a zone."""
+    if date.zone or "hour" not in date.parts:
+        return np.zeros(len(cells), bool)
+    return (names_a_zone(cells, date.day_first) != date.mixes_zones) & ~np.isnan(days)
+
+
+def _excel_days(cells: Column) -> NDArray[np.float64]:
+    """Days since 1970 where a cell holds a day number of Excel's, and NaN elsewhere."""
+    days = np.full(len(cells), np.nan)
+    if not pa.types.is_temporal(plain(cells).type):
+        texts = to_text(cells)
+        is_number = matches(texts, r"^\d{4,5}([.,]\d+)?$")
+        days[is_number] = pc.replace_substring(texts.filter(is_number), ",", ".").cast(pa.float64())
+    return np.where((days >= _EXCEL_FIRST) & (days < _EXCEL_LAST), days - _EXCEL_1970, np.nan)
 
 
 def calendar_part(days: pa.Array, part: str) -> pa.Array:

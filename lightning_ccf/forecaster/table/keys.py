@@ -20,16 +20,26 @@ UNIT_KEY = "lccf:unit_key"
 
 
 def keys_of(columns: Sequence[pa.Array | pa.ChunkedArray]) -> Keys:
-    return mix(*map(_words, columns))
-
-
-def _words(column: pa.Array | pa.ChunkedArray) -> Keys:
-    if not pa.types.is_floating(column.type):
-        return user_keys(column.fill_null(""))
+    floats = {at: each for at, each in enumerate(columns) if pa.types.is_floating(each.type)}
+    numbers = np.array([each.to_numpy(zero_copy_only=False) for each in floats.values()])
     # In float32, a number is the same whether it came from text or from a Parquet column of either width.
     with np.errstate(over="ignore"):
-        numbers = column.to_numpy(zero_copy_only=False).astype(np.float32) + np.float32(0)
-    return np.where(np.isnan(numbers), np.uint32(0x7FC00000), numbers.view(np.uint32)).astype(np.uint64)
+        numbers = numbers.astype(np.float32) + np.float32(0)
+    bits = np.where(np.isnan(numbers), np.uint32(0x7FC00000), numbers.view(np.uint32)).astype(np.uint64)
+    of_floats = dict(zip(floats, bits, strict=True))
+    words = [of_floats[at] if at in floats else user_keys(c.fill_null("")) for at, c in enumerate(columns)]
+    return _mixed_row(np.concatenate(words).tolist()) if len(words[0]) == 1 else mix(*words)
+
+
+def _mixed_row(words: list[int]) -> Keys:
+    """`mix` for a single row, where NumPy's overhead on each column would be most of a request's time."""
+    state, mask = 0, 2**64 - 1
+    for word in words:
+        state = ((state ^ word) + 0x9E3779B97F4A7C15) & mask
+        state = ((state ^ state >> 30) * 0xBF58476D1CE4E5B9) & mask
+        state = ((state ^ state >> 27) * 0x94D049BB133111EB) & mask
+        state ^= state >> 31
+    return np.array([state], np.uint64)
 
 
 def distinct_keys(keys: Keys, place: int) -> Keys:

@@ -1,17 +1,13 @@
 """What was found in a table, in words."""
 
 from collections import Counter
-from dataclasses import dataclass
-
-import pyarrow as pa
 
 from lightning_ccf.data.reading.names import listing
 from lightning_ccf.forecaster.config import TableConfig
-from lightning_ccf.forecaster.table.profile import Profile, Target
+from lightning_ccf.forecaster.table.profile import Profile
 from lightning_ccf.forecaster.table.profiling import TableSample
 
 _MANY_SHARED_DRAWS = 0.05
-_EXTREMES = 200
 
 
 def counted_notes(tally: Counter[str]) -> list[str]:
@@ -30,43 +26,19 @@ def target_notes(profile: Profile, config: TableConfig) -> list[str]:
     if shape.atoms and not target.discrete:
         atoms = [f"{at:g} ({share:.1%})" for at, share in zip(shape.atoms, shape.atom_shares, strict=True)]
         notes.append(f"Rows pile up on single values, which get a chance of their own: {listing(atoms, 6)}")
+    if shape.far:
+        ends = zip(("below", "above"), shape.fences, strict=True)
+        beyond = " or ".join(f"{side} {fence:.3g}" for side, fence in ends if fence is not None)
+        notes.append(
+            f"{sum(group.share for group in shape.far):.2%} of the targets lie {beyond}, far from the rest. "
+            "They are learned as real, so mend any that are mistakes"
+        )
     if profile.event_words:
         notes.append(f"`probability` is the chance that {profile.event_words}")
     if shape.bounds != (None, None):
         bounds = ",".join("null" if end is None else f"{end:g}" for end in shape.bounds)
         notes.append(f"data.bounds=[{bounds}]: no forecast goes beyond these")
     return notes
-
-
-@dataclass
-class Extremes:
-    """The rows with the lowest and the highest targets. The first column is the target, and others the id."""
-
-    table: pa.Table | None = None
-
-    def add(self, table: pa.Table) -> None:
-        table = table if self.table is None else pa.concat_tables([self.table, table])
-        order = table.column(0).to_numpy().argsort(kind="stable")
-        ends = order if len(order) <= 2 * _EXTREMES else [*order[:_EXTREMES], *order[-_EXTREMES:]]
-        self.table = table.take(ends)
-
-    def merge(self, other: "Extremes") -> None:
-        if other.table is not None:
-            self.add(other.table)
-
-    def notes(self, target: Target) -> list[str]:
-        assert self.table is not None
-        wild = self.table.filter(target.is_wild(self.table.column(0).to_numpy())).to_pylist()
-        rows = [
-            f"{value:g}" + "".join(f" ({name} {cell})" for name, cell in ids)
-            for (_, value), *ids in (row.items() for row in wild)
-        ]
-        count = f"{len(rows):,}{' or more' * (len(rows) >= _EXTREMES)}"
-        note = (
-            f"Warning: {count} wild targets lie far beyond all others: {listing(rows, 10)}. They are scored, "
-            "but not learned from. If they are real, state data.bounds that hold them"
-        )
-        return [note] if rows else []
 
 
 def feature_notes(profile: Profile, sample: TableSample) -> list[str]:

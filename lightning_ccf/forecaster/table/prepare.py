@@ -1,10 +1,13 @@
-"""Typed rows to a prepared table, in one pass. Each worker splits and writes its own part."""
+"""Typed rows to a prepared table, after a survey. Each worker splits and writes its own part."""
 
 from collections import Counter
+from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import product
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -13,39 +16,42 @@ from lightning_ccf.core.formats import PREPARED
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Engine
+from lightning_ccf.data.reading.names import listing
 from lightning_ccf.data.reading.rejections import check_rejected_share, in_line_order
 from lightning_ccf.data.writing import write_table
 from lightning_ccf.forecaster.config import ForecasterConfig, TableConfig
 from lightning_ccf.forecaster.table.dates import date_text
 from lightning_ccf.forecaster.table.inputs import TableInput
 from lightning_ccf.forecaster.table.keys import ROW_KEY
-from lightning_ccf.forecaster.table.notes import Extremes, counted_notes, feature_notes, target_notes
-from lightning_ccf.forecaster.table.prepared import SPLITS, Contents
+from lightning_ccf.forecaster.table.leaks import refuse_leaks
+from lightning_ccf.forecaster.table.notes import counted_notes, feature_notes, target_notes
+from lightning_ccf.forecaster.table.prepared import GIVEN, HELD, LEAST_ROWS, SPLITS, Contents
 from lightning_ccf.forecaster.table.profile import Columns
-from lightning_ccf.forecaster.table.profiling import TableSample, sample_of
+from lightning_ccf.forecaster.table.profiling import TableSample
 from lightning_ccf.forecaster.table.rows import FileRows, RatingRows
-from lightning_ccf.forecaster.table.shape import Bounds, require_within
-from lightning_ccf.forecaster.table.splits import Splitter
+from lightning_ccf.forecaster.table.serials import find_serials
+from lightning_ccf.forecaster.table.shape import require_within
+from lightning_ccf.forecaster.table.splits import RandomSplitter, TimeSplitter
+from lightning_ccf.forecaster.table.survey import Survey
 
 _ROW_GROUP = 4096
-_LEAST_ROWS = {"train": 10, "validation": 2, "test": 2}
 
 
 @dataclass
 class _Written:
     files: dict[str, dict[str, list[int]]] = field(default_factory=lambda: {split: {} for split in SPLITS})
     sample: TableSample = field(default_factory=TableSample)
+    whole_sample: TableSample = field(default_factory=TableSample)
     rejected: Counter[str] = field(default_factory=Counter)
     tally: Counter[str] = field(default_factory=Counter)
-    extremes: Extremes = field(default_factory=Extremes)
 
     def merge(self, other: "_Written") -> None:
         for split in SPLITS:
             self.files[split] |= other.files[split]
         self.sample.merge(other.sample)
+        self.whole_sample.merge(other.whole_sample)
         self.rejected += other.rejected
         self.tally += other.tally
-        self.extremes.merge(other.extremes)
 
     def rows(self, split: str) -> int:
         return sum(map(sum, self.files[split].values()))
@@ -53,11 +59,14 @@ class _Written:
 
 @dataclass(frozen=True)
 class _PartWriter:
+    """Under a split by time, the rows that `refit` validates on go into files of their own."""
+
     rows: FileRows | RatingRows
     out: Location
     prefix: str
-    splitter: Splitter
-    bounds: Bounds
+    config: TableConfig
+    splitter: RandomSplitter | TimeSplitter
+    refit: RandomSplitter | None = None
 
     def __call__(self, part: int) -> _Written:
         written, stem = _Written(), f"{self.prefix}-{part:05}"
@@ -66,21 +75,26 @@ class _PartWriter:
         with ExitStack() as stack:
             for table in self.rows.read(part, rejected, tally=written.tally):
                 columns = self.rows.typer.columns
-                require_within(table[columns.target].to_numpy(), self.bounds, columns.target)
-                written.extremes.add(table.select([columns.target, *columns.id]))
+                require_within(table[columns.target].to_numpy(), self.config.bounds, columns.target)
                 written.sample.note_gaps(table)
-                for split, rows in self._split(table).items():
-                    name = f"{split}/{stem}.parquet"
-                    if split not in writers:
+                if self.prefix != GIVEN:
+                    written.whole_sample.add(table)
+                    written.whole_sample.note_targets(table[columns.target].to_numpy())
+                for split, ending, rows in self._split(table):
+                    name = f"{split}/{stem}{ending}"
+                    if name not in writers:
                         stream = stack.enter_context((self.out / name).writer())
-                        writers[split] = stack.enter_context(self._writer(stream, rows.schema))
-                    writers[split].write_table(rows, _ROW_GROUP)
+                        writers[name] = stack.enter_context(self._writer(stream, rows.schema))
+                    writers[name].write_table(rows, _ROW_GROUP)
                     sizes = [min(_ROW_GROUP, len(rows) - at) for at in range(0, len(rows), _ROW_GROUP)]
                     written.files[split].setdefault(name, []).extend(sizes)
                     if split == "train":
                         written.sample.add(rows)
+                        written.sample.note_targets(rows[columns.target].to_numpy())
         if len(lines := in_line_order(rejected)):
-            write_table(lines, self.out / "rejected" / f"{stem}.csv")
+            # In a line that cannot be read, nothing tells which part belongs to an ignored column.
+            shown = lines.drop_columns("text") if self.config.ignore else lines
+            write_table(shown, self.out / "rejected" / f"{stem}.csv")
             written.rejected.update(lines["reason"].to_pylist())
         return written
 
@@ -90,12 +104,14 @@ class _PartWriter:
             stream, schema, use_dictionary=texts, write_statistics=False, write_page_checksum=True
         )
 
-    def _split(self, table: pa.Table) -> dict[str, pa.Table]:
+    def _split(self, table: pa.Table) -> Iterator[tuple[str, str, pa.Table]]:
+        """The split, the ending of the file's name, and the rows."""
         order = table[ROW_KEY].to_numpy().argsort()
         places = self.splitter.places(table)[order]
-        return {
-            split: table.take(order[places == at]) for at, split in enumerate(SPLITS) if (places == at).any()
-        }
+        is_held = self.refit.places(table)[order] == 1 if self.refit else np.zeros(len(order), bool)
+        for (at, split), held in product(enumerate(SPLITS), (False, True)):
+            if (chosen := (places == at) & (is_held == held)).any():
+                yield split, HELD if held else ".parquet", table.take(order[chosen])
 
 
 def write_prepared(given: TableInput, settings: ForecasterConfig, out: Location, engine: Engine) -> None:
@@ -103,11 +119,22 @@ def write_prepared(given: TableInput, settings: ForecasterConfig, out: Location,
     for line in given.guesses:
         say(line)
     rows, test_rows, link = given.rows, given.test_rows, given.link
-    held = 1.0 if test_rows else 1 - config.test_share
-    splitter, columns = _splitter(rows, config, seed, held, engine), rows.typer.columns
-    writers = [_PartWriter(rows, out, "part", splitter, config.bounds)]
+    survey, found = Survey(rows.typer.columns), list[str]()
+    if isinstance(rows, FileRows):
+        rows, survey, found = _screened(rows, config, engine)
+    held, columns = 1.0 if test_rows else 1 - config.test_share, rows.typer.columns
+    shares, rare = (held - config.validation_share, held), survey.rare_rows()
+    if config.splits_by_time and columns.time and survey.sample.table is not None:
+        by_time = TimeSplitter.of(survey.sample.table, rare, columns.time, shares)
+        refit = RandomSplitter(seed, (1 - config.validation_share, 1.0), ROW_KEY).sharing_out(rare)
+        writers, kept_by = [_PartWriter(rows, out, "part", config, by_time, refit)], columns.time
+        found.append(_split_note(by_time, columns))
+    else:
+        at_random = RandomSplitter(seed, shares).sharing_out(rare)
+        writers, kept_by = [_PartWriter(rows, out, "part", config, at_random)], columns.user or ""
     if test_rows:
-        writers.append(_PartWriter(test_rows, out, "given", Splitter(seed, (0.0, 0.0)), config.bounds))
+        test_rows = replace(test_rows, typer=rows.typer)
+        writers.append(_PartWriter(test_rows, out, GIVEN, config, RandomSplitter(seed, (0.0, 0.0))))
     written = _Written()
     for writer in writers:
         kept, rejected = 0, Counter[str]()
@@ -118,19 +145,22 @@ def write_prepared(given: TableInput, settings: ForecasterConfig, out: Location,
             of_file = config.model_copy(update={"path": writer.rows.source.path})
             check_rejected_share(of_file, kept, rejected, out / "rejected")
     counts = {split: written.rows(split) for split in SPLITS}
-    _require_rows(counts, splitter.time or columns.user)
-    profile = written.sample.profile(columns, config.target_kind, config.bounds)
-    found = target_notes(profile, config) + ([] if link else feature_notes(profile, written.sample))
-    found += written.extremes.notes(profile.target) + counted_notes(written.tally)
-    found += _split_notes(splitter, columns)
+    _require_rows(counts, kept_by)
+    profile, whole = (
+        replace(sample, gaps=written.sample.gaps).profile(columns, config.target_kind, config.bounds)
+        for sample in (written.sample, written.whole_sample)
+    )
+    found += target_notes(whole, config) + ([] if link else feature_notes(whole, written.sample))
+    found += counted_notes(written.tally)
     if written.rejected:
         found.append(
             f"{written.rejected.total():,} lines could not be read, and are listed in {out / 'rejected'}"
         )
     for line in [*found, ", ".join(f"{count:,} {split} rows" for split, count in counts.items())]:
         say(line)
+    notes = [*given.guesses, *found]
     contents = Contents.model_validate(
-        {"profile": profile, "link": link, "notes": [*given.guesses, *found], "files": written.files}
+        {"profile": profile, "whole_profile": whole, "link": link, "notes": notes, "files": written.files}
     )
     shared = {"fingerprint": given.summary.fingerprint, "settings": settings.preparation_settings()}
     PREPARED.write_manifest(
@@ -139,8 +169,8 @@ def write_prepared(given: TableInput, settings: ForecasterConfig, out: Location,
     )
 
 
-def _require_rows(counts: dict[str, int], kept_by: str | None) -> None:
-    for split, least in _LEAST_ROWS.items():
+def _require_rows(counts: dict[str, int], kept_by: str) -> None:
+    for split, least in LEAST_ROWS.items():
         if counts[split] < least:
             together = f" Rows with the same {kept_by!r} stay together." if kept_by else ""
             raise InputError(
@@ -149,20 +179,34 @@ def _require_rows(counts: dict[str, int], kept_by: str | None) -> None:
             )
 
 
-def _splitter(
-    rows: FileRows | RatingRows, config: TableConfig, seed: int, held: float, engine: Engine
-) -> Splitter:
-    shares, time = (held - config.validation_share, held), rows.typer.columns.time
-    if not (config.splits_by_time and time and isinstance(rows, FileRows)):
-        return Splitter(seed, shares)
-    sample = sample_of(rows, engine, lenient=True)[0].table
-    return Splitter.by_time(sample[time].to_numpy(), time, shares) if sample else Splitter(seed, shares)
+def _screened(rows: FileRows, config: TableConfig, engine: Engine) -> tuple[FileRows, Survey, list[str]]:
+    """The rows without their serial numbers, their survey, and a note on that. A leak is refused."""
+    columns = rows.typer.columns
+    trusted = {columns.time, *(rows.source.column(name, "data.legitimate") for name in config.legitimate)}
+    apart, parts = {*trusted, *columns.carried}, columns.date_parts
+    names = [name for name in columns.features if parts.get(name, [name])[0] not in apart]
+    survey = Survey.of(rows, engine)
+    if survey.sample.table is None:
+        return rows, survey, []
+    serials = find_serials(survey.sample.table, columns, names)
+    refuse_leaks(survey.sample.table, columns, [name for name in names if name not in serials])
+    if not serials:
+        return rows, survey, []
+    if len(serials) == len(columns.features) and not columns.carried:
+        raise InputError(
+            f"No column is left to forecast {columns.target!r} from, but serial numbers: {listing(serials)}. "
+            "List a real feature among them in data.legitimate."
+        )
+    kinds = {kind: getattr(columns, kind) for kind in ("numeric", "categorical")}
+    left = {kind: tuple(name for name in own if name not in serials) for kind, own in kinds.items()}
+    rows = replace(rows, typer=replace(rows.typer, columns=columns.model_copy(update=left)))
+    note = f"These columns only number the rows, and are left out (see data.legitimate): {listing(serials)}"
+    # The keys of the rare rows follow from the features.
+    return rows, survey if survey.rare_rows() is None else Survey.of(rows, engine), [note]
 
 
-def _split_notes(splitter: Splitter, columns: Columns) -> list[str]:
-    if not splitter.time:
-        return []
+def _split_note(splitter: TimeSplitter, columns: Columns) -> str:
     first = splitter.borders[0]
     border = date_text(first) if splitter.time in columns.dates else f"{first:.10g}"
     users = f"; so one {columns.user!r} can be in several splits" if columns.user else ""
-    return [f"Rows are split by {splitter.time!r}: training takes those up to {border}{users}"]
+    return f"Rows are split by {splitter.time!r}: the tested model trains on those up to {border}{users}"

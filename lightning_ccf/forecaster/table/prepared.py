@@ -1,5 +1,6 @@
 """A prepared table: typed rows in Parquet files for each split, and the profile of the training rows."""
 
+import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -15,6 +16,9 @@ from lightning_ccf.forecaster.table.profile import Profile, Stored
 from lightning_ccf.forecaster.table.profiling import shaped_target
 
 SPLITS = ("train", "validation", "test")
+LEAST_ROWS = {"train": 10, "validation": 2, "test": 2}
+# Files of a separate test table start so. Under a split by time, those of the refit's held-out rows end so.
+GIVEN, HELD = "given", "-held.parquet"
 _SHARD_ROWS, _SHARD_CELLS = 131_072, 4_000_000
 
 
@@ -33,6 +37,8 @@ class Contents(Stored):
     notes: tuple[str, ...] = ()
     # For each split, each file's name and the rows in each of its row groups.
     files: dict[str, dict[str, tuple[int, ...]]]
+    # The profile of all rows but those of a separate test file. Older data has none.
+    whole_profile: Profile | None = None
 
 
 @dataclass(frozen=True)
@@ -77,8 +83,24 @@ class PreparedTable:
             self.contents = Contents.model_validate(manifest)
         except ValidationError as error:
             raise PREPARED.damaged(folder, "its manifest does not describe a forecaster's table") from error
-        self.profile = self.contents.profile
+        self.profile, self._files = self.contents.profile, self.contents.files
         self.identity = {key: manifest[key] for key in ("fingerprint", "settings")}
+
+    def for_refit(self) -> "PreparedTable | None":
+        """All rows as training and validation rows, with none left to test on. None if that adds no row.
+
+        The validation rows are a random share, so that the latest rows are learned as much as any.
+        """
+        files = {name: rows for split in SPLITS for name, rows in self._files[split].items()}
+        files = {name: rows for name, rows in files.items() if f"/{GIVEN}-" not in name}
+        held = {name: rows for name, rows in files.items() if name.endswith(HELD)}
+        count = sum(map(sum, held.values()))
+        if count < LEAST_ROWS["validation"] or sum(map(sum, files.values())) - count < LEAST_ROWS["train"]:
+            held = self._files["validation"]
+        whole = copy.copy(self)
+        whole.profile = self.contents.whole_profile or self.profile
+        whole._files = {"train": {n: rows for n, rows in files.items() if n not in held}, "validation": held}
+        return None if whole._files["train"] == self._files["train"] else whole
 
     def shaped_for(self, config: ForecasterConfig) -> "PreparedTable":
         """If the target's shape is needed and was not stored, as by 0.1.0, a training shard gives it."""
@@ -91,7 +113,7 @@ class PreparedTable:
         return self
 
     def rows(self, split: str) -> StoredRows:
-        files = self.contents.files[split]
+        files = self._files[split]
         groups = [(name, index, rows) for name, sizes in files.items() for index, rows in enumerate(sizes)]
         columns = self.profile.columns
         shard_rows = min(_SHARD_ROWS, _SHARD_CELLS // (len(columns.numeric) + len(columns.categorical)))

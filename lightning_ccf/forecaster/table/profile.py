@@ -1,6 +1,7 @@
 """What is learned about a table's columns from its training rows. Prepared data and saved models hold it."""
 
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,14 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
-from lightning_ccf.data.features import Scale, category_places
+from lightning_ccf.data.features import category_places
 
 QUANTILE_LEVELS = np.linspace(0, 1, 65)
 _MOST_LEVELS = 16
 _FARTHEST = 1e6
 _MANY_ZEROS = 1 / 16
+# An outcome with less than this share is rare. With this many rows, half of its chance is its base rate.
+_RARE, _PRIOR_ROWS = 0.05, 6
 
 
 class Stored(BaseModel):
@@ -25,6 +28,9 @@ class DateColumn(Stored):
 
     day_first: bool | None
     parts: tuple[str, ...]
+    # The zone whose clocks count. None if the training times named none, or several, which count in UTC.
+    zone: str | None = "UTC"
+    mixes_zones: bool = False
 
 
 class Columns(Stored):
@@ -105,23 +111,34 @@ class Numeric(Stored):
     def quantile(self, level: float) -> float:
         return float(np.interp(level, QUANTILE_LEVELS, self.quantiles))
 
-    @property
+    @cached_property
     def median(self) -> float:
         return self.quantile(0.5)
 
-    @property
+    @cached_property
     def scale(self) -> float:
         """A Gaussian's deviation, but not moved by outliers."""
         return (self.quantile(0.84) - self.quantile(0.16)) / 2 or self.deviation or 1.0
 
+    @cached_property
+    def familiar(self) -> tuple[float, float]:
+        """The range, with each end twice as far from the median, and at least a spread further out."""
+        least, most, spread = self.quantiles[0], self.quantiles[-1], self.scale * bool(self.deviation)
+        return least - max(self.median - least, spread), most + max(most - self.median, spread)
+
     def standardise(self, values: Any) -> Any:
         return (values - self.median) / self.scale
 
-    def scaled(self, values: NDArray[np.float64]) -> NDArray[np.float32]:
-        return Scale(self.median, self.scale, _FARTHEST)(values)
-
 
 Limits = tuple[float | None, float | None]
+
+
+class FarGroup(Stored):
+    """Targets beyond a fence. `centre` and `deviation` are on the scale of `Shape.squeezed`."""
+
+    share: float
+    centre: float
+    deviation: float
 
 
 class Shape(Stored):
@@ -130,14 +147,36 @@ class Shape(Stored):
     # Single values that hold a share of the rows, such as a loss of 0.
     atoms: tuple[float, ...]
     atom_shares: tuple[float, ...]
-    # The targets that are neither atoms nor wild.
+    # The targets that are neither atoms nor beyond the fences.
     rest: Numeric
     # What the target cannot pass. The mass that a model puts beyond a bound lies on it.
     bounds: Limits
-    # What no quantile passes, however far the dial moves its level.
+    # What no randomized quantile passes, however far the dial moves its level.
     reach: Limits
-    # Targets beyond these are wild: they are scored, but not learned from.
+    # The same for plain quantiles. Older models have one reach for both.
+    plain_reach: Limits | None = None
+    # A wide gap parts the targets beyond these from the rest. They set no scale, and form the `far` groups.
     fences: Limits
+    far: tuple[FarGroup, ...] = ()
+    # How many rows all this was found from. Older models do not say.
+    rows: int | None = None
+
+    def least_chance(self, share: float) -> float:
+        """The floor under a rare outcome's chance. The fewer its rows, the less can features rule it out."""
+        if self.rows is None or share >= _RARE:
+            return 0.0
+        return share * _PRIOR_ROWS / (_PRIOR_ROWS + share * self.rows)
+
+    @property
+    def standard_fences(self) -> tuple[float, float]:
+        low, high = map(self.rest.standardise, finite_or_not(self.fences))
+        return low, high
+
+    def squeezed(self, y: NDArray[np.float64]) -> NDArray[np.float64]:
+        """Standardised targets, which grow as a logarithm beyond the fences. `LogBeyond` is the same map."""
+        y = self.rest.standardise(y)
+        inside = y.clip(*self.standard_fences)
+        return inside * (1 + np.log(np.divide(y, inside, out=np.ones_like(y), where=y != inside)))
 
     @staticmethod
     def outside(y: NDArray[np.float64], limits: Limits) -> NDArray[np.bool_]:
@@ -164,7 +203,7 @@ class Target(Stored):
 
     @property
     def yes_or_no(self) -> bool:
-        return self.discrete and len(self.values.levels) == 2
+        return self.discrete and len(self.values.levels) == 2 and not (self.shape and self.shape.far)
 
     @property
     def event_above(self) -> float | None:
@@ -173,9 +212,6 @@ class Target(Stored):
             return self.values.levels[0]
         shape = self.shape
         return 0.0 if shape and shape.bounds[0] == 0 and self.values.quantile(_MANY_ZEROS) == 0 else None
-
-    def is_wild(self, y: NDArray[np.float64]) -> NDArray[np.bool_]:
-        return Shape.outside(y, self.shape.fences if self.shape else (None, None))
 
 
 class Profile(Stored):
@@ -195,9 +231,8 @@ class Profile(Stored):
         return "" if self.target.event_above is None else f"{name} is above 0"
 
     def learning_weights(self, table: pa.Table) -> NDArray[np.float64]:
-        """Each row's weight over the usual one, and 0 for a wild target."""
-        wild = self.target.is_wild(table[self.columns.target].to_numpy())
-        return np.where(wild, 0, self.columns.weights(table) / self.mean_weight)
+        """Each row's weight over the usual one."""
+        return self.columns.weights(table) / self.mean_weight
 
     def codes(self, table: pa.Table, name: str) -> NDArray[np.int64]:
         """0 for a rare or unseen value, 1 for a missing one, and then the categories."""
@@ -206,18 +241,40 @@ class Profile(Stored):
         return np.where(column.is_null().to_numpy(), 1, np.where(place < 0, 0, place + 2))
 
     def unseen(self, table: pa.Table) -> dict[str, NDArray[np.bool_]]:
-        """For each column of categories that the rows have: where the value was rare or new to training."""
-        present = [name for name, values in self.categories.items() if values and name in table.column_names]
-        return {name: self.codes(table, name) == 0 for name in present}
+        """By column: where a category was rare or new to training, or a number is far outside its range."""
+        present, parts = set(table.column_names), self.columns.date_parts
+        flags = {
+            n: self.codes(table, n) == 0 for n, known in self.categories.items() if known and n in present
+        }
+        names = [n for n in self.columns.numeric_features if n in self.numeric and n not in parts]
+        lows, highs = np.reshape([self.numeric[name].familiar for name in names], (-1, 2)).T
+        values = numbers_of(table, names)
+        far = (values < lows) | (values > highs)
+        return flags | {names[at]: far[:, at] for at in np.flatnonzero(far.any(0))}
 
     def encode(self, table: pa.Table) -> dict[str, NDArray[Any]]:
         """A network's input: standardised `numbers`, NaN where missing, and the categories' `codes`."""
         numeric, categorical = self.columns.numeric_features, self.columns.categorical_features
-        numbers = [self.numeric[name].scaled(table[name].to_numpy()) for name in numeric]
+        medians, scales = ([getattr(self.numeric[n], part) for n in numeric] for part in ("median", "scale"))
+        numbers = (numbers_of(table, numeric) - medians) / scales
         return {
-            "numbers": as_matrix(numbers, len(table), np.float32),
+            "numbers": numbers.clip(-_FARTHEST, _FARTHEST).astype(np.float32, order="C"),
             "codes": as_matrix([self.codes(table, name) for name in categorical], len(table), np.int64),
         }
+
+
+def numbers_of(table: pa.Table, names: Sequence[str]) -> NDArray[np.float64]:
+    """Columns of float64 as `[rows, columns]`, with NaN for a gap."""
+    if not (names and len(table)):
+        return np.zeros((len(table), len(names)))
+    [batch] = table.select(names).combine_chunks().to_batches()
+    return np.asarray(batch.to_tensor(null_to_nan=True, row_major=False), np.float64)
+
+
+def as_columns(numbers: NDArray[np.float64]) -> list[pa.Array]:
+    """The reverse of `numbers_of`."""
+    rows, flat = len(numbers), pa.array(numbers.T.ravel(), from_pandas=True)
+    return [flat.slice(at * rows, rows) for at in range(numbers.shape[1])]
 
 
 def as_matrix(columns: Sequence[NDArray[Any]], rows: int, dtype: Any) -> NDArray[Any]:

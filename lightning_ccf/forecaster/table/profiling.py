@@ -7,7 +7,7 @@ from typing import Literal
 
 import numpy as np
 import pyarrow as pa
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.seeds import derive_seed, mix
@@ -32,6 +32,12 @@ class TableSample:
 
     table: pa.Table | None = None
     gaps: frozenset[str] = frozenset()
+    # The least and the greatest target of all rows. The sample of a large table can miss a rare outcome.
+    ends: tuple[float, ...] = ()
+
+    def note_targets(self, y: ArrayLike) -> None:
+        known = np.append(y, self.ends)
+        self.ends = (float(known.min()), float(known.max())) if len(known) else ()
 
     def note_gaps(self, table: pa.Table) -> None:
         self.gaps |= {name for name in table.column_names if table[name].null_count}
@@ -44,6 +50,7 @@ class TableSample:
 
     def merge(self, other: "TableSample") -> None:
         self.gaps |= other.gaps
+        self.note_targets(other.ends)
         if other.table is not None:
             self.add(other.table)
 
@@ -58,7 +65,7 @@ class TableSample:
         y, mean_weight = table[columns.target].to_numpy(), float(columns.weights(table).mean())
         if not mean_weight:
             raise InputError(f"Every weight in column {columns.weight!r} is 0. Check data.weight.")
-        described = (y, columns.target, kind)
+        described = (np.append(y, np.setdiff1d(self.ends, y)), columns.target, kind)
         common = partial(
             common_categories,
             most=_MOST_CATEGORIES,
@@ -98,11 +105,12 @@ def sample_of(rows: FileRows, engine: Engine, lenient: bool = False) -> tuple[Ta
 
 
 def shaped_target(y: NDArray[np.float64], name: str, kind: TargetKind, bounds: Bounds) -> Target:
-    """The target with its shape. Wild values have no part in its scale or its rounding."""
-    fences = find_fences(y, bounds)
-    tame = y[~Shape.outside(y, fences)]
-    target = describe_target(tame, name, kind)
-    return target.model_copy(update={"shape": describe_shape(tame, target, bounds, fences)})
+    """The target with its shape. Values beyond the fences have no part in its scale or its rounding."""
+    fences = find_fences(y)
+    target = describe_target(y[~Shape.outside(y, fences)], name, kind)
+    passed = {end: None for end, fence in zip(("floor", "ceiling"), fences, strict=True) if fence is not None}
+    target = target.model_copy(update=passed)
+    return target.model_copy(update={"shape": describe_shape(y, target, bounds, fences)})
 
 
 def describe_target(y: NDArray[np.float64], name: str, kind: TargetKind) -> Target:

@@ -1,4 +1,4 @@
-"""What a target looks like beyond its scale: wild values, atoms and bounds."""
+"""What a target looks like beyond its scale: atoms, bounds, and groups of values far from all others."""
 
 from typing import Literal
 
@@ -6,59 +6,87 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.forecaster.table.profile import Limits, Numeric, Shape, Target
+from lightning_ccf.forecaster.table.profile import FarGroup, Limits, Numeric, Shape, Target
 
 Floats = NDArray[np.float64]
 Bounds = Literal["auto", "none"] | Limits
 
-# Wild values are few, lie many spreads from the median, and many times as far as the last ordinary one.
-_WILD_SHARE, _WILD_SPREADS, _WILD_GAP = 0.05, 30.0, 8.0
+# The core is the shortest stretch that holds this share of the rows, and its length is the spread.
+_CORE_SHARE = 0.4
+# Far values are a minority, lie many spreads from the core, and many times as far as the last other one.
+_FAR_SHARE, _FAR_SPREADS, _FAR_GAP = 0.5, 30.0, 8.0
+_MOST_FAR_GROUPS, _LEAST_FAR_DEVIATION = 3, 0.01
+_COMMON = 0.05
 _ATOM_SHARE, _ATOM_ROWS, _MOST_ATOMS = 0.005, 10, 16
 # An atom has this many times the rows of the values up to three rounding steps away.
 _ATOM_HEIGHT, _NEIGHBOURS = 4.0, (-3, -2, -1, 1, 2, 3)
 
 
-def describe_shape(tame: Floats, target: Target, bounds: Bounds, fences: Limits) -> Shape:
-    """`tame` is a sample of the training targets within `fences`, and `bounds` the value of `data.bounds`."""
+def describe_shape(y: Floats, target: Target, bounds: Bounds, fences: Limits) -> Shape:
+    """`y` is a sample of the training targets, and `bounds` the value of `data.bounds`."""
     stated = bounds if isinstance(bounds, tuple) else (None, None)
-    values, counts = np.unique(tame, return_counts=True)
-    atoms = () if target.yes_or_no else _atoms(values, counts, target.step)
-    rest = tame[~np.isin(tame, atoms)]
+    near, least, most = y[~Shape.outside(y, fences)], float(y.min()), float(y.max())
+    yes_or_no = target.yes_or_no and len(near) == len(y)
+    atoms = () if yes_or_no else _atoms(*np.unique(near, return_counts=True), target.step)
+    rest = near[~np.isin(near, atoms)]
     # A network needs a scale even where the atoms leave next to nothing.
-    rest = rest if len(np.unique(rest)) > 2 else tame
-    known = (None, None) if bounds == "none" else _bounds(values, target, atoms, stated)
-    if target.yes_or_no and bounds != "none":
-        known = (float(values[0]), float(values[-1]))
-    return Shape(
+    rest = rest if len(np.unique(rest)) > 2 else near
+    known: Limits = (least, most) if yes_or_no else _bounds(least, most, target, atoms, stated)
+    # The dial looks far into the tails, so it is held to half of the range beyond each end.
+    reach = _within(least - (most - least) / 2, most + (most - least) / 2, known, least / 2)
+    plain_reach = _within(None, None, known, least / 10)
+    if bounds == "none":
+        known = reach = plain_reach = (None, None)
+    shape = Shape(
         atoms=atoms,
-        atom_shares=tuple(float((tame == atom).mean()) for atom in atoms),
+        atom_shares=tuple(float((y == atom).mean()) for atom in atoms),
         rest=Numeric.of(rest),
         bounds=known,
-        reach=known if bounds == "none" else _reach(float(values[0]), float(values[-1]), known),
+        reach=reach,
+        plain_reach=plain_reach,
         fences=fences,
+        rows=len(y),
     )
+    return shape.model_copy(update={"far": _far_groups(shape.squeezed(y), shape.standard_fences)})
 
 
-def find_fences(y: Floats, bounds: Bounds) -> Limits:
-    """Targets beyond these are wild. On a side with a stated bound, none is."""
-    stated = bounds if isinstance(bounds, tuple) else (None, None)
+def find_fences(y: Floats) -> Limits:
     values, counts = np.unique(y, return_counts=True)
-    # Without a common value, claims that are mostly 0 are measured by those that are not.
-    others = y[y != values[counts.argmax()]] if counts.max() > _WILD_SHARE * len(y) else y
-    if bounds == "none" or len(np.unique(others)) < 1 / _WILD_SHARE:
+    if len(values) < 3:
         return None, None
-    low, centre, high = np.quantile(others, [0.16, 0.5, 0.84]).tolist()
-    distances = np.sort(np.abs(values - centre))
+    # Without a common value, claims that are mostly 0 are measured by those that are not.
+    others = np.sort(y[y != values[counts.argmax()]] if counts.max() > _COMMON * len(y) else y)
+    count = int(_CORE_SHARE * len(others))
+    widths = others[count:] - others[: len(others) - count]
+    centre = float(others[widths.argmin() + count // 2])
+    spread = max(widths.min(), np.sort(np.abs(values - centre))[1])
     fences: list[float | None] = []
-    for side, bound in zip((-1, 1), stated, strict=True):
-        ordered = np.sort(side * (others - centre))
-        tail = ordered[-int(_WILD_SHARE * len(y)) - 1 :].clip(min=max(high - low, distances[1]) / 2)
-        gaps = np.flatnonzero(
-            (tail[1:] > _WILD_GAP * tail[:-1]) & (tail[1:] > _WILD_SPREADS * (high - low) / 2)
-        )
-        found = bound is None and len(gaps)
-        fences.append(centre + side * _WILD_GAP * float(tail[gaps[0]]) if found else None)
+    for side in (-1, 1):
+        tail = np.sort(side * (y - centre))[-int(_FAR_SHARE * len(y)) - 1 :].clip(min=spread)
+        gaps = np.flatnonzero((tail[1:] > _FAR_GAP * tail[:-1]) & (tail[1:] > _FAR_SPREADS * spread))
+        fences.append(centre + side * _FAR_GAP * float(tail[gaps[0]]) if len(gaps) else None)
     return fences[0], fences[1]
+
+
+def _far_groups(squeezed: Floats, fences: tuple[float, float]) -> tuple[FarGroup, ...]:
+    """Each side is parted at its widest gaps, so that typing errors stay apart from large claims."""
+    groups = []
+    for fence in fences:
+        # In units of its fence, a squeezed value is 1 plus the log of its distance.
+        logs = np.sort(squeezed[squeezed / fence > 1]) / abs(fence)
+        widest = np.argsort(-np.diff(logs))[: _MOST_FAR_GROUPS - 1]
+        cuts = np.sort(widest[np.diff(logs)[widest] > np.log(_FAR_GAP)]) + 1
+        groups += [
+            FarGroup(
+                share=len(own) / len(squeezed),
+                centre=abs(fence) * float(own.mean()),
+                # A lone value tells little of where the next will lie.
+                deviation=abs(fence) * max(float(own.std()), _LEAST_FAR_DEVIATION, 1 / len(own) ** 2),
+            )
+            for own in np.split(logs, cuts)
+            if len(own)
+        ]
+    return tuple(groups)
 
 
 def _atoms(values: Floats, counts: NDArray[np.int64], step: float | None) -> tuple[float, ...]:
@@ -76,9 +104,8 @@ def _atoms(values: Floats, counts: NDArray[np.int64], step: float | None) -> tup
     return tuple(sorted(found[:_MOST_ATOMS]))
 
 
-def _bounds(values: Floats, target: Target, atoms: tuple[float, ...], stated: Limits) -> Limits:
+def _bounds(least: float, most: float, target: Target, atoms: tuple[float, ...], stated: Limits) -> Limits:
     """An end where rows pile up; or else 0 for a target of one sign, and 1 for a share."""
-    least, most = float(values[0]), float(values[-1])
     low = least if target.floor == least or least in atoms else 0.0 if least >= 0 else None
     high = most if target.ceiling == most or most in atoms else 0.0 if most <= 0 else None
     if high is None and least >= 0 and 0.5 < most <= 1:
@@ -86,14 +113,12 @@ def _bounds(values: Floats, target: Target, atoms: tuple[float, ...], stated: Li
     return (low if stated[0] is None else stated[0], high if stated[1] is None else stated[1])
 
 
-def _reach(least: float, most: float, bounds: Limits) -> tuple[float, float]:
-    """Half of the range beyond each end, within the bounds. A target that is never 0 stays clear of it."""
-    low, high = least - (most - least) / 2, most + (most - least) / 2
-    if least > 0:
-        low = max(low, least / 2)
+def _within(low: float | None, high: float | None, bounds: Limits, floor: float) -> Limits:
+    """These limits, narrowed to the bounds. A positive `floor` keeps a target that is never 0 clear of it."""
+    lows, highs = (low, bounds[0], floor if floor > 0 else None), (high, bounds[1])
     return (
-        low if bounds[0] is None else max(low, bounds[0]),
-        high if bounds[1] is None else min(high, bounds[1]),
+        max((end for end in lows if end is not None), default=None),
+        min((end for end in highs if end is not None), default=None),
     )
 
 

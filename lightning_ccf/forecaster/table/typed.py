@@ -16,15 +16,22 @@ from lightning_ccf.data.features import caseless
 from lightning_ccf.data.reading.config import SourceConfig
 from lightning_ccf.data.reading.source import Source
 from lightning_ccf.data.reading.values import to_ids, to_numbers
-from lightning_ccf.forecaster.table.dates import calendar_part, to_days
+from lightning_ccf.forecaster.table.dates import calendar_part, to_days, zone_in_doubt
 from lightning_ccf.forecaster.table.keys import ROW_KEY, SERVING_KEY, UNIT_KEY, distinct_keys, keys_of
 from lightning_ccf.forecaster.table.outcomes import to_outcomes
-from lightning_ccf.forecaster.table.profile import Columns
+from lightning_ccf.forecaster.table.profile import Columns, numbers_of
 
 # For tables in memory, where a number that is written as text has a decimal point.
 IN_MEMORY = cast(Source, SimpleNamespace(decimal=".", config=SourceConfig()))
 Where = Callable[[int], str]
 NO_TARGET = "that have no target, and are set aside"
+_FLOAT = pa.float64()
+_ZONE_FAULTS = (
+    "a time with a zone, and the first training times had none. Leave its zone out, or train with "
+    "data.time_zone=ZONE to say where their clocks stood",
+    "a time without a zone, and the training times had several. Add its zone, or train with "
+    "data.time_zone=ZONE to say where such clocks stand",
+)
 
 
 @dataclass(frozen=True)
@@ -56,10 +63,11 @@ class RowTyper:
         """
         columns, tally = self.columns, Counter[str]() if tally is None else tally
         numeric = {*columns.numeric, *columns.carried, *columns.dates, columns.target, columns.weight}
-        typed = {
-            name: self._numbers(name, cells[name], source, where) if name in numeric else to_ids(cells[name])
-            for name in self.needed
-        }
+        typed = dict(zip(needed := self.needed, cells.select(needed).columns, strict=True))
+        ready = self._ready(cells)
+        for name, own in typed.items():
+            if name not in ready:
+                typed[name] = self._numbers(name, own, source, where) if name in numeric else to_ids(own)
         for name, (date, part) in columns.date_parts.items():
             if name in columns.numeric:
                 typed[name] = calendar_part(typed[date], part)
@@ -75,9 +83,18 @@ class RowTyper:
             return table.filter(typed[columns.target].is_valid())
         return table
 
+    def _ready(self, cells: pa.Table) -> set[str]:
+        """The features that hold only finite floats. One check of them all is quicker than one of each."""
+        columns = self.columns
+        floats = {
+            name for name, kind in zip(cells.column_names, cells.schema.types, strict=True) if kind == _FLOAT
+        }
+        names = [name for name in columns.numeric if name in floats and name not in columns.dates]
+        return {names[at] for at in np.flatnonzero(np.isfinite(numbers_of(cells, names)).all(0))}
+
     def _keys(self, typed: Mapping[str, pa.Array], place: int) -> dict[str, Any]:
         columns = self.columns
-        folded = () if columns.match_case else columns.categorical
+        folded = set(() if columns.match_case else columns.categorical)
         names = columns.id or (*columns.features, *columns.carried)
         serving = keys_of([caseless(typed[name]) if name in folded else typed[name] for name in names])
         if not self.labelled:
@@ -94,8 +111,10 @@ class RowTyper:
             numbers, bad = to_outcomes(cells, columns.outcomes)
             fault = "neither {!r} nor {!r}. Mend it".format(*columns.outcomes)
         elif name in columns.dates:
-            numbers, bad = to_days(cells, columns.dates[name].day_first)
+            numbers, bad = to_days(cells, date := columns.dates[name])
             fault = "no date that can be read. Write it as YYYY-MM-DD"
+            if not bad.any():
+                bad, fault = zone_in_doubt(cells, date, numbers), _ZONE_FAULTS[date.mixes_zones]
         else:
             numbers, bad = to_numbers(cells, source)
             fault = "not a finite number. Mend it"

@@ -26,13 +26,12 @@ def test_losses_that_are_mostly_zero_get_an_atom(tmp_path):
     assert ((result["median"] == 0) == (result["probability"] <= 0.5)).all()
 
 
-def test_prices_stay_positive_and_wild_ones_are_named_and_move_no_median(tmp_path, capsys):
+def test_prices_stay_positive_and_far_ones_are_told_and_move_no_median(tmp_path, capsys):
     random = np.random.default_rng(0)
     homes = pd.DataFrame({"id": range(1500), "area": random.uniform(30, 200, 1500)})
     prices = 3000 * homes["area"] * random.lognormal(0, 0.4, 1500)
     fitted(homes.assign(y=prices.mask(homes["id"] % 100 == 7, 1e12)), tmp_path)
-    assert "15 wild targets" in (told := capsys.readouterr().err)
-    assert "1e+12 (id 7)" in told
+    assert "1.00% of the targets lie above" in capsys.readouterr().err
     result = forecast(tmp_path, input=homes)
     assert 0 < result[QUANTILES].min(axis=None) < result[QUANTILES].max(axis=None) < 2 * prices.max()
     assert np.log(result["median"] / (3000 * homes["area"])).abs().mean() < 0.08

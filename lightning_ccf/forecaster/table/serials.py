@@ -1,0 +1,61 @@
+"""Serial numbers. They tell where a row stood in its file, which says nothing about the rows to come."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from lightning_ccf.core.errors import InputError
+from lightning_ccf.forecaster.table.names import words_of
+from lightning_ccf.forecaster.table.profile import Columns
+
+_NUMBERING = """id no nr num number key code index idx serial seq sequence counter row line record ref
+reference ticket invoice unnamed"""
+_MEASURES = """year yr date day week month quarter hour minute second time period step t x age price cost
+amount value income salary revenue sales size area length height weight distance mileage dose rank"""
+_LEAST_ROWS, _REPEATS = 20, 0.02
+# With 19 degrees of freedom, chance exceeds this once in ten million tables.
+_BANDS, _BEYOND_CHANCE = 20, 70.0
+
+
+def find_serials(sample: pa.Table, columns: Columns, names: list[str]) -> list[str]:
+    """Those of the features `names` that number the rows. One that could as well be a quantity is refused."""
+    found = []
+    for name in names:
+        cells = sample[name].drop_null()
+        if len(cells) < _LEAST_ROWS or name in columns.dates or name in columns.date_parts:
+            continue
+        if pc.count_distinct(cells).as_py() < (1 - _REPEATS) * len(cells):
+            continue
+        if name in columns.categorical:
+            # Whether a row has such a code at all may be worth learning.
+            found += [name] * (len(cells) >= (1 - _REPEATS) * len(sample))
+            continue
+        values, words = cells.to_numpy(), words_of(name)
+        if (values % 1).any() or (words[-1] != "id" and {*words} & {*_MEASURES.split()}):
+            continue
+        if words[-1] in _NUMBERING.split() or words[0] in ("id", "unnamed"):
+            found.append(name)
+        elif _counts_up(values):
+            if _follows(sample[columns.target].filter(sample[name].is_valid()).to_numpy(), values):
+                raise InputError(
+                    f"Column {name!r} looks like a serial number, and yet the target changes along it. If it "
+                    f"only numbers the rows, add it to data.ignore. If it is a real quantity, set "
+                    f"data.legitimate={name}, or data.time={name} if it is their time."
+                )
+            found.append(name)
+    return found
+
+
+def _counts_up(values: NDArray[np.float64]) -> bool:
+    """Measured values that often lie one step apart often tie as well. Serial numbers never do."""
+    steps = np.diff(np.sort(values))
+    neighbours = (steps == steps[steps > 0].min()).sum()
+    return bool(neighbours >= _LEAST_ROWS - 1 and (steps == 0).sum() <= _REPEATS * neighbours)
+
+
+def _follows(y: NDArray[np.float64], values: NDArray[np.float64]) -> bool:
+    """The test of Kruskal and Wallis, on bands of the values."""
+    ranks = (np.searchsorted(np.sort(y), y) + np.searchsorted(np.sort(y), y, "right")) / 2
+    bands = np.array_split((ranks - ranks.mean())[values.argsort()], _BANDS)
+    return bool(sum(band.sum() ** 2 / len(band) for band in bands) > _BEYOND_CHANCE * ranks.var())
