@@ -2,6 +2,7 @@
 
 import copy
 import difflib
+import math
 import os
 from collections.abc import Mapping, Sequence
 from importlib import resources
@@ -20,15 +21,44 @@ ConfigT = TypeVar("ConfigT", bound=BaseModel)
 PRESETS = resources.files("lightning_ccf.configs")
 
 
+_MOST_BYTES, _MOST_LEVELS, _MOST_VALUES = 2**18, 32, 20_000
+
+
 class _UniqueKeyLoader(yaml.SafeLoader):
     """YAML lets a repeated key silently replace the first."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
-        names = [key.value for key, _ in node.value]
-        for position, (key, _) in enumerate(node.value):
-            if key.value in names[:position]:
+        names = set()
+        for key, _ in node.value:
+            if str(key.value) in names:
                 raise yaml.MarkedYAMLError(problem=f"{key.value} is set twice", problem_mark=key.start_mark)
+            names.add(str(key.value))
         return super().construct_mapping(node, deep)
+
+
+def _check_extent(content: bytes, name: object) -> None:
+    """Refuses YAML that is too deep or too long once each alias is written out, before anything is built."""
+    sizes: dict[str | None, tuple[float, int]] = {}  # each anchor's values and levels
+    opened: list[list[Any]] = []  # each open list or mapping's anchor, the values before it, its levels
+    values = 0.0
+    for event in yaml.parse(content, yaml.SafeLoader):
+        levels = 0
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append([event.anchor, values, 1])
+            sizes[event.anchor], values = (math.inf, 0), values + 1
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, before, levels = opened.pop()
+            sizes[anchor] = (values - before, levels)
+        elif isinstance(event, yaml.NodeEvent):
+            size, levels = sizes.get(event.anchor, (1, 0)) if isinstance(event, yaml.AliasEvent) else (1, 0)
+            values += size
+        if opened:
+            opened[-1][2] = max(opened[-1][2], levels + 1)
+        if values > _MOST_VALUES or len(opened) + levels > _MOST_LEVELS:
+            raise InputError(
+                f"{name} is past the limits of a config: {_MOST_LEVELS} levels and {_MOST_VALUES:,} values, "
+                "with each alias written out."
+            )
 
 
 def preset_names() -> list[str]:
@@ -38,7 +68,13 @@ def preset_names() -> list[str]:
 
 
 def read_yaml(content: bytes, name: object) -> dict[str, Any]:
+    if len(content) > _MOST_BYTES:
+        raise InputError(
+            f"{name} is past the {_MOST_BYTES >> 10} KiB that a config may have. "
+            f"For a data file, write `recommender data.path={name}`, or `forecaster data.path={name}`."
+        )
     try:
+        _check_extent(content, name)
         settings = yaml.load(content, _UniqueKeyLoader)
     except yaml.YAMLError as error:
         raise InputError(f"{name} is not valid YAML: {' '.join(str(error).split())}") from error
@@ -58,7 +94,9 @@ def read_settings(source: ConfigSource) -> dict[str, Any]:
             f"{os.fspath(source)} is neither a preset nor a YAML file. "
             f"The presets: {', '.join(preset_names())}."
         )
-    return with_overrides({}, read_yaml(file.read_bytes(), file))
+    with file.open() as stream, file.explained("read"):
+        content = stream.read(_MOST_BYTES + 1)
+    return with_overrides({}, read_yaml(content, file))
 
 
 def parse_overrides(overrides: Overrides) -> dict[str, Any]:
@@ -87,7 +125,7 @@ def _parse_value(text: str) -> Any:
 def with_overrides(settings: Mapping[str, Any], overrides: Overrides) -> dict[str, Any]:
     merged = copy.deepcopy(dict(settings))
     for key, value in parse_overrides(overrides).items():
-        *sections, last = str(key).split(".")
+        *sections, last = str(key).split(".", _MOST_LEVELS)
         level = merged
         for name in sections:
             if level.get(name) is None:

@@ -67,6 +67,14 @@ def test_a_mistake_names_the_key_and_the_fix(override, message):
         ("user,item\n1,2", "data.path="),
         ("seed: 1", "names no task"),
         ("task: !!python/object/apply:os.getcwd []", "not valid YAML"),
+        pytest.param("user,item\n" + "1,2\n" * 10**5, "past the 256 KiB.*data.path=", id="a log"),
+        pytest.param("a: " + "[" * 900 + "]" * 900, "32 levels", id="deep"),
+        pytest.param("a: &a {b: *a}", "32 levels", id="holds itself"),
+        pytest.param(
+            "l0: &l0 [1]\n" + "".join(f"l{n + 1}: &l{n + 1} [{f'*l{n},' * 9}]\n" for n in range(9)),
+            "20,000 values",
+            id="aliases",
+        ),
     ],
 )
 def test_a_bad_file_is_explained(text, message, tmp_path):
