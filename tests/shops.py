@@ -68,3 +68,17 @@ def train_shop(folder, log, settings=()):
     settings = SMALL | side_tables(folder) | {"data.path": folder / "log.csv"} | dict(settings)
     lightning_ccf.train("recommender", settings, out=folder / "run")
     return folder / "run"
+
+
+def visits(rows, users=250, items=120, days=50, start="2025-03-01", seed=0, first_item=0):
+    """A log with no tastes, in which `p<first_item>` sells best and each next item less."""
+    random = np.random.default_rng(seed)
+    ranks = (items ** random.random(rows) - 1).round().astype(int)
+    return pd.DataFrame(
+        {
+            "user": [f"c{n}" for n in random.integers(users, size=rows)],
+            "item": [f"p{(rank + first_item) % items}" for rank in ranks],
+            "time": pd.Timestamp(start)
+            + pd.to_timedelta(np.sort(random.integers(days * 1440, size=rows)), "min"),
+        }
+    )

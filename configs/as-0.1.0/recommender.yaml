@@ -43,3 +43,7 @@ loss.name: auto
 train.learning_rate: 0.005
 train.patience: 10
 train.compile: false
+data.outcomes: null
+data.check_ids: true
+evaluation.check_served: true
+evaluation.name_users: false

@@ -18,7 +18,7 @@ LOG = """user,item,rating,ts
 
 
 def test_the_facts_of_a_log(lccf, tmp_path):
-    outcome = lccf("inspect", save(tmp_path, LOG), "--json")
+    outcome = lccf("inspect", save(tmp_path, LOG), "data.max_rejected_share=0.2", "--json")
     facts = json.loads(outcome.out, parse_constant=pytest.fail)
     counts = {"rows": 4, "users": 2, "items": 2, "rejected": 1, "ties": 2, "repeats": 1, "likes": 4}
     assert facts.items() >= {**counts, "time_unit": "s", "rating_range": [2, 5], "problem": None}.items()

@@ -1,5 +1,6 @@
 """The `data.*` keys that say what a log's columns mean."""
 
+import re
 import zoneinfo
 from typing import Any, Literal
 
@@ -10,6 +11,8 @@ from lightning_ccf.data.reading.config import NO_COLUMN, SourceConfig
 # Keeps the names of a log's further columns apart from ours.
 CONTEXT_PREFIX = "context:"
 EVENT_TYPE = "event"
+# Beside an event's own columns: a hash of the rest of its source row, and whether it takes a like back.
+ORIGIN, UNDOES = "origin", "undoes"
 _COLUMN = "column, by name or 0-based position. Unset: guessed."
 
 
@@ -27,13 +30,22 @@ class EventConfig(SourceConfig):
         description="Further columns that describe an event, such as `device,price`, for the model to read.",
     )
     positive_from: float | None = Field(
-        None, description="The least rating that is a like. Unset: every event is a like."
+        None, description="The least rating that is a like. Unset: any rating above 0."
     )
     positive_events: list[str] | None = Field(
-        None, description="The event types that are likes, such as `cart,purchase`. Unset: all."
+        None,
+        description="The event types that are likes, such as `cart,purchase`. Unset: all but such as "
+        "`refund` and `skip`.",
+    )
+    outcomes: list[str] | None = Field(
+        None,
+        description="Further columns in which a negative number, a 0 or a no makes an event no like, such as "
+        "`quantity`. Unset: guessed from their names. `none`: there are none.",
     )
     ignored_events: list[str] = Field([], description="Event types to leave out.")
-    anonymous_users: list[str] = Field([], description="Ids that mean no user, such as `guest,NULL`.")
+    anonymous_users: list[str] = Field(
+        [], description='Ids that mean no user, such as `guest,NULL`. `""` stands for an empty cell.'
+    )
     time_unit: Literal["s", "ms", "us", "ns"] | None = Field(
         None, description="The unit of times that are numbers. Unset: guessed from their size."
     )
@@ -51,7 +63,9 @@ class EventConfig(SourceConfig):
             raise ValueError("give a column's name or position")
         return NO_COLUMN if column is False else column
 
-    @field_validator("positive_events", "ignored_events", "anonymous_users", "context", mode="before")
+    @field_validator(
+        "positive_events", "ignored_events", "anonymous_users", "context", "outcomes", mode="before"
+    )
     @classmethod
     def _list_of_texts(cls, values: Any) -> Any:
         if isinstance(values, str | int):
@@ -62,6 +76,6 @@ class EventConfig(SourceConfig):
     @classmethod
     def _known_zone(cls, zone: str) -> str:
         try:
-            return zone if zone == "UTC" else zoneinfo.ZoneInfo(zone).key
+            return zone if re.fullmatch(r"UTC|[-+][01]\d:[0-5]\d", zone) else zoneinfo.ZoneInfo(zone).key
         except (KeyError, ValueError, OSError):
             raise ValueError(f"{zone!r} is not a time zone; write one such as Europe/Paris") from None

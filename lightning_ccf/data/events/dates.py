@@ -1,5 +1,8 @@
 """Dates as people spell them, parsed a column at a time to nanoseconds since 1970."""
 
+import zoneinfo
+from functools import cache
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -35,7 +38,8 @@ _SECOND = r"(?P<second>\d{2})(?:[.,](?P<fraction>\d{1,9})\d*)?"
 CLOCK = rf"(?P<hour>\d{{1,2}})[:.](?P<minute>\d{{2}})(?:[:.]{_SECOND})?(?:\s*(?P<half>[ap])\.?m\.?)?"
 _ZONE = (
     rf"\s*(?P<zone>z|utc|gmt|{'|'.join(_ZONE_HOURS)})?"
-    r"(?:(?P<sign>[-+])(?P<zone_hour>\d{2}|\d)(?::?(?P<zone_minute>\d{2}))?)?(?:\s*(?:utc|\[.*\]|\(.*\)))?"
+    r"(?:(?P<sign>[-+])(?P<zone_hour>\d{2}|\d)(?::?(?P<zone_minute>\d{2}))?)?"
+    r"(?:\s*(?:utc|[\[(]\s*(?P<place>.*?)\s*[\])]))?"
 )
 _TIME = rf"(?:(?:t|[,:_]|,?\s+(?:at\s+)?){CLOCK}{_ZONE}|z|\s+utc)?"
 _DAY, _YEAR = r"(?P<day>\d{1,2})(?:st|nd|rd|th)?", r"(?P<year>\d{4}|\d{2})"
@@ -120,7 +124,27 @@ def _assemble(
     valid &= np.abs(seconds) < LAST_SECOND
     fraction = pc.utf8_rpad(fields.get("fraction", nothing), 9, "0").cast(pa.int64()).to_numpy()
     times = np.where(valid, seconds, 0) * NANOSECONDS + fraction
-    return np.where(holds("zone", "") & holds("sign", ""), from_local(times, zone), times), valid
+    is_local = holds("zone", "") & holds("sign", "")
+    for place in pc.unique(fields.get("place", nothing).filter(is_local)).to_pylist():
+        rows = is_local & (holds("place", place))
+        if named := _zones().get(place) if place else zone:
+            times[rows] = from_local(times[rows], named)
+        valid[rows] &= bool(named)
+    return times, valid
+
+
+@cache
+def _zones() -> dict[str, str]:
+    """By what may stand in brackets after a time, in lower case."""
+    hours = {"z": 0, "utc": 0, "gmt": 0, **_ZONE_HOURS}
+    hours |= {
+        f"{base}{n:{form}}{end}": n
+        for n in range(-12, 15)
+        for base in ("utc", "gmt")
+        for form, end in (("+", ""), ("+03", ":00"))
+    }
+    named = {name.lower(): name for name in zoneinfo.available_timezones() if "/" in name}
+    return named | {name: f"{offset:+03}:00" for name, offset in hours.items()}
 
 
 def from_local(times: np.ndarray, zone: str) -> np.ndarray:

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from lightning_ccf.core.seeds import mix
 from lightning_ccf.data.events.key_counts import KeyCounts
 from lightning_ccf.data.events.reader import EventSource
+from lightning_ccf.data.health import Census, without_strays
 from lightning_ccf.data.log.keys import user_keys
 
 SHOWN_ROWS = 5
@@ -37,6 +38,13 @@ class RejectedTally:
 
 
 def summarise(log: EventSource) -> dict[str, Any]:
+    """The facts of the rows that training would keep."""
+    census = Census()
+    facts = _facts(log, census)
+    return facts if (sound := without_strays(log, census)) is log else _facts(sound, Census())
+
+
+def _facts(log: EventSource, census: Census) -> dict[str, Any]:
     users, items = KeyCounts(_EXACT_IDS), KeyCounts(_EXACT_IDS)
     folded_users, folded_items = KeyCounts(_EXACT_IDS), KeyCounts(_EXACT_IDS)
     pairs, moments = KeyCounts(_EXACT_PAIRS), KeyCounts(_EXACT_PAIRS)
@@ -45,6 +53,7 @@ def summarise(log: EventSource) -> dict[str, Any]:
     ranges: dict[str, list[Any]] = {}
     for block in log.scan():
         rejected.add(block.rejected)
+        census.add(block)
         events = block.events
         user, item = user_keys(events["user"]), user_keys(events["item"])
         users.add(user)

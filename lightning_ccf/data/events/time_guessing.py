@@ -58,6 +58,17 @@ def holds_clock_times(column: values.Column) -> bool:
     )
 
 
+def zone_named_by(sample: values.Column) -> str:
+    """The zone of a typed column, or the offset of the last of these times that has one, or else UTC."""
+    if zone := getattr(sample.type, "tz", None):
+        return str(zone)
+    found = pc.extract_regex(
+        _present(sample), r":\d\d(?:\.\d+)? ?(?P<hours>[-+][01]\d):?(?P<minutes>[0-5]\d)?$"
+    )
+    last = found.drop_null()[-1:].to_pylist()
+    return f"{last[0]['hours']}:{last[0]['minutes'] or '00'}" if last else "UTC"
+
+
 def guess_time_parser(
     source: Source, config: EventConfig, name: str, sample: values.Column
 ) -> tuple[TimeParser, list[Guess]]:

@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 
 from lightning_ccf.core.seeds import mix
 from lightning_ccf.core.storage import Location
+from lightning_ccf.data.events.config import ORIGIN, UNDOES
 from lightning_ccf.data.log import spill
-from lightning_ccf.data.log.keys import PREFIXES, first_prefix, user_keys
+from lightning_ccf.data.log.counting import counted_events, standing_likes
+from lightning_ccf.data.log.keys import PREFIXES, first_prefix, user_keys, words_of
 from lightning_ccf.data.log.sequences import offsets_of
 
 EVENTS_PER_SHARD = 250_000
@@ -92,7 +94,7 @@ class Bucket:
 
     def column(self, name: str) -> NDArray:
         column = self.events[name]
-        return (column.fill_null(0) if column.null_count else column).to_numpy()
+        return (column.fill_null(pa.scalar(0).cast(column.type)) if column.null_count else column).to_numpy()
 
     @cached_property
     def offsets(self) -> NDArray[np.int64]:
@@ -107,19 +109,30 @@ class Bucket:
             tables.append(table.take(used))
         return Bucket(events, *tables)
 
-    def contents(self) -> NDArray[np.uint64]:
-        """A hash of each event. It is the same for equal events, wherever they stand in a file."""
-        words = [
+    def contents(self, without: Sequence[str] = ()) -> NDArray[np.uint64]:
+        """A hash of each event as it was read. It is the same for equal events, wherever they stand."""
+        unread = {"user", "item", "appended", "split", ORIGIN, UNDOES, *without}
+        others = set(self.events.column_names) - unread
+        return mix(
             self.users["key"].to_numpy()[self.column("user")],
             user_keys(self.items["id"])[self.column("item")],
-        ]
-        for name in sorted(set(self.events.column_names) - {"user", "item", "appended", "split"}):
-            if pa.types.is_string(self.events[name].type):
-                words.append(user_keys(self.events[name].fill_null("")))
-            else:
-                values = self.column(name)
-                words.append(np.nan_to_num(values).view(np.int32) if values.dtype == np.float32 else values)
-        return mix(*words)
+            *words_of(self.events.select(list(others))),
+        )
+
+    def weighed(self) -> "Bucket":
+        """With the likes that were taken back undone, and a column that says which events are `counted`."""
+        events, main = self.events, ~self.column("appended")
+        users = self.column("user")
+        pairs = users.astype(np.int64) << 32 | self.column("item")
+        if UNDOES in events.column_names:
+            times = self.column("time") if "time" in events.column_names else np.arange(len(events))
+            liked = self.column("liked").copy()
+            liked[main] = standing_likes(pairs[main], times[main], liked[main], self.column(UNDOES)[main])
+            events = events.drop_columns(UNDOES)
+            events = events.set_column(events.column_names.index("liked"), "liked", [liked])
+        counted = np.ones(len(events), bool)
+        counted[main] = counted_events(users[main], pairs[main])
+        return replace(self, events=events.append_column("counted", [counted]))
 
     def with_baskets_in_order(self) -> "Bucket":
         """Events of one user and time are sorted by their hash, so that their order in the file is lost."""

@@ -39,6 +39,7 @@ class LogConfig(EventConfig):
     min_item_events: int = Field(
         1, ge=1, description="Likewise for items. The two filters are repeated until both hold."
     )
+    check_ids: bool = Field(True, description="Refuse an update whose ids do not look like the log's.")
     item_features: str | None = Field(
         None, description="A table: item ids in the first column, numbers or categories in the others."
     )

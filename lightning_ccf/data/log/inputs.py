@@ -12,7 +12,7 @@ from lightning_ccf.data.log.side_tables import SideTable, told_of
 from lightning_ccf.data.log.splits import split_method
 from lightning_ccf.data.reading.guess import Guess
 
-_PATHS = {"path", *SIDE_FILES, "truth_path", "dataset"}
+_NOT_SHAPING = {"path", *SIDE_FILES, "truth_path", "dataset", "check_ids"}
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class LogInputs:
 
 
 def shaping_settings(config: LogConfig, method: str, seed: int) -> dict[str, Any]:
-    shaping = config.model_dump(mode="json", exclude=_PATHS | set(_unused_keys(config, method)))
+    shaping = config.model_dump(mode="json", exclude=_NOT_SHAPING | set(_unused_keys(config, method)))
     settings = {f"data.{key}": value for key, value in shaping.items()} | {"data.split": method}
     settings |= {f"data.{key}": getattr(config, key) and "given" for key in SIDE_FILES}
     return settings | {"seed": seed} if method == "random" else settings
@@ -91,7 +91,9 @@ def _open_test_log(config: LogConfig) -> EventSource | None:
         return None
     # Propensities describe how the main log was made; a randomized one has no use for them.
     with told_of("data.test_path"):
-        return open_events(config.model_copy(update={"propensity": None, "context": []}), config.test_path)
+        return open_events(
+            config.model_copy(update={"propensity": None, "context": [], "outcomes": None}), config.test_path
+        )
 
 
 def _briefly(opening: str, guesses: Sequence[Guess]) -> list[str]:

@@ -1,5 +1,7 @@
 """The hash that assigns users to shards. It is part of the stored format, so it must never change."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
@@ -32,6 +34,19 @@ def user_keys(users: pa.Array | pa.ChunkedArray) -> NDArray[np.uint64]:
         rows, start, left = rows[longer], start[longer] + _WORD, left[longer] - _WORD
         keys[rows] = mix(keys[rows], word_at[start] & _FIRST_BYTES[np.minimum(left, _WORD)])
     return keys
+
+
+def words_of(table: pa.Table) -> list[NDArray[Any]]:
+    """Each column as whole numbers for `mix`, in the order of the columns' names."""
+    words = []
+    for name in sorted(table.column_names):
+        column = table[name]
+        if pa.types.is_string(column.type):
+            words.append(user_keys(column.fill_null("")))
+        else:
+            values = column.fill_null(pa.scalar(0).cast(column.type)).to_numpy()
+            words.append(np.nan_to_num(values).view(np.int32) if values.dtype == np.float32 else values)
+    return words
 
 
 def prefixes(keys: NDArray[np.uint64]) -> NDArray[np.uint16]:

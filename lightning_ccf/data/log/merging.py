@@ -12,20 +12,30 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.seeds import mix
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Engine
-from lightning_ccf.data.events.config import CONTEXT_PREFIX
+from lightning_ccf.data.events.config import CONTEXT_PREFIX, EVENT_TYPE, ORIGIN, UNDOES
+from lightning_ccf.data.events.likes import verdicts
+from lightning_ccf.data.events.reader import EventSource
+from lightning_ccf.data.health import Census, Past, without_strays
 from lightning_ccf.data.log.buckets import Bucket, BucketRange
 from lightning_ccf.data.log.config import LogConfig
+from lightning_ccf.data.log.counting import occurrences_before
+from lightning_ccf.data.log.id_check import IdMatches, check_ids
 from lightning_ccf.data.log.inputs import LogInputs
 from lightning_ccf.data.log.layout import TEST, TRAIN, VALIDATION
 from lightning_ccf.data.log.prepare import Preparation
 from lightning_ccf.data.log.prepared import PreparedLog
 from lightning_ccf.data.log.scatter import Tally
 from lightning_ccf.data.log.splits import SplitRule
-from lightning_ccf.data.reading.rejections import rejected_rows
+from lightning_ccf.data.reading.names import folded
+from lightning_ccf.data.reading.rejections import GIVEN_TWICE, STRAY_TIME, rejected_rows
 
-_GIVEN_TWICE = "given twice"
+# Where fewer of a log's distinct rows than this have a twin, two equal rows are one event given twice.
+_TWIN_SHARE = 0.005
+# A file that holds this share of the old log is a new export of all of it.
+_EXPORTED_AGAIN = 0.95
 
 
 def checked_inputs(config: LogConfig, old: PreparedLog) -> LogInputs:
@@ -91,14 +101,35 @@ class _Merging(Preparation):
             )
         if self._old.randomized_test:
             self._note(["The run's separate test log is left out of the updated run."])
-        return super()._run() | {"context": self._old.context}
+        manifest, before = super()._run(), self._old.manifest
+        return manifest | {
+            "context": self._old.context,
+            "deliveries": sorted({*manifest["deliveries"], *before.get("deliveries", ())}),
+            "reached_day": max(manifest["reached_day"], before.get("reached_day", 0)),
+        }
+
+    def _without_strays(self, log: EventSource, census: Census) -> EventSource:
+        old, new = self._old, {role: list(sample.values()) for role, sample in census.ids.items()}
+        ids = pa.array([*new["user"], *new["item"]], pa.string())
+        days, users = Census(), IdMatches()
+        for found in self.engine.map(partial(_survey, old, ids), self._spans(0), "Checking the new events"):
+            days.merge(found[0])
+            users.merge(found[1])
+        if self.config.check_ids:
+            items = IdMatches.of(ids, old.items()["id"].combine_chunks())
+            check_ids(log.source.path, new, {"user": users, "item": items})
+        past = Past(days, old.manifest.get("deliveries", []), old.manifest.get("reached_day", 0))
+        self._sound = without_strays(log, census, past)
+        return self._sound
 
     def _spans(self, rows: int) -> list[BucketRange]:
         return BucketRange.of_shards(self._old.shards)
 
     def _gather(self, main: Tally, test: Tally, spans: Sequence[BucketRange]) -> tuple[Location, Any]:
         buckets = self.scratch / "buckets"
-        merge = partial(_merge, self._old, self._through, main.runs, self.inputs, buckets)
+        merge = partial(
+            _merge, self._old, self._through, main.runs, self._sound, self.inputs.baskets, buckets
+        )
         self._reject(Tally.total(self.engine.map(merge, spans, "Merging")))
         return buckets, _AsMarked()
 
@@ -107,50 +138,89 @@ class _Merging(Preparation):
             self._note([f"Warning: the run's log has every event of {self.config.path} already."])
 
 
+def _survey(old: PreparedLog, new_ids: pa.Array, span: BucketRange) -> tuple[Census, IdMatches]:
+    """The days of these shards of the old log, and how their users compare with the update's ids."""
+    census, matches = Census(), IdMatches()
+    for users in map(old.sequences, span.shards):
+        matches.merge(IdMatches.of(new_ids, users.users))
+        users = users.only(users.split < TEST) if old.randomized_test else users
+        if users.times is not None:
+            census.add_times(np.repeat(users.keys, np.diff(users.offsets)), users.times)
+    return census, matches
+
+
 def _merge(
     old: PreparedLog,
     through: int,
     runs: Sequence[Location],
-    inputs: LogInputs,
+    reader: EventSource,
+    baskets: bool,
     parent: Location,
     span: BucketRange,
 ) -> Tally:
-    earlier = pa.concat_tables(_rows_of(old, shard, through) for shard in span.shards)
-    new = span.rows_of(runs)
-    new = new.append_column("split", pa.repeat(pa.scalar(TEST, pa.int8()), len(new)))
+    tables = [_rows_of(old, shard, through, reader) for shard in span.shards]
+    if runs:
+        new = span.rows_of(runs)
+        new = new.append_column("split", pa.repeat(pa.scalar(TEST, pa.int8()), len(new)))
+        tables.append(new.select(tables[0].column_names).cast(tables[0].schema))
     # An event that arrives late still takes its place in time.
-    bucket = Bucket.gather(
-        pa.concat_tables([earlier, new.select(earlier.column_names).cast(earlier.schema)]), None
-    )
-    bucket = bucket.with_baskets_in_order() if inputs.baskets else bucket
-    # Of equal events, the old one comes first.
-    is_kept = bucket.column("split") != TEST
-    is_kept[np.unique(bucket.contents(), return_index=True)[1]] = True
-    bucket.only(is_kept).save(span.folder(parent))
-    twice = bucket.events.filter(~is_kept)
-    text = pc.binary_join_element_wise(
-        bucket.users["user"].take(twice["user"]), bucket.items["id"].take(twice["item"]), ","
-    )
+    bucket = Bucket.gather(pa.concat_tables(tables), None)
+    bucket = bucket.with_baskets_in_order() if baskets else bucket
+    faults = {(reader.source.path, GIVEN_TWICE): _copies(bucket)}
+    if reader.usual_times is not None:
+        faults[str(old.location), STRAY_TIME] = reader.is_stray(bucket.column("time"))
+    bucket.only(~np.logical_or.reduce(list(faults.values()))).weighed().save(span.folder(parent))
     tally = Tally()
-    rejected = rejected_rows(
-        str(inputs.config.path), pa.nulls(len(twice), pa.int64()), _GIVEN_TWICE, text.combine_chunks()
-    )
-    tally.reject(rejected, span.folder(parent) / "rejected")
+    for (file, reason), is_faulty in faults.items():
+        events = bucket.events.filter(is_faulty)
+        text = pc.binary_join_element_wise(
+            bucket.users["user"].take(events["user"]), bucket.items["id"].take(events["item"]), ","
+        )
+        rejected = rejected_rows(file, pa.nulls(len(events), pa.int64()), reason, text.combine_chunks())
+        tally.reject(rejected, span.folder(parent) / reason)
     return tally
 
 
-def _rows_of(log: PreparedLog, shard: int, through: int) -> pa.Table:
-    """A shard's events as the reader gives them, each with its new split."""
+def _copies(bucket: Bucket) -> NDArray[np.bool_]:
+    """The new events whose source rows were delivered before."""
+    is_new, rows = bucket.column("split") == TEST, bucket.contents(without=["liked"])
+    if ORIGIN in bucket.events.column_names:
+        # Against an old event whose other columns are unknown, only the stored ones can be compared.
+        origins = bucket.column(ORIGIN)
+        rows = np.where(np.isin(rows, rows[origins == 0]), rows, mix(rows, origins))
+    distinct, places = np.unique(rows, return_inverse=True)
+    had = np.bincount(places[~is_new], minlength=len(distinct))
+    had_before, given_before = had[places[is_new]], occurrences_before(places[is_new])
+    copies = np.zeros(len(rows), bool)
+    if np.count_nonzero(had > 1) <= _TWIN_SHARE * np.count_nonzero(had):
+        copies[is_new] = had_before + given_before > 0
+        return copies
+    # Equal rows are true repeats in this log, so each old one accounts for one copy at most.
+    copies[is_new] = given_before < had_before
+    return copies & ("time" in bucket.events.column_names or copies.sum() >= _EXPORTED_AGAIN * had.sum())
+
+
+def _rows_of(log: PreparedLog, shard: int, through: int, reader: EventSource) -> pa.Table:
+    """A shard's events as the `reader` would give them, each with its new split."""
     users = log.sequences(shard)
-    users = users.only(users.split < TEST) if log.randomized_test else users
+    rows = len(users.items)
+    context = {name: users.context[name] for name in log.context if users.context is not None}
+    types = context.get(EVENT_TYPE)
     columns = {
         "user": users.users.take(np.repeat(np.arange(len(users)), np.diff(users.offsets))),
         "item": log.items()["id"].take(users.items),
-        "liked": users.liked,
+        "liked": users.liked & verdicts(reader.config, rows, users.ratings, types, {})[0],
         "time": users.times,
         "rating": users.ratings,
         "propensity": users.propensities,
-        **{CONTEXT_PREFIX + name: users.context[name] for name in log.context if users.context is not None},
+        **{CONTEXT_PREFIX + name: cells for name, cells in context.items()},
         "split": np.where(users.split <= through, TRAIN, VALIDATION).astype(np.int8),
     }
-    return pa.table({name: values for name, values in columns.items() if values is not None})
+    if reader.outcomes or "event" in reader.columns:
+        columns[UNDOES] = np.zeros(rows, bool)
+    if reader.other_columns:
+        before = log.manifest.get("other_columns", ())
+        is_comparable = set(map(folded, before)) == set(map(folded, reader.other_columns))
+        columns[ORIGIN] = log.origins(shard) if is_comparable else np.zeros(rows, np.uint32)
+    table = pa.table({name: values for name, values in columns.items() if values is not None})
+    return table.filter(users.split < TEST) if log.randomized_test else table

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,8 @@ from lightning_ccf.core.formats import PREPARED
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Engine, InputSummary
-from lightning_ccf.data.events.reader import open_events
+from lightning_ccf.data.events.reader import EventSource, open_events
+from lightning_ccf.data.health import Census, without_strays
 from lightning_ccf.data.log import layout, spill, steps
 from lightning_ccf.data.log.buckets import BucketRange
 from lightning_ccf.data.log.config import LogConfig
@@ -102,6 +104,7 @@ class Preparation:
             "rejected": dict(sorted(Tally.total(self.rejections).rejected.items())),
             "guesses": self.guesses,
             "ties": totals["ties"],
+            "uncounted": totals["uncounted"],
             "split": rule.described(),
             "splits": {
                 name: {what: totals[f"{name} {what}"] for what in ("events", "likes", "users")}
@@ -115,7 +118,11 @@ class Preparation:
             **about_items,
             **about_users,
             "columns": inputs.main.columns,
+            "other_columns": inputs.main.other_columns,
             "day_first": inputs.main.times.day_first,
+            "times": asdict(inputs.main.times) | {"zone": inputs.main.zone},
+            "deliveries": sorted(set(main.census.deliveries.values())),
+            "reached_day": main.census.middle_day,
             "context": list(inputs.main.context),
             "has_time": inputs.main.has_time,
             "has_rating": inputs.main.has_rating,
@@ -129,9 +136,9 @@ class Preparation:
 
     def _read_logs(self) -> tuple[Tally, Tally]:
         runs = self.scratch / "runs"
-        main, test = scatter_events(self.inputs.main, runs / "main", self.engine, "Reading the log"), Tally()
+        main, test = self._scattered(self.inputs.main, runs / "main", "Reading the log"), Tally()
         if self.inputs.test is not None:
-            test = scatter_events(self.inputs.test, runs / "test", self.engine, "Reading the test log")
+            test = self._scattered(self.inputs.test, runs / "test", "Reading the test log")
         self._reject(main, test)
         check_rejected_share(self.config, main.rows, main.rejected, self.out / layout.REJECTED)
         if (test_path := self.config.test_path) is not None:
@@ -140,6 +147,17 @@ class Preparation:
             about_test = self.config.model_copy(update={"path": test_path})
             check_rejected_share(about_test, test.rows, test.rejected, self.out / layout.REJECTED)
         return main, test
+
+    def _scattered(self, log: EventSource, folder: Location, label: str) -> Tally:
+        """The tally has the census of all rows, so that a file is known again with its strays in it."""
+        tally = scatter_events(log, folder, self.engine, label)
+        if (sound := self._without_strays(log, tally.census)) is log:
+            return tally
+        folder.delete()
+        return replace(scatter_events(sound, folder, self.engine, label), census=tally.census)
+
+    def _without_strays(self, log: EventSource, census: Census) -> EventSource:
+        return without_strays(log, census)
 
     def _gather(self, main: Tally, test: Tally, spans: Sequence[BucketRange]) -> tuple[Location, SplitRule]:
         """Returns the folder of the filtered buckets, and the rule with its cuts found."""
@@ -171,7 +189,10 @@ class Preparation:
 
     def _check_targets(self, totals: Counter[str], rule: SplitRule) -> None:
         if not any(totals[f"{name} likes"] for name in SPLIT_NAMES):
-            raise InputError(f"No event of {self.config.path} is a like. Lower data.positive_from.")
+            raise InputError(
+                f"No event of {self.config.path} is a like. Lower data.positive_from, or check "
+                "data.positive_events and data.outcomes."
+            )
         for split, word in ((TRAIN, "training"), (VALIDATION, "validation")):
             if not totals[f"{SPLIT_NAMES[split]} likes"]:
                 sizes = ", ".join(f"{totals[f'{name} events']:,} {name}" for name in SPLIT_NAMES)
@@ -234,6 +255,11 @@ def _announce(manifest: dict[str, Any], out: Location, baskets: bool) -> None:
     if manifest["ties"]:
         then = "count as baskets, whose order has no effect" if baskets else "keep their file order"
         say(f"{manifest['ties']:,} events tie in time with another of their user, and {then}.")
+    if manifest["uncounted"]:
+        say(
+            f"{manifest['uncounted']:,} events of users who are far busier than any others stay in their "
+            "histories, and are not counted or trained on."
+        )
     if manifest["rejected"]:
         reasons = "; ".join(f"{rows:,}: {reason}" for reason, rows in manifest["rejected"].items())
         say(f"Rejected rows ({reasons}) are listed in {out / layout.REJECTED}.")

@@ -1,7 +1,8 @@
 """Reading a prepared interaction log."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import NDArray
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.formats import PREPARED
 from lightning_ccf.core.storage import Location
-from lightning_ccf.data.events.config import CONTEXT_PREFIX
+from lightning_ccf.data.events.config import CONTEXT_PREFIX, ORIGIN
 from lightning_ccf.data.log import layout
 from lightning_ccf.data.log.keys import shard_of, user_keys
 from lightning_ccf.data.log.layout import TEST, TRAIN, VALIDATION
@@ -21,6 +22,8 @@ from lightning_ccf.data.log.sequences import Sequences, offsets_of
 
 __all__ = ["TEST", "TRAIN", "VALIDATION", "PreparedLog", "Sequences"]
 
+# About 30 million events.
+_HELD_BYTES = 2**28
 _COUNTS = ("users", "shards", "trained_items", "featured_items")
 _FLAGS = ("has_time", "has_rating", "has_propensity", "has_dislikes", "randomized_test")
 _REQUIRED = {
@@ -49,6 +52,9 @@ class PreparedLog:
     has_propensity: bool
     has_dislikes: bool
     randomized_test: bool
+    # Of a pinned log: the bytes of some files, and the size and time of every file.
+    held: Mapping[str, bytes] = field(default_factory=dict)
+    stamps: Mapping[str, tuple[int, int]] | None = None
 
     @classmethod
     def open(cls, location: Location) -> "PreparedLog":
@@ -68,6 +74,18 @@ class PreparedLog:
                 if name not in present:
                     raise PREPARED.damaged(location, f"{name} is missing")
         return cls(location, manifest, **{key: manifest[key] for key in (*_COUNTS, *_FLAGS)})
+
+    def pinned(self) -> "PreparedLog":
+        """A log that goes on giving this data, or else fails, whatever is later put at its place."""
+        infos = {f.address.removeprefix(f"{self.location}/"): f.info() for f in self.location.children(True)}
+        stamps = {
+            name: (info.size, info.mtime_ns) for name, info in infos.items() if name.endswith(".parquet")
+        }
+        sizes = accumulate(size for size, _ in stamps.values())
+        fitting = [name for name, total in zip(stamps, sizes, strict=True) if total <= _HELD_BYTES]
+        return replace(
+            self, held={name: (self.location / name).read_bytes() for name in fitting}, stamps=stamps
+        )
 
     @property
     def context(self) -> list[str]:
@@ -123,9 +141,11 @@ class PreparedLog:
             columns["propensities"] = "propensity"
         if self.has_time:
             columns["times"] = "time"
+        if self.manifest.get("uncounted"):
+            columns["counted"] = "counted"
         context = [CONTEXT_PREFIX + name for name in self.context]
         events = self._read(layout.events_file(shard), [*columns.values(), *context], int(offsets[-1]))
-        per_event: dict[str, Any] = {field: np.array(events[column]) for field, column in columns.items()}
+        per_event: dict[str, Any] = {name: np.array(events[column]) for name, column in columns.items()}
         if self.has_time and events["time"].null_count:
             per_event["times"] = _with_gaps_filled(events["time"])
         if context:
@@ -136,6 +156,10 @@ class PreparedLog:
         return Sequences(
             ids, keys, offsets, groups=groups, features=self.user_features(shard, ids), **per_event
         )
+
+    def origins(self, shard: int) -> pa.ChunkedArray:
+        """For each of the shard's events, the hash of the manifest's `other_columns` in its source row."""
+        return self._read(layout.events_file(shard), [ORIGIN])[ORIGIN]
 
     def find(self, users: pa.Array | Sequence[str]) -> Sequences:
         """Those of the users that the log has, each once, in the order asked."""
@@ -152,9 +176,14 @@ class PreparedLog:
 
     def _read(self, name: str, columns: list[str] | None, rows: int | None = None) -> pa.Table:
         file = self.location / name
-        if file.is_local and not file.exists():
+        if self.stamps is None and file.is_local and not file.exists():
             raise PREPARED.damaged(self.location, f"{name} is missing")
-        with file.open() as stream:
+        with pa.BufferReader(self.held[name]) if name in self.held else file.open() as stream:
+            is_watched = self.stamps is not None and name not in self.held
+            if is_watched and (stream.size(), file.info().mtime_ns) != (self.stamps or {}).get(name):
+                raise InputError(
+                    f"{self.location} was replaced after its run was loaded. Load the run again."
+                )
             try:
                 parquet = pq.ParquetFile(stream, page_checksum_verification=True)
                 table = parquet.read(columns, use_threads=False)

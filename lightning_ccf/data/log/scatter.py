@@ -12,6 +12,7 @@ import pyarrow.compute as pc
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Engine, Item
 from lightning_ccf.data.events.reader import EventSource
+from lightning_ccf.data.health import Census
 from lightning_ccf.data.log import spill
 from lightning_ccf.data.reading.source import Source
 
@@ -27,6 +28,7 @@ class Tally:
     runs: list[Location] = field(default_factory=list)
     rejected: Counter[str] = field(default_factory=Counter)
     rejected_files: list[Location] = field(default_factory=list)
+    census: Census = field(default_factory=Census)
 
     @classmethod
     def total(cls, tallies: Iterable["Tally"]) -> "Tally":
@@ -36,6 +38,7 @@ class Tally:
             total.runs += tally.runs
             total.rejected += tally.rejected
             total.rejected_files += tally.rejected_files
+            total.census.merge(tally.census)
         return total
 
     def keep(self, rows: pa.Table, file: Location) -> None:
@@ -66,9 +69,11 @@ def part_ranges(source: Source) -> list[range]:
 def _scatter(events: EventSource, folder: Location, parts: range) -> Tally:
     tally = Tally()
     blocks = (block for part in parts for block in events.read(events.parts[part]))
-    for number, held in enumerate(in_runs(blocks, lambda block: len(block.events) + len(block.rejected))):
+    for number, held in enumerate(in_runs(blocks, lambda block: len(block.rows) + len(block.rejected))):
         name = f"{parts.start}-{number}"
-        tally.keep(pa.concat_tables(block.events for block in held), folder / name)
+        for block in held:
+            tally.census.add(block)
+        tally.keep(pa.concat_tables(block.rows for block in held), folder / name)
         tally.reject(pa.concat_tables(block.rejected for block in held), folder / f"{name}-rejected")
     return tally
 

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-_PER_EVENT = ("items", "liked", "split", "ratings", "propensities", "times")
+_PER_EVENT = ("items", "liked", "split", "ratings", "propensities", "times", "counted")
 _PER_USER = ("groups", "features")
 
 
@@ -37,6 +37,7 @@ class Sequences:
     context: pa.Table | None = None  # a row of text for each event
     features: pa.Table | None = None  # a row of text for each user
     fields: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # what a model derives from the above
+    counted: NDArray[np.bool_] | None = None  # False past a user's share of the log; None if all are counted
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -55,6 +56,10 @@ class Sequences:
     def only(self, event_mask: NDArray[np.bool_]) -> "Sequences":
         """The same users, with fewer events."""
         return replace(self, offsets=offsets_of(event_mask)[self.offsets], **self._at(event_mask))
+
+    def learned(self, through: int) -> "Sequences":
+        """The events that a model may learn from and count, up to and including the split `through`."""
+        return self.only((self.split <= through) & (True if self.counted is None else self.counted))
 
     @classmethod
     def join(cls, parts: Sequence["Sequences"]) -> "Sequences":

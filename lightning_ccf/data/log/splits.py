@@ -41,7 +41,7 @@ class CutSplit:
     cuts: tuple[int, ...] = ()
 
     def sketch(self, bucket: Bucket) -> Sketch:
-        return Sketch.of(self._clock(bucket)[~bucket.column("appended")])
+        return Sketch.of(self._counted_clock(bucket))
 
     def settled(self, sketches: Sequence[Sketch], buckets: Sequence[Location], engine: Engine) -> "CutSplit":
         events = sum(sketch.count for sketch in sketches)
@@ -74,9 +74,11 @@ class CutSplit:
         return f"{shares}, or set data.split to leave_one_out or random, which suit logs with few times."
 
     def _windows(self, bounds: Sequence[tuple[int, int]], folder: Location) -> list[Window]:
-        bucket = Bucket.load(folder)
-        clock = self._clock(bucket)[~bucket.column("appended")]
+        clock = self._counted_clock(Bucket.load(folder))
         return [Window.of(clock, each) for each in bounds]
+
+    def _counted_clock(self, bucket: Bucket) -> NDArray[np.int64]:
+        return self._clock(bucket)[bucket.column("counted") & ~bucket.column("appended")]
 
     def _clock(self, bucket: Bucket) -> NDArray[np.int64]:
         if self.seed is None:

@@ -32,7 +32,7 @@ def gather(
     span: BucketRange,
 ) -> Sketch:
     bucket = Bucket.gather(span.rows_of(main), span.rows_of(test) if test else None)
-    bucket = bucket.with_baskets_in_order() if baskets else bucket
+    bucket = (bucket.with_baskets_in_order() if baskets else bucket).weighed()
     bucket.save(span.folder(parent))
     return rule.sketch(bucket)
 
@@ -51,8 +51,9 @@ def count(rule: SplitRule, folder: Location) -> Counter[str]:
     """Leaves the item counts in the bucket's folder, and returns the totals, such as `train likes`."""
     bucket = Bucket.load(folder)
     labels, liked = rule.labels(bucket), bucket.column("liked")
-    save_item_counts(bucket, labels == layout.TRAIN, folder / ITEM_COUNTS)
-    totals = Counter(users=len(bucket.users), ties=bucket.ties())
+    counted = bucket.column("counted")
+    save_item_counts(bucket, counted & (labels == layout.TRAIN), folder / ITEM_COUNTS)
+    totals = Counter(users=len(bucket.users), ties=bucket.ties(), uncounted=int((~counted).sum()))
     for split, name in enumerate(layout.SPLIT_NAMES):
         rows = labels == split
         totals[f"{name} events"] = int(rows.sum())
@@ -82,9 +83,8 @@ class WriteShards:
         events = events.append_column("split", pa.array(labels))
 
         users = bucket.users.append_column("events", pa.array(np.diff(offsets)))
-        users = users.append_column(
-            "train_events", pa.array(np.diff(offsets_of(labels == layout.TRAIN)[offsets]))
-        )
+        trained = bucket.column("counted") & (labels == layout.TRAIN)
+        users = users.append_column("train_events", pa.array(np.diff(offsets_of(trained)[offsets])))
         found = Counter[str]()
         if self.groups is not None:
             described = self.groups.rows(span)

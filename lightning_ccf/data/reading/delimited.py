@@ -23,12 +23,16 @@ from lightning_ccf.data.reading.text import NOT_TEXT, Chunk, TextFile
 from lightning_ccf.data.reading.values import bytes_of, matches
 
 _EXCEL_HINT = re.compile(r'"?sep=(.)"?\n')
+_TIME_LIKE = re.compile(r"\d{9,}|\d+[-/.]\d+[-/.]\d.*")
+_ROWS_COMPARED = 20
 
 
 class Lines(Protocol):
     def chunks(self, part: Part) -> Iterator[Chunk]: ...
 
     def parts(self, layout: Layout) -> list[Part]: ...
+
+    def ends_within_a_line(self) -> bool: ...
 
 
 @dataclass(frozen=True)
@@ -70,6 +74,8 @@ class DelimitedLayout(Layout):
         if ends_file and self.width > 1:
             last = np.flatnonzero(is_row)[-1:]
             faults |= {row: TOTAL_ROW for row in last if is_total(self._split(lines[row]))}
+            if self._is_cut_off(lines.take(np.flatnonzero(is_row)[-_ROWS_COMPARED:])):
+                faults.setdefault(last[0], "last line cut off")
 
         is_plain = is_row.copy()
         is_plain[[*split, *faults]] = False
@@ -88,6 +94,13 @@ class DelimitedLayout(Layout):
         rejected = rejected_rows(str(self.file), first + bad, [faults[row] for row in bad], shown)
         empty = first + blank[~_only(lines.take(blank), " \t\n".replace(self.separator, ""))]
         return Block(table, str(self.file), first + rows, rejected, next(iter(empty.tolist()), None))
+
+    def _is_cut_off(self, last_lines: pa.Array) -> bool:
+        """Whether the file ends within a last cell that is otherwise a time or a long number of one width."""
+        cells = [(self._split(line) or [""])[-1] for line in last_lines]
+        widths = {len(cell) if _TIME_LIKE.fullmatch(cell) else 0 for cell in cells[:-1]}
+        is_short = len(cells) == _ROWS_COMPARED and len(widths) == 1 and 0 < len(cells[-1]) < min(widths)
+        return is_short and self.lines.ends_within_a_line()
 
     @property
     def _is_one_byte(self) -> bool:

@@ -1,6 +1,6 @@
 """Tables in memory, written as Parquet so that they take the same road as files."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pyarrow as pa
@@ -9,13 +9,18 @@ import pyarrow.parquet as pq
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.reading.blocks import PART_ROWS
+from lightning_ccf.data.reading.names import distinct, position_of
+from lightning_ccf.data.reading.parquet import PANDAS_INDEX
 from lightning_ccf.data.reading.values import Column, plain
 
 _STAGED = "frame"
 
 
-def stage_frame(frame: Any, folder: Location) -> str:
-    """Write a pandas or Polars frame, Arrow table or Ray data set under `folder`; return its path."""
+def stage_frame(frame: Any, folder: Location, ignored: Sequence[str | int] = ()) -> str:
+    """Write a pandas or Polars frame, Arrow table or Ray data set under `folder`; return its path.
+
+    The `ignored` columns, by name or position, keep their place and lose their values.
+    """
     if not any(hasattr(frame, mark) for mark in ("__arrow_c_stream__", "iter_batches", "collect_schema")):
         raise InputError(
             f"Cannot read a {type(frame).__name__}. Pass a path, a pandas or Polars DataFrame, an Arrow "
@@ -25,6 +30,11 @@ def stage_frame(frame: Any, folder: Location) -> str:
     staged.delete()
     tables = _from_ray(frame) if hasattr(frame, "iter_batches") else [to_table(frame)]
     for number, table in enumerate(tables):
+        places = [at for at, name in enumerate(table.column_names) if not PANDAS_INDEX.fullmatch(name)]
+        for column in ignored:
+            if (at := position_of(str(column), distinct(table.select(places).column_names))) is not None:
+                name = table.column_names[places[at]]
+                table = table.set_column(places[at], name, pa.nulls(len(table), pa.string()))
         with (staged / f"part-{number:05}.parquet").writer() as stream:
             pq.write_table(table.replace_schema_metadata(), stream, row_group_size=PART_ROWS // 4)
     if not staged.exists():

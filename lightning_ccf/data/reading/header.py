@@ -100,7 +100,7 @@ def _find_header(
     if best is not None:
         return best, f"line {rows[best][0]} holds usual column names"
     body = [cells for _, cells in rows[top + 1 :] if len(cells) == width]
-    if config.header or _names_columns(_aligned(rows[top][1], body, width), body):
+    if config.header or names_columns(_aligned(rows[top][1], body, width), body):
         return top, f"line {rows[top][0]} is unlike the rows below it"
     return None, f"line {rows[top][0]} is like the rows below it"
 
@@ -132,7 +132,7 @@ def _title_rows(rows: Sequence[Row], width: int) -> int:
     return len(rows) - 1 if len(rows) <= _MOST_TITLE_ROWS else 0
 
 
-def _names_columns(first: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
+def names_columns(first: Sequence[str], body: Sequence[Sequence[str]]) -> bool:
     named = [cell for cell in first if cell]
     if (len(named) > 2 or not first[0]) and named == [str(position) for position in range(len(named))]:
         return True  # pandas numbers the columns that have no name

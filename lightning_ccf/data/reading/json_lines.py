@@ -11,12 +11,13 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.json as pajson
 
+from lightning_ccf.core.errors import InputError
 from lightning_ccf.data.reading.blocks import Block, Layout, Part
 from lightning_ccf.data.reading.guess import Guess
-from lightning_ccf.data.reading.names import distinct, folded
+from lightning_ccf.data.reading.names import USUAL_NAMES, distinct, folded
 from lightning_ccf.data.reading.rejections import rejected_rows
 from lightning_ccf.data.reading.text import NOT_TEXT, TextFile, not_json_lines
-from lightning_ccf.data.reading.values import bytes_of
+from lightning_ccf.data.reading.values import bytes_of, matches
 
 _SNIFFED_LINES = 1000
 _ARROW_TYPES = (({int}, pa.int64()), ({int, float}, pa.float64()), ({str}, pa.string()), ({bool}, pa.bool_()))
@@ -35,7 +36,22 @@ class JsonLinesLayout(Layout):
     def read(self, part: Part, positions: Sequence[int]) -> Iterator[Block]:
         keys = [list(self.types)[position] for position in positions]
         for first, lines in self.text.chunks(part):
+            self._refuse_late_roles(first, lines)
             yield self._read_uniform(first, lines, keys) or self._read_each(first, lines, keys)
+
+    def _refuse_late_roles(self, first: int, lines: pa.Array) -> None:
+        """The first lines settled the columns, and a log must not lose its times or ratings by that."""
+        config, known = self.file.config, {folded(key.rpartition(".")[2]) for key in self.types}
+        for role in ("time", "rating", "event"):
+            names = USUAL_NAMES[role][0] | ({"date", "createdat"} if role == "time" else set())
+            if hasattr(config, "item") and getattr(config, role) is None and not known & names:
+                key = rf'(?i)[{{,]\s*"(?P<key>{"|".join("[_ -]?".join(name) for name in names)})"\s*:'
+                if len(late := np.flatnonzero(matches(lines, key))):
+                    name = pc.extract_regex(lines[late[0]], key)["key"]
+                    raise InputError(
+                        f"The key {name} first appears in line {first + late[0]} of {self.file}. "
+                        f"Set data.{role}={name} to read it, or data.{role}=none."
+                    )
 
     def _read_uniform(self, first: int, lines: pa.Array, keys: list[str]) -> Block | None:
         """Arrow's parser, which is ten times faster but gives up at the first surprise."""

@@ -57,6 +57,20 @@ def folded(name: str) -> str:
     return re.sub(r"[\s_.\-#]+", "", text) or text
 
 
+def find_name(name: str, names: list[str]) -> int | None:
+    if name in names:
+        return names.index(name)
+    alike = [position for position, other in enumerate(names) if folded(other) == folded(name)]
+    return alike[0] if len(alike) == 1 else None
+
+
+def position_of(wanted: str, names: list[str]) -> int | None:
+    """The column that a key's value means. A name comes before a position; -1 is the last column."""
+    if wanted in names or not wanted.removeprefix("-").isdecimal():
+        return find_name(wanted, names)
+    return int(wanted) if -len(names) <= int(wanted) < len(names) else None
+
+
 def is_usual(name: str) -> bool:
     return folded(name) in _ALL_USUAL
 

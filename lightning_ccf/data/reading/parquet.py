@@ -16,7 +16,7 @@ from lightning_ccf.data.reading.files import InputFile
 from lightning_ccf.data.reading.guess import Guess
 from lightning_ccf.data.reading.names import distinct
 
-_PANDAS_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0")
+PANDAS_INDEX = re.compile(r"__index_level_\d+__|Unnamed: 0")
 _BLOCK_CELLS = 4_000_000
 
 
@@ -60,7 +60,7 @@ def sniff_parquet(file: InputFile) -> ParquetLayout | None:
     with _opened(file) as parquet:
         names, metadata = parquet.schema_arrow.names, parquet.metadata
         groups = [metadata.row_group(group) for group in range(metadata.num_row_groups)]
-    fields = tuple(name for name in names if not _PANDAS_INDEX.fullmatch(name))
+    fields = tuple(name for name in names if not PANDAS_INDEX.fullmatch(name))
     if not fields:
         return None
     if len(set(fields)) < len(fields):

@@ -14,18 +14,21 @@ from lightning_ccf.data.reading.config import SourceConfig
 REJECTED_SCHEMA = pa.schema(
     [("file", pa.string()), ("line", pa.int64()), ("reason", pa.string()), ("text", pa.string())]
 )
-# A sound log has such rows too, so they do not count towards data.max_rejected_share.
 NO_USER = "no user"
+STRAY_TIME = "stray time"
+# A sound log has such rows too, so they do not count towards data.max_rejected_share.
+ANONYMOUS = "anonymous user"
+GIVEN_TWICE = "given twice"
 IGNORED_EVENT = "ignored event type"
 TOTAL_ROW = "row of totals"
 REPEATED_HEADER = "repeated header"
-HARMLESS_REASONS = (IGNORED_EVENT, TOTAL_ROW, REPEATED_HEADER)
+HARMLESS_REASONS = (ANONYMOUS, GIVEN_TWICE, IGNORED_EVENT, TOTAL_ROW, REPEATED_HEADER)
 
 _TEXT_LENGTH = 300
 _KEYS_TO_CHECK = {
     "fields": "data.separator and data.skip_rows",
     "encoding": "data.encoding",
-    NO_USER: "data.user",
+    NO_USER: 'data.user (if they are anonymous visitors, set data.anonymous_users="")',
     "no item": "data.item",
     "rating": "data.rating (`none` leaves ratings out)",
     " time": "data.time (`none` leaves times out), data.time_unit and data.time_format",
@@ -63,13 +66,11 @@ def check_rejected_share(
         listed = "For example, line {line} of {file}: {text!r}.".format_map(examples[0])
     commonest = max(counts, key=lambda reason: counts[reason], default="")
     listed += "".join(f" Check {keys}." for word, keys in _KEYS_TO_CHECK.items() if word in commonest)
+    # Of an update, every row may have been delivered before.
+    kept += counts.get(GIVEN_TWICE, 0)
     if not kept:
         raise InputError(f"{name} has no usable row ({reasons}). {listed}")
-    anonymous = counts.pop(NO_USER, 0)
     bad = sum(count for reason, count in counts.items() if reason not in HARMLESS_REASONS)
-    # When most rows have no user, the wrong column is a likelier cause than anonymous visitors.
-    if anonymous > kept:
-        bad += anonymous
     share = bad / (bad + kept)
     if share > config.max_rejected_share:
         raise InputError(

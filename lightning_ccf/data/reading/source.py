@@ -14,7 +14,7 @@ from lightning_ccf.data.reading.config import SourceConfig
 from lightning_ccf.data.reading.files import HARMLESS_BYTES, find_files
 from lightning_ccf.data.reading.fingerprint import fingerprint
 from lightning_ccf.data.reading.guess import Guess
-from lightning_ccf.data.reading.names import folded, listing
+from lightning_ccf.data.reading.names import find_name, folded, listing, position_of
 from lightning_ccf.data.reading.sniffing import sniff
 from lightning_ccf.data.reading.values import guess_decimal, to_text
 
@@ -34,7 +34,7 @@ class Source:
         self._first_names = list(layouts[0].names or map(str, range(layouts[0].width)))
         self.columns = list(self._first_names)
         for names in dict.fromkeys(tuple(self._names_in(layout)) for layout in layouts):
-            self.columns += [name for name in names if _find(name, self.columns) is None]
+            self.columns += [name for name in names if find_name(name, self.columns) is None]
         self.size = sum(layout.size for layout in layouts)
         self.guesses = _merged([*guesses, *(guess for layout in layouts for guess in layout.guesses)])
         self.decimal: str | None = config.decimal
@@ -62,7 +62,7 @@ class Source:
 
     def column(self, name_or_position: str | int, key: str) -> str:
         """The column that the user means by the value of `key`."""
-        position = self._position_of(str(name_or_position))
+        position = position_of(str(name_or_position), self.columns)
         if position is None:
             raise InputError(
                 f"{key} is {name_or_position!r}, which is not a column. {self.describe_columns()}"
@@ -70,13 +70,7 @@ class Source:
         return self.columns[position]
 
     def has_column(self, name_or_position: str | int | None) -> bool:
-        return name_or_position is not None and self._position_of(str(name_or_position)) is not None
-
-    def _position_of(self, wanted: str) -> int | None:
-        """A name comes before a position; -1 is the last column."""
-        if wanted in self.columns or not wanted.removeprefix("-").isdecimal():
-            return _find(wanted, self.columns)
-        return int(wanted) if -len(self.columns) <= int(wanted) < len(self.columns) else None
+        return name_or_position is not None and position_of(str(name_or_position), self.columns) is not None
 
     def describe_columns(self) -> str:
         if not self.has_names:
@@ -137,20 +131,13 @@ class Source:
 
     def _positions(self, layout: Layout, columns: Sequence[str], required: bool) -> list[int | None]:
         names = self._names_in(layout)
-        positions = [_find(column, names) for column in columns]
+        positions = [find_name(column, names) for column in columns]
         if required and None in positions:
             raise InputError(
                 f"{layout.file} has no column {columns[positions.index(None)]}; it has {listing(names)}. "
                 "Give all the files that column, or narrow the path with a glob."
             )
         return positions
-
-
-def _find(name: str, names: list[str]) -> int | None:
-    if name in names:
-        return names.index(name)
-    alike = [position for position, other in enumerate(names) if folded(other) == folded(name)]
-    return alike[0] if len(alike) == 1 else None
 
 
 def _merged(guesses: Sequence[Guess]) -> list[Guess]:

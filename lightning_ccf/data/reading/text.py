@@ -2,6 +2,8 @@
 
 import codecs
 import io
+import re
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -16,6 +18,8 @@ from lightning_ccf.data.reading.files import InputFile
 CHUNK_CHARACTERS = 4 * 2**20
 _PART_CHUNKS = 32
 NOT_TEXT = "\0"
+# A letter of UTF-8. Read as a code page, it would be garbled: Zoë becomes ZoÃ«.
+_UTF_8_LETTER = re.compile(rb"[\xc2-\xc5\xce-\xd1\xd7-\xd9][\x80-\xbf]|[\xe0-\xf0][\x80-\xbf]{2}")
 
 Chunk = tuple[int, pa.Array]  # the number of the first line, and the lines, each with its line feed
 
@@ -54,6 +58,13 @@ class TextFile:
                 break
         return head
 
+    def ends_within_a_line(self) -> bool:
+        with self.file.open() as stream:
+            if stream.seekable():
+                stream.seek(max(self.file.stored_size - 8, 0))
+            end = b"".join(deque(iter(lambda: stream.read(2**20), b""), maxlen=2))
+        return not end.rstrip(b"\0\x1a").endswith((b"\n", b"\r"))
+
     def parts(self, layout: Layout) -> list[Part]:
         with self.file.open() as stream:
             if not stream.seekable() or self.file.stored_size <= 4 * blocks.PART_ROWS:
@@ -79,12 +90,22 @@ class TextFile:
                 while quotes % 2 and room > 0 and (following := reader.readline(limit)):
                     more.append(following)
                     quotes, room = quotes + following.count('"'), room - len(following)
+                self._refuse_garbled(text)
                 # Files that were joined keep their byte-order marks, and DOS marks a file's end.
                 text = "".join([text, *more]).replace("\ufeff", "").removesuffix("\x1a")
                 content = (text if text.endswith("\n") else text + "\n").encode()
                 yield line, content, position
                 line += int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n")))
                 position = reader.tell() if stream.seekable() else 0
+
+    def _refuse_garbled(self, text: str) -> None:
+        if self.encoding in ("cp1252", "iso8859-1") and not (self.file.config.encoding or text.isascii()):
+            raw = text.encode(self.encoding)
+            if 10 * len(_UTF_8_LETTER.findall(raw)) > np.count_nonzero(np.frombuffer(raw, np.uint8) > 127):
+                raise InputError(
+                    f"{self.file} mixes UTF-8 with bytes of another encoding. Set data.encoding=utf-8 to "
+                    "reject the rows with such bytes, or data.encoding=cp1252 if that is what it is."
+                )
 
     def _too_long(self, number: int, line: str) -> InputError:
         if line.lstrip("[ \t").startswith("{") and line.lstrip().startswith("["):

@@ -134,11 +134,11 @@ def to_labels(column: Column, decimal: str | None) -> pa.Array:
     return pc.replace_substring_regex(labels, r"^([-+]?\d+),(\d+)$", r"\1.\2") if decimal == "," else labels
 
 
-def with_plain_spaces(ids: pa.Array) -> pa.Array:
-    """A no-break space looks like any other, so it must not make another user or item."""
+def canonical(ids: pa.Array) -> pa.Array:
+    """Ids that look the same are the same: a no-break space is a space, and an accent joins its letter."""
     if bytes_of(ids).max(initial=0) < 128:
         return ids
-    return pc.replace_substring_regex(ids, "[\xa0\u2007\u202f]", " ")
+    return pc.utf8_normalize(pc.replace_substring_regex(ids, "[\xa0\u2007\u202f]", " "), "NFC")
 
 
 def _float_ids(array: pa.Array) -> pa.Array:

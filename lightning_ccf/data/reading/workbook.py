@@ -16,6 +16,7 @@ import pyarrow as pa
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.data.reading.blocks import Layout, Part
+from lightning_ccf.data.reading.config import SourceConfig
 from lightning_ccf.data.reading.delimited import DelimitedLayout
 from lightning_ccf.data.reading.files import InputFile
 from lightning_ccf.data.reading.guess import Guess
@@ -24,6 +25,7 @@ from lightning_ccf.data.reading.names import folded, is_usual, listing
 from lightning_ccf.data.reading.text import Chunk
 
 _CHUNK_ROWS = 10_000
+_HEAD_ROWS = 1_000
 _DAMAGE = (OSError, EOFError, KeyError, SyntaxError, TypeError, ValueError, zipfile.BadZipFile, zlib.error)
 
 
@@ -36,10 +38,13 @@ class Sheet:
     def parts(self, layout: Layout) -> list[Part]:
         return [Part(layout)]
 
+    def ends_within_a_line(self) -> bool:
+        return False
+
     def chunks(self, part: Part) -> Iterator[Chunk]:
         as_line = csv.writer(SimpleNamespace(write=str), lineterminator="\n").writerow
         with _opened(self.file) as book:
-            rows = (_fitted(cells, self.width) for cells in _rows(book[self.title]))
+            rows = (_fitted(cells, self.width) for cells in _rows(book[self.title], self.width))
             batches = iter(lambda: [as_line(cells) for cells in islice(rows, _CHUNK_ROWS)], [])
             yield from zip(count(1, _CHUNK_ROWS), map(pa.array, batches))
 
@@ -63,9 +68,12 @@ def _opened(file: InputFile) -> Iterator[Any]:
             raise file.damaged(error) from error
 
 
-def _rows(sheet: Any) -> Iterator[list[str]]:
+def _rows(sheet: Any, width: int) -> Iterator[list[str]]:
+    """Each row's first `width` cells, up to the last that holds a value. Formatting alone makes no cell."""
     sheet.reset_dimensions()  # some programs state them wrongly, which would cut the table short
-    return ([_text(cell) for cell in row] for row in sheet.iter_rows(min_row=1))
+    for row in sheet.iter_rows(min_row=1, max_col=width):
+        last = max((cell.column for cell in row if cell.value is not None), default=0)
+        yield [_text(cell) for cell in row[:last]]
 
 
 def _fitted(cells: list[str], width: int) -> list[str]:
@@ -83,16 +91,17 @@ def _text(cell: Any) -> str:
     return "" if value is None else str(value).strip().replace("\r\n", "\n").replace("\r", "\n")
 
 
-def _head(sheet: Any, skipped: int) -> list[Row]:
-    filled = ((line, cells) for line, cells in enumerate(_rows(sheet), 1) if line > skipped and any(cells))
-    rows = list(islice(filled, SNIFFED_ROWS))
+def _head(sheet: Any, config: SourceConfig) -> list[Row]:
+    skipped = config.skip_rows or 0
+    first = islice(enumerate(_rows(sheet, config.max_columns + 1), 1), skipped, skipped + _HEAD_ROWS)
+    rows = list(islice(((line, cells) for line, cells in first if any(cells)), SNIFFED_ROWS))
     width = max((len(cells) for _, cells in rows), default=0)
     return [(line, _fitted(cells, width)) for line, cells in rows]
 
 
 def sniff_workbook(file: InputFile, known_names: Sequence[str]) -> DelimitedLayout | None:
     with _opened(file) as book:
-        heads = {sheet.title: _head(sheet, file.config.skip_rows or 0) for sheet in _sheets(book, file)}
+        heads = {sheet.title: _head(sheet, file.config) for sheet in _sheets(book, file)}
     grids = {title: find_grid(rows, file, known_names) for title, rows in heads.items() if rows}
     if not grids:
         return None

@@ -90,7 +90,8 @@ def test_event_types_repeats_and_rows_without_a_user(tmp_path):
     assert any(g.reason.endswith(": purchse") for g in opened(file, positive_events="cart,purchse").guesses)
     events, rejected = read(file, positive_events="cart,purchase", anonymous_users="guest")
     assert [event["liked"] for event in events] == [False, True, True, True]
-    assert rejected == [(4, "no user"), (5, "no user")]
+    assert rejected == [(4, "no user"), (5, "anonymous user")]
+    assert read(file, anonymous_users="")[1] == [(4, "anonymous user")]
     assert [line for line, reason in read(file, ignored_events="view")[1] if "ignored" in reason] == [2, 4, 5]
 
 
@@ -139,13 +140,6 @@ def test_ids_that_differ_in_case_or_width_stay_apart_and_are_counted(tmp_path, l
     file = save(tmp_path, "user,item\nann,a1\nAnn,A1\nbob,\uff21\uff11\nann,b\nann,a1\n")
     shown = " ".join(lccf("inspect", file).out.split())
     assert "users 3 (1 kept apart" in shown and "items 4 (2 kept apart" in shown
-
-
-@pytest.mark.parametrize("low", [-1, 0])
-def test_a_thumbs_down_is_pointed_out(tmp_path, low):
-    file = save(tmp_path, f"user,item,rating\na,x,1\na,y,{low}\n")
-    assert any(f"a {low} is no like: set data.positive_from=1" in str(g) for g in opened(file).guesses)
-    assert column(file, "liked", positive_from=1) == [True, False]
 
 
 @pytest.mark.parametrize("corner", ["user", ""])

@@ -1,6 +1,6 @@
 import pytest
 
-from lightning_ccf.data.log import buckets, order_statistics, spill, vocabulary
+from lightning_ccf.data.log import buckets, counting, order_statistics, spill, vocabulary
 
 
 @pytest.fixture
@@ -8,6 +8,8 @@ def tiny_pieces(monkeypatch):
     """Makes a log of 2,000 rows take the path of a large one: many shards, buckets, batches and merges."""
     monkeypatch.setattr(buckets, "EVENTS_PER_SHARD", 150)
     monkeypatch.setattr(buckets, "SHARDS_PER_BUCKET", 3)
+    # Buckets so small hold too few users to tell who is unusually busy.
+    monkeypatch.setattr(counting, "_LEAST_USERS", 100)
     monkeypatch.setattr(spill, "RUN_ROWS", 1)
     monkeypatch.setattr(spill, "_BATCH_ROWS", 37)
     monkeypatch.setattr(order_statistics, "_SAMPLES", 16)

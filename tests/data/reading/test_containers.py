@@ -144,6 +144,14 @@ def test_a_workbook_with_titles_dates_and_a_sheet_of_notes(tmp_path):
     assert guesses(file)["data.sheet"] == "log"
 
 
+def test_formatting_makes_no_cell(tmp_path):
+    book = openpyxl.load_workbook(io.BytesIO(workbook(log=[HEADER, *ROWS])))
+    for place in ("XFD1", "A900000", *(f"H{row}" for row in range(1, 2000))):
+        book["log"][place].number_format = "0.0"
+    book.save(tmp_path / "log.xlsx")
+    assert read(tmp_path / "log.xlsx") == (EVENTS, [])
+
+
 def test_two_sheets_of_events_need_the_key(tmp_path):
     file = save(tmp_path, workbook(March=[HEADER, *ROWS[:5]], April=[HEADER, *ROWS[5:]]))
     with pytest.raises(InputError, match=r"March, April.*data\.sheet"):

@@ -5,7 +5,7 @@ import pytest
 
 from lightning_ccf import InputError
 from lightning_ccf.data.reading import source
-from tests.data.saved_logs import CLEAN, EVENTS, HEADER, ROWS, as_text, column, guesses, opened, read, save
+from tests.data.saved_logs import CLEAN, EVENTS, HEADER, ROWS, as_text, column, guesses, read, save
 
 TABLE = [HEADER, *ROWS]
 COMMAS = [[user, item, rating.replace(".", ","), time] for user, item, rating, time in ROWS]
@@ -135,11 +135,13 @@ def test_one_file_has_one_encoding(tmp_path):
     assert column(file, "user") == ["É™"] * 2
 
 
-def test_a_bad_byte_in_utf8_costs_its_row_or_is_pointed_out(tmp_path):
+def test_a_bad_byte_in_utf8_costs_its_row_or_is_refused_by_name(tmp_path):
     sound = b"user,item\n" + "Zoë,1\n".encode() * 30_000
     assert read(save(tmp_path, sound + b"Zo\xc3,2\n"))[1] == [(30_002, "not text in the file's encoding")]
-    early = save(tmp_path, sound[:80] + b"Zo\xc3,2\n")
-    assert any("set this to utf-8" in str(guess) for guess in opened(early).guesses)
+    for mixed in (sound[:80] + b"Zo\xc3,2\n", b"user,item\nZo\xeb,2\n" + b"Al,1\n" * 30_000 + sound[10:]):
+        with pytest.raises(InputError, match=r"data\.encoding=utf-8"):
+            read(save(tmp_path, mixed))
+        assert len(read(save(tmp_path, mixed), encoding="utf-8")[1]) == 1
 
 
 @pytest.mark.parametrize("mark", ["\x01", "¦", "~|~"])

@@ -7,7 +7,7 @@ import pytest
 
 from lightning_ccf import InputError
 from lightning_ccf.data.reading.config import SourceConfig
-from lightning_ccf.data.reading.rejections import IGNORED_EVENT, NO_USER, check_rejected_share
+from lightning_ccf.data.reading.rejections import ANONYMOUS, IGNORED_EVENT, NO_USER, check_rejected_share
 from lightning_ccf.data.reading.source import open_source
 from lightning_ccf.data.reading.values import to_ids, to_numbers
 from tests.data.saved_logs import as_text, save
@@ -87,10 +87,10 @@ def test_a_column_of_lists_does_not_decide_the_decimal_mark(tmp_path):
 
 def test_the_share_of_bad_rows():
     config = SourceConfig(path="log.csv")
-    check_rejected_share(config, 95, {"too few fields": 5, NO_USER: 90, IGNORED_EVENT: 5000}, None)
+    check_rejected_share(config, 95, {"too few fields": 5, ANONYMOUS: 90, IGNORED_EVENT: 5000}, None)
     for kept, rejected, message in [
         (94, {"too few fields": 6}, r"(?s)6\.0%.*6 too few fields.*data\.max_rejected_share"),
-        (10, {NO_USER: 90}, r"90\.0%"),
+        (51, {NO_USER: 49}, r"49\.0%.*data\.anonymous_users"),
         (0, {"no item": 3}, "no usable row"),
         (0, {}, "empty"),
     ]:

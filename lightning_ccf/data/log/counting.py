@@ -1,0 +1,57 @@
+"""How events count: a return cancels a like, and no user weighs far more than the busiest others."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+_BUSIEST_SHARE = 0.01
+_LEAST_USERS = 10
+# A user counts for up to so many times what a busy user has, and always for the least number.
+_FACTOR, _LEAST_EVENTS = 5, 50
+
+
+def standing_likes(
+    pairs: NDArray[np.int64], times: NDArray[np.int64], liked: NDArray[np.bool_], undoes: NDArray[np.bool_]
+) -> NDArray[np.bool_]:
+    """`liked`, less the latest like of its pair of user and item that each undoing event follows."""
+    rows = np.flatnonzero((liked | undoes) & np.isin(pairs, pairs[undoes]))
+    rows = rows[np.lexsort((undoes[rows], times[rows], pairs[rows]))]
+    standing, latest, held = liked.copy(), None, list[int]()
+    for row, pair, is_undoing in zip(rows.tolist(), pairs[rows].tolist(), undoes[rows].tolist(), strict=True):
+        if pair != latest:
+            latest, held = pair, []
+        if not is_undoing:
+            held.append(row)
+        elif held:
+            standing[held.pop()] = False
+    return standing
+
+
+def counted_events(users: NDArray[np.integer], pairs: NDArray[np.int64]) -> NDArray[np.bool_]:
+    """Flags each user's first events, up to a limit for one item and a limit for all.
+
+    `users` is sorted. The limits follow the busiest of these users, who are a random sample of the log's.
+    """
+    counted = np.ones(len(users), bool)
+    starts = np.flatnonzero(np.diff(users, prepend=-1))
+    if len(starts) < _LEAST_USERS:
+        return counted
+    repeats = occurrences_before(pairs)
+    counted &= repeats < _FACTOR * _busy(np.maximum.reduceat(repeats, starts) + 1)
+    so_far = np.cumsum(counted)
+    so_far -= np.repeat(so_far[starts] - 1, np.diff(starts, append=len(users)))
+    return counted & (so_far <= max(_LEAST_EVENTS, _FACTOR * _busy(np.maximum.reduceat(so_far, starts))))
+
+
+def occurrences_before(keys: NDArray[np.integer]) -> NDArray[np.int64]:
+    """For each key, how often it stands earlier in the array."""
+    order = np.argsort(keys, kind="stable")
+    places, ordered = np.arange(len(keys)), keys[order]
+    is_first = np.append(True, ordered[1:] != ordered[:-1])[: len(keys)]
+    before = np.empty(len(keys), np.int64)
+    before[order] = places - np.maximum.accumulate(places * is_first)
+    return before
+
+
+def _busy(counts: NDArray[np.integer]) -> int:
+    """The count that the busiest hundredth of the users reach, or the busiest four."""
+    return int(np.sort(counts)[-max(4, round(_BUSIEST_SHARE * len(counts)))])
