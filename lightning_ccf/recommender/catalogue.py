@@ -79,14 +79,15 @@ class Catalogue:
 
     def indices_of_few(self, ids: pa.Array) -> NDArray[np.int64]:
         """As `indices`, for a server: the first call hashes the catalogue, and later ones do not read it."""
-        found = np.array([self._places.get(each, -1) for each in ids.to_pylist()], np.int64)
-        if (found < 0).any() and (spaced := (found < 0) & values.matches(ids, r"\pZ")).any():
-            found[spaced] = self.indices(ids.filter(spaced))
-        return found
+        places, spelled = self._places, values.canonical(ids.cast(pa.string()))
+        pairs = zip(ids.to_pylist(), spelled.to_pylist(), strict=True)
+        return np.array([places.get(given, places.get(same, -1)) for given, same in pairs], np.int64)
 
     @cached_property
     def _places(self) -> dict[str, int]:
-        return {item: place for place, item in enumerate(self.ids.to_pylist())}
+        """By each id's canonical spelling too, since a stored model may hold another."""
+        spellings = (values.canonical(self.ids.cast(pa.string())), self.ids)
+        return {item: place for ids in spellings for place, item in enumerate(ids.to_pylist())}
 
     def indices(self, ids: pa.Array | Sequence[str]) -> NDArray[np.int64]:
         """-1 for an unknown id. The ids asked for are hashed, not the catalogue, so a request stays cheap."""
@@ -95,12 +96,8 @@ class Catalogue:
         found = np.full(len(asked.dictionary), -1, np.int64)
         known = np.flatnonzero(matches >= 0)
         found[matches[known]] = known
-        # The reader makes a no-break space a space, but a model of 0.1.0 may hold either.
-        if (spaced := (found < 0) & values.matches(asked.dictionary, r"\pZ")).any():
-            respelled = values.with_plain_spaces(asked.dictionary.filter(spaced).cast(pa.string()))
-            found[spaced] = pc.index_in(
-                respelled, values.with_plain_spaces(self.ids.cast(pa.string()))
-            ).fill_null(-1)
+        if (respelled := (found < 0) & values.matches(asked.dictionary, "[^[:ascii:]]")).any():
+            found[respelled] = self.indices_of_few(asked.dictionary.filter(respelled))
         return found[np.asarray(asked.indices)]
 
 

@@ -82,7 +82,7 @@ class RecommenderConfig(RunConfig):
 
     def results_depend_on(self) -> dict[str, Any]:
         settings = super().results_depend_on()
-        del settings["train"]["compile"]
+        del settings["train"]["compile"], settings["evaluation"]["check_served"]
         return settings
 
     def custom_classes(self) -> dict[str, Registry]:

@@ -24,9 +24,10 @@ def with_rating_sums(catalogue: Catalogue, log: PreparedLog, through: int, engin
 
 def _rating_sums(log: PreparedLog, catalogue: Catalogue, through: int, shards: range) -> NDArray[np.float64]:
     sums = np.zeros((2, len(catalogue)))
-    for users in map(IndexedLog(log, catalogue).sequences, shards):
+    indexed = IndexedLog(log, catalogue)
+    for users in (indexed.sequences(shard).learned(through) for shard in shards):
         assert users.ratings is not None
-        rated = (users.split <= through) & np.isfinite(users.ratings)
+        rated = np.isfinite(users.ratings)
         sums += [
             np.bincount(users.items[rated], weights, len(catalogue))
             for weights in (None, users.ratings[rated])

@@ -76,8 +76,7 @@ def _fields_of(config: RecommenderConfig, log: PreparedLog) -> FieldSet:
     if not config.backbone.fields:
         return FieldSet()
     # Users are hashed to shards, so the first is a random sample of them.
-    sample = log.sequences(0)
-    return FieldSet.fit(config.backbone.fields, sample.only(sample.split == TRAIN))
+    return FieldSet.fit(config.backbone.fields, log.sequences(0).learned(TRAIN))
 
 
 def candidates_of(config: RecommenderConfig, log: PreparedLog) -> str:

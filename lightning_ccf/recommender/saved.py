@@ -14,6 +14,7 @@ from lightning_ccf.core.config_loading import differences, validate
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.formats import MODEL, PREPARED
 from lightning_ccf.core.storage import Location
+from lightning_ccf.data.events.times import TimeParser
 from lightning_ccf.data.log.prepared import PreparedLog
 from lightning_ccf.recommender.backbones.config import BackboneConfig
 from lightning_ccf.recommender.catalogue import Catalogue
@@ -49,8 +50,8 @@ class SavedRecommender:
         items: pa.Table,
         signals: "Signals | None",
         attributes: pa.Table | None = None,
-    ) -> None:
-        """`about` goes into the manifest: `config`, `loss`, `fields`, `constraint`, `rankers`, `before`."""
+    ) -> "SavedRecommender":
+        """Writes all but the manifest, which gets `about`. The model opens only once it is published."""
         import torch
 
         from lightning_ccf.artifacts.tensor_file import write_tensors
@@ -67,7 +68,10 @@ class SavedRecommender:
                 pq.write_table(table, stream := pa.BufferOutputStream())
                 (folder / name).write_bytes(content := stream.getvalue().to_pybytes())
                 checksums[name] = zlib.crc32(content)
-        MODEL.write_manifest(folder, manifest | {"checksums": checksums})
+        return cls(folder, manifest | {"checksums": checksums})
+
+    def publish(self) -> None:
+        MODEL.write_manifest(self.folder, self.manifest)
 
     def copy_to(self, folder: Location) -> None:
         """This model alone, without the earlier ones."""
@@ -109,6 +113,13 @@ class SavedRecommender:
     @cached_property
     def catalogue(self) -> Catalogue:
         return Catalogue(self._table(_ITEMS))
+
+    @cached_property
+    def times(self) -> TimeParser:
+        """Reads a request's times as the log's were read."""
+        keys = self.config.data
+        own = TimeParser(keys.time_unit or "s", False, keys.day_first, keys.time_format, keys.time_zone)
+        return TimeParser(**self.manifest["times"]) if self.manifest.get("times") else own
 
     @cached_property
     def attributes(self) -> pa.Table | None:

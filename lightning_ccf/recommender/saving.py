@@ -17,6 +17,7 @@ from lightning_ccf.recommender.item_ratings import with_rating_sums
 from lightning_ccf.recommender.nn.model import RecommenderModel
 from lightning_ccf.recommender.plan import Plan
 from lightning_ccf.recommender.saved import SavedRecommender
+from lightning_ccf.recommender.served_check import check_served
 from lightning_ccf.recommender.signals.choosing import Validation, choose_baselines
 from lightning_ccf.recommender.signals.config import MIXTURE
 from lightning_ccf.recommender.signals.look_alikes import LookAlikes
@@ -45,14 +46,15 @@ def save_run(
         _chosen_signals(data, plan, model, engine) if data.config.ranker.signals else (None, {})
     )
     about = _about(data, plan, chosen.constraint(weights), rankers)
-    before = {}
+    before, scored = {}, None
     for stage in later:
         split = SPLIT_NAMES[stage.data.through]
         before[split] = f"before-{split}"
-        _write(out / before[split], about, data, model, signals, engine)
+        scored = _write(out / before[split], about, data, model, signals, engine)
+        scored.publish()
         data, model = stage.data, stage.trained(weights)
         signals = signals and _brought_up(signals, data, model, engine)
-    _write(out, about | {"before": before}, data, model, signals, engine, served=True)
+    _publish(_write(out, about | {"before": before}, data, model, signals, engine, served=True), scored, data)
 
 
 def save_update(
@@ -70,7 +72,14 @@ def save_update(
         signals = signals and _brought_up(signals, stage.data, model, engine)
     about = _about(stage.data, stage.plan, old.constraint, old.manifest.get("rankers", {}))
     before = {"validation": "before-test", "test": "before-test"}
-    _write(out, about | {"before": before}, stage.data, model, signals, engine, served=True)
+    served = _write(out, about | {"before": before}, stage.data, model, signals, engine, served=True)
+    _publish(served, old, stage.data)
+
+
+def _publish(served: SavedRecommender, scored: SavedRecommender | None, data: TrainingData) -> None:
+    if scored is not None and data.config.evaluation.check_served:
+        check_served(scored, served, data.log, data.through)
+    served.publish()
 
 
 def _about(
@@ -93,21 +102,21 @@ def _write(
     signals: Signals | None,
     engine: Engine,
     served: bool = False,
-) -> None:
+) -> SavedRecommender:
     attributes = data.log.item_attributes() if served else None
     if attributes is not None:
         rows = data.indexed.spread(np.arange(1, len(attributes) + 1))
         attributes = attributes.remove_column(0).take(np.ma.masked_equal(rows, 0) - 1)
     items = with_rating_sums(data.catalogue, data.log, data.through, engine)
-    SavedRecommender.write(folder, {**about, "through": data.through}, model, items, signals, attributes)
+    about = {**about, "through": data.through, "times": data.log.manifest.get("times")}
+    return SavedRecommender.write(folder, about, model, items, signals, attributes)
 
 
 def _chosen_signals(
     data: TrainingData, plan: Plan, model: RecommenderModel, engine: Engine
 ) -> tuple[Signals, dict[str, Weights]]:
-    config, log, catalogue = data.config, data.log, data.catalogue
-    no_trend_yet = Trend.empty(half_lives_of(log), len(catalogue)) if log.has_time else None
-    signals = _brought_up(Signals(catalogue, no_trend_yet), data, model, engine)
+    config, catalogue = data.config, data.catalogue
+    signals = _brought_up(Signals(catalogue), data, model, engine)
     validation = Validation.of(data.indexed, plan.candidates, config.evaluation)
     signals, rankers = choose_baselines(signals, data.indexed, validation, config.ranker.ease_items)
     if plan.candidates != "rated" or config.ranker.name == MIXTURE:
@@ -118,9 +127,11 @@ def _chosen_signals(
 def _brought_up(old: Signals, data: TrainingData, model: RecommenderModel, engine: Engine) -> Signals:
     """The same signals with the same settings, counted through one more split. New items get their rows."""
     catalogue, likes = data.catalogue, sampled_likes(data.indexed, data.through)
-    trend = old.trend and old.trend.renumbered(old.catalogue, catalogue).with_split(
-        data.log, catalogue, data.through, engine
-    )
+    trend = None
+    if data.log.has_time:
+        # Nothing of the old counts is kept, so an event that has since been rejected leaves no trace.
+        half_lives = old.trend.half_lives if old.trend else half_lives_of(data.log)
+        trend = Trend.of(data.log, catalogue, half_lives, data.through, engine)
     if look_alikes := LookAlikes.find(model, catalogue.trained, data.indexed.featured):
         look_alikes.lend_rows(model)
     head = min(data.config.ranker.ease_items, catalogue.trained)

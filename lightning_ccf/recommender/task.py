@@ -122,7 +122,7 @@ class RecommenderTask:
     def load(self, model: Location, prepared: Location) -> "Recommender":
         from lightning_ccf.recommender.serving.predictor import Recommender
 
-        return Recommender(model, prepared, self.config)
+        return Recommender(model, prepared, self.config).pinned()
 
     def _settled(self, log: PreparedLog) -> RecommenderConfig:
         """The config with `evaluation.exclude_seen` decided, as the saved model then holds it."""

@@ -32,6 +32,9 @@ def settings_after(run: RunFolder) -> dict[str, Any]:
         **dict.fromkeys(("data.dataset", "data.test_path", "train.warm_start")),
         # One day's dates may not show their order.
         "data.day_first": log.manifest.get("day_first", config.data.day_first),
+        "data.time_zone": log.manifest.get("times", {}).get("zone", shaping["data.time_zone"]),
+        # A check that was waived for one day's events holds again for the next.
+        **dict.fromkeys(("data.check_ids", "evaluation.check_served"), True),
         "loss.name": saved.manifest["loss"],
         "evaluation.candidates": candidates_of(config, log),
         "train.catch_up_epochs": config.train.catch_up_epochs or RecommenderTrainConfig().catch_up_epochs,

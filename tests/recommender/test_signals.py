@@ -43,19 +43,27 @@ def likes():
     return sequences(*(random.integers(0, 12, random.integers(1, 9)) for _ in range(40)))
 
 
-def test_trends_merge_across_shards_and_splits(tmp_path, monkeypatch):
+def test_trends_merge_across_shards_and_cut_each_items_heaviest_user_to_the_next(tmp_path, monkeypatch):
     monkeypatch.setattr(buckets, "EVENTS_PER_SHARD", 500)
     events = shop_log()
     log, days = prepared(events, tmp_path, {"data.positive_from": 3}), [30, 2]
     catalogue = Catalogue.of(log)
-    trend = Trend.empty([each * 86400e9 for each in days], len(catalogue))
-    for split in (0, 2, 1):
-        trend = trend.with_split(log, catalogue, split, LocalEngine())
-    ago, ids = (events["time"].max() - events["time"]) / pd.Timedelta(days=1), catalogue.ids.to_pylist()
+    trend = Trend.of(log, catalogue, [each * 86400e9 for each in days], 2, LocalEngine())
+    first_shard = events[events["user"].isin(log.sequences(0).users.to_pylist())]
+    now = first_shard.groupby("user")["time"].max().nlargest(3).iloc[-1]
+    ago, ids = ((now - events["time"]) / pd.Timedelta(days=1)).clip(0), catalogue.ids.to_pylist()
+    pairs = [events["item"], events["user"]]
+    assert log.shards > 3 and trend.now == now.value
     for found, half_life in zip(trend.decayed, days, strict=True):
-        expected = (0.5 ** (ago / half_life) * (events["rating"] >= 3)).groupby(events["item"]).sum()
+        parts = (0.5 ** (ago / half_life) * (events["rating"] >= 3)).groupby(pairs).sum().groupby("item")
+        expected = parts.agg(lambda each: each.clip(upper=each.nlargest(2).iloc[-1]).sum())
+        if half_life == days[1]:
+            # Two days hold too few likes, so they move towards 30 until the tenth item has about six.
+            tenth, longer = expected.nlargest(10).iloc[-1], pd.Series(trend.decayed[0], ids)
+            expected += (longer - expected) * (6 - tenth) / (longer.nlargest(10).iloc[-1] - tenth)
         np.testing.assert_allclose(found, expected[ids], rtol=1e-4, atol=1e-6)
-    np.testing.assert_allclose(trend.ages() * days[-1], ago.groupby(events["item"]).max()[ids])
+    ages = ago.groupby(pairs).max().groupby("item").agg(lambda each: each.nlargest(2).iloc[-1])
+    np.testing.assert_allclose(trend.ages() * days[-1], ages[ids])
 
 
 def test_ease_is_a_ridge_regression_of_each_item_on_the_others(likes):

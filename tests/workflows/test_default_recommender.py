@@ -6,12 +6,14 @@ import shutil
 import numpy as np
 import onnxruntime
 import pandas as pd
+import pyarrow as pa
 import pytest
 from scipy import stats
 
 import lightning_ccf
 from lightning_ccf.core.storage import Location
 from lightning_ccf.recommender.saved import SavedRecommender
+from lightning_ccf.recommender.serving.filters import AttributeFilter
 from lightning_ccf.recommender.serving.predictor import Request
 from tests.shops import AISLES, SMALL, shop_log, side_tables, train_shop
 
@@ -147,11 +149,17 @@ def test_filters_keep_the_order_of_the_whole_list(lccf, run, recommender, tmp_pa
     assert pd.read_csv(tmp_path / "all.csv").query("user == 'h3'")["item"].tolist() == [garden[1], garden[3]]
 
 
+def test_an_item_without_a_value_is_not_said_to_differ():
+    attributes = pa.table({"adult": ["yes", "no", None, ""]})
+    assert AttributeFilter(attributes)("adult!=yes").tolist() == [False, True, False, False]
+
+
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
         (["--user", "h3", "--where", "colour=red"], "no column 'colour'"),
         (["--user", "h3", "--where", "aisle=toys"], "No item has aisle=toys"),
+        (["--user", "h3", "--where", "brand=7"], "and 22 more"),
         (["--user", "h3", "--where", "aisle=dairy", "--where", "aisle=garden"], "No item meets all"),
         (["--user", "h3", "--where", "aisle"], "is no filter"),
         (["--feature", "age=3"], "no feature 'age'"),

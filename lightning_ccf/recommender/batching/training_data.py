@@ -56,8 +56,7 @@ class TrainingData:
         targets = []
 
         def lengths(shard: int) -> NDArray[np.int64]:
-            users = log.sequences(shard)
-            users = users.only(users.split <= through)
+            users = log.sequences(shard).learned(through)
             counts[:] += [
                 np.bincount(items, minlength=counts.shape[1])
                 for items in (users.items, users.items[users.liked])
@@ -82,7 +81,7 @@ class TrainingData:
         """One shard's events, with their fields."""
         # The log numbers its items as the training split's catalogue does.
         users = self.log.sequences(shard) if self.through == TRAIN else self.indexed.sequences(shard)
-        users = self.fields.added_to(users.only(users.split <= self.through))
+        users = self.fields.added_to(users.learned(self.through))
         return (
             users
             if self.through == TRAIN

@@ -55,6 +55,10 @@ class EvaluationConfig(Section):
         ge=0,
         description="About this many users are probed with accidental and planted events. 0: none.",
     )
+    check_served: bool = Field(
+        True, description="Fail a run whose newest events make the lists collapse, or change without cause."
+    )
+    name_users: bool = Field(False, description="Give the ids of the report's example users.")
     simpson_min_feedback: int = Field(
         10, ge=1, description="Events that an item needs in every group to count for Simpson's paradox."
     )

@@ -157,7 +157,7 @@ class _Evaluator:
             results = {name: rank(scorer, batch, self._config) for name, scorer in self._scorers.items()}
             totals.breakdown.add(batch, results, ~self._network.falls_back(batch.history), self._config)
             if not shard and not block:
-                totals.examples = examples(batch, results[MODEL], self._log)
+                totals.examples = examples(batch, results[MODEL], self._log, self._config.name_users)
             for name, tally in totals.tallies.items():
                 result = results[name]
                 prefix = "" if name == MODEL else f"baselines/{name}/"

@@ -15,7 +15,9 @@ _USERS = 4
 _ITEMS = 6
 
 
-def examples(batch: EvalBatch, result: RankingResult, log: IndexedLog) -> list[dict[str, Any]]:
+def examples(
+    batch: EvalBatch, result: RankingResult, log: IndexedLog, with_ids: bool
+) -> list[dict[str, Any]]:
     """The first users who have a history. They come in the order of their hashes, so none is picked."""
     column = title_column(log.log.manifest.get("item_attributes", []))
     attributes = log.log.item_attributes() if column else None
@@ -27,12 +29,12 @@ def examples(batch: EvalBatch, result: RankingResult, log: IndexedLog) -> list[d
         titles = attributes[column].take(pc.index_in(ids, attributes.column(0).combine_chunks()))
         return pc.coalesce(titles, ids).to_pylist()
 
-    found = []
+    found: list[dict[str, Any]] = []
     for row in np.flatnonzero(np.diff(batch.history.offsets))[:_USERS]:
         history, listed = batch.history.take([row]), result.items[row, :_ITEMS]
         found.append(
             {
-                "user": history.users[0].as_py(),
+                "user": history.users[0].as_py() if with_ids else f"User {len(found) + 1}",
                 "latest": named(history.items[::-1][:_ITEMS]),
                 "list": named(listed[listed >= 0]),
                 "hits": result.relevant[row, :_ITEMS][listed >= 0].tolist(),

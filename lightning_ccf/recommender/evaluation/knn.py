@@ -24,7 +24,7 @@ class KnnScorer:
         self.catalogue = catalogue
         users = Sequences.join([log.sequences(shard) for shard in range(log.log.shards)])
         self._keys = users.keys
-        self._likes = self._likes_of(users.only(users.split <= through))
+        self._likes = self._likes_of(users.learned(through))
         self._by_item = kind == "item_knn"
         self._unit = _unit_rows(self._likes.T.tocsr() if self._by_item else self._likes)
         if self._by_item:

@@ -16,6 +16,8 @@ from lightning_ccf.recommender.evaluation.ranking import RankingResult
 _BY_GROUP = (f"ndcg@{LIST_LENGTH}", f"recall@{LIST_LENGTH}")
 _POPULARITY_BANDS = ("head", "tail", "not in training")
 _MOST_GROUPS = 100
+# The label of a smaller group may name its users, as an e-mail address does.
+_LEAST_GROUP = 3
 
 
 class Sums(dict[Any, NDArray[np.float64]]):
@@ -87,7 +89,7 @@ class Tally:
     def details(self) -> dict[str, Any]:
         by_group: dict[str, dict[str, Any]] = {}
         for (column, label), (users, *totals) in sorted(self.groups.items(), key=lambda e: (-e[1][0], e[0])):
-            if len(by_group.setdefault(column, {})) < _MOST_GROUPS:
+            if users >= _LEAST_GROUP and len(by_group.setdefault(column, {})) < _MOST_GROUPS:
                 means = {name: float(total / users) for name, total in zip(_BY_GROUP, totals, strict=True)}
                 by_group[column][label] = {"users": int(users), **means}
         by_popularity = {

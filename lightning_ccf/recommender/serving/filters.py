@@ -64,11 +64,13 @@ class AttributeFilter:
         places = pc.index_in(wanted, labels.dictionary)
         if places.null_count:
             unknown = wanted.filter(places.is_null())[0].as_py()
-            examples = listing(labels.dictionary[:9].to_pylist(), 8)
+            examples = listing(labels.dictionary.to_pylist(), 8)
             raise InputError(f"No item has {column}={unknown}. That column has values such as {examples}.")
-        matches = np.zeros(len(self._attributes), bool)
-        matches[items[np.isin(np.asarray(labels.indices.fill_null(-1)), np.asarray(places))]] = True
-        return matches == is_equal
+        codes = np.asarray(labels.indices.fill_null(-1))
+        has_value, matches = np.zeros((2, len(self._attributes)), bool)
+        has_value[items[codes >= 0]] = matches[items[np.isin(codes, np.asarray(places))]] = True
+        # An item without a value may be anything, so it cannot be said to differ.
+        return matches if is_equal else has_value & ~matches
 
     def _read_labels(self, column: str) -> tuple[NDArray[np.int64], pa.DictionaryArray]:
         assert self._attributes is not None

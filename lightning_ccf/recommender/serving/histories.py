@@ -11,7 +11,8 @@ import pyarrow.compute as pc
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.data.events.config import EVENT_TYPE
-from lightning_ccf.data.events.labels import has_type
+from lightning_ccf.data.events.likes import verdicts
+from lightning_ccf.data.events.times import TimeParser
 from lightning_ccf.data.log.config import LogConfig
 from lightning_ccf.data.log.sequences import Sequences
 from lightning_ccf.data.reading.names import listing
@@ -32,7 +33,9 @@ def id_array(ids: Ids) -> pa.Array:
     return spelled
 
 
-def given_events(history: Any, liked: Sequence[bool] | None, context: Sequence[str]) -> pa.Table:
+def given_events(
+    history: Any, liked: Sequence[bool] | None, context: Sequence[str], times: TimeParser
+) -> pa.Table:
     """A table with `item`, and whichever of `liked`, `rating`, `time` and the `context` columns are given."""
     if not hasattr(history, "columns"):
         events = pa.table({"item": id_array(history)})
@@ -47,6 +50,14 @@ def given_events(history: Any, liked: Sequence[bool] | None, context: Sequence[s
         events = events.set_column(
             events.column_names.index("item"), "item", id_array(events["item"].combine_chunks())
         )
+    if "time" in events.column_names:
+        moments, missing, unreadable = times.parse(events["time"])
+        if len(bad := np.flatnonzero(missing | unreadable)):
+            raise InputError(
+                f"The history's time {events['time'][bad[0]].as_py()!r} cannot be read. Write it as the "
+                "log does, or as 2024-03-15T14:30:00Z."
+            )
+        events = events.set_column(events.column_names.index("time"), "time", [moments])
     if liked is not None and len(liked) != len(events):
         raise InputError(f"The history has {len(events)} items, and `liked` has {len(liked)} values.")
     return events if liked is None else events.append_column("liked", pa.array(np.asarray(liked, bool)))
@@ -57,18 +68,9 @@ def as_sequences(events: pa.Table, items: np.ndarray, config: LogConfig) -> Sequ
     names, count = events.column_names, len(events)
     try:
         ratings = events["rating"].cast(pa.float32()).to_numpy() if "rating" in names else None
-        times = events["time"].cast(pa.timestamp("ns", "UTC")) if "time" in names else None
     except pa.ArrowException as error:
-        raise InputError(f"A history's ratings must be numbers, and its times dates: {error}") from error
-    if times is not None and (times.null_count or pa.types.is_integer(events["time"].type)):
-        raise InputError("Each time in a history must be a date. Convert numbers with pandas.to_datetime.")
-    liked = (
-        np.ones(count, bool)
-        if ratings is None or config.positive_from is None
-        else ~(ratings < config.positive_from)
-    )
-    if config.positive_events is not None and EVENT_TYPE in names:
-        liked &= has_type(events[EVENT_TYPE], config.positive_events)
+        raise InputError(f"A history's ratings must be numbers: {error}") from error
+    liked = verdicts(config, count, ratings, events[EVENT_TYPE] if EVENT_TYPE in names else None, {})[0]
     context = {name: to_ids(events[name]) for name in names if name not in _OWN_COLUMNS}
     return Sequences(
         pa.array([""]),
@@ -78,7 +80,7 @@ def as_sequences(events: pa.Table, items: np.ndarray, config: LogConfig) -> Sequ
         np.asarray(events["liked"], bool) if "liked" in names else liked,
         np.zeros(count, np.int8),
         ratings,
-        times=None if times is None else times.cast(pa.int64()).to_numpy(),
+        times=events["time"].to_numpy() if "time" in names else None,
         context=pa.table(context) if context else None,
     )
 
@@ -110,6 +112,7 @@ def with_basket(known: Sequences, basket: Sequences, now: int | None) -> Sequenc
         known,
         offsets=known.offsets + np.array([0, count]),
         **{name: joined(name, np.nan) for name in ("items", "liked", "split", "ratings", "propensities")},
+        counted=None,
         times=joined("times", latest),
         context=context,
     )

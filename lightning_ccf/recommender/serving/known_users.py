@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from lightning_ccf.data.log.keys import shard_of, user_keys
 from lightning_ccf.data.log.sequences import Sequences, offsets_of
-from lightning_ccf.data.reading.values import with_plain_spaces
+from lightning_ccf.data.reading.values import canonical
 from lightning_ccf.recommender.catalogue import IndexedLog
 
 # About 8 million events.
@@ -25,8 +25,8 @@ class KnownUsers:
 
     def find(self, ids: pa.Array) -> Sequences:
         """In the order asked. A user whom the log lacks has no events, but may have features."""
-        if not (spaced := with_plain_spaces(ids)).equals(ids):
-            # A log of 0.1.0 may hold no-break spaces.
+        if not (spaced := canonical(ids)).equals(ids):
+            # A stored log may hold the id as it is given here.
             is_known = np.diff(self._found(ids).offsets) > 0
             ids = pc.if_else(is_known, ids, spaced).unique()
         return self._found(ids)

@@ -77,7 +77,20 @@ class Recommender:
         self.saved, self.config, self._prepared = SavedRecommender.open(model), config, prepared
         self.rankers = Rankers.of(self.saved, config, device)
         self.scorer = self.rankers.network
+        self._pinned_log: PreparedLog | InputError | None = None
         self._index = None if index is None else ItemIndex.read(index, self.saved.fingerprint, self.rankers)
+
+    def pinned(self) -> "Recommender":
+        """Reads now what requests would read later, when another run may lie at the same path."""
+        self.saved.signals, self.saved.attributes  # noqa: B018
+        try:
+            self._pinned_log = PreparedLog.open(self._log_folder()).pinned()
+        except InputError as error:
+            # A model alone still serves histories.
+            self._pinned_log = error
+        if SavedRecommender.open(self.saved.folder).manifest != self.saved.manifest:
+            raise InputError(f"{self.saved.folder} was replaced while it was loaded. Load it again.")
+        return self
 
     def recommend(
         self,
@@ -121,12 +134,17 @@ class Recommender:
 
     @cached_property
     def log(self) -> IndexedLog:
+        if isinstance(self._pinned_log, InputError):
+            raise self._pinned_log.with_traceback(None)
+        return IndexedLog(self._pinned_log or PreparedLog.open(self._log_folder()), self.saved.catalogue)
+
+    def _log_folder(self) -> Location:
         if not PREPARED.is_at(self._prepared):
             raise InputError(
                 f"Users' histories are read from the prepared data, and {self._prepared} holds none. "
                 "Restore that folder, or give the history itself (--history, or history= in Python)."
             )
-        return IndexedLog(PreparedLog.open(self._prepared), self.saved.catalogue)
+        return self._prepared.resolved()
 
     def allowed(self, request: Request, also_excluded: NDArray[np.integer] | None = None) -> Mask | None:
         """A flag for each item, or None where all are allowed."""
@@ -207,7 +225,8 @@ class Recommender:
         basket = None
         if users is None or request.history is not None:
             columns = [field.column for field in self.scorer.model.fields.set if field.column]
-            events = given_events([] if request.history is None else request.history, request.liked, columns)
+            history = [] if request.history is None else request.history
+            events = given_events(history, request.liked, columns, self.saved.times)
             indices = self._indices(events["item"].combine_chunks(), "the history")
             if self.config.data.baskets and self.config.data.split != "leave_one_out":
                 order = baskets_in_order(events, indices, is_one_basket=users is not None)

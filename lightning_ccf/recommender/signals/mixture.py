@@ -69,10 +69,13 @@ def fit_mixture(
         lists = [_TopLists.of(batch, scorer_of(weights), names, validation) for batch in validation.batches]
         weights = _most_likely(_TopLists.join(lists), start, weights)
         weights[:, names.index("new")].clamp_(*_WEIGHTS_OF_NEW)
-    gains = by_group(weights) - totals[best, np.arange(len(GROUP_STARTS))]
+    gains = validation.by_user(scorer_of(weights)) - validation.by_user(scorer_of(start))
+    sums, squares = (np.bincount(groups, each, len(GROUP_STARTS)) for each in (gains, gains**2))
+    # A move is kept as far as it is likely to be a gain. With all or nothing, one row could tip every list.
+    kept = torch.special.ndtr(torch.from_numpy(sums / np.sqrt(squares).clip(1e-9))).float()
     # What was learned from histories says little of users without one, unless such users bear it out.
-    is_worse = np.append(gains[0] <= 0, gains[1:] < 0)
-    return scorer_of(torch.where(torch.from_numpy(is_worse)[:, None], start, weights)).weights
+    kept[0] = (2 * kept[0] - 1).clamp(min=0)
+    return scorer_of(start.lerp(weights, kept[:, None])).weights
 
 
 def _for_newcomers(signals: Signals, baselines: Mapping[str, Weights]) -> list[Weights]:

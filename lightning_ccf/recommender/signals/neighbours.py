@@ -30,8 +30,8 @@ def sampled_likes(log: IndexedLog, through: int) -> Sequences:
     """The likes up to and including the split `through`, of as many shards' users as MOST_LIKES allows."""
     parts: list[Sequences] = []
     for shard in range(log.log.shards):
-        users = log.sequences(shard)
-        parts.append(users.only(users.liked & (users.split <= through)))
+        users = log.sequences(shard).learned(through)
+        parts.append(users.only(users.liked))
         if sum(len(part.items) for part in parts) >= MOST_LIKES:
             break
     return Sequences.join(parts)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from lightning_ccf.data.log.prepared import TEST, PreparedLog, Sequences
+from lightning_ccf.data.log.prepared import VALIDATION, PreparedLog, Sequences
 from lightning_ccf.recommender.evaluation.batch import Pairs
 from lightning_ccf.recommender.signals.terms import Floats, PairTerm
 
@@ -20,14 +20,16 @@ _PRIOR_USERS = 5
 
 def repeat_share(log: PreparedLog) -> float:
     """The share of likes, before the test, that are for an item which the user liked at an earlier time."""
-    sample = log.sequences(0)
-    likes = sample.only(sample.liked & (sample.split < TEST))
-    codes = Pairs.of(likes).codes()
+    sample = log.sequences(0).learned(VALIDATION)
+    likes = sample.only(sample.liked)
+    if not len(codes := Pairs.of(likes).codes()):
+        return 0.0
     # A line that stands twice in one basket is no return to the item.
-    moments = (
-        len(codes) if likes.times is None else np.unique(np.stack([codes, likes.times]), axis=1).shape[1]
-    )
-    return 1 - len(np.unique(codes)) / moments if moments else 0.0
+    visits = codes if likes.times is None else np.unique(np.stack([codes, likes.times]), axis=1)[0]
+    made, distinct = (np.bincount(each >> 32) for each in (visits, np.unique(codes)))
+    made, distinct = made[made > 0], distinct[made > 0]
+    # The busiest users weigh no more than the others near them, so that no one of them makes the choice.
+    return float(np.average(1 - distinct / made, weights=np.minimum(made, np.quantile(made, 0.9))))
 
 
 @dataclass(frozen=True, eq=False)
