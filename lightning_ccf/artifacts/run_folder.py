@@ -17,7 +17,7 @@ from lightning_ccf.core.compatibility import (
     is_resolved,
 )
 from lightning_ccf.core.config import RunConfig
-from lightning_ccf.core.config_loading import flatten, read_yaml, to_yaml
+from lightning_ccf.core.config_loading import flatten, read_yaml, to_yaml, with_overrides
 from lightning_ccf.core.errors import InputError, UnusableFileError
 from lightning_ccf.core.formats import MANIFEST, MODEL, PREPARED, WRITTEN_BY
 from lightning_ccf.core.progress import say
@@ -27,6 +27,8 @@ LOCK_FILE = ".lock"
 STAGED_INPUT = ".input"
 # In a data set that `lccf prepare` made: the settings that name its raw files.
 SOURCES_FILE = ".sources.json"
+# In the identity of a run that `lccf update` made: the fingerprint of the model that it went on from.
+UPDATES = "updates"
 _PLANS = ("tune.", "compare.")
 _DAMAGED = "damaged"
 _AGAIN = (
@@ -69,12 +71,15 @@ class RunFolder:
     @classmethod
     def open(cls, place: str | os.PathLike[str] | Location) -> "RunFolder":
         """A run with a saved model. A model's own folder, copied anywhere, counts as one."""
-        run = cls(Location.of(place))
+        # A link such as `current` may be pointed at another run while this one is in use.
+        run = cls(Location.of(place).resolved())
         if not run.root.exists():
             raise InputError(f"There is no run at {run.root}. Make one with `lccf train CONFIG --out RUN`.")
         for file in resized_files(run.model, MODEL.read_manifest(run.model)):
             name = file.address.removeprefix(f"{run.model}/")
-            raise MODEL.damaged(run.model, f"{name} is missing, cut short or changed")
+            # Serving does without the earlier models in the folders below. What reads one checks it then.
+            if "/" not in name:
+                raise MODEL.damaged(run.model, f"{name} is missing, cut short or changed")
         return run
 
     @property
@@ -188,7 +193,19 @@ class RunFolder:
         if not self.metrics_file.exists():
             if self.config_file.exists() and not is_whole_config(self.config_file):
                 say(f"Warning: {self.config_file} is damaged. It is made again.")
-            self.config_file.write_bytes(to_yaml(config.plain()))
+            self.write_config(config)
+
+    def write_config(self, config: RunConfig) -> None:
+        self.config_file.write_bytes(to_yaml(self.with_own_data(config.plain())))
+
+    def with_own_data(self, settings: dict[str, Any]) -> dict[str, Any]:
+        """This run's config, with `data.path` at the data that the run holds, wherever the run lies now."""
+        if UPDATES in self._identity().get("settings", {}):
+            # The path that an update was given has only the newest events.
+            return with_overrides(settings, {"data.path": str(self.root / "prepared")})
+        _, is_staged, rest = str(flatten(settings).get("data.path")).rpartition(f"/{STAGED_INPUT}/")
+        own = self.root / STAGED_INPUT / rest
+        return with_overrides(settings, {"data.path": str(own)}) if is_staged and own.exists() else settings
 
     def first_workers(self, config: RunConfig) -> Any:
         """`scaling.workers` as the run's first command gave it."""

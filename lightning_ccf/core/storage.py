@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -71,6 +72,10 @@ class Location:
             return pafs.LocalFileSystem()
         return filesystem_of(self.path.partition("/")[0])
 
+    def resolved(self) -> "Location":
+        """The same place, by an address without links."""
+        return Location(os.path.realpath(self.address)) if self.is_local else self
+
     def info(self) -> pafs.FileInfo:
         with self.explained("reach"):
             return self.filesystem.get_file_info(self.path)
@@ -132,6 +137,34 @@ class Location:
             with pa.OSFile(whole, "wb") as stream:
                 yield stream
             pafs.copy_files(whole, self.path, pafs.LocalFileSystem(), self.filesystem)
+
+    @contextmanager
+    def adding(self) -> Iterator["Location"]:
+        """A scratch folder whose entries, all new to this folder, join it only if the block succeeds."""
+        with self.explained("write"):
+            # Only within one file system is a rename atomic.
+            folders = (each for each in (Path(self.path), *Path(self.path).parents) if each.is_dir())
+            near = next(folders) if self.is_local else None
+            with tempfile.TemporaryDirectory(_PARTIAL_SUFFIX, ".", near) as top:
+                os.mkdir((scratch := Location(top) / "new").path)
+                yield scratch
+                self._take(scratch)
+
+    def _take(self, scratch: "Location") -> None:
+        if self.is_local and not self.exists():
+            os.renames(scratch.path, self.path)
+            return
+        entries = scratch.children()
+        try:
+            if self.is_local:
+                for entry in entries:
+                    os.rename(entry.path, (self / entry.name).path)
+            else:
+                pafs.copy_files(scratch.path, self.path, pafs.LocalFileSystem(), self.filesystem)
+        except BaseException:
+            for entry in entries:
+                (self / entry.name).delete()
+            raise
 
     def write_bytes(self, content: bytes) -> None:
         if self.is_local:

@@ -34,17 +34,19 @@ def export(
         raise InputError(f"{run} is a forecaster's run, which has no items to index. Leave out --index.")
     else:
         made = _of_forecaster(run, onnx)
-    files = {folder / name: content for name, content in made.items()}
-    if present := [file for file in (*files, *[folder / FOLDER] * index) if file.exists()]:
+    files = [folder / name for name in made]
+    entries = [*dict.fromkeys(name.partition("/")[0] for name in made), *[FOLDER] * index]
+    if present := [folder / name for name in entries if (folder / name).exists()]:
         raise InputError(f"{present[0]} exists, and nothing is overwritten. Give --out a new folder.")
-    if index:
-        built, measured = recommender.measured_index()
-        built.write(folder / FOLDER, recommender.saved.fingerprint, recommender.rankers.name, measured)
-    for file, content in files.items():
-        if isinstance(content, bytes):
-            file.write_bytes(content)
-        else:
-            write_table(content, file)
+    with folder.adding() as scratch:
+        if index:
+            built, measured = recommender.measured_index()
+            built.write(scratch / FOLDER, recommender.saved.fingerprint, recommender.rankers.name, measured)
+        for name, content in made.items():
+            if isinstance(content, bytes):
+                (scratch / name).write_bytes(content)
+            else:
+                write_table(content, scratch / name)
     network = [file for file in files if file.name in _RETURNED]
     if others := [str(file) for file in files if file not in network]:
         say(f"The ranking also needs {', '.join(others)}.")

@@ -58,7 +58,7 @@ def _entries(config: RunConfig, facts: dict[str, Any], overrides: Overrides) -> 
             entries[guess["key"]] = ([], f"The event types that are likes. Now {guess['reason']}.", False)
     if facts.get("rating_range"):
         low, high = facts["rating_range"]
-        note = f"Ratings run from {low:g} to {high:g}. Until this is set, every event is a like."
+        note = f"Ratings run from {low:g} to {high:g}. Until this is set, any above 0 is a like."
         entries["data.positive_from"] = (min(math.ceil(low + 0.75 * (high - low)), high), note, False)
     chosen, settings = flatten(with_overrides(read_settings(config.task), overrides)), config.plain()
     for key, field in dotted_keys(type(config)).items():

@@ -21,4 +21,4 @@ def load(run: Place, *, index: Place | None = None, trust_code: bool = False) ->
         raise InputError(f"{run} is a {task.config.task}'s run, and only a recommender has an index.")
     from lightning_ccf.recommender.serving.predictor import Recommender
 
-    return Recommender(folder.model, folder.prepared, task.config, index=Location.of(index))
+    return Recommender(folder.model, folder.prepared, task.config, index=Location.of(index)).pinned()

@@ -9,7 +9,6 @@ from collections.abc import Iterator
 
 from lightning_ccf.artifacts.damage import damaged_files, epochs_logged, is_sound
 from lightning_ccf.artifacts.run_folder import STAGED_INPUT, RunFolder, is_whole_config
-from lightning_ccf.core.config_loading import to_yaml
 from lightning_ccf.core.formats import MANIFEST, MODEL
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
@@ -36,7 +35,7 @@ def mend(run: RunFolder, task: Task) -> None:
             inner.delete()
     _mend_one(run.root, is_trained_here=not (run.root / "trials").exists())
     if not run.config_file.exists():
-        run.config_file.write_bytes(to_yaml(task.config.plain()))
+        run.write_config(task.config)
 
 
 def _inner_runs(root: Location) -> Iterator[Location]:

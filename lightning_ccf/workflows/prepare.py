@@ -58,6 +58,11 @@ def check_input(task: Task) -> InputSummary:
     manifest = PREPARED.read_manifest(prepared)
     if manifest["task"] != task.config.task:
         raise InputError(f"{prepared} was prepared for a {manifest['task']}. Set task={manifest['task']}.")
+    if manifest.get("split") == {"method": "update"}:
+        raise InputError(
+            f"{prepared} belongs to a run that `lccf update` made, and has no split to train and test on. "
+            "To train anew, set data.path to the whole log. To mend that run, give its `lccf update` again."
+        )
     # A key left at its default takes the prepared data's value; a key that says otherwise is a mistake.
     # In a resolved config of 0.1.0, the defaults are written out.
     earlier = first_defaults(task.config.task) if WRITTEN_BY not in manifest else {}
@@ -113,5 +118,11 @@ def ensure_prepared(task: Task, summary: InputSummary, folder: Location, engine:
             entry.delete()
     say(f"Preparing {task.config.data.path or 'the data'}")
     task.prepare(folder, engine)
+    if task.check_input().fingerprint != summary.fingerprint:
+        (folder / MANIFEST).delete()
+        raise InputError(
+            f"{task.config.data.path} changed while it was read. Give the command again once nothing is "
+            "writing there, or on a copy."
+        )
     (folder / _UNFINISHED).delete()
     return folder

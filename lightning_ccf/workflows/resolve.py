@@ -7,7 +7,7 @@ from typing import Any
 
 from lightning_ccf.artifacts.run_folder import STAGED_INPUT, RunFolder
 from lightning_ccf.core.config import RunConfig
-from lightning_ccf.core.config_loading import ConfigSource, Overrides, with_overrides
+from lightning_ccf.core.config_loading import ConfigSource, Overrides, read_settings, with_overrides
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Task
@@ -21,8 +21,10 @@ Place = str | os.PathLike[str]
 def open_config(source: ConfigSource, overrides: Overrides, data: Any, out: Location) -> Task:
     """`data` is a DataFrame, Arrow table or Ray data set to use as `data.path`; it is stored under `out`."""
     run = RunFolder(out)
-    if not isinstance(source, Mapping) and Location.of(source) == run.config_file and run.is_claimed:
-        run.stored_config()
+    if not isinstance(source, Mapping):
+        owner = RunFolder(Location.of(source).parent)
+        if Location.of(source) == owner.config_file and owner.is_claimed:
+            source = owner.with_own_data(owner.stored_config() if owner == run else read_settings(source))
     config = load_config(source, overrides, run.is_of_first_release)
     if data is not None:
         config = _with_frame(config, data, _place_for_frame(run))
@@ -81,4 +83,5 @@ def _with_frame(config: RunConfig, frame: Any, folder: Location) -> RunConfig:
 
     if config.data.path is not None:
         raise InputError("Both `data` and data.path are given. Leave one of them out.")
-    return config_from(with_overrides(config.plain(), {"data.path": stage_frame(frame, folder)}))
+    staged = stage_frame(frame, folder, getattr(config.data, "ignore", ()))
+    return config_from(with_overrides(config.plain(), {"data.path": staged}))

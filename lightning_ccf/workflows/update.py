@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING, Any
 
-from lightning_ccf.artifacts.run_folder import RunFolder
+from lightning_ccf.artifacts.run_folder import UPDATES, RunFolder
 from lightning_ccf.core.config_loading import Overrides, flatten, parse_overrides, with_overrides
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
@@ -42,4 +42,4 @@ def update(
     task = UpdateTask(config, earlier=earlier)
     if given_prepared(task):
         raise InputError(f"{data} is a prepared data set. Give --data the new events as they were logged.")
-    return run_to_the_end(task, folder, {"updates": task.served.fingerprint})
+    return run_to_the_end(task, folder, {UPDATES: task.served.fingerprint})
