@@ -77,8 +77,8 @@ class RunFolder:
             raise InputError(f"There is no run at {run.root}. Make one with `lccf train CONFIG --out RUN`.")
         for file in resized_files(run.model, MODEL.read_manifest(run.model)):
             name = file.address.removeprefix(f"{run.model}/")
-            # Serving does without the earlier models in the folders below. What reads one checks it then.
-            if "/" not in name:
+            # Serving does without the earlier models. What reads one checks it then.
+            if not name.startswith("before-"):
                 raise MODEL.damaged(run.model, f"{name} is missing, cut short or changed")
         return run
 

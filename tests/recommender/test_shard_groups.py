@@ -4,7 +4,7 @@ import pytest
 
 import lightning_ccf
 from lightning_ccf.core.sampler import ShardSampler
-from lightning_ccf.data.log import buckets
+from lightning_ccf.data.log import buckets, counting
 from lightning_ccf.recommender.batching import shard_groups
 from tests.recommenders import last_stage
 
@@ -13,6 +13,7 @@ from tests.recommenders import last_stage
 def test_a_very_long_history_is_dealt_once_and_to_all_ranks(shard_events, monkeypatch, tmp_path):
     monkeypatch.setattr(buckets, "EVENTS_PER_SHARD", shard_events)
     monkeypatch.setattr(shard_groups, "_EVENTS_PER_PIECE", 200)
+    monkeypatch.setattr(counting, "_FACTOR", 10_000)
     users = np.concatenate([np.zeros(6000, int), 1 + np.arange(12_000) // 2])
     times = np.random.default_rng(0).permutation(len(users))
     log = pd.DataFrame({"user": users, "item": times % 50, "time": times})
