@@ -22,6 +22,7 @@ from lightning_ccf.recommender.signals.terms import UserSignal
 from lightning_ccf.recommender.signals.weighted import WeightedScorer, Weights, for_all
 
 _MOST_BATCHES = 8
+_TIE = 0.005
 _MEMORIES = (None, 5)
 _RIDGES = (30, 200, 1500)
 # Where a baseline knows nothing of a user or an item, the best list for everyone decides.
@@ -55,7 +56,13 @@ class Validation:
         return np.nan_to_num(np.concatenate([np.zeros(0), *values]))
 
     def best(self, scorers: Iterable[WeightedScorer]) -> WeightedScorer:
-        return max(scorers, key=lambda scorer: self.by_user(scorer).sum())
+        """Of those that all but tie, the first. Options come steadiest first, as with half-lives."""
+        best, needed = None, -np.inf
+        for scorer in scorers:
+            if (total := self.by_user(scorer).sum()) > needed:
+                best, needed = scorer, total * (1 + _TIE)
+        assert best is not None
+        return best
 
 
 def choose_baselines(
