@@ -6,6 +6,7 @@ Parameters are scalars or have one entry a row. Arguments are `[..., rows]`.
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.special import ndtri
@@ -167,7 +168,7 @@ class PiecewiseLinear:
 
 
 def _interpolate(points: Tensor, knots: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
-    shape = torch.broadcast_shapes(points.shape, knots.shape[:1])
+    shape = torch.Size(np.broadcast_shapes(points.shape, knots.shape[:1]))
     by_row = points.expand(shape).reshape(shape[:-1].numel(), len(knots)).T.contiguous()
     piece = (torch.searchsorted(knots.contiguous(), by_row) - 1).clamp(0, knots.shape[1] - 2)
     left, start = knots.gather(1, piece), images.gather(1, piece)

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, pad
@@ -52,7 +53,8 @@ class Mixture:
         return z, log_density + 0.5 * z.square() + LOG_ROOT_TWO_PI
 
     def inverse(self, z: Tensor) -> Tensor:
-        z = z.expand(torch.broadcast_shapes(z.shape, self.locations.shape[:1]))
+        # Torch's own `broadcast_shapes` imports SymPy, which would delay the first answer by half a second.
+        z = z.expand(np.broadcast_shapes(z.shape, self.locations.shape[:1]))
         size = log_ndtr(z.abs()) - log_ndtr(-z.abs())
         size = (
             size.clamp(max=_TAIL_ODDS)

@@ -1,5 +1,6 @@
 """A saved forecaster, ready to answer. It needs neither Ray nor Lightning."""
 
+from contextlib import suppress
 from functools import cache
 from typing import Any
 
@@ -13,11 +14,12 @@ from lightning_ccf.data.reading.names import folded, listing
 from lightning_ccf.forecaster.distributions.forecast import Forecast
 from lightning_ccf.forecaster.model import ForecastModel, in_batches
 from lightning_ccf.forecaster.serving.columns import UnseenValues, serving_typer
+from lightning_ccf.forecaster.table.bulk import parted
 from lightning_ccf.forecaster.table.prepared import Link
-from lightning_ccf.forecaster.table.profile import as_columns
 from lightning_ccf.forecaster.table.typed import IN_MEMORY
 
 _RATING_COLUMNS = ["q0.05", "q0.95", "like_probability", "lower", "upper"]
+_FEW_ROWS = 1000
 
 
 class Forecaster:
@@ -83,7 +85,7 @@ class Forecaster:
 
     def _typed(self, rows: Any, lenient: bool = False) -> pa.Table:
         columns = self._model.profile.columns
-        cells = _as_table(rows, set(columns.numeric) - columns.dates.keys())
+        cells = _as_table(rows)
         given = set(cells.column_names)
         by_folded_name = cache(lambda: {folded(name): name for name in cells.column_names})
 
@@ -102,16 +104,29 @@ class Forecaster:
         return typer(cells, IN_MEMORY, lambda row: f"row {row + 1} (counting from 1)")
 
 
-def _as_table(rows: Any, numeric: set[str]) -> pa.Table:
-    """A DataFrame's `numeric` columns are taken in one piece. One by one, thousands would take long."""
+def _from_frame(rows: Any) -> pa.Table:
+    """A DataFrame's columns of one type are taken in one piece. One by one, thousands would take long."""
+    by_type: dict[type, list[int]] = {}
+    for at, kind in enumerate(rows.dtypes.tolist()):
+        by_type.setdefault(type(kind), []).append(at)
+    names, taken = [str(name) for name in rows.columns.tolist()], dict[str, pa.Array]()
+    for places in by_type.values():
+        kind = rows.dtypes.iloc[places[0]]
+        is_text = kind.kind == "O"
+        if len(places) > 1 and (is_text or (isinstance(kind, np.dtype) and kind.kind in "fiub")):
+            cells = rows.iloc[:, places].to_numpy(object if is_text else kind).T.ravel()
+            # Objects other than text are refused here, and then read column by column.
+            with suppress(pa.ArrowException):
+                array = pa.array(cells, pa.string() if is_text else None, from_pandas=True)
+                taken |= parted(array, [names[at] for at in places])
+    others = to_table(rows.iloc[:, [at for at, name in enumerate(names) if name not in taken]])
+    return pa.table(dict(zip(others.column_names, others.columns, strict=True)) | taken)
+
+
+def _as_table(rows: Any) -> pa.Table:
     try:
-        if not (hasattr(rows, "select_dtypes") and rows.columns.is_unique):
-            return to_table(rows)
-        kinds = zip(rows.columns.tolist(), rows.dtypes.tolist(), strict=True)
-        names = [n for n, kind in kinds if n in numeric and isinstance(kind, np.dtype) and kind.kind in "fiu"]
-        others = to_table(rows.drop(columns=names))
-        numbers = as_columns(rows[names].to_numpy(np.float64))
-        return pa.table([*numbers, *others.columns], [*names, *others.column_names])
+        is_short = hasattr(rows, "select_dtypes") and len(rows) <= _FEW_ROWS and rows.columns.is_unique
+        return _from_frame(rows) if is_short else to_table(rows)
     except (pa.ArrowException, TypeError, ValueError) as error:
         raise InputError(
             f"Cannot read these rows: {error}. Pass a DataFrame, an Arrow table or a dict of columns, "

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from lightning_ccf.core.seeds import mix
 from lightning_ccf.data.log.keys import user_keys
+from lightning_ccf.forecaster.table.bulk import joined
 
 Keys = NDArray[np.uint64]
 
@@ -20,15 +21,19 @@ UNIT_KEY = "lccf:unit_key"
 
 
 def keys_of(columns: Sequence[pa.Array | pa.ChunkedArray]) -> Keys:
-    floats = {at: each for at, each in enumerate(columns) if pa.types.is_floating(each.type)}
-    numbers = np.array([each.to_numpy(zero_copy_only=False) for each in floats.values()])
+    words = np.empty((len(columns), len(columns[0])), np.uint64)
+    for places, cells in joined(dict(enumerate(columns))):
+        words[places] = _words(cells).reshape(len(places), words.shape[1])
+    return _mixed_row(words[:, 0].tolist()) if words.shape[1] == 1 else mix(*words)
+
+
+def _words(cells: pa.Array | pa.ChunkedArray) -> Keys:
+    if not pa.types.is_floating(cells.type):
+        return user_keys(cells.fill_null(""))
     # In float32, a number is the same whether it came from text or from a Parquet column of either width.
     with np.errstate(over="ignore"):
-        numbers = numbers.astype(np.float32) + np.float32(0)
-    bits = np.where(np.isnan(numbers), np.uint32(0x7FC00000), numbers.view(np.uint32)).astype(np.uint64)
-    of_floats = dict(zip(floats, bits, strict=True))
-    words = [of_floats[at] if at in floats else user_keys(c.fill_null("")) for at, c in enumerate(columns)]
-    return _mixed_row(np.concatenate(words).tolist()) if len(words[0]) == 1 else mix(*words)
+        numbers = cells.to_numpy(zero_copy_only=False).astype(np.float32) + np.float32(0)
+    return np.where(np.isnan(numbers), np.uint32(0x7FC00000), numbers.view(np.uint32)).astype(np.uint64)
 
 
 def _mixed_row(words: list[int]) -> Keys:

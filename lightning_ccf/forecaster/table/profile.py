@@ -9,11 +9,13 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from pydantic import BaseModel, ConfigDict
 
-from lightning_ccf.data.features import category_places
+from lightning_ccf.data.features import caseless, category_places
+from lightning_ccf.forecaster.table.bulk import joined, numbers_of
 
 QUANTILE_LEVELS = np.linspace(0, 1, 65)
 _MOST_LEVELS = 16
 _FARTHEST = 1e6
+_FEW_ROWS = 64
 _MANY_ZEROS = 1 / 16
 # An outcome with less than this share is rare. With this many rows, half of its chance is its base rate.
 _RARE, _PRIOR_ROWS = 0.05, 6
@@ -240,17 +242,37 @@ class Profile(Stored):
         place = category_places(column, self.categories[name], self.columns.match_case)
         return np.where(column.is_null().to_numpy(), 1, np.where(place < 0, 0, place + 2))
 
-    def unseen(self, table: pa.Table) -> dict[str, NDArray[np.bool_]]:
-        """By column: where a category was rare or new to training, or a number is far outside its range."""
-        present, parts = set(table.column_names), self.columns.date_parts
-        flags = {
-            n: self.codes(table, n) == 0 for n, known in self.categories.items() if known and n in present
+    @cached_property
+    def _code_books(self) -> dict[str, dict[str | None, int]]:
+        """By column, the code of each category in the form in which it is matched."""
+        texts = pa.array([text for known in self.categories.values() for text in known], pa.string())
+        forms = iter((texts if self.columns.match_case else caseless(texts)).to_pylist())
+        return {
+            name: {None: 1, **{next(forms): at + 2 for at in range(len(known))}}
+            for name, known in self.categories.items()
         }
-        names = [n for n in self.columns.numeric_features if n in self.numeric and n not in parts]
-        lows, highs = np.reshape([self.numeric[name].familiar for name in names], (-1, 2)).T
-        values = numbers_of(table, names)
-        far = (values < lows) | (values > highs)
-        return flags | {names[at]: far[:, at] for at in np.flatnonzero(far.any(0))}
+
+    def _all_codes(self, table: pa.Table, names: Sequence[str]) -> NDArray[np.int64]:
+        """`[rows, columns]`. For a few rows, Python's look-ups beat a call of Arrow for each column."""
+        rows = len(table)
+        if rows > _FEW_ROWS or not rows:
+            return as_matrix([self.codes(table, name) for name in names], rows, np.int64)
+        codes, books = {}, self._code_books
+        for own, cells in joined(dict(zip(names, table.select(names).columns, strict=True))):
+            forms = (cells if self.columns.match_case else caseless(cells)).to_pylist()
+            for at, name in enumerate(own):
+                codes[name] = [books[name].get(form, 0) for form in forms[at * rows : (at + 1) * rows]]
+        return np.array([codes[name] for name in names], np.int64).reshape(-1, rows).T.copy()
+
+    def unseen(self, table: pa.Table) -> dict[str, NDArray[np.bool_]]:
+        """Flags for categories that are new or were rare, and for far numbers, in the columns with any."""
+        present, parts = set(table.column_names), self.columns.date_parts
+        labels = [name for name, known in self.categories.items() if known and name in present]
+        numbers = [n for n in self.columns.numeric_features if n in self.numeric and n not in parts]
+        lows, highs = np.reshape([self.numeric[name].familiar for name in numbers], (-1, 2)).T
+        values, names = numbers_of(table, numbers), labels + numbers
+        flags = np.hstack([self._all_codes(table, labels) == 0, (values < lows) | (values > highs)])
+        return {names[at]: flags[:, at] for at in np.flatnonzero(flags.any(0))}
 
     def encode(self, table: pa.Table) -> dict[str, NDArray[Any]]:
         """A network's input: standardised `numbers`, NaN where missing, and the categories' `codes`."""
@@ -259,22 +281,8 @@ class Profile(Stored):
         numbers = (numbers_of(table, numeric) - medians) / scales
         return {
             "numbers": numbers.clip(-_FARTHEST, _FARTHEST).astype(np.float32, order="C"),
-            "codes": as_matrix([self.codes(table, name) for name in categorical], len(table), np.int64),
+            "codes": self._all_codes(table, categorical),
         }
-
-
-def numbers_of(table: pa.Table, names: Sequence[str]) -> NDArray[np.float64]:
-    """Columns of float64 as `[rows, columns]`, with NaN for a gap."""
-    if not (names and len(table)):
-        return np.zeros((len(table), len(names)))
-    [batch] = table.select(names).combine_chunks().to_batches()
-    return np.asarray(batch.to_tensor(null_to_nan=True, row_major=False), np.float64)
-
-
-def as_columns(numbers: NDArray[np.float64]) -> list[pa.Array]:
-    """The reverse of `numbers_of`."""
-    rows, flat = len(numbers), pa.array(numbers.T.ravel(), from_pandas=True)
-    return [flat.slice(at * rows, rows) for at in range(numbers.shape[1])]
 
 
 def as_matrix(columns: Sequence[NDArray[Any]], rows: int, dtype: Any) -> NDArray[Any]:

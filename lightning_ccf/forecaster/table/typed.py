@@ -15,17 +15,17 @@ from lightning_ccf.core.seeds import mix
 from lightning_ccf.data.features import caseless
 from lightning_ccf.data.reading.config import SourceConfig
 from lightning_ccf.data.reading.source import Source
-from lightning_ccf.data.reading.values import to_ids, to_numbers
+from lightning_ccf.data.reading.values import Column, to_ids, to_numbers
+from lightning_ccf.forecaster.table.bulk import converted, joined, parted
 from lightning_ccf.forecaster.table.dates import calendar_part, to_days, zone_in_doubt
 from lightning_ccf.forecaster.table.keys import ROW_KEY, SERVING_KEY, UNIT_KEY, distinct_keys, keys_of
 from lightning_ccf.forecaster.table.outcomes import to_outcomes
-from lightning_ccf.forecaster.table.profile import Columns, numbers_of
+from lightning_ccf.forecaster.table.profile import Columns
 
 # For tables in memory, where a number that is written as text has a decimal point.
 IN_MEMORY = cast(Source, SimpleNamespace(decimal=".", config=SourceConfig()))
 Where = Callable[[int], str]
 NO_TARGET = "that have no target, and are set aside"
-_FLOAT = pa.float64()
 _ZONE_FAULTS = (
     "a time with a zone, and the first training times had none. Leave its zone out, or train with "
     "data.time_zone=ZONE to say where their clocks stood",
@@ -63,11 +63,11 @@ class RowTyper:
         """
         columns, tally = self.columns, Counter[str]() if tally is None else tally
         numeric = {*columns.numeric, *columns.carried, *columns.dates, columns.target, columns.weight}
-        typed = dict(zip(needed := self.needed, cells.select(needed).columns, strict=True))
-        ready = self._ready(cells)
-        for name, own in typed.items():
-            if name not in ready:
-                typed[name] = self._numbers(name, own, source, where) if name in numeric else to_ids(own)
+        given = dict(zip(needed := self.needed, cells.select(needed).columns, strict=True))
+        typed = given | converted({name: own for name, own in given.items() if name not in numeric}, to_ids)
+        sound = self._sound_features(given, source)
+        for name in filter(numeric.__contains__, needed):
+            typed[name] = sound[name] if name in sound else self._numbers(name, given[name], source, where)
         for name, (date, part) in columns.date_parts.items():
             if name in columns.numeric:
                 typed[name] = calendar_part(typed[date], part)
@@ -83,20 +83,26 @@ class RowTyper:
             return table.filter(typed[columns.target].is_valid())
         return table
 
-    def _ready(self, cells: pa.Table) -> set[str]:
-        """The features that hold only finite floats. One check of them all is quicker than one of each."""
-        columns = self.columns
-        floats = {
-            name for name, kind in zip(cells.column_names, cells.schema.types, strict=True) if kind == _FLOAT
-        }
-        names = [name for name in columns.numeric if name in floats and name not in columns.dates]
-        return {names[at] for at in np.flatnonzero(np.isfinite(numbers_of(cells, names)).all(0))}
+    def _sound_features(self, given: Mapping[str, Column], source: Source) -> dict[str, pa.Array]:
+        """The plain numeric features with no fault, read in bulk. `_numbers` tells what the others lack."""
+        columns, sound = self.columns, dict[str, pa.Array]()
+        plain = {*columns.numeric} - {*columns.dates, columns.time}
+        for names, cells in joined({name: own for name, own in given.items() if name in plain}):
+            numbers, bad = to_numbers(cells, source)
+            missing = np.isnan(numbers)
+            sound |= parted(pa.array(numbers, mask=missing), names)
+            rows = len(cells) // len(names)
+            faults = bad | (missing & np.repeat([name in self.complete for name in names], rows))
+            for at in np.unique(np.flatnonzero(faults) // max(rows, 1)):
+                del sound[names[at]]
+        return sound
 
     def _keys(self, typed: Mapping[str, pa.Array], place: int) -> dict[str, Any]:
         columns = self.columns
         folded = set(() if columns.match_case else columns.categorical)
         names = columns.id or (*columns.features, *columns.carried)
-        serving = keys_of([caseless(typed[name]) if name in folded else typed[name] for name in names])
+        forms = {**typed, **converted({name: typed[name] for name in names if name in folded}, caseless)}
+        serving = keys_of([forms[name] for name in names])
         if not self.labelled:
             return {SERVING_KEY: serving}
         # Without the target, rows with the same features would all fall into one split.
