@@ -57,7 +57,8 @@ def interval_scores(forecasts: pd.DataFrame, y: pd.Series) -> dict[str, float]:
 
 
 def one_split(name: str, seed: int, run: Path) -> dict[str, Any]:
-    settings = {"seed": seed, "data.test_share": 0.1, "logging.tensorboard": False}
+    # The test rows are forecast below, so the served model must not learn them.
+    settings = {"seed": seed, "data.test_share": 0.1, "forecaster.refit": False, "logging.tensorboard": False}
     if name == "adult":
         settings["evaluation.groups"] = "sex,race"
     preset, table = ("crime", None) if name == "crime" else ("forecaster", read_table(name))

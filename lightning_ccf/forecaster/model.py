@@ -70,7 +70,7 @@ class ForecastModel:
     # For forecasts that came as quantiles: their levels, and any column with the chance of a target above 0.
     levels: tuple[float, ...] = ()
     chance_column: str | None = None
-    # A model that 0.1.0 saved keeps the order of its output columns.
+    # A model that 0.1.0 saved keeps its way to the chance of a like.
     released_layout: bool = False
 
     @property
@@ -111,7 +111,7 @@ class ForecastModel:
         return uniform(derive_seed(self.seed, "serving", name), keys.to_numpy())
 
     def forecast(self, table: pa.Table) -> Forecast:
-        keys, event_above = table[SERVING_KEY], self.profile.target.event_above
+        keys, event_above = table[SERVING_KEY], None if self.levels else self.profile.target.event_above
         unseen = as_matrix(list(self.profile.unseen(table).values()), len(table), np.int64).sum(1)
         return Forecast(
             self.family(table), self.draws("r", keys), keys.to_numpy(), self.support, event_above, unseen

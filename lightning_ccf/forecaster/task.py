@@ -81,7 +81,9 @@ class ForecasterTask:
         table = PreparedTable(prepared)
         saved.require_fits(table)
         if split == "validation":
-            if saved.model.repair and not saved.model.repair.changes_nothing:
+            if saved.model.knots is not None or (
+                saved.model.repair and not saved.model.repair.changes_nothing
+            ):
                 fitting = (self.config.forecaster, self.config.evaluation.groups)
                 card = score_cross_fitted(saved.model, table.held_out(), *fitting)
             else:

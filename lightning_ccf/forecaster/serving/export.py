@@ -27,10 +27,12 @@ _POINTS, _ROUNDS = 64, 3
 def description(model: ForecastModel) -> dict[str, Any]:
     """The content of forecaster.json."""
     profile, columns = model.profile, serving_typer(model, (), False).columns
+    dates = {name: date for name, date in columns.dates.items() if name in columns.numeric}
     return {
         "target": columns.target,
         "numbers": list(columns.numeric),
-        "dates": {name: list(date.parts) for name, date in columns.dates.items() if name in columns.numeric},
+        "dates": {name: list(date.parts) for name, date in dates.items()},
+        "time_zones": {name: "UTC" if date.mixes_zones else date.zone for name, date in dates.items()},
         "codes": {name: list(profile.categories[name]) for name in columns.categorical},
         "match_case": columns.match_case,
         "outputs": ["median", "lower", "upper", *["probability"] * bool(profile.event_words)],

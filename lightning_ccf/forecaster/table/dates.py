@@ -3,6 +3,8 @@
 Days are counted on the clocks of the column's own zone, so that noon is hour 12 there in any season.
 """
 
+import re
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -22,20 +24,30 @@ _NANOSECONDS_A_DAY = 86_400 * 10**9
 _PARTS = {"month": pc.month, "day of month": pc.day, "weekday": pc.day_of_week, "hour": pc.hour}
 # Excel's numbers for the first days of 1910, 1970 and 2100.
 _EXCEL_FIRST, _EXCEL_1970, _EXCEL_LAST = 3654, 25_569, 73_051
-_DATE_WORDS, _DATE_ENDINGS = {"date", "datum", "datetime", "timestamp", "dob", "birthday"}, ("at", "on", "dt")
+_DATE_WORDS = {"date", "datum", "fecha", "datetime", "timestamp", "dob", "birthdate", "birthday"}
+# A quantity's name may end so too, and therefore all values must lie in these days: from 1990 to 2049.
+_DATE_ENDINGS = (
+    r"\w*date|\w+ed|at|on|dt|day|week|month|period|time|when|start|end|since|due|expiry|signup|sold"
+)
+_RECENT_DAYS = (7305, 29_220)
 
 
 def is_date_column(name: str, sample: Column, holds_text: bool, is_time: bool) -> bool:
     """Numbers are dates only in `data.time`, or under a name that says so."""
     words = words_of(name)
-    is_named = bool(_DATE_WORDS & {*words}) or words == ["day"] or words[-1] in _DATE_ENDINGS
-    if not (holds_text or is_named or is_time):
+    is_named, is_hinted = (
+        bool(_DATE_WORDS & {*words}),
+        is_time or bool(re.fullmatch(_DATE_ENDINGS, words[-1])),
+    )
+    if not (holds_text or is_named or is_hinted):
         return False
     days = _excel_days(sample)
     spelled = without_missing_words(to_text(sample)).filter(np.isnan(days)).drop_null()
+    days = days[~np.isnan(days)]
     if len(spelled):
-        return holds_dates(spelled) and (is_named or is_time or len(spelled) >= (~np.isnan(days)).sum())
-    return bool((~np.isnan(days)).any() and (is_named or (is_time and np.nanmin(days) >= 0)))
+        return holds_dates(spelled) and (is_named or is_hinted or len(spelled) >= len(days))
+    is_recent = ((days >= _RECENT_DAYS[0]) & (days < _RECENT_DAYS[1])).all()
+    return bool(len(days) and (is_named or (is_hinted and is_recent)))
 
 
 def describe_dates(source: Source, name: str, sample: Column, config: TableConfig) -> DateColumn:

@@ -15,7 +15,9 @@ from lightning_ccf.forecaster.table.profile import Columns
 Floats = NDArray[np.float64]
 
 # A match may have this share of the mismatches that chance would give, and chance must give this many.
-_TOLERATED, _LEAST_MISMATCHES = 0.02, 7.0
+_TOLERATED, _LEAST_MISMATCHES = 0.03, 7.0
+# Among rows with equal values, one wrong row mismatches both neighbours.
+_MISMATCHES_A_ROW = 2
 _LEAST_ROWS, _ROWS_A_VALUE, _COMMON = 30, 10, 0.05
 # Order is judged on this many rows, so that a large table tolerates no less noise than a small one.
 _ORDERED_ROWS, _MANY_VALUES, _LEAST_STEPS, _DESCENTS, _ABUTTING = 300, 20, 4, 0.05, 5.0
@@ -34,10 +36,15 @@ def refuse_leaks(sample: pa.Table, columns: Columns, names: list[str]) -> None:
         is_number = name in columns.numeric
         cells = sample[name] if is_number else sample[name].combine_chunks().dictionary_encode().indices
         x = np.asarray(cells.to_numpy(zero_copy_only=False), np.float64)
+        gaps = np.isnan(x).astype(np.float64)
+        if name in columns.dates and len(values) >= _MANY_VALUES:
+            # A running total rises with its date, which is known beforehand all the same.
+            x = gaps
         others = np.flatnonzero(~is_usual & ~np.isnan(x))[:_ORDERED_ROWS]
-        if _determines(x, y, is_number):
+        forms = [(x, is_number), *[(gaps, False)] * bool(gaps.any())]
+        if any(_determines(form, y, is_ordered) for form, is_ordered in forms):
             found[name] = "its value, or its being empty, tells the target"
-        elif len(values) > 2 and _determines(x, is_usual.astype(np.float64), is_number):
+        elif len(values) > 2 and any(_determines(form, 1.0 * is_usual, ordered) for form, ordered in forms):
             found[name] = f"it tells whether the target is {values[counts.argmax()]:g}"
         elif _keeps_order(x[others], y[others], is_number):
             found[name] = "it is in the same order as the target, or in the reverse"
@@ -61,7 +68,7 @@ def _determines(x: Floats, y: Floats, is_number: bool) -> bool:
         chance = rows * (1 - np.square(runs / rows).sum())
         mismatches = [(own != way).sum() for way in (rising, rising[::-1])] if is_number else []
         if _ROWS_A_VALUE * (~tied).sum() < rows:
-            mismatches.append((own[1:] != own[:-1])[tied].sum())
+            mismatches.append((own[1:] != own[:-1])[tied].sum() / _MISMATCHES_A_ROW)
         is_telling = rows >= _LEAST_ROWS and chance >= _LEAST_MISMATCHES
         if is_telling and min(mismatches, default=rows) <= _TOLERATED * chance:
             return True

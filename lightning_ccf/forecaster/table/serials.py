@@ -9,11 +9,12 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.forecaster.table.names import words_of
 from lightning_ccf.forecaster.table.profile import Columns
 
-_NUMBERING = """id no nr num number key code index idx serial seq sequence counter row line record ref
-reference ticket invoice unnamed"""
+_NUMBERING = "id no nr key idx serial seq sequence ref reference unnamed"
+# These may also end the name of a quantity, such as `credit_line`, whose values are seldom evenly spread.
+_MAYBE_NUMBERING, _UNEVEN = "num number code index counter row line record ticket invoice", 0.1
 _MEASURES = """year yr date day week month quarter hour minute second time period step t x age price cost
 amount value income salary revenue sales size area length height weight distance mileage dose rank"""
-_LEAST_ROWS, _REPEATS = 20, 0.02
+_LEAST_ROWS, _REPEATS, _ROWS_AN_ID = 20, 0.02, 5
 # With 19 degrees of freedom, chance exceeds this once in ten million tables.
 _BANDS, _BEYOND_CHANCE = 20, 70.0
 
@@ -25,18 +26,21 @@ def find_serials(sample: pa.Table, columns: Columns, names: list[str]) -> list[s
         cells = sample[name].drop_null()
         if len(cells) < _LEAST_ROWS or name in columns.dates or name in columns.date_parts:
             continue
-        if pc.count_distinct(cells).as_py() < (1 - _REPEATS) * len(cells):
+        distinct, words = pc.count_distinct(cells).as_py(), words_of(name)
+        is_id = name in columns.numeric and "id" in (words[0], words[-1])
+        if distinct < (max(len(cells) / _ROWS_AN_ID, _LEAST_ROWS) if is_id else (1 - _REPEATS) * len(cells)):
             continue
         if name in columns.categorical:
             # Whether a row has such a code at all may be worth learning.
             found += [name] * (len(cells) >= (1 - _REPEATS) * len(sample))
             continue
-        values, words = cells.to_numpy(), words_of(name)
+        values = cells.to_numpy()
         if (values % 1).any() or (words[-1] != "id" and {*words} & {*_MEASURES.split()}):
             continue
-        if words[-1] in _NUMBERING.split() or words[0] in ("id", "unnamed"):
+        is_hinted = words[-1] in _MAYBE_NUMBERING.split()
+        if is_id or words[-1] in _NUMBERING.split() or (is_hinted and _counts_up(values)):
             found.append(name)
-        elif _counts_up(values):
+        elif _counts_up(values) or (is_hinted and _is_even(values)):
             if _follows(sample[columns.target].filter(sample[name].is_valid()).to_numpy(), values):
                 raise InputError(
                     f"Column {name!r} looks like a serial number, and yet the target changes along it. If it "
@@ -45,6 +49,11 @@ def find_serials(sample: pa.Table, columns: Columns, names: list[str]) -> list[s
                 )
             found.append(name)
     return found
+
+
+def _is_even(values: NDArray[np.float64]) -> bool:
+    along = (np.sort(values) - values.min()) / np.ptp(values)
+    return bool(np.abs(along - np.linspace(0, 1, len(values))).max() < _UNEVEN)
 
 
 def _counts_up(values: NDArray[np.float64]) -> bool:

@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from lightning_ccf.data.events.time_guessing import zone_named_by
 from lightning_ccf.data.events.times import TimeParser
 from lightning_ccf.data.reading.source import Source
 from lightning_ccf.data.reading.values import Column, plain, to_text
@@ -50,12 +51,14 @@ def names_a_zone(cells: Column, day_first: bool | None) -> NDArray[np.bool_]:
 
 def zone_of(source: Source, name: str, sample: Column, day_first: bool | None) -> str | None:
     """The zone that the column's type or text names, or else one that has all its offsets, if any."""
-    if zone := getattr(plain(sample).type, "tz", None):
-        return str(zone)
+    if pa.types.is_timestamp(plain(sample).type):
+        return zone_named_by(plain(sample))
     parser, found, named, rows = TimeParser(day_first=day_first), [], set(), 0
     # The first rows of a sorted file may all lie before the clocks change.
     for block in source.scan([name]):
-        cells = to_text(block.table[name])[:: len(block.table) // _PROBES_A_BLOCK + 1]
+        # Even strides could meet only one of several zones that take turns.
+        probes = np.random.default_rng(0).permutation(len(block.table))[:_PROBES_A_BLOCK]
+        cells = to_text(block.table[name].take(probes))
         cells = cells.filter(names_a_zone(cells, day_first))
         times, (shown, _, unreadable) = parser.parse(cells)[0], parser.parse(without_zones(cells))
         found.append(np.stack([times, shown])[:, ~unreadable])

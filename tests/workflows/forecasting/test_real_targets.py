@@ -147,7 +147,7 @@ def test_the_price_list_and_the_certificates_advice_come_true(forecaster_run, tm
 
 @pytest.mark.exhaustive
 def test_insurance_charges_have_sharp_modes(tmp_path, data_dir):
-    lightning_ccf.train("forecaster", data=read_table("insurance"), out=tmp_path)
+    lightning_ccf.train("forecaster", ["forecaster.refit=false"], data=read_table("insurance"), out=tmp_path)
     test = split_rows(tmp_path / "prepared")["test"]
     assert interval_scores(forecast(tmp_path, input=test), test["y"])["median error"] < 186
 
