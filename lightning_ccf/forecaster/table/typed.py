@@ -86,7 +86,7 @@ class RowTyper:
     def _sound_features(self, given: Mapping[str, Column], source: Source) -> dict[str, pa.Array]:
         """The plain numeric features with no fault, read in bulk. `_numbers` tells what the others lack."""
         columns, sound = self.columns, dict[str, pa.Array]()
-        plain = {*columns.numeric} - {*columns.dates, columns.time}
+        plain = {*columns.numeric} - {*columns.dates, *columns.carried, columns.time}
         for names, cells in joined({name: own for name, own in given.items() if name in plain}):
             numbers, bad = to_numbers(cells, source)
             missing = np.isnan(numbers)
