@@ -250,8 +250,8 @@ def given_rows(
     if repairing or not labelled:
         # What comes out has a chance of its own, so this column is a feature like any other.
         given = replace(given, chance_column=None)
-    if two_outcomes and given.is_probability and config.positive is None:
-        positive = outcome_of_chance(source, target, given.names[0], repairing)
+    if two_outcomes and given.is_probability:
+        positive = outcome_of_chance(source, target, given.names[0], config.positive, repairing)
         config = config.model_copy(update={"positive": positive})
     read = [*given.names, *filter(None, [given.r_column, given.chance_column])]
     if plain := plain_columns(source, config):

@@ -29,9 +29,7 @@ class Claims:
         target = model.profile.target
         if not model.levels:
             return cls(() if target.yes_or_no else LEVELS, target.event_above, not target.yes_or_no)
-        # Quantiles give no chance of an event, but a repair learns one.
-        event_above = 0.0 if model.chance_column else target.event_above if model.repair else None
-        return cls(_spread_out(model.levels), event_above, False)
+        return cls(_spread_out(model.levels), 0.0 if model.chance_column else None, False)
 
     @property
     def kinds(self) -> list[str]:

@@ -13,12 +13,17 @@ from lightning_ccf.forecaster.distributions.support import Grid, Support
 _ROUNDING = 2e-7
 
 
+def quantiles_at(distribution: Map, levels: Sequence[float], rows: int, support: Support) -> Tensor:
+    """`[levels, rows]`."""
+    scores = ndtri(torch.tensor(levels, dtype=torch.float64))[:, None].expand(-1, rows)
+    return support.nearest(distribution.inverse(scores))
+
+
 def passed(distribution: Map, levels: Sequence[float], y: Tensor, support: Support) -> Tensor:
     """`[2, levels, rows]`: whether `y` is above each quantile, and whether it is above or tied with it."""
     if not levels:
         return y.new_zeros(2, 0, len(y))
-    scores = ndtri(y.new_tensor(levels))[:, None].expand(-1, len(y))
-    gap = y - support.nearest(distribution.inverse(scores))
+    gap = y - quantiles_at(distribution, levels, len(y), support)
     slack = (support.step / 2 if isinstance(support, Grid) else support.half) + _ROUNDING * y.abs()
     return torch.stack([gap > slack, gap >= -slack]).double()
 

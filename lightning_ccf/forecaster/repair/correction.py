@@ -53,10 +53,7 @@ class Repair:
         if len(self.forest):
             features = tree_features(profile, self.plan.barred, self.plan.reference, table, base)
             total += forest_correction(self.forest, features, self.plan.depth)
-        maps: list[Map] = [Standardise(total[:, 0], total[:, 1].exp())]
-        if self.knots is not None:
-            maps.append(recalibration_map(self.knots, torch.zeros(len(table), dtype=torch.long)))
-        return maps
+        return correcting(total, self.knots)
 
     def described(self, profile: Profile) -> dict[str, Any]:
         return {
@@ -66,6 +63,14 @@ class Repair:
             "reshaped": self.knots is not None,
             "barred": list(self.plan.barred),
         }
+
+
+def correcting(correction: Tensor, knots: Tensor | None) -> list[Map]:
+    """The maps for each row's shift and log scale, `[rows, 2]`, and for the shape that all rows share."""
+    maps: list[Map] = [Standardise(correction[:, 0], correction[:, 1].exp())]
+    if knots is not None:
+        maps.append(recalibration_map(knots, torch.zeros(len(correction), dtype=torch.long)))
+    return maps
 
 
 def tree_features(

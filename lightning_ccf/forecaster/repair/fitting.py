@@ -11,16 +11,16 @@ import numpy as np
 import pyarrow as pa
 import torch
 from torch import Tensor
-from torch.special import ndtr, ndtri
+from torch.special import ndtr
 
 from lightning_ccf.forecaster.config import ModelConfig
-from lightning_ccf.forecaster.distributions.bands import band_ends, passed
-from lightning_ccf.forecaster.distributions.likelihood import FAR, cell_scores, score_between
-from lightning_ccf.forecaster.distributions.maps import Map
+from lightning_ccf.forecaster.distributions.bands import quantiles_at
+from lightning_ccf.forecaster.distributions.likelihood import cell_scores, score_between
+from lightning_ccf.forecaster.distributions.maps import Chain, Map
 from lightning_ccf.forecaster.distributions.recalibration import fit_groups
 from lightning_ccf.forecaster.metrics.uniformity import calibration_error, chance_of_error
 from lightning_ccf.forecaster.model import ForecastModel, in_batches
-from lightning_ccf.forecaster.repair.correction import Repair, RepairPlan, tree_features
+from lightning_ccf.forecaster.repair.correction import Repair, RepairPlan, correcting, tree_features
 from lightning_ccf.forecaster.repair.named import applied, fit_named, group_codes
 from lightning_ccf.forecaster.repair.residuals import Residuals
 from lightning_ccf.forecaster.repair.trees import FOLDS, fit_forest
@@ -46,6 +46,10 @@ def repaired(
         *few_categories(profile),
     ]
     table = table.filter(profile.learning_weights(table) > 0)
+    if model.levels and len(table):
+        # A row whose quantiles are all equal has no spread that a correction could stretch.
+        quantiles = _quantiles(model, table)
+        table = table.filter((~torch.isclose(quantiles[0], quantiles[-1], 1e-12, 1e-20)).numpy())
     if not len(table):
         return model
     reference = profile.target.values.median
@@ -73,7 +77,30 @@ def repaired(
     plan = RepairPlan(
         rows=len(table), barred=barred, groups=tuple(groups), depth=settings.repair_depth, reference=reference
     )
-    return replace(model, repair=Repair(plan, forest, _shape(z, rows_per_unit) if reshapes else None))
+    knots = _shape(z, rows_per_unit) if reshapes else None
+    if model.levels and not _betters_the_quantiles(model, table, correcting(state, knots), rows_per_unit):
+        plan, forest, knots = plan.model_copy(update={"groups": ()}), forest[:0], None
+    return replace(model, repair=Repair(plan, forest, knots))
+
+
+def _quantiles(model: ForecastModel, table: pa.Table, *maps: Map) -> Tensor:
+    """`[levels, rows]`: the given ones, after `maps`."""
+    distribution = Chain(model.family(table).plain(), *maps)
+    return quantiles_at(distribution, model.levels, len(table), model.support.plain())
+
+
+def _betters_the_quantiles(
+    model: ForecastModel, table: pa.Table, maps: list[Map], rows_per_unit: float
+) -> bool:
+    """Whether `maps` lower the given quantiles' pinball loss by two standard errors.
+
+    The fit also mends the curve that we drew between the quantiles, which is no reason to move them.
+    """
+    y = model.targets(table)
+    errors = torch.stack([_quantiles(model, table), _quantiles(model, table, *maps)]) - y
+    before, after = (errors * ((errors > 0).double() - y.new_tensor(model.levels)[:, None])).sum(1)
+    gain = y.new_tensor(model.profile.learning_weights(table)) * (before - after)
+    return bool(gain.sum() > 2 * (rows_per_unit * gain.square().sum()).sqrt())
 
 
 def _scored(
@@ -82,22 +109,10 @@ def _scored(
     pieces = []
     for batch in in_batches(table):
         base = model.family(batch).plain()
-        low, high = _known_scores(model, base, model.targets(batch))
+        low, high = cell_scores(base, model.targets(batch), model.support)
         pieces.append((low, high, tree_features(model.profile, barred, reference, batch, base)))
     low, high, features = map(torch.cat, zip(*pieces, strict=True))
     return Residuals(low, high, torch.from_numpy(model.profile.learning_weights(table))), features
-
-
-def _known_scores(model: ForecastModel, base: Map, y: Tensor) -> tuple[Tensor, Tensor]:
-    """Given quantiles tell only the band that a target fell in.
-
-    Where targets tie with them the bands are in doubt, so the curve between the quantiles is fitted too.
-    """
-    target = model.profile.target
-    if not model.levels or target.discrete or (target.shape and target.shape.atoms):
-        return cell_scores(base, y, model.support)
-    starts, ends = band_ends(model.levels, passed(base, model.levels, y, model.support))
-    return ndtri(starts[0]).clamp(min=-FAR), ndtri(ends[0]).clamp(max=FAR)
 
 
 def _shape(z: Tensor, rows_per_unit: float) -> Tensor | None:

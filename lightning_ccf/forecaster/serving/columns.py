@@ -60,7 +60,8 @@ def forecast_columns(model: ForecastModel, table: pa.Table, wanted: Wanted) -> d
     plain = forecast.plain()
     bounds = plain.quantile([[0.5], [(1 - wanted.coverage) / 2], [(1 + wanted.coverage) / 2]])
     columns = dict(zip(("median", "lower", "upper"), bounds.clip(low, high), strict=True))
-    if target.event_above is not None:
+    # Given quantiles say nothing between them, and so give no chance of an event.
+    if target.event_above is not None and not model.levels:
         columns["probability"] = forecast.probability
     quantiles = (forecast if wanted.randomized else plain).quantile_columns(wanted.levels)
     columns |= {name: values.clip(low, high) for name, values in quantiles.items()}

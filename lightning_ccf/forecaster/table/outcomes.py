@@ -71,16 +71,32 @@ def has_two_values(source: Source, name: str) -> bool:
     return True
 
 
-def outcome_of_chance(source: Source, name: str, chance: str, repairing: bool) -> str | None:
+def outcome_of_chance(
+    source: Source, name: str, chance: str, positive: str | None, repairing: bool
+) -> str | None:
     """The value of the target `name` that column `chance` is about. None if its words say so themselves.
 
-    An audit reports chances that run against such words. A repair would turn them round, so it refuses.
+    An audit reports chances that run against such words, or against `positive`. A repair would turn them
+    round, so it refuses.
     """
     chances = _chances_by_outcome(source, name, chance)
     if len(chances) != 2:
-        return None
-    first, second = words = sorted(chances, key=str.lower)
-    shown = [word for word in words if _is_about(chances[word], chances[second if word == first else first])]
+        return positive
+    first, second = words = sorted(chances)
+    other = {first: second, second: first}
+    shown = [word for word in words if _is_about(chances[word], chances[other[word]])]
+    evidence = (
+        f"It averages {chances[first].mean():.3g} where {name!r} is {first!r}, and "
+        f"{chances[second].mean():.3g} where it is {second!r}."
+    )
+    if positive is not None:
+        for word in shown if repairing else ():
+            if other[word] == positive.lower() and _lead(chances[word], chances[other[word]]) > _CLEAR_SCORE:
+                raise InputError(
+                    f"data.positive is {positive!r}, but column {chance!r} is the chance of {word!r}. "
+                    f"{evidence} Set data.positive={word}, or give 1 minus that chance."
+                )
+        return positive
     if _say_which_is_yes(first, second):
         if not (repairing and shown == [first]):
             return None
@@ -88,9 +104,8 @@ def outcome_of_chance(source: Source, name: str, chance: str, repairing: bool) -
         say(f"data.positive={shown[0]}: column {chance!r} follows that outcome")
         return shown[0]
     raise InputError(
-        f"Column {chance!r} could be the chance of {first!r} or of {second!r}. It averages "
-        f"{chances[first].mean():.3g} where {name!r} is the first, and {chances[second].mean():.3g} where it "
-        "is the second. Say which with data.positive."
+        f"Column {chance!r} could be the chance of {first!r} or of {second!r}. {evidence} "
+        "Say which with data.positive."
     )
 
 
@@ -107,12 +122,17 @@ def _chances_by_outcome(source: Source, name: str, chance: str) -> dict[str, NDA
     return {word: own for word, own in found.items() if len(own)}
 
 
+def _lead(own: NDArray[np.float64], others: NDArray[np.float64]) -> float:
+    """By how many standard errors the chances are higher on an outcome's `own` rows."""
+    noise = (np.concatenate([own, others]).std() + 1e-9) * np.sqrt(1 / len(own) + 1 / len(others))
+    return float((own.mean() - others.mean()) / noise)
+
+
 def _is_about(own: NDArray[np.float64], others: NDArray[np.float64]) -> bool:
     """Whether the chances are higher on an outcome's `own` rows, or near its rate, and neither says no."""
     every = np.concatenate([own, others])
     mean, rate = every.mean(), len(own) / len(every)
-    noise = (every.std() + 1e-9) * np.sqrt(1 / len(own) + 1 / len(others))
-    higher = (own.mean() - others.mean()) / noise
+    higher = _lead(own, others)
     near, far = (abs(mean - each) + np.sqrt(rate * (1 - rate) / len(every)) for each in (rate, 1 - rate))
     if higher > _CLEAR_SCORE:
         return bool(near < _TIMES_NEARER * far)
