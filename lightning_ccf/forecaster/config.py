@@ -209,7 +209,7 @@ class ModelConfig(Section):
 
 class AuditConfig(Section):
     groups: Names = Field(
-        (), description="Columns audited by name. Unset: `data.hidden`, or else those with few categories."
+        (), description="Columns audited by name. Unset: `data.hidden`, and features with few values."
     )
     epsilon: float = Field(
         0.1, gt=0, lt=0.5, description="The certificate's tolerance. Fix it before seeing the test rows."

@@ -72,7 +72,7 @@ class ForecasterTask:
     def evaluate(
         self, model: Location, prepared: Location, split: Split, engine: Engine, out: Location | None = None
     ) -> Evaluation:
-        from lightning_ccf.forecaster.audit.running import score, score_cross_fitted
+        from lightning_ccf.forecaster.audit.running import needs_cross_fitting, score, score_cross_fitted
         from lightning_ccf.forecaster.audit.subjects import audit_test_rows
         from lightning_ccf.forecaster.serving.saving import load_model, tested_model
         from lightning_ccf.forecaster.table.prepared import PreparedTable
@@ -81,9 +81,7 @@ class ForecasterTask:
         table = PreparedTable(prepared)
         saved.require_fits(table)
         if split == "validation":
-            if saved.model.knots is not None or (
-                saved.model.repair and not saved.model.repair.changes_nothing
-            ):
+            if needs_cross_fitting(saved.model):
                 fitting = (self.config.forecaster, self.config.evaluation.groups)
                 card = score_cross_fitted(saved.model, table.held_out(), *fitting)
             else:

@@ -36,6 +36,8 @@ _COLUMN_KEYS = (
     "dates",
     "day_first",
     "match_case",
+    "legitimate",
+    "time_zone",
 )
 _OF_A_FILE = {*_OF_A_RUN, "seed", *(f"data.{key}" for key in _COLUMN_KEYS)}
 _OF_REPAIR = {"data.test_share", "data.time", "data.split", *(f"forecaster.{key}" for key in REPAIR_KEYS)}
@@ -83,10 +85,12 @@ def open_subject(verb: str, run: Place | None, predictions: Any, new_rows: Any) 
     return None if run is None else RunFolder.open(run)
 
 
-def model_of(folder: RunFolder, config: ForecasterConfig) -> "ForecastModel":
-    from lightning_ccf.forecaster.serving.saving import load_model
+def model_of(folder: RunFolder, config: ForecasterConfig, for_test_rows: bool = False) -> "ForecastModel":
+    """The served model; or `for_test_rows`, the one that has not learned them."""
+    from lightning_ccf.forecaster.serving.saving import load_model, tested_model
 
-    return load_model(folder.model, config.forecaster, folder.prepared).model
+    saved = tested_model(folder.model) if for_test_rows else folder.model
+    return load_model(saved, config.forecaster, folder.prepared).model
 
 
 @contextmanager

@@ -75,12 +75,12 @@ class Auditor(Scorecard):
     """`rows` is how many rows all auditors that will be merged see together; it sets the sampling rates."""
 
     def __init__(self, model: ForecastModel, config: AuditConfig, rows: int) -> None:
-        super().__init__()
+        super().__init__(Claims.of(model))
         profile, noisy = model.profile, model.has_plain and model.a != 1
-        self.config, self.claims = config, Claims.of(model)
+        self.config = config
         # The dial reads between given quantiles, where their maker claimed nothing.
         self.judge = Judge(config.confidence, noisy and not model.levels, self.claims)
-        self.plain = Scorecard(plain=True) if noisy else None
+        self.plain = Scorecard(self.claims, plain=True) if noisy else None
         self.groupings = named_groupings(profile, config)
         self.searched = SearchedColumns(profile, naming_people(profile))
         features, checks = len(self.searched), len(self.claims.kinds)

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.special import ndtr, ndtri
 
+from lightning_ccf.forecaster.audit.claims import Claims
 from lightning_ccf.forecaster.audit.scores import Scorecard
 from lightning_ccf.forecaster.config import WORST_SHARE, AuditConfig
 from lightning_ccf.forecaster.distributions.likelihood import pit_score, score_at
@@ -42,7 +43,7 @@ def price_list(
 
     `decisions_changed` is the share of rows, over all draws, on which the decision is not the plain one.
     """
-    table = held_out.slice(0, PRICED_ROWS)
+    table, claims = held_out.slice(0, PRICED_ROWS), Claims.of(model)
     model, points = model.bound_to(table), []
     base, y = model.family(table).plain(), model.targets(table)
     z = pit_score(base, y, model.support, torch.from_numpy(model.draws("tie", table[ROW_KEY])))
@@ -52,7 +53,7 @@ def price_list(
         torch.from_numpy(model.profile.columns.weights(table)),
     )
     for a in _DIAL_SETTINGS:
-        card = Scorecard()
+        card = Scorecard(claims)
         card.update(replace(model, a=a), table)
         approved = ndtr((a * good - needed) / (1 - a * a) ** 0.5) if a < 1 else (good >= needed).double()
         changed = float(weight @ (approved - (good >= needed).double()).abs() / weight.sum())

@@ -1,7 +1,7 @@
 """Scores over any number of rows: each part by itself, then merged."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Generic, TypeVar
 
@@ -9,13 +9,15 @@ import pyarrow as pa
 
 from lightning_ccf.core.task import Engine
 from lightning_ccf.forecaster.audit.auditor import Auditor
+from lightning_ccf.forecaster.audit.claims import Claims
 from lightning_ccf.forecaster.audit.importance import feature_importance
 from lightning_ccf.forecaster.audit.prices import bad_above, certificate_advice, price_list
 from lightning_ccf.forecaster.audit.scores import Scorecard
+from lightning_ccf.forecaster.calibrating import calibrated
 from lightning_ccf.forecaster.config import AuditConfig, ModelConfig
+from lightning_ccf.forecaster.distributions.recalibration import LEAST_ROWS
 from lightning_ccf.forecaster.distributions.support import Grid
 from lightning_ccf.forecaster.model import ForecastModel, in_batches
-from lightning_ccf.forecaster.repair.fitting import repaired
 from lightning_ccf.forecaster.table.keys import UNIT_KEY
 from lightning_ccf.forecaster.table.rows import Rows
 
@@ -44,19 +46,28 @@ class _PartScorer(Generic[Card]):
 
 
 def score(model: ForecastModel, rows: Rows, engine: Engine) -> Scorecard:
-    return _PartScorer(model, rows, Scorecard).run(engine, "Scoring")
+    return _PartScorer(model, rows, partial(Scorecard, Claims.of(model))).run(engine, "Scoring")
+
+
+def needs_cross_fitting(model: ForecastModel) -> bool:
+    """Whether the validation rows changed the forecasts. A model of 0.1.0 keeps the scores that it had."""
+    repaired = model.repair is not None and not model.repair.changes_nothing
+    return repaired or (model.knots is not None and not model.released_layout)
 
 
 def score_cross_fitted(
     model: ForecastModel, table: pa.Table, settings: ModelConfig, audited: Sequence[str]
 ) -> Scorecard:
-    """For the rows that fitted the repair: each half is scored under a repair fitted on the other.
+    """For the rows that fitted the repair and the recalibration: each half is scored under the other's.
 
-    Otherwise a search would prefer the repair that memorises the most.
+    Otherwise a search would prefer the settings that memorise the most.
     """
-    card, first = Scorecard(), model.draws("scored halves", table[UNIT_KEY]) < 0.5
+    card, first = Scorecard(Claims.of(model)), model.draws("scored halves", table[UNIT_KEY]) < 0.5
     for half in (first, ~first):
-        own = replace(model, repair=repaired(model, settings, table.filter(~half), audited).repair)
+        changes: dict[str, Any] = {"a": model.a, "worst_group": None}
+        if (~half).sum() < LEAST_ROWS:
+            changes["recalibration"] = "none"
+        own = calibrated(model, settings.model_copy(update=changes), partial(table.filter, ~half), audited)
         for batch in in_batches(table.filter(half)):
             card.update(own, batch)
     return card

@@ -30,13 +30,12 @@ def draw_column(model: ForecastModel) -> str:
     return ROW_KEY if model.a == 1 else SERVING_KEY
 
 
-def row_scores(model: ForecastModel, table: pa.Table, plain: bool = False) -> dict[str, Tensor]:
+def row_scores(model: ForecastModel, claims: Claims, table: pa.Table, plain: bool) -> dict[str, Tensor]:
     """Of the randomized forecasts, or of the `plain` ones. `mae` and `chance` are always plain.
 
     `pits` is what may be tested. For given quantiles it is a draw from the band that the target fell in:
     the least and the most that ties allow, `[2, rows]`. Otherwise it is `pit`.
     """
-    claims = Claims.of(model)
     target, support, y = model.profile.target, model.support, model.targets(table)
     r = torch.from_numpy(model.draws("r", table[draw_column(model)]))
     if model.r_column:
@@ -85,9 +84,9 @@ def row_scores(model: ForecastModel, table: pa.Table, plain: bool = False) -> di
 class Scorecard(nn.Module):
     """Sharpness, average error and the worst-group curve; and for a question of yes or no, its measures."""
 
-    def __init__(self, plain: bool = False) -> None:
+    def __init__(self, claims: Claims, plain: bool = False) -> None:
         super().__init__()
-        self.is_plain = plain
+        self.claims, self.is_plain = claims, plain
         self.means = MeanScores(_MEANS)
         self.average = AverageError()
         self.worst = WorstGroupCurve()
@@ -95,13 +94,13 @@ class Scorecard(nn.Module):
         self.rows = 0
 
     def update(self, model: ForecastModel, table: pa.Table) -> dict[str, Tensor]:
-        scores = row_scores(model, table, self.is_plain)
+        scores = row_scores(model, self.claims, table, self.is_plain)
         weight = scores["weight"]
         self.rows += len(table)
         self.means.update(scores, weight)
         self.average.update(scores["pits"], weight)
         self.worst.update(scores["pit"], scores["mean_pit"], weight)
-        if Claims.of(model).event_above is not None:
+        if self.claims.event_above is not None:
             self.events.update(scores["chance"], scores["event"], weight)
         return scores
 

@@ -1,5 +1,6 @@
 """An audit's findings in plain words, and the gate."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,6 +11,8 @@ Findings = Mapping[str, Any]
 Group = Mapping[str, Any]
 _CLEAR_BIAS, _MOSTLY_AMOUNTS = 0.6, 2.0
 _ROWS_ARE_UNITS = 1.01
+# Ranked by error alone, a small part of a faulty group leads by luck; by evidence, a group around it does.
+_SIZE_POWER = 0.25
 _WORST = f"worst_group@{WORST_SHARE}"
 
 
@@ -37,9 +40,13 @@ def gated_error(group: Group, findings: Findings) -> float:
 
 
 def alarms(findings: Findings) -> list[dict[str, Any]]:
-    """The groups that err by more than chance, worst first."""
-    raised = (group for group in findings["groups"] if group["alarm"])
-    return sorted(raised, key=lambda group: -gated_error(group, findings))
+    """The groups that err by more than chance, those with a large error and many rows first."""
+
+    def weight(group: Group) -> float:
+        # Errors crowd below 0.5, so they are ranked as the log of actual over expected.
+        return float(-math.log1p(-1.99 * gated_error(group, findings)) * group["share"] ** _SIZE_POWER)
+
+    return sorted((group for group in findings["groups"] if group["alarm"]), key=weight, reverse=True)
 
 
 def plain_metrics(findings: Findings) -> Mapping[str, float]:
@@ -101,10 +108,10 @@ def summary(findings: Findings) -> list[str]:
 def _finding(findings: Findings) -> str:
     if not (raised := alarms(findings)):
         return "No group that was named or searched for is off by more than chance."
-    worst = raised[0]
+    first = raised[0]
     return (
-        f"Calibration is off by more than chance, most of all for {worst['name']} ({worst['share']:.0%} of "
-        f"the rows). There {': '.join(diagnosis(worst, findings))}. Groups with an alarm: {len(raised):,}."
+        f"Calibration is off by more than chance, most clearly for {first['name']} ({first['share']:.0%} of "
+        f"the rows). There {': '.join(diagnosis(first, findings))}. Groups with an alarm: {len(raised):,}."
     )
 
 
@@ -115,7 +122,7 @@ def repair_in_words(findings: Findings) -> list[str]:
     done += [f"groups found in {repair['rounds']} rounds of search"] * bool(repair["rounds"])
     done += ["the shape of all forecasts"] * repair["reshaped"]
     outcome = f"corrected {'. It also corrected '.join(done)}" if done else "found nothing to correct"
-    lines = [f"Repair looked at {repair['rows']:,} other rows, and {outcome}."]
+    lines = [f"Repair looked at {repair['rows']:,} rows that the run set aside for it, and {outcome}."]
     if before := findings.get("before_repair"):
         now, measure = plain_metrics(findings), "brier" if findings["yes_or_no"] else "pinball"
         lines[0] += (

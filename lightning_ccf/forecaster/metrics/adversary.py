@@ -18,7 +18,7 @@ _DEPTH = 3
 _LEAST_SHARE = 0.02
 _LEAST_ROWS = 20
 # A longer description must be this much more convincing, or it only fits noise.
-_GAIN_PER_CONDITION = 1.05
+_GAIN_PER_CONDITION = 1.1
 # Of a check's mean variance, this share is added to each row's, so that no near-certain row rules a split.
 _ADDED_VARIANCE = 0.05
 

@@ -31,8 +31,9 @@ def amount_checks(pit: Tensor, quantiles: Tensor) -> list[Tensor]:
     """The size of the target, capped at quantiles of its own forecast, so that no tail can fool the test.
 
     `quantiles` is `[nodes, rows]`, at `NODES`. A target counts as the quantile nearest to its PIT, which
-    makes the moments exact. Each cap gives a check in units of that cap, so that a few large rows do not
-    drown the others. The last check is in the target's units.
+    makes the moments exact. The last check is the sum in the target's units. The others are in units of
+    each row's cap, so that a few large rows do not drown the rest, and leave out the luck of which targets
+    are 0, which hides a change in the size of the others.
     """
     node, checks = torch.bucketize(pit, _BORDERS)[None], []
     for place, cap in enumerate((*_CAPS, _CAPS[-1])):
@@ -40,6 +41,9 @@ def amount_checks(pit: Tensor, quantiles: Tensor) -> list[Tensor]:
         sizes = quantiles.clamp(inside[0], inside[-1]).abs()
         if place < len(_CAPS):
             sizes = sizes / sizes.amax(0).clamp(min=1e-300)
+            happens = (sizes > 0).double()
+            chance = _MASSES @ happens
+            sizes = sizes - (happens - chance) * (_MASSES @ sizes) / chance.clamp(min=1e-300)
         observed, expected = sizes.gather(0, node)[0], _MASSES @ sizes
         squares = (sizes - expected).square()
         checks.append(
@@ -65,7 +69,7 @@ class Check(NamedTuple):
     @property
     def observed(self) -> float:
         """Ties count in the forecast's favour."""
-        return min(max(self.expected, self.least), self.most)
+        return min(max(self.expected, self.least), max(self.most, 0))
 
     def error(self, whole: float = math.inf) -> float:
         """`|observed - expected| / (2 * the larger)`, so twice the expected gives 0.25.
