@@ -28,6 +28,16 @@ def test_users_text_stays_text_everywhere():
     assert [NASTY in "".join(plot.itertext()) for plot in plots_of(page)] == [True, True]
 
 
+@pytest.mark.parametrize("character", ["\v", "\x00", "\x1b", "\uffff"])
+def test_a_character_that_xml_forbids_leaves_pages_and_plots_well_formed(character):
+    name = f"north{character}east"
+    blocks = [Table([name], [[name]]), BarPlot(name, "Group", "Error", [name], {"a": [1.0]})]
+    page = render_page(name, name, [Section(name, blocks)])
+    [plot] = plots_of(page)
+    assert character not in page
+    assert "north\N{REPLACEMENT CHARACTER}east" in "".join(plot.itertext())
+
+
 def test_a_runs_report_has_its_findings_and_needs_no_network(recommender_run):
     page = (recommender_run / "report.html").read_text()
     assert page.index("The best baseline is popularity") < page.index("<h2>")

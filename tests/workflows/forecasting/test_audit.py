@@ -9,28 +9,10 @@ from scipy import stats
 from benchmarks.calibration_simulated import alarm_rate
 from benchmarks.simulated_tables import perfect_forecasts
 from lightning_ccf import audit, forecast
-from lightning_ccf.core.storage import Location
-from lightning_ccf.data.reading.frames import stage_frame
-from lightning_ccf.data.reading.source import open_source
 from lightning_ccf.forecaster.audit import verdict
-from lightning_ccf.forecaster.audit.subjects import audit_given
-from lightning_ccf.runtime.local import LocalEngine
-from lightning_ccf.workflows.forecaster_inputs import config_for
 from tests.forecasters import mixed_table
 
 PERFECT = perfect_forecasts(4000)
-
-
-@pytest.fixture
-def findings_of(tmp_path):
-    """An audit without its page, whose plots take most of the time."""
-
-    def run(table, *settings):
-        config = config_for(None, settings)
-        path = stage_frame(table, Location.of(tmp_path)) if isinstance(table, pd.DataFrame) else table
-        return audit_given(open_source(config.data, path), config, LocalEngine())
-
-    return run
 
 
 def as_quantiles(table, names):
@@ -123,10 +105,11 @@ def test_forecasts_that_are_too_narrow_are_found_by_their_deviation(findings_of)
 
 
 @pytest.mark.parametrize("names", [("q0.05", "q0.5", "q0.9"), ("P05", "P50", "quantile_0.9")])
-def test_quantiles_give_the_audit_of_the_gaussians_that_they_come_from(findings_of, names):
-    assert findings_of(as_quantiles(PERFECT, names))["metrics"] == pytest.approx(
-        findings_of(PERFECT)["metrics"], abs=1e-4
-    )
+def test_quantiles_give_the_scores_of_the_gaussians_that_they_come_from(findings_of, names):
+    found, gaussian = findings_of(as_quantiles(PERFECT, names)), findings_of(PERFECT)
+    assert found["given_levels"] == [0.05, 0.5, 0.9]
+    for key in ("pinball", "interval_width", "coverage", "mae"):
+        assert found["metrics"][key] == pytest.approx(gaussian["metrics"][key], abs=1e-4)
 
 
 def test_an_audit_of_many_files_is_the_audit_of_one(findings_of, tmp_path):
