@@ -26,7 +26,7 @@ def test_a_run_arrives_with_its_settings_curves_and_scores(tmp_path, monkeypatch
     assert run.data.params["train.max_epochs"] == "3"
     assert run.data.metrics["test.nll"] == metrics["test"]["nll"]
     assert run.data.metrics["test.worst_group_at_0.2"] == metrics["test"]["worst_group@0.2"]
-    (stage,) = metrics["stages"]
+    stage = next(iter(metrics["stages"]))
     assert [point.step for point in client.get_metric_history(run.info.run_id, f"{stage}.seconds")] == [
         1,
         2,

@@ -24,6 +24,7 @@ _TABLE = [
     "forecaster",
     "data.path=inputs/table.csv",
     "data.target=y",
+    "data.ignore=stars",
     "forecaster.width=4",
     "forecaster.members=1",
     "train.max_epochs=2",
