@@ -23,7 +23,7 @@ forecaster.repair: false
 forecaster.repair_groups: []
 forecaster.repair_depth: 4
 forecaster.repair_rate: 0.15
-forecaster.refit: false
+forecaster.refit: null
 forecaster.network: warped
 forecaster.members: 4
 forecaster.width: 128
