@@ -23,7 +23,7 @@ forecaster.repair: false
 forecaster.repair_groups: []
 forecaster.repair_depth: 4
 forecaster.repair_rate: 0.15
-forecaster.refit: null
+forecaster.refit: true
 forecaster.network: warped
 forecaster.members: 4
 forecaster.width: 128

@@ -162,10 +162,9 @@ class ModelConfig(Section):
     repair_rate: float = Field(
         0.15, gt=0, le=1, description="The share of a searched group's error that one round corrects."
     )
-    refit: bool | None = Field(
-        None,
-        description="Serve a second model that learns the test rows too, and not the tested one. Unset: yes, "
-        "except on data that an older release prepared, and for 0.1.0's single network without repair.",
+    refit: bool = Field(
+        True,
+        description="Serve a second model that learns the test rows too. Otherwise serve the tested one.",
     )
     network: Literal["mixture", "warped"] = Field(
         "mixture", description="`dial`: an ensemble of mixtures, or one faster network with a single mode."

@@ -54,11 +54,7 @@ class ForecasterTask:
 
         [tested] = stages
         assert isinstance(tested, ForecasterStage)
-        settings = self.config.forecaster
-        # Runs and configs of older releases lack the key, and must go on to give what they gave.
-        is_new = bool(tested.prepared.contents.whole_profile) and (settings.is_ensemble or settings.repair)
-        refits = is_new if settings.refit is None else settings.refit
-        if not refits or (whole := tested.prepared.for_refit()) is None:
+        if not self.config.forecaster.refit or (whole := tested.prepared.for_refit()) is None:
             return []
         stage = ForecasterStage(self.config, whole.shaped_for(self.config), is_refit=True)
         stage.check()

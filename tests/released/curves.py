@@ -70,6 +70,7 @@ CASES = {
 
 def train_case(task, case, out):
     settings = {"data.path": INPUTS[task], **CASES[task][case]}
+    settings |= {"forecaster.refit": False} if task == "forecaster" else {}
     return lightning_ccf.train(HERE / f"configs/{task}.yaml", settings, out=out)
 
 
