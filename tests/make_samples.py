@@ -39,7 +39,7 @@ def indexed_answers(sample):
 
 
 def remove_paths(scratch, sample):
-    for file in [*sample.rglob("*.json"), *sample.glob("*.yaml")]:
+    for file in [*sample.rglob("*.json"), *sample.rglob("*.yaml")]:
         file.write_text(file.read_text().replace(f"{scratch}/", ""))
     # A model holds earlier models, whose manifests have just lost this machine's paths, and so shrunk.
     for file in sorted(sample.rglob(MANIFEST), key=lambda file: -len(file.parts)):
