@@ -84,9 +84,9 @@ _AGAIN = "repeat the command that made the run (for `train`: lccf train RUN/conf
 # Every task's manifest has `task`, `fingerprint` (of the input), `settings` (the keys that shaped it)
 # and `rows` (the number kept).
 PREPARED = Format(
-    "prepared data set", 2, f"Make it again with the same `lccf prepare`; if it lies in a run, {_AGAIN}."
+    "prepared data set", 3, f"Make it again with the same `lccf prepare`; if it lies in a run, {_AGAIN}."
 )
 MODEL = Format(
-    "saved model", 2, f"Restore it from a copy. To rebuild it from its run's checkpoints, {_AGAIN}."
+    "saved model", 3, f"Restore it from a copy. To rebuild it from its run's checkpoints, {_AGAIN}."
 )
 CHECKPOINT = Format("checkpoint", 2, "Remove that file, and the run goes on from an earlier state.")

@@ -13,7 +13,7 @@ from lightning_ccf.tasks import CONFIGS
 from tests.manual import blocks_of, command_lines, run_examples
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [*sorted(ROOT.glob("*.md")), *sorted((ROOT / "docs").rglob("*.md"))]
 KEYS = {key for task in CONFIGS.names for key in dotted_keys(CONFIGS.load(task))}
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
