@@ -6,6 +6,7 @@ import pytest
 
 from lightning_ccf import InputError
 from lightning_ccf.forecaster.table.prepared import PreparedTable
+from lightning_ccf.forecaster.table.profile import Numeric
 from tests.forecasters import task_on
 
 ROWS = 1200
@@ -34,6 +35,10 @@ LEAKS = {
     "amount if yes": (LEFT, REFUND),
     "date if yes": (LEFT, DAYS.where(LEFT == 1)),
     "remark if yes": (LEFT, pd.Series([f"call {n}" for n in COUNT]).where(LEFT == 1)),
+    "remark or none": (LEFT, np.where(LEFT, [f"call {n}" for n in COUNT], "no call")),
+    "above a limit": (BILL, BILL > 115),
+    "three bands": (BILL, pd.qcut(BILL, 3, labels=["low", "mid", "high"]).astype(str)),
+    "liked, of stars": (1 + COUNT % 5, COUNT % 5 > 2),
     "count of an amount": (REFUND, LEFT * (1 + COUNT % 2)),
 }
 
@@ -57,6 +62,9 @@ ORDINARY = {
     "little noise": (TENURE + 0.5 * NOISE, "plan", COUNT % 3),
     "sharp classes": (1 * (TENURE + 4 * NOISE > 30), "plan", COUNT % 3),
     "groups far apart": (50 * (COUNT % 8) + NOISE, "plan", COUNT % 8),
+    "two groups that just part": (6 * (COUNT % 2) + NOISE, "plan", COUNT % 2),
+    "steady growth": (DRAW.cumsum(), "year", 800 + COUNT),
+    "a name in the plural": (COUNT + 40 * NOISE, "days", COUNT),
     "yesterday's value": (WALK, "before", np.r_[500, WALK[:-1]]),
     "running total": (DRAW.cumsum(), "day", DAYS),
     "a trend in steps": (COUNT + 40 * NOISE, "step", COUNT),
@@ -94,3 +102,23 @@ def test_a_counter_with_any_name_is_left_out_unless_the_target_follows_it(tmp_pa
     for key in ("legitimate", "time"):
         kept = features(tmp_path / key, drifting, {"contract": 10 * COUNT}, {f"data.{key}": "contract"})
         assert kept == ["tenure", "contract"]
+
+
+def test_a_small_table_does_not_lose_the_counter_that_its_target_follows(tmp_path):
+    table = pd.DataFrame({"tenure": TENURE, "storey": COUNT, "y": 3 * COUNT + 20 * NOISE})[:60]
+    with pytest.raises(InputError, match=r"data\.legitimate=storey"):
+        task_on(table, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("name", "least"), [("amount_financed", 33_000), ("pay_per_month", 33_000), ("spent_to_date", 5000)]
+)
+def test_a_quantity_is_not_taken_for_day_numbers(tmp_path, name, least):
+    assert features(tmp_path, BILL, {name: (least + 20_000 * DRAW).round()}) == ["tenure", name]
+
+
+def test_neither_a_stray_value_nor_a_wide_range_makes_a_placeholder_familiar():
+    low, high = Numeric.of(np.r_[TENURE, 1e7]).familiar
+    assert low < -1 and 70 < high < 9999
+    low, high = Numeric.of(np.exp(10 + 0.6 * NOISE)).familiar
+    assert low == 0 and high > np.exp(10 + 0.6 * NOISE.max())

@@ -12,6 +12,7 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.seeds import derive_seed, uniform
 from lightning_ccf.core.task import Engine
+from lightning_ccf.data.reading.names import listing
 from lightning_ccf.data.reading.source import Source
 from lightning_ccf.forecaster.audit.running import audit_rows, explained
 from lightning_ccf.forecaster.calibrating import dialled, needs_rows, recalibrated
@@ -22,6 +23,7 @@ from lightning_ccf.forecaster.model import ForecastModel
 from lightning_ccf.forecaster.serving.columns import UnseenValues, check_of, gapless
 from lightning_ccf.forecaster.table.groups import group_column
 from lightning_ccf.forecaster.table.keys import UNIT_KEY
+from lightning_ccf.forecaster.table.leaks import find_leaks
 from lightning_ccf.forecaster.table.notes import counted_notes, target_notes
 from lightning_ccf.forecaster.table.prepared import PreparedTable
 from lightning_ccf.forecaster.table.profiling import sample_of
@@ -107,8 +109,7 @@ def _audit_columns(
     """If the dial or a recalibration is to be fitted, a share of the rows does that and is not audited."""
     given, rows, notes = given_rows(source, config.data, labelled=True, coverage=coverage)
     settings, columns = config.forecaster, rows.typer.columns
-    for key, name in config.named_columns():
-        group_column(columns, name, key)
+    named = [group_column(columns, name, key) for key, name in config.named_columns()]
     if settings.a is None and settings.worst_group is None:
         settings = settings.model_copy(update={"a": 1.0})
     if settings.a != 1:
@@ -117,6 +118,21 @@ def _audit_columns(
     _enough(count, source)
     assert sample.table is not None
     given.require_uniform_draws(sample.table)
+    trusted = {
+        *named,
+        *columns.carried,
+        *(source.column(n, "data.legitimate") for n in config.data.legitimate),
+    }
+    searched = [name for name in columns.features if columns.as_read([name])[0] not in trusted]
+    # Even right forecasts are off in a group that was picked by its targets.
+    if leaks := columns.as_read(list(find_leaks(sample.table, columns, searched))):
+        labels = [n for n in config.data.categorical if source.column(n, "data.categorical") not in leaks]
+        data = config.data.model_copy(
+            update={"ignore": (*config.data.ignore, *leaks), "categorical": tuple(labels)}
+        )
+        findings = _audit_columns(source, config.model_copy(update={"data": data}), engine, coverage)
+        note = "These columns follow from the target, and describe no groups (see data.legitimate): "
+        return findings | {"notes": [*findings["notes"], note + listing(leaks)]}
     # The forecasts are judged as they came, so only stated bounds apply.
     bounds = config.data.bounds
     profile = sample.profile(columns, config.data.target_kind, "none" if bounds == "auto" else bounds)

@@ -29,16 +29,17 @@ _DATE_WORDS = {"date", "datum", "fecha", "datetime", "timestamp", "dob", "birthd
 _DATE_ENDINGS = (
     r"\w*date|\w+ed|at|on|dt|day|week|month|period|time|when|start|end|since|due|expiry|signup|sold"
 )
+_OF_QUANTITIES = "per amount total sum salary income wage price cost value balance revenue sales units speed"
 _RECENT_DAYS = (7305, 29_220)
 
 
 def is_date_column(name: str, sample: Column, holds_text: bool, is_time: bool) -> bool:
     """Numbers are dates only in `data.time`, or under a name that says so."""
     words = words_of(name)
-    is_named, is_hinted = (
-        bool(_DATE_WORDS & {*words}),
-        is_time or bool(re.fullmatch(_DATE_ENDINGS, words[-1])),
-    )
+    # `paid_to_date` may be a sum or a day, so its name is only a hint.
+    is_named = bool(_DATE_WORDS & {*words}) and words[-2:] != ["to", "date"]
+    is_quantity = bool({*words} & {*_OF_QUANTITIES.split()})
+    is_hinted = is_time or (bool(re.fullmatch(_DATE_ENDINGS, words[-1])) and not is_quantity)
     if not (holds_text or is_named or is_hinted):
         return False
     days = _excel_days(sample)

@@ -16,6 +16,7 @@ QUANTILE_LEVELS = np.linspace(0, 1, 65)
 _MOST_LEVELS = 16
 _FARTHEST = 1e6
 _FEW_ROWS = 64
+_STRAY, _CLEAR_OF_ZERO = 30, 10
 _MANY_ZEROS = 1 / 16
 # An outcome with less than this share is rare. With this many rows, half of its chance is its base rate.
 _RARE, _PRIOR_ROWS = 0.05, 6
@@ -126,7 +127,14 @@ class Numeric(Stored):
     def familiar(self) -> tuple[float, float]:
         """The range, with each end twice as far from the median, and at least a spread further out."""
         least, most, spread = self.quantiles[0], self.quantiles[-1], self.scale * bool(self.deviation)
-        return least - max(self.median - least, spread), most + max(most - self.median, spread)
+        down, up = self.median - least, most - self.median
+        if self.knots and not self.levels:
+            # One stray value in training must not make all that lies short of it familiar.
+            down = min(down, _STRAY * max(self.median - self.knots[1], spread))
+            up = min(up, _STRAY * max(self.knots[-2] - self.median, spread))
+        low, high = self.median - down - max(down, spread), self.median + up + max(up, spread)
+        # Among incomes, -999 is near the least by its distance, and yet no income.
+        return max(low, 0.0) if _CLEAR_OF_ZERO * least > self.quantile(_MANY_ZEROS) > 0 else low, high
 
     def standardise(self, values: Any) -> Any:
         return (values - self.median) / self.scale

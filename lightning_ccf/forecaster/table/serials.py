@@ -13,10 +13,11 @@ _NUMBERING = "id no nr key idx serial seq sequence ref reference unnamed"
 # These may also end the name of a quantity, such as `credit_line`, whose values are seldom evenly spread.
 _MAYBE_NUMBERING, _UNEVEN = "num number code index counter row line record ticket invoice", 0.1
 _MEASURES = """year yr date day week month quarter hour minute second time period step t x age price cost
-amount value income salary revenue sales size area length height weight distance mileage dose rank"""
+amount value income salary revenue sales size area length height weight distance mileage dose rank
+temperature temp depth pressure speed volume duration km mile unit quantity population"""
 _LEAST_ROWS, _REPEATS, _ROWS_AN_ID = 20, 0.02, 5
-# With 19 degrees of freedom, chance exceeds this once in ten million tables.
-_BANDS, _BEYOND_CHANCE = 20, 70.0
+# Only a few bands can show a trend in a small table, and only many can show a wave.
+_BANDS, _ROWS_A_BAND, _BEYOND_CHANCE = (3, 20), 4, 1e-6
 
 
 def find_serials(sample: pa.Table, columns: Columns, names: list[str]) -> list[str]:
@@ -35,7 +36,8 @@ def find_serials(sample: pa.Table, columns: Columns, names: list[str]) -> list[s
             found += [name] * (len(cells) >= (1 - _REPEATS) * len(sample))
             continue
         values = cells.to_numpy()
-        if (values % 1).any() or (words[-1] != "id" and {*words} & {*_MEASURES.split()}):
+        measures = {*words, *(word.removesuffix("s") for word in words)} & {*_MEASURES.split()}
+        if (values % 1).any() or (words[-1] != "id" and measures):
             continue
         is_hinted = words[-1] in _MAYBE_NUMBERING.split()
         if is_id or words[-1] in _NUMBERING.split() or (is_hinted and _counts_up(values)):
@@ -64,7 +66,14 @@ def _counts_up(values: NDArray[np.float64]) -> bool:
 
 
 def _follows(y: NDArray[np.float64], values: NDArray[np.float64]) -> bool:
-    """The test of Kruskal and Wallis, on bands of the values."""
+    """An analysis of the variance of the target's ranks, over bands of the values."""
+    from scipy.special import betainc
+
     ranks = (np.searchsorted(np.sort(y), y) + np.searchsorted(np.sort(y), y, "right")) / 2
-    bands = np.array_split((ranks - ranks.mean())[values.argsort()], _BANDS)
-    return bool(sum(band.sum() ** 2 / len(band) for band in bands) > _BEYOND_CHANCE * ranks.var())
+    ranks = (ranks - ranks.mean())[values.argsort()]
+    for count in {min(count, len(y) // _ROWS_A_BAND) for count in _BANDS}:
+        between = sum(band.sum() ** 2 / len(band) for band in np.array_split(ranks, count))
+        unexplained = max(1 - between / (np.square(ranks).sum() or 1), 0)
+        if betainc((len(y) - count) / 2, (count - 1) / 2, unexplained) < _BEYOND_CHANCE:
+            return True
+    return False

@@ -65,3 +65,14 @@ def test_of_a_wide_table_only_the_likely_features_are_shuffled(tmp_path):
     findings = fitted(table.assign(y=2 * table["x140"] + random.normal(size=1500)), tmp_path).test.details
     assert findings["importance"][0]["feature"] == "x140"
     assert (len(findings["importance"]), findings["features_not_shuffled"]) == (24, 126)
+
+
+def test_columns_made_from_the_target_raise_no_alarm_and_repair_nothing(findings_of, tmp_path):
+    random = np.random.default_rng(3)
+    mean, error = random.uniform(0, 9, 1500), random.normal(size=1500)
+    table = pd.DataFrame({"mean": mean, "std": 1.0, "y": mean + error, "residual": (-error).round(3)})
+    findings = findings_of(table.assign(squared=error**2, y_cents=100 * table["y"]))
+    assert not verdict.alarms(findings)
+    assert "residual, squared, y_cents" in findings["notes"][-1]
+    with pytest.raises(lightning_ccf.InputError, match="'residual' gives the target 'y' away"):
+        lightning_ccf.repair(predictions=table, out=tmp_path / "repaired")
