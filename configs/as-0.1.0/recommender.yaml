@@ -45,5 +45,6 @@ train.patience: 10
 train.compile: false
 data.outcomes: null
 data.check_ids: true
+data.check_times: true
 evaluation.check_served: true
 evaluation.name_users: false

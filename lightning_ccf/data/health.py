@@ -5,6 +5,7 @@ takes a census, and where that finds such rows, a second reading rejects them by
 """
 
 import time
+from collections import Counter
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -15,6 +16,7 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.seeds import mix
 from lightning_ccf.data.events.reader import EventBlock, EventSource
 from lightning_ccf.data.log.keys import user_keys, words_of
+from lightning_ccf.data.reading.values import to_numbers
 
 DAY = 86_400 * 10**9
 _SAMPLED_IDS = 2048
@@ -27,6 +29,7 @@ _SILENCES = 10
 _LATE, _EARLY = (30, 0.05), (5 * 365, 1.0)
 _STRAY_SHARE = 0.01
 _LEAST_TO_JUDGE = 20
+_LEAST_BUSY = 25
 _YEAR_1971, _YEAR_1980 = 365, 3652
 _MOST_ITEMS_A_USER = 8
 
@@ -37,11 +40,14 @@ class Census:
 
     `days` counts each day's users, with their lowest and highest key. `files` has each file's sum of row
     hashes, which does not depend on format or order. `ids` holds the users and items with the lowest keys.
+    `likes` counts the rows that are likes, and `lost` the likes that each guessed column took away.
     """
 
     days: pa.Table = field(default_factory=_DAYS.empty_table)
     files: dict[str, int] = field(default_factory=dict)
     ids: dict[str, dict[int, str]] = field(default_factory=lambda: {"user": {}, "item": {}})
+    likes: int = 0
+    lost: Counter[str] = field(default_factory=Counter)
 
     def add(self, block: EventBlock) -> None:
         events = block.rows
@@ -49,7 +55,9 @@ class Census:
             return
         keys = {role: user_keys(events[role]) for role in self.ids}
         rows = mix(*keys.values(), *words_of(events.drop_columns(list(keys))))
-        part = Census(files={block.file: int(rows.sum())})
+        part = Census(
+            files={block.file: int(rows.sum())}, likes=int(np.count_nonzero(events["liked"])), lost=block.lost
+        )
         for role, sample in self.ids.items():
             last = max(sample) if len(sample) == _SAMPLED_IDS else _LAST_KEY
             lower = np.flatnonzero(keys[role] <= np.uint64(last))
@@ -70,6 +78,7 @@ class Census:
         days = pa.concat_tables([self.days, other.days]).group_by("day", use_threads=False)
         summed = days.aggregate([("users", "sum"), ("low", "min"), ("high", "max")])
         self.days = pa.table(summed.columns, schema=_DAYS).sort_by("day")
+        self.likes, self.lost = self.likes + other.likes, self.lost + other.lost
         for file, total in other.files.items():
             self.files[file] = (self.files.get(file, 0) + total) & _LAST_KEY
         for role, sample in other.ids.items():
@@ -99,13 +108,15 @@ class Census:
         """The first and last time that is no stray, or None if no time is one.
 
         Strays lie beyond a long silence, and are few, of one user, in the future, or placeholders such as
-        1970. The log is known to have gone on to the day `reached`, however few rows show it.
+        1970. The log has gone on to the day `reached`, and to any day with a fifth of a usual day's users.
         """
         if not len(self.days):
             return None
         days, middle, today = self.days["day"].to_numpy(), self._middle, time.time_ns() // DAY + 1
         is_future = (days > today) & (days[middle] <= today)
-        late = _usual_count(self.days, middle, _LATE, is_future, days <= reached)
+        users = self.days["users"].to_numpy()
+        is_busy = (users >= max(np.median(users) / 5, _LEAST_BUSY)) & ~is_future
+        late = _usual_count(self.days, middle, _LATE, is_future, days <= days[is_busy].max(initial=reached))
         is_placeholder = (days < _YEAR_1971) & (days[middle] > _YEAR_1980)
         backwards = np.arange(late)[::-1]
         early = late - _usual_count(
@@ -141,11 +152,10 @@ def _usual_count(
 
 @dataclass(frozen=True)
 class Past:
-    """The log that an update adds to: its census, its files' `deliveries`, and a day that it reached."""
+    """The log that an update adds to: its census, and its files' `deliveries`."""
 
     census: Census
     deliveries: list[str]
-    reached: int
 
 
 def without_strays(log: EventSource, census: Census, past: Past | None = None) -> EventSource:
@@ -156,12 +166,40 @@ def without_strays(log: EventSource, census: Census, past: Past | None = None) -
     else:
         both = Census(past.census.days)
         both.merge(census)
-        times = both.usual_times(max(past.reached, census.middle_day))
+        # An update vouches for its own days, however few rows it has. A later one can still overrule it.
+        times = both.usual_times(census.middle_day)
+    times = times if log.config.check_times else None
     seen, copies = set(past.deliveries if past else ()), set()
     for file, delivery in census.deliveries.items():
         copies |= {file} if delivery in seen else set()
         seen.add(delivery)
     return replace(log, usual_times=times, copies=frozenset(copies)) if times or copies else log
+
+
+def doubt_about_likes(log: EventSource, census: Census) -> str | None:
+    """A column whose meaning was only guessed, and that takes most likes away, may mean something else."""
+    named = log.outcomes if log.config.outcomes else []
+    for name, lost in census.lost.most_common():
+        column = log.columns.get(name, name)
+        if name == "rating" and 2 * lost > census.likes and _may_mean_unrated(log):
+            return (
+                f"{lost:,} rows have the one value of 0 or less in the column {column}. If it means that an "
+                "item was not rated, set data.rating=none. If not, set data.positive_from to the least like."
+            )
+        if name != "rating" and lost > census.likes and column not in named:
+            keys = "data.ignored_events or data.positive_events" if name == "event" else "data.outcomes=none"
+            return (
+                f"Most events would be no likes, since the column {column} seems to mark them as returned or "
+                f"declined. If that is right, set data.outcomes={column}. If it is not, set {keys}."
+            )
+    return None
+
+
+def _may_mean_unrated(log: EventSource) -> bool:
+    """Whether one value of 0 or less stands beside a scale of stars."""
+    ratings = to_numbers(log.source.sample()[log.columns["rating"]], log.source)[0]
+    values = np.unique(ratings[np.isfinite(ratings)])
+    return bool((values <= 0).sum() == 1 and (values > 0).sum() > 2)
 
 
 def _check_roles(log: EventSource, census: Census) -> None:

@@ -129,8 +129,9 @@ def _brought_up(old: Signals, data: TrainingData, model: RecommenderModel, engin
     catalogue, likes = data.catalogue, sampled_likes(data.indexed, data.through)
     trend = None
     if data.log.has_time:
-        # Nothing of the old counts is kept, so an event that has since been rejected leaves no trace.
-        half_lives = old.trend.half_lives if old.trend else half_lives_of(data.log)
+        # An event that has since been rejected leaves no trace, in the counts or in the log's span.
+        half_lives = half_lives_of(data.log)
+        half_lives = list(map(min, old.trend.half_lives, half_lives)) if old.trend else half_lives
         trend = Trend.of(data.log, catalogue, half_lives, data.through, engine)
     if look_alikes := LookAlikes.find(model, catalogue.trained, data.indexed.featured):
         look_alikes.lend_rows(model)

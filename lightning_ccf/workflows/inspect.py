@@ -58,7 +58,7 @@ def inspect(path: Any, overrides: Overrides = ()) -> dict[str, Any]:
         if not facts["rows"]:
             raise
         return facts | {"problem": str(error)}
-    return facts | {"problem": None}
+    return facts | {"problem": facts.get("problem")}
 
 
 def config_for(path: str | os.PathLike[str], overrides: Overrides) -> RunConfig:

@@ -50,6 +50,7 @@ def test_stray_times_are_rejected_by_their_lines(strays, tmp_path):
     "log",
     [
         pd.concat([LOG, visits(200, start="2026-03-01", days=5, seed=1)]),
+        pd.concat([visits(9000), visits(80, start="2026-03-01", days=1, seed=1)]),
         pd.concat([rows(["2022-05-01", "2023-01-01"]), LOG]),
         pd.concat([LOG, rows(["2025-05-12"])]),
         visits(1500, start="2140-01-01"),
@@ -57,10 +58,26 @@ def test_stray_times_are_rejected_by_their_lines(strays, tmp_path):
         LOG.assign(time=visits(1500, days=730, start="2020-01-01")["time"].dt.to_period("M").dt.start_time),
         LOG.assign(time=LOG.groupby("user").cumcount()),
     ],
-    ids=["two seasons", "a thin start", "a pause", "shifted dates", "sparse", "monthly", "positions"],
+    ids=[
+        "two seasons",
+        "a season's first day",
+        "a thin start",
+        "a pause",
+        "shifted dates",
+        "sparse",
+        "monthly",
+        "positions",
+    ],
 )
 def test_ordinary_times_are_kept(log):
     assert lightning_ccf.inspect(log)["rows"] == len(log)
+
+
+def test_a_key_keeps_times_that_look_stray():
+    assert (
+        lightning_ccf.inspect(pd.concat([LOG, rows(["2052-04-01"])]), ["data.check_times=false"])["rows"]
+        == 1501
+    )
 
 
 def test_a_file_that_is_there_twice_counts_once_in_any_format(tmp_path):
@@ -88,7 +105,7 @@ def test_a_user_counts_for_a_few_times_what_the_busiest_others_do():
     items = np.concatenate([*[np.arange(20) // 2] * 30, np.zeros(400, int), np.arange(400)])
     counted = counted_events(users, users << 32 | items)
     assert np.bincount(users, counted).tolist() == [20] * 30 + [5 * 2, 5 * 20]
-    assert counted[-400:-300].all()
+    assert counted[-400:].tolist() == [False, False, False, True] * 100
 
 
 @pytest.mark.parametrize(("whole", "cut"), [("1741000000", "174100000"), ("2025-03-15 10:00", "2025-03-1")])

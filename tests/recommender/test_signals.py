@@ -43,7 +43,7 @@ def likes():
     return sequences(*(random.integers(0, 12, random.integers(1, 9)) for _ in range(40)))
 
 
-def test_trends_merge_across_shards_and_cut_each_items_heaviest_user_to_the_next(tmp_path, monkeypatch):
+def test_trends_merge_across_shards_and_count_each_user_once(tmp_path, monkeypatch):
     monkeypatch.setattr(buckets, "EVENTS_PER_SHARD", 500)
     events = shop_log()
     log, days = prepared(events, tmp_path, {"data.positive_from": 3}), [30, 2]
@@ -55,8 +55,9 @@ def test_trends_merge_across_shards_and_cut_each_items_heaviest_user_to_the_next
     pairs = [events["item"], events["user"]]
     assert log.shards > 3 and trend.now == now.value
     for found, half_life in zip(trend.decayed, days, strict=True):
-        parts = (0.5 ** (ago / half_life) * (events["rating"] >= 3)).groupby(pairs).sum().groupby("item")
-        expected = parts.agg(lambda each: each.clip(upper=each.nlargest(2).iloc[-1]).sum())
+        expected = (
+            (0.5 ** (ago / half_life) * (events["rating"] >= 3)).groupby(pairs).max().groupby("item").sum()
+        )
         if half_life == days[1]:
             # Two days hold too few likes, so they move towards 30 until the tenth item has about six.
             tenth, longer = expected.nlargest(10).iloc[-1], pd.Series(trend.decayed[0], ids)

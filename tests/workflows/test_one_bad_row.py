@@ -64,6 +64,12 @@ def test_in_the_log(kind, seed, clean, tmp_path):
     assert_hardly_changed(lists_of(clean / "trained"), lists_of(tmp_path), rows)
 
 
+def test_three_crawlers_in_an_update(clean, tmp_path):
+    rows = pd.concat([intruder("one item", 0).assign(user=f"crawler{n}") for n in range(3)])
+    lightning_ccf.update(clean / "trained", data=pd.concat([DAY, rows]), out=tmp_path)
+    assert_hardly_changed(lists_of(clean / "updated"), lists_of(tmp_path), rows)
+
+
 @pytest.mark.parametrize(("kind", "seed"), CASES)
 def test_in_an_update(kind, seed, clean, tmp_path):
     rows = intruder(kind, seed)

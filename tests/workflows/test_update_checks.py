@@ -44,11 +44,11 @@ def run(tmp_path_factory):
     [
         (lambda day: day.assign(user=day["user"].astype(int)), r"user ids .* only in spelling"),
         (lambda day: day.assign(item=day["item"].str.upper()), r"item ids .* 'P0' for 'p0'"),
-        (lambda day: day.assign(user=day["user"] + "@example.org"), "user ids .* look unlike"),
-        (lambda day: day.assign(item=day["item"].str[1:]), "item ids .* look unlike"),
+        (lambda day: day.assign(user="9" + day["user"] + "@example.org"), "user ids .* look unlike"),
+        (lambda day: day.assign(item="SKU" + day["item"].str[1:]), "item id .* 'p0' for 'SKU0'"),
         (lambda day: day.assign(user=day["item"], item=day["user"]), "are the log's items"),
     ],
-    ids=["lost zeros", "capitals", "addresses", "lost prefix", "swapped"],
+    ids=["lost zeros", "capitals", "addresses", "another prefix", "swapped"],
 )
 def test_ids_of_another_kind_are_refused(change, cause, run, tmp_path):
     with pytest.raises(InputError, match=cause + r".*data\.check_ids=false"):
@@ -99,6 +99,27 @@ def test_a_stray_time_that_a_run_holds_is_healed(tmp_path, monkeypatch):
     times = PreparedLog.open(Location.of(tmp_path / "next/prepared")).sequences(0).times
     assert pd.Timestamp(times.max()) < pd.Timestamp("2025-04-21")
     assert (lightning_ccf.load(tmp_path / "next").recommend(USERS)["item"] == "p110").mean() < 0.01
+
+
+def test_a_small_update_with_the_wrong_year_is_dropped_by_the_next(run, tmp_path):
+    late = next_day(15).assign(time=lambda day: day["time"] + pd.Timedelta(days=365), order=range(8000, 8015))
+    assert updated(run, late, tmp_path / "a") == (15, {})
+    assert updated(tmp_path / "a", next_day(), tmp_path / "b") == (200, {"stray time": 15})
+
+
+def test_swapped_numbers_and_a_lost_column_of_returns_are_refused(tmp_path):
+    old, day = (
+        each.assign(
+            user=each["user"].astype(int), item=each["item"].str[1:], qty=np.resize([1] * 9 + [-1], len(each))
+        )
+        for each in (LOG, next_day())
+    )
+    run = trained(tmp_path, old)
+    with pytest.raises(InputError, match="are the log's items"):
+        updated(run, day.assign(user=day["item"], item=day["user"]), tmp_path / "a")
+    with pytest.raises(InputError, match=r"column qty .* data\.outcomes"):
+        updated(run, day.rename(columns={"qty": "signed"}), tmp_path / "b")
+    assert updated(run, day, tmp_path / "c") == (200, {})
 
 
 def test_times_without_a_zone_are_read_in_the_logs_zone(tmp_path):

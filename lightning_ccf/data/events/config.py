@@ -46,6 +46,7 @@ class EventConfig(SourceConfig):
     anonymous_users: list[str] = Field(
         [], description='Ids that mean no user, such as `guest,NULL`. `""` stands for an empty cell.'
     )
+    check_times: bool = Field(True, description="Reject the few rows whose times lie far from all others.")
     time_unit: Literal["s", "ms", "us", "ns"] | None = Field(
         None, description="The unit of times that are numbers. Unset: guessed from their size."
     )
@@ -70,7 +71,11 @@ class EventConfig(SourceConfig):
     def _list_of_texts(cls, values: Any) -> Any:
         if isinstance(values, str | int):
             values = str(values).split(",")
-        return [str(value).strip() for value in values] if isinstance(values, list | tuple) else values
+        return (
+            [str(value).strip().replace('""', "") for value in values]
+            if isinstance(values, list | tuple)
+            else values
+        )
 
     @field_validator("time_zone")
     @classmethod

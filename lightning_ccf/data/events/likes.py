@@ -1,7 +1,9 @@
 """Which events are likes: by the user's keys, and by what the rows themselves say."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 import pyarrow as pa
@@ -19,29 +21,55 @@ from lightning_ccf.data.reading.values import Column, matches, plain, to_ids, to
 Flags = NDArray[np.bool_]
 
 # The names of outcome columns, by how their cells are read.
-_QUANTITY = re.compile(r"(item|order|product|net)?(quantity|qty|units)(sold|ordered|purchased)?")
+_OF = r"(item|line|unit|product|order|sales?|purchased?|transaction|txn|invoice|payment|net|gross|total)*"
+_QUANTITY = re.compile(rf"{_OF}(quantity|qty|units)(sold|ordered|purchased|shipped|kg|pcs)?")
 _MONEY = re.compile(
-    r"(item|line|unit|net|total|order|sales?)?(amount|price|revenue|sales)|(line|order)?total|salesvalue"
+    rf"{_OF}(amount|amt|price|revenue|sales|total|salesvalue)(paid|net|gross|usd|eur|gbp|local)?"
 )
-_KIND = re.compile(
-    r"(order|item|line|payment|transaction|activity|record)?(status|type)|interaction|activity|reaction"
-)
+_KIND = re.compile(rf"[a-z]*(status|state)|{_OF}(activity|record)?type|interaction|activity|reaction")
 _YES = re.compile(
-    r"(is|was|has)?(click|clicks|clicked|like|liked|purchase|purchased|bought|converted|conversion|relevant)"
-    r"|label|target|response|feedback"
+    r"(is|was|has)?(click|clicks|clicked|like|liked|purchase|purchased|bought|converted|conversion|relevant"
+    r"|recommended|positive)|label|target|response|feedback|reward|vote"
 )
-_NO = re.compile(r"(is|was|has)?(return|returned|refund|refunded|cancell?ed|disliked?|hate|skip|skipped)")
+_NO = re.compile(
+    r"(is|was|has|item|order)?(return|refund|cancell?|dislike?|hate|skipp?|retoure|storno)(ed)?"
+    r"(flag|ind|indicator|yn|qty|quantity|amount)?"
+)
 
+# What undoes a purchase, what undoes a lesser like such as a place in the cart, and what was never a like.
 _UNDOING = (
-    r"refund(s|ed)?|return(s|ed)?|cancel(l?ed|l?ation)?|removed?|deleted?|chargeback|void(ed)?|retoure?|storno"
-    r"|un ?(like|follow|subscribe|favou?rite|save)d?|(remove|delete)from[a-z]+"
+    r"refund(s|ed)?|return(s|ed)?|cancel(l?ed|l?ation)?|chargeback|void(ed)?|revers(al|ed)|credit ?note"
+    r"|retoure?|storno"
 )
+_REMOVING = r"removed?|deleted?|(remove|delete)from[a-z]+|un ?(like|follow|subscribe|favou?rite|save)d?"
 _DECLINING = (
-    r"disliked?|thumbs? ?down|down ?voted?|skip(ped)?|hide|dismiss(ed)?|not ?interested|impression|failed"
-    r"|declined|rejected"
+    r"disliked?|thumbs? ?down|down ?voted?|skip(ped)?|hide|dismiss(ed)?|impression|failed|declined|rejected"
+    r"|no[tn]? ?(interested|liked?|click(ed)?|purchased?)"
 )
+_ANY_NO = f"{_UNDOING}|{_REMOVING}|{_DECLINING}"
 _NEGATIVE = r"^[^\pL\d]*[-\x{2212}(][^\pL]*[1-9]|[1-9][\d.,]*-$"
 _ZERO = r"^[^\pL1-9]*0[^\pL1-9]*$"
+_TRUE = r"(?i)^(true|t|yes|y|0*[1-9][\d.,]*|0[.,]\d*[1-9]\d*)$"
+
+
+@dataclass(eq=False)
+class Verdicts:
+    """Which events are likes, and which take the user's last like of the item back, as a return does.
+
+    `lost` counts the likes that each column took away where no key had said how to read it.
+    """
+
+    is_kept: Flags
+    liked: Flags
+    undoes: Flags
+    lost: Counter[str] = field(default_factory=Counter)
+
+    def take_away(self, column: str, is_no: Flags | np.bool_, undoes: Flags | np.bool_ = np.False_) -> None:
+        undoes = undoes & self.is_kept
+        # An undoing event is no like itself, and costs an earlier one too.
+        self.lost[column] += int((self.liked & is_no & ~undoes).sum() + 2 * (undoes & ~self.undoes).sum())
+        self.liked &= ~(is_no | undoes)
+        self.undoes |= undoes
 
 
 def among(array: pa.Array, wanted: Sequence[str]) -> Flags:
@@ -60,37 +88,42 @@ def _event_types(column: Column) -> pa.Array:
 
 def verdicts(
     config: EventConfig,
-    rows: int,
+    is_kept: Flags,
     ratings: NDArray[np.float32] | None,
     types: Column | None,
     outcomes: Mapping[str, Column],
-) -> tuple[Flags, Flags]:
-    """Which events are likes, and which take the user's last like of the item back, as a return does."""
-    liked, undoes = np.ones(rows, bool), np.zeros(rows, bool)
-    if ratings is not None:
-        liked &= ~(
-            ratings <= 0 if config.positive_from is None else ratings < np.float32(config.positive_from)
-        )
-    if types is not None:
-        wanted = has_type(types, config.positive_events or ())
-        liked &= ~_where(types, _says(_DECLINING)) if config.positive_events is None else wanted
-        undoes |= _where(types, _says(_UNDOING)) & ~wanted
-    refusals = []
-    for name, cells in outcomes.items():
-        if _YES.fullmatch(name := folded(name)):
-            refusals.append(_where(cells, _is_no))
-        elif _NO.fullmatch(name):
-            liked &= ~_where(cells, lambda texts: matches(texts, r"(?i)^(true|t|yes|y|0*[1-9][\d.]*)$"))
-        elif _KIND.fullmatch(name):
-            liked &= ~_where(cells, _says(f"{_DECLINING}|{_UNDOING}"))
-            # A status describes the purchase in its own row, and not an earlier one.
-            undoes |= _where(cells, _says(_UNDOING)) & ("status" not in name)
-        else:
-            undoes |= _where(cells, lambda texts: matches(texts, _NEGATIVE))
-            # What costs nothing was still wanted.
-            liked &= bool(_MONEY.fullmatch(name)) | ~_where(cells, _is_no)
+) -> Verdicts:
+    """For the rows that are kept. In `lost`, the ratings and the types are called `rating` and `event`."""
+    found = Verdicts(is_kept, is_kept.copy(), np.zeros_like(is_kept))
+    if ratings is not None and config.positive_from is not None:
+        found.liked &= ~(ratings < np.float32(config.positive_from))
+    elif ratings is not None:
+        found.take_away("rating", ratings <= 0)
     # Among several kinds of response, such as a click and a purchase, any one makes a like.
-    return liked & ~undoes & ~(np.logical_and.reduce(refusals) if refusals else np.False_), undoes
+    if refusals := [
+        _where(cells, _is_no) for name, cells in outcomes.items() if _YES.fullmatch(folded(name))
+    ]:
+        found.liked &= ~np.logical_and.reduce(refusals)
+    if types is not None and config.positive_events is not None:
+        found.liked &= (wanted := has_type(types, config.positive_events))
+        found.take_away("event", np.False_, _where(types, _says(_UNDOING)) & ~wanted)
+    elif types is not None:
+        found.liked &= ~_where(types, _says(_ANY_NO))
+        found.take_away("event", np.False_, _where(types, _says(f"{_UNDOING}|{_REMOVING}")))
+    for column, cells in outcomes.items():
+        if _NO.fullmatch(name := folded(column)):
+            found.take_away(
+                column, _where(cells, lambda texts: matches(texts, _TRUE) | _says(_UNDOING)(texts))
+            )
+        elif _KIND.fullmatch(name):
+            # A status describes the purchase in its own row, and not an earlier one.
+            undoes = _where(cells, _says(_UNDOING)) & (not name.endswith(("status", "state")))
+            found.take_away(column, _where(cells, _says(_ANY_NO)), undoes)
+        elif not _YES.fullmatch(name):
+            # What costs nothing was still wanted.
+            is_no = _where(cells, _is_no) & (not _MONEY.fullmatch(name))
+            found.take_away(column, is_no, _where(cells, lambda texts: matches(texts, _NEGATIVE)))
+    return found
 
 
 def _where(cells: Column, test: Callable[[pa.Array], Flags]) -> Flags:
@@ -100,7 +133,7 @@ def _where(cells: Column, test: Callable[[pa.Array], Flags]) -> Flags:
 
 
 def _is_no(texts: pa.Array) -> Flags:
-    return matches(texts, rf"(?i){_NEGATIVE}|{_ZERO}|^(false|f|no|n|negative|{_DECLINING}|{_UNDOING})$")
+    return matches(texts, rf"(?i){_NEGATIVE}|{_ZERO}|^(false|f|no|n|negative|down)$") | _says(_ANY_NO)(texts)
 
 
 def _says(words: str) -> Callable[[pa.Array], Flags]:
@@ -108,7 +141,9 @@ def _says(words: str) -> Callable[[pa.Array], Flags]:
 
     def test(texts: pa.Array) -> Flags:
         spaced = pc.replace_substring_regex(texts, r"(\p{Ll})(\p{Lu})|[_\W]+", r"\1 \2")
-        return matches(spaced, rf"(?i)\b({words})\b") & ~matches(spaced, rf"(?i)\bno[tn]? ({words})|visit")
+        return matches(spaced, rf"(?i)\b({words})\b") & ~matches(
+            spaced, rf"(?i)\bno[tn]? ({_UNDOING}|skip)|visit"
+        )
 
     return test
 
@@ -149,7 +184,7 @@ def like_guesses(
         _check_events_occur(source, columns["event"], config.positive_events)
     elif "event" in columns:
         types = pc.unique(_event_types(sample[columns["event"]])).drop_null().sort()
-        liked = verdicts(config, len(types), None, types, {})[0]
+        liked = verdicts(config, np.ones(len(types), bool), None, types, {}).liked
         but = "" if liked.all() else f" but {listing(types.filter(~liked).to_pylist(), 8)}"
         others = listing(types.filter(liked).to_pylist(), 8)
         yield Guess("data.positive_events", None, f"unset, so every type{but} is a like: {others}")

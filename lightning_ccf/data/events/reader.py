@@ -1,5 +1,6 @@
 """A log as blocks of events. Every row becomes an event or is rejected, with its reason."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -43,6 +44,7 @@ class EventBlock:
     rows: pa.Table  # the events and, as the log allows, ORIGIN and UNDOES
     rejected: pa.Table  # file, line, reason, text
     file: str
+    lost: Counter[str]  # likes, by the column that took them away
 
     @property
     def events(self) -> pa.Table:
@@ -137,16 +139,23 @@ class EventSource:
         for name, column in self.context.items():
             events[CONTEXT_PREFIX + name] = to_labels(block.table[column], self.source.decimal)
         outcomes = {name: block.table[name] for name in self.outcomes}
-        liked, undoes = verdicts(config, rows, events.get("rating"), raw.get("event"), outcomes)
+        is_kept = ~np.logical_or.reduce(list(faults.values()))
+        found = verdicts(config, is_kept, events.get("rating"), raw.get("event"), outcomes)
         if outcomes or "event" in raw:
-            events[UNDOES] = undoes
+            events[UNDOES] = found.undoes
         if others := self.other_columns:
             events[ORIGIN] = origins(block.table.select(others))
-        table = pa.table({"user": events.pop("user"), "item": events.pop("item"), "liked": liked, **events})
-        return _without_faults(table, faults, replace(block, table=block.table.drop_columns(others)))
+        ids = {role: events.pop(role) for role in ("user", "item")}
+        table = pa.table({**ids, "liked": found.liked, **events})
+        kept, rejected = _without_faults(
+            table, faults, replace(block, table=block.table.drop_columns(others))
+        )
+        return EventBlock(kept, rejected, block.file, found.lost)
 
 
-def _without_faults(events: pa.Table, faults: dict[str, np.ndarray], block: Block) -> EventBlock:
+def _without_faults(
+    events: pa.Table, faults: dict[str, np.ndarray], block: Block
+) -> tuple[pa.Table, pa.Table]:
     keep, rejected = np.ones(len(events), bool), [block.rejected]
     for reason, faulty in faults.items():
         if len(rows := np.flatnonzero(faulty & keep)):
@@ -154,9 +163,7 @@ def _without_faults(events: pa.Table, faults: dict[str, np.ndarray], block: Bloc
             text = pc.binary_join_element_wise(*cells, ",")
             rejected.append(rejected_rows(block.file, block.lines[rows], reason, text))
             keep[rows] = False
-    if keep.all():
-        return EventBlock(events, block.rejected, block.file)
-    return EventBlock(events.filter(keep), in_line_order(rejected), block.file)
+    return (events, block.rejected) if keep.all() else (events.filter(keep), in_line_order(rejected))
 
 
 def _stamps(raw: dict[str, Column]) -> Column:

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from lightning_ccf.core.seeds import mix
 from lightning_ccf.data.events.key_counts import KeyCounts
 from lightning_ccf.data.events.reader import EventSource
-from lightning_ccf.data.health import Census, without_strays
+from lightning_ccf.data.health import Census, doubt_about_likes, without_strays
 from lightning_ccf.data.log.keys import user_keys
 
 SHOWN_ROWS = 5
@@ -41,7 +41,9 @@ def summarise(log: EventSource) -> dict[str, Any]:
     """The facts of the rows that training would keep."""
     census = Census()
     facts = _facts(log, census)
-    return facts if (sound := without_strays(log, census)) is log else _facts(sound, Census())
+    if (sound := without_strays(log, census)) is not log:
+        facts = _facts(sound, Census())
+    return facts | {"problem": doubt_about_likes(log, census)}
 
 
 def _facts(log: EventSource, census: Census) -> dict[str, Any]:

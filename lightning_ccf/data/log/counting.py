@@ -3,9 +3,9 @@
 import numpy as np
 from numpy.typing import NDArray
 
-_BUSIEST_SHARE = 0.01
+_BUSIEST_SHARE, _MOST_LOYAL_SHARE = 0.01, 0.1
 _LEAST_USERS = 10
-# A user counts for up to so many times what a busy user has, and always for the least number.
+# A user counts for up to so many times what a busy user has, and always for the least number of events.
 _FACTOR, _LEAST_EVENTS = 5, 50
 
 
@@ -27,7 +27,7 @@ def standing_likes(
 
 
 def counted_events(users: NDArray[np.integer], pairs: NDArray[np.int64]) -> NDArray[np.bool_]:
-    """Flags each user's first events, up to a limit for one item and a limit for all.
+    """Flags the events within a limit for a user's repeats of one item, and a limit for all their events.
 
     `users` is sorted. The limits follow the busiest of these users, who are a random sample of the log's.
     """
@@ -35,11 +35,19 @@ def counted_events(users: NDArray[np.integer], pairs: NDArray[np.int64]) -> NDAr
     starts = np.flatnonzero(np.diff(users, prepend=-1))
     if len(starts) < _LEAST_USERS:
         return counted
-    repeats = occurrences_before(pairs)
-    counted &= repeats < _FACTOR * _busy(np.maximum.reduceat(repeats, starts) + 1)
-    so_far = np.cumsum(counted)
-    so_far -= np.repeat(so_far[starts] - 1, np.diff(starts, append=len(users)))
-    return counted & (so_far <= max(_LEAST_EVENTS, _FACTOR * _busy(np.maximum.reduceat(so_far, starts))))
+    most_repeats = np.maximum.reduceat(occurrences_before(pairs), starts) + 1
+    counted = _thinned(pairs, _FACTOR * _reached_by(most_repeats, _MOST_LOYAL_SHARE))
+    events = np.add.reduceat(counted, starts, dtype=np.int64)
+    limit = max(_LEAST_EVENTS, _FACTOR * _reached_by(events, _BUSIEST_SHARE))
+    counted[counted] = _thinned(users[counted], limit)
+    return counted
+
+
+def _thinned(keys: NDArray[np.integer], limit: int) -> NDArray[np.bool_]:
+    """Up to `limit` of each key's places, evenly spread and with the last, so that no period is lost."""
+    before = occurrences_before(keys)
+    total = before + 1 + occurrences_before(keys[::-1])[::-1]
+    return (before + 1) * limit // total > before * limit // total
 
 
 def occurrences_before(keys: NDArray[np.integer]) -> NDArray[np.int64]:
@@ -52,6 +60,6 @@ def occurrences_before(keys: NDArray[np.integer]) -> NDArray[np.int64]:
     return before
 
 
-def _busy(counts: NDArray[np.integer]) -> int:
-    """The count that the busiest hundredth of the users reach, or the busiest four."""
-    return int(np.sort(counts)[-max(4, round(_BUSIEST_SHARE * len(counts)))])
+def _reached_by(counts: NDArray[np.integer], share: float) -> int:
+    """The count that this share of the users reach, or at least four of them."""
+    return int(np.sort(counts)[-max(4, round(share * len(counts)))])

@@ -31,6 +31,7 @@ from lightning_ccf.data.log.scatter import Tally
 from lightning_ccf.data.log.splits import SplitRule
 from lightning_ccf.data.reading.names import folded
 from lightning_ccf.data.reading.rejections import GIVEN_TWICE, STRAY_TIME, rejected_rows
+from lightning_ccf.data.reading.values import canonical
 
 # Where fewer of a log's distinct rows than this have a twin, two equal rows are one event given twice.
 _TWIN_SHARE = 0.005
@@ -60,6 +61,12 @@ def checked_inputs(config: LogConfig, old: PreparedLog) -> LogInputs:
             raise InputError(
                 f"In the run's log the {role} is the column {column}, and in {config.path} it seems to be "
                 f"{new[role]}. If that is right, set data.{role}={new[role]}."
+            )
+    for column in sorted(old.manifest.get("lost_likes", {}).keys() - before.keys()):
+        if config.outcomes is None and not inputs.main.source.has_column(column):
+            raise InputError(
+                f"In the run's log the column {column} tells likes from other events, and {config.path} has "
+                "none. Add it, or name what takes its place with data.outcomes (`none` if nothing does)."
             )
     if added := set(config.context) - set(old.context):
         raise InputError(f"The run's log has no context column {min(added)}. To use it, train a new run.")
@@ -105,7 +112,7 @@ class _Merging(Preparation):
         return manifest | {
             "context": self._old.context,
             "deliveries": sorted({*manifest["deliveries"], *before.get("deliveries", ())}),
-            "reached_day": max(manifest["reached_day"], before.get("reached_day", 0)),
+            "lost_likes": dict.fromkeys(before.get("lost_likes", ()), 0) | manifest["lost_likes"],
         }
 
     def _without_strays(self, log: EventSource, census: Census) -> EventSource:
@@ -118,7 +125,7 @@ class _Merging(Preparation):
         if self.config.check_ids:
             items = IdMatches.of(ids, old.items()["id"].combine_chunks())
             check_ids(log.source.path, new, {"user": users, "item": items})
-        past = Past(days, old.manifest.get("deliveries", []), old.manifest.get("reached_day", 0))
+        past = Past(days, old.manifest.get("deliveries", []))
         self._sound = without_strays(log, census, past)
         return self._sound
 
@@ -208,8 +215,8 @@ def _rows_of(log: PreparedLog, shard: int, through: int, reader: EventSource) ->
     types = context.get(EVENT_TYPE)
     columns = {
         "user": users.users.take(np.repeat(np.arange(len(users)), np.diff(users.offsets))),
-        "item": log.items()["id"].take(users.items),
-        "liked": users.liked & verdicts(reader.config, rows, users.ratings, types, {})[0],
+        "item": canonical(log.items()["id"].combine_chunks()).take(users.items),
+        "liked": verdicts(reader.config, users.liked, users.ratings, types, {}).liked,
         "time": users.times,
         "rating": users.ratings,
         "propensity": users.propensities,

@@ -13,7 +13,7 @@ from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Engine, InputSummary
 from lightning_ccf.data.events.reader import EventSource, open_events
-from lightning_ccf.data.health import Census, without_strays
+from lightning_ccf.data.health import Census, doubt_about_likes, without_strays
 from lightning_ccf.data.log import layout, spill, steps
 from lightning_ccf.data.log.buckets import BucketRange
 from lightning_ccf.data.log.config import LogConfig
@@ -26,7 +26,7 @@ from lightning_ccf.data.log.scatter import Tally, scatter_events
 from lightning_ccf.data.log.splits import SplitRule, split_method, split_rule
 from lightning_ccf.data.log.user_tables import UserTable
 from lightning_ccf.data.log.vocabulary import Vocabulary, total_item_counts
-from lightning_ccf.data.reading.rejections import check_rejected_share
+from lightning_ccf.data.reading.rejections import STRAY_TIME, check_rejected_share
 from lightning_ccf.data.writing import table_writer
 
 _SCRATCH = "_spill"
@@ -122,7 +122,7 @@ class Preparation:
             "day_first": inputs.main.times.day_first,
             "times": asdict(inputs.main.times) | {"zone": inputs.main.zone},
             "deliveries": sorted(set(main.census.deliveries.values())),
-            "reached_day": main.census.middle_day,
+            "lost_likes": dict(sorted(main.census.lost.items())),
             "context": list(inputs.main.context),
             "has_time": inputs.main.has_time,
             "has_rating": inputs.main.has_rating,
@@ -157,6 +157,8 @@ class Preparation:
         return replace(scatter_events(sound, folder, self.engine, label), census=tally.census)
 
     def _without_strays(self, log: EventSource, census: Census) -> EventSource:
+        if doubt := doubt_about_likes(log, census):
+            raise InputError(doubt)
         return without_strays(log, census)
 
     def _gather(self, main: Tally, test: Tally, spans: Sequence[BucketRange]) -> tuple[Location, SplitRule]:
@@ -255,6 +257,9 @@ def _announce(manifest: dict[str, Any], out: Location, baskets: bool) -> None:
     if manifest["ties"]:
         then = "count as baskets, whose order has no effect" if baskets else "keep their file order"
         say(f"{manifest['ties']:,} events tie in time with another of their user, and {then}.")
+    for column, lost in manifest["lost_likes"].items():
+        if lost:
+            say(f"Up to {lost:,} events are no likes, since `{column}` says no or takes them back.")
     if manifest["uncounted"]:
         say(
             f"{manifest['uncounted']:,} events of users who are far busier than any others stay in their "
@@ -263,3 +268,5 @@ def _announce(manifest: dict[str, Any], out: Location, baskets: bool) -> None:
     if manifest["rejected"]:
         reasons = "; ".join(f"{rows:,}: {reason}" for reason, rows in manifest["rejected"].items())
         say(f"Rejected rows ({reasons}) are listed in {out / layout.REJECTED}.")
+    if STRAY_TIME in manifest["rejected"]:
+        say("If the stray times are right, set data.check_times=false.")

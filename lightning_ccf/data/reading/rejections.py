@@ -31,6 +31,7 @@ _KEYS_TO_CHECK = {
     NO_USER: 'data.user (if they are anonymous visitors, set data.anonymous_users="")',
     "no item": "data.item",
     "rating": "data.rating (`none` leaves ratings out)",
+    STRAY_TIME: "those rows (if their times are right, set data.check_times=false)",
     " time": "data.time (`none` leaves times out), data.time_unit and data.time_format",
 }
 

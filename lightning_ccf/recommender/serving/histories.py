@@ -70,7 +70,8 @@ def as_sequences(events: pa.Table, items: np.ndarray, config: LogConfig) -> Sequ
         ratings = events["rating"].cast(pa.float32()).to_numpy() if "rating" in names else None
     except pa.ArrowException as error:
         raise InputError(f"A history's ratings must be numbers: {error}") from error
-    liked = verdicts(config, count, ratings, events[EVENT_TYPE] if EVENT_TYPE in names else None, {})[0]
+    types = events[EVENT_TYPE] if EVENT_TYPE in names else None
+    liked = verdicts(config, np.ones(count, bool), ratings, types, {}).liked
     context = {name: to_ids(events[name]) for name in names if name not in _OWN_COLUMNS}
     return Sequences(
         pa.array([""]),

@@ -25,6 +25,12 @@ def liked(tmp_path, name, cells, **keys):
         ("returned", ["0", "no", "false", ""], ["1", "yes", "TRUE"]),
         ("order_status", ["Complete", "not returned", "N"], ["Cancelled", "Partially Refunded"]),
         ("type", ["sale", "0"], ["RETURN"]),
+        ("sales_qty", ["1"], ["-1"]),
+        ("Transaction Amount USD", ["0", "3"], ["-3"]),
+        ("return_flag", ["N", "0"], ["Y", "1"]),
+        ("financial_status", ["paid"], ["refunded"]),
+        ("feedback", ["thumbs_up"], ["thumbs_down", "not_liked"]),
+        ("discount_amount", ["-2", "0"], []),
         (
             "event",
             ["view", "add_to_cart", "return_visit", "unhide"],
@@ -68,3 +74,29 @@ def test_a_return_takes_back_the_purchase_before_it_and_no_other(tmp_path):
     rows = pd.DataFrame([("ann", item, start + at, count) for item, at, count in own], columns=log.columns)
     events = histories(prepared(tmp_path, pd.concat([log, rows])))["ann"]
     assert [bool(event.liked) for event in events] == [True, False, False, False, True, False, False]
+
+
+def test_leaving_the_cart_does_not_undo_a_purchase(tmp_path):
+    log = random_log().drop(columns="rating").assign(event="purchase")
+    emptied = log.assign(event="remove_from_cart", timestamp=log["timestamp"] + 1)
+    splits = prepared(tmp_path, pd.concat([log, emptied]), positive_events="purchase").manifest["splits"]
+    assert sum(split["likes"] for split in splits.values()) == len(log)
+
+
+@pytest.mark.parametrize(
+    ("column", "cells", "key", "likes"),
+    [
+        ("status", ["Returned"] * 4 + ["On loan"], {"data.outcomes": "none"}, 2000),
+        ("status", ["Returned"] * 4 + ["Kept"], {"data.outcomes": "status"}, 400),
+        ("amount", [-20.5] * 4 + [3], {"data.outcomes": "none"}, 2000),
+        ("event", ["borrow", "return"], {"data.ignored_events": "return"}, 1000),
+        ("rating", [0, 0, 3, 4, 5], {"data.rating": "none"}, 2000),
+    ],
+)
+def test_a_guess_that_takes_most_likes_away_is_asked_about(column, cells, key, likes, tmp_path):
+    log = random_log().drop(columns="rating").assign(**{column: cells * (2000 // len(cells))})
+    with pytest.raises(lightning_ccf.InputError, match=f"column {column}.*{next(iter(key))}") as refusal:
+        lightning_ccf.prepare("recommender", data=log, out=tmp_path)
+    assert lightning_ccf.inspect(log)["problem"] == str(refusal.value)
+    facts = lightning_ccf.inspect(log, key)
+    assert (facts["likes"], facts["problem"]) == (likes, None)

@@ -26,6 +26,7 @@ data:
   outcomes: null
   ignored_events: []
   anonymous_users: []
+  check_times: true
   time_unit: null
   day_first: null
   time_format: null
