@@ -40,7 +40,9 @@ def is_date_column(name: str, sample: Column, holds_text: bool, is_time: bool) -
     is_named = bool(_DATE_WORDS & {*words}) and words[-2:] != ["to", "date"]
     is_quantity = bool({*words} & {*_OF_QUANTITIES.split()})
     is_hinted = is_time or (bool(re.fullmatch(_DATE_ENDINGS, words[-1])) and not is_quantity)
-    if not (holds_text or is_named or is_hinted):
+    # A period is numbered, whatever its name.
+    is_period = pa.types.is_temporal(plain(sample).type) and not holds_text
+    if is_period or not (holds_text or is_named or is_hinted):
         return False
     days = _excel_days(sample)
     spelled = without_missing_words(to_text(sample)).filter(np.isnan(days)).drop_null()
