@@ -29,6 +29,8 @@ class ForecasterTask:
     def check_input(self) -> InputSummary:
         for line in self.config.forecaster.ignored():
             say(f"Warning: {line}")
+        # The input is opened anew, since a second check must see what has changed after the first.
+        vars(self).pop("_input", None)
         self._input.check_groups(self.config)
         return self._input.summary
 

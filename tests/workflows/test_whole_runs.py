@@ -101,6 +101,19 @@ def test_a_log_that_grows_while_it_is_read_is_refused(tmp_path, monkeypatch):
     assert not lightning_ccf.load(tmp_path / "run").recommend(["late@example.org"])["fallback"].any()
 
 
+def test_a_table_that_grows_while_it_is_read_is_refused(tmp_path, monkeypatch):
+    (table := tmp_path / "table.csv").write_text("x,y\n" + "".join(f"{n % 7},{n % 11}\n" for n in range(200)))
+    work = LocalEngine.map
+
+    def with_a_writer(*arguments):
+        table.write_text(table.read_text() + "1,2\n")
+        return work(*arguments)
+
+    monkeypatch.setattr(LocalEngine, "map", with_a_writer)
+    with pytest.raises(InputError, match="changed while it was read"):
+        lightning_ccf.prepare("forecaster", {"data.path": table}, out=tmp_path / "out")
+
+
 @pytest.mark.parametrize("others", [[], ["notes.txt"]])
 def test_an_export_is_whole_or_absent(others, copy, tmp_path):
     out, limits = tmp_path / "served", resource.getrlimit(resource.RLIMIT_FSIZE)
