@@ -4,8 +4,7 @@ A change that means to move a curve makes it again, in a commit that says why:
 
     python tests/released/curves.py CASE...
 
-With no CASE, all are made. This file uses only the public interface, so it also runs against 0.1.0 (put that
-release on PYTHONPATH), which is how the stored curves were made. The inputs are made up.
+With no CASE, all are made. The inputs are made up.
 """
 
 import csv
@@ -29,27 +28,66 @@ def _discrete(**keys):
 # One stage, since no base model is read.
 _ALONE = {"start": "scratch", "select": False}
 _SAMPLED = {"loss.name": "sampled_softmax", "loss.negatives": 16}
+_RATED = {"data.split": "random", "evaluation.candidates": "rated"}
 
-# Each case changes a few keys of configs/TASK.yaml, which holds every key of 0.1.0.
+_SHORT = {"train.max_epochs": 2, "logging.tensorboard": False}
+# All else is as the task's preset has it.
+SMALL = {
+    "recommender": {
+        **_SHORT,
+        "data.positive_from": 4,
+        "backbone.dim": 8,
+        "backbone.max_history": 8,
+        "train.catch_up_epochs": 1,
+        "evaluation.probe_users": 0,
+    },
+    # At the usual learning rate, another CPU's rounding decides which epoch is best.
+    "forecaster": {
+        **_SHORT,
+        "data.target": "y",
+        "data.ignore": "stars",
+        "forecaster.width": 8,
+        "train.learning_rate": 0.001,
+    },
+}
+_PLAIN = {"constraint.name": "none"}
+
 CASES = {
     "recommender": {
-        "gru4rec-softmax-continued": {"backbone.layers": 2, "train.extra_stage": True},
-        "sasrec-sampled_softmax": {"backbone.name": "sasrec", **_SAMPLED},
-        "stamp": {"backbone.name": "stamp", "data.split": "leave_one_out"},
-        "pooled-pointwise": {
-            "backbone.name": "pooled",
-            "data.split": "random",
-            "evaluation.candidates": "rated",
+        "default": {},
+        "gru4rec-continued": {
+            **_PLAIN,
+            "backbone.name": "gru4rec",
+            "backbone.layers": 2,
+            "train.extra_stage": True,
         },
-        "mf": {"backbone.name": "mf"},
-        "ncr": {"backbone.name": "ncr"},
-        "pairwise-ips": {"loss.name": "pairwise", "loss.ips": True, "evaluation.candidates": "sampled"},
-        "item_features": {"data.item_features": ITEM_FEATURES, "evaluation.do_alpha": 0.5},
-        "replace_random-margin-selected": _discrete(),
+        "sasrec-sampled_softmax": {**_PLAIN, "backbone.name": "sasrec", **_SAMPLED},
+        "hstu-in_batch_softmax": {
+            **_PLAIN,
+            "backbone.name": "hstu",
+            **_SAMPLED,
+            "loss.name": "in_batch_softmax",
+        },
+        "stamp": {**_PLAIN, "backbone.name": "stamp", "data.split": "leave_one_out"},
+        "pooled-pointwise": {**_PLAIN, "backbone.name": "pooled", **_RATED},
+        "mf-graded": {
+            **_PLAIN,
+            **_RATED,
+            "backbone.name": "mf",
+            "backbone.fields": ["grade"],
+            "loss.name": "graded",
+        },
+        "doubly_robust": {**_PLAIN, **_RATED, "loss.name": "doubly_robust"},
+        "pairwise-ips": {
+            **_PLAIN,
+            "loss.name": "pairwise",
+            "loss.ips": True,
+            "evaluation.candidates": "sampled",
+        },
+        "item_features": {**_PLAIN, "data.item_features": ITEM_FEATURES, "evaluation.do_alpha": 0.5},
         "replace_nearest-score": _discrete(rule="replace_nearest", gap="score", epsilon=0.01),
         "delete_one-probability": _discrete(rule="delete_one", gap="probability", epsilon=0.0, **_ALONE),
         "keep_one-adaptive": _discrete(rule="keep_one", adaptive=True, adaptive_rate=0.5, n=2, **_ALONE),
-        "discrete-pointwise": {"loss.name": "pointwise", **_discrete(epsilon=0.0, **_ALONE)},
         "discrete-ncr": {"backbone.name": "ncr", **_discrete(epsilon=0.0, **_ALONE)},
         "continuous": {"constraint.name": "continuous", "constraint.epsilon": 0.01},
         "sparse-discrete-item_features": {
@@ -60,18 +98,15 @@ CASES = {
         },
     },
     "forecaster": {
-        # At the config's learning rate, rounding decides which epoch is best, and with it the test scores.
-        "dial": {"forecaster.recalibration": "global", "train.learning_rate": 0.001},
+        "dial": {"forecaster.recalibration": "global"},
         "dial-stars": {"data.target": "stars", "data.ignore": "y"},
-        "paic": {"forecaster.name": "paic", "forecaster.depth": 3},
+        "paic": {"forecaster.name": "paic", "train.batch_size": 64},
     },
 }
 
 
 def train_case(task, case, out):
-    settings = {"data.path": INPUTS[task], **CASES[task][case]}
-    settings |= {"forecaster.refit": False} if task == "forecaster" else {}
-    return lightning_ccf.train(HERE / f"configs/{task}.yaml", settings, out=out)
+    return lightning_ccf.train(task, SMALL[task] | {"data.path": INPUTS[task]} | CASES[task][case], out=out)
 
 
 def figures_of(run):
