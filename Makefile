@@ -43,4 +43,3 @@ bench: setup
 
 docs: setup
 	$(BIN)/python docs/config_reference.py > docs/config.md
-	$(BIN)/python docs/changed_defaults.py

@@ -1,6 +1,6 @@
 """Sharpness and calibration on real tables, as means over splits, beside NGBoost.
 
-It compares the two ways to randomize, so the dial has the single network of `defaults=0.1.0` and no repair.
+It compares the two ways to randomize, so the dial has no repair.
 
 python -m benchmarks.calibration crime|uci-power|uci-concrete [--splits 10] [--only paic,dial,ngboost]
 
@@ -41,7 +41,12 @@ def table_settings(name: str) -> tuple[str, dict[str, Any]]:
 
 def one_split(name: str, seed: int, only: list[str], folder: Path) -> Iterator[tuple[str, dict[str, float]]]:
     preset, settings = table_settings(name)
-    settings |= {"seed": seed, "logging.tensorboard": False, "defaults": "0.1.0"}
+    settings |= {
+        "seed": seed,
+        "logging.tensorboard": False,
+        "forecaster.repair": False,
+        "forecaster.refit": False,
+    }
     prepared = Path(lightning_ccf.prepare(preset, settings, out=folder / "prepared"))
     settings["data.path"] = prepared
     if "paic" in only and name == "crime":

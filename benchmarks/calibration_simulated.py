@@ -49,7 +49,10 @@ def group_and_lending(folder: Path) -> None:
     for index, (name, settings) in enumerate(FORECASTERS.items()):
         run = folder / str(index)
         lightning_ccf.train(
-            "forecaster", settings | {"data.hidden": "group", "defaults": "0.1.0"}, data=table, out=run
+            "forecaster",
+            settings | {"data.hidden": "group", "forecaster.repair": False, "forecaster.refit": False},
+            data=table,
+            out=run,
         )
         audit = lightning_ccf.audit(run, input=fresh, out=run)
         by_name = audit.set_index("name")["error"]

@@ -49,8 +49,6 @@ NETWORK = {
     "ranker.signals": False,
     "data.baskets": False,
 }
-# The genre enters as one-hot columns.
-ONE_HOT = {"data.item_codes": False}
 EARLIER = {"rule": "replace_earlier", "edit_rate": 0.5}
 # Each method gets two settings on a world that no other study uses.
 CANDIDATES = {
@@ -103,7 +101,7 @@ MAPPED = {"constraint": "Constraint", "do": "Do-expectation"}
 def choice(work: Path) -> None:
     made = lightning_ccf.simulate(**WORLD, seed=100, out=work / "choice/log")
     del made["data.user_groups"]
-    table = compared("recommender", made | NETWORK | ONE_HOT, CANDIDATES, work / "choice/arms", seeds=2)
+    table = compared("recommender", made | NETWORK, CANDIDATES, work / "choice/arms", seeds=2)
     print_comparison(table, "do_error", "regret@10")
 
 
@@ -152,7 +150,7 @@ def measured(world: Settings, arm: str, work: Path) -> dict[str, float]:
     folder = work / "worlds" / digest(world)
     if not (file := folder / f"{arm}.json").exists():
         made = lightning_ccf.simulate(**world, out=folder / "log")
-        settings = made | QUICK | NETWORK | ONE_HOT | {"constraint.name": "none", "seed": world["seed"]}
+        settings = made | QUICK | NETWORK | {"constraint.name": "none", "seed": world["seed"]}
         prepared = Location.of(lightning_ccf.prepare("recommender", settings, out=folder / "prepared"))
         task = task_for(load_config("recommender", settings | ARMS[arm]))
         cache = StageCache(prepared, Location.of(folder / "stages"))

@@ -28,7 +28,6 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--rows", default="1000000,10000000")
     parser.add_argument("--engine", choices=["local", "ray"], default="local")
-    parser.add_argument("--ensemble", action="store_true", help="The default network, not that of 0.1.0.")
     options = parser.parse_args()
     for rows in map(int, options.rows.split(",")):
         with tempfile.TemporaryDirectory() as scratch:
@@ -39,7 +38,6 @@ def main() -> None:
                 "data.hidden=region",
                 "train.max_epochs=1",
                 "train.batch_size=2048",
-                *["defaults=0.1.0"] * (not options.ensemble),
             ]
             commands = {
                 "train (prepare, one epoch, score, report)": ["train", "forecaster", *training, "--out", run],

@@ -58,7 +58,7 @@ def race(table: str, seconds: float, repeats: int, folder: Path) -> dict[str, An
     else:
         settings = table_settings(table)[1]
     large = table.isdecimal() and int(table) > 50_000
-    settings |= {"logging.tensorboard": False, "defaults": "0.1.0"} | (
+    settings |= {"logging.tensorboard": False, "forecaster.refit": False} | (
         {"train.batch_size": 1024} if large else {}
     )
     prepared = Path(lightning_ccf.prepare("forecaster", settings, out=folder / "prepared"))

@@ -83,20 +83,19 @@ def prepare(logs: Logs, times: int = 10) -> None:
 
 def skew(logs: Logs, _: int = 0) -> None:
     """Work is the positions in a batch, padding included. Ranks wait for each other at every step."""
-    header("Log", "`train.balance`", "Busiest of 2 ranks over the mean", "Of 8", "Positions for each event")
+    header("Log", "Busiest of 2 ranks over the mean", "Of 8", "Positions for each event")
     for name, log in (("50 each", logs.skewed(False)), ("One user's", logs.skewed(True))):
         data = emptied(log.with_name("prepared"))
         lccf("prepare", "recommender", f"data.path={log}", "scaling.engine=local", "--out", data)
-        for balance in ("events", "positions"):
-            works = [_work(data, balance, ranks) for ranks in (2, 8)]
-            ratios = (f"{work[..., 0].max(0).sum() / work[..., 0].mean(0).sum():.2f}" for work in works)
-            row(name, balance, *ratios, f"{works[1][..., 0].sum() / works[1][..., 1].sum():.2f}")
+        works = [_work(data, ranks) for ranks in (2, 8)]
+        ratios = (f"{work[..., 0].max(0).sum() / work[..., 0].mean(0).sum():.2f}" for work in works)
+        row(name, *ratios, f"{works[1][..., 0].sum() / works[1][..., 1].sum():.2f}")
 
 
-def _work(data: Path, balance: str, ranks: int) -> np.ndarray:
+def _work(data: Path, ranks: int) -> np.ndarray:
     """[ranks, steps, 2]: each batch's positions and targets."""
     settings = {"data.path": str(data), "constraint.name": "none", "train.batch_size": 1024}
-    config = load_config("recommender", settings | {"train.balance": balance})
+    config = load_config("recommender", settings)
     source = task_for(config).stages(Location.of(data))[0].feed({})
     sampler = ShardSampler(source.shard_rows, 1024, source.rows_per_fetch, config.seed, ranks)
     return np.array(

@@ -11,13 +11,13 @@ import torch
 from benchmarks.markdown import row
 from benchmarks.scale_logs import SIMULATED, Logs, emptied, prepared
 from benchmarks.speed_clock import Wrapped
-from lightning_ccf.artifacts.run_folder import RunFolder
-from lightning_ccf.core.formats import MODEL
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Schedule
 from lightning_ccf.recommender.serving.predictor import Recommender
 from lightning_ccf.runtime.job import FitJob
 from lightning_ccf.runtime.local import LocalEngine
+from lightning_ccf.store.formats import MODEL
+from lightning_ccf.store.run_folder import RunFolder
 from lightning_ccf.tasks import load_config, task_for
 from tests.gloo import fit_on_these_ranks, on_ranks
 

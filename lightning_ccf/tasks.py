@@ -3,13 +3,21 @@
 from collections.abc import Mapping
 from typing import Any
 
-from lightning_ccf.core.compatibility import settings_for
 from lightning_ccf.core.config import RunConfig
-from lightning_ccf.core.config_loading import ConfigSource, Overrides, validate
+from lightning_ccf.core.config_loading import (
+    ConfigSource,
+    Overrides,
+    parse_overrides,
+    preset_names,
+    read_settings,
+    validate,
+    with_overrides,
+)
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.features import RatingFeatures
 from lightning_ccf.core.registry import Registry
 from lightning_ccf.core.task import Task
+from lightning_ccf.store.migrations.configs import for_a_new_run, refuse_removed, resumed
 
 CONFIGS = Registry(
     "task",
@@ -20,9 +28,20 @@ CONFIGS = Registry(
 )
 
 
-def load_config(source: ConfigSource, overrides: Overrides = (), first_release: bool = False) -> RunConfig:
-    """With `first_release`, presets and defaults are those of 0.1.0."""
-    return config_from(settings_for(source, overrides, first_release))
+def load_config(
+    source: ConfigSource, overrides: Overrides = (), begun: Mapping[str, Any] | None = None
+) -> RunConfig:
+    """`begun` are the settings of a stored run that is to go on. They stand in for today's defaults."""
+    changes = parse_overrides(overrides)
+    refuse_removed(changes)
+    settings = for_a_new_run(read_settings(source))
+    if begun and source in preset_names():
+        # A preset's tuning may have changed since. Only its task and data say which run is meant.
+        settings = {key: settings[key] for key in ("task", "data") if key in settings}
+    settings = with_overrides(settings, changes)
+    return config_from(
+        resumed(begun, settings) if begun and begun["task"] == settings.get("task") else settings
+    )
 
 
 def config_from(settings: Mapping[str, Any]) -> RunConfig:

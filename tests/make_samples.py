@@ -15,8 +15,8 @@ import numpy as np
 import pandas as pd
 
 import lightning_ccf
-from lightning_ccf.core.formats import MANIFEST, SIZES, file_sizes
 from lightning_ccf.core.storage import Location
+from lightning_ccf.store.formats import MANIFEST, SIZES, file_sizes
 
 SAMPLES = Path(__file__).with_name("samples")
 _SHORT = {"train.max_epochs": 2, "train.checkpoint_epochs": 1, "logging.tensorboard": False}

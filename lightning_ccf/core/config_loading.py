@@ -149,22 +149,29 @@ def flatten(settings: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
     return flat
 
 
-def differences(before: Mapping[str, Any], now: Mapping[str, Any], only_known: bool = False) -> list[str]:
-    """A line for each dotted key whose value differs; with `only_known`, of the keys in `before`."""
+def differences(
+    before: Mapping[str, Any], now: Mapping[str, Any], defaults: Mapping[str, Any] | None = None
+) -> list[str]:
+    """A line for each dotted key whose value differs.
+
+    With `defaults`, a key that `before` lacks is newer than it, and had its default or else no effect.
+    """
     old, new = flatten(before), flatten(now)
-    # A component's options are the user's own, so a new one is a change and not a later release's key.
-    keys = {key for key in old | new if key in old or not only_known or ".options." in key}
-    changed = (key for key in sorted(keys) if old.get(key) != new.get(key))
+    if defaults is not None:
+        # A component's options are the user's own, so a new one is a change and not a later release's key.
+        later = {key: value for key, value in new.items() if ".options." not in key}
+        old = later | {key: value for key, value in flatten(defaults).items() if key in later} | old
+    changed = (key for key in sorted(old | new) if old.get(key) != new.get(key))
     return [f"  {key}: was {old.get(key)!r}, now {new.get(key)!r}" for key in changed]
 
 
 def dotted_keys(config_class: type[BaseModel], prefix: str = "") -> dict[str, Any]:
-    """Every key of a config class, with its pydantic field."""
+    """Every key of a config class that users may set, with its pydantic field."""
     keys: dict[str, Any] = {}
     for name, field in config_class.model_fields.items():
         if isinstance(field.default, BaseModel):
             keys |= dotted_keys(type(field.default), f"{prefix}{name}.")
-        else:
+        elif not field.exclude_if:
             keys[prefix + name] = field
     return keys
 

@@ -67,7 +67,6 @@ class TableConfig(SourceConfig):
         "auto",
         description="`[LOW, HIGH]` of the target; `null` or `auto` finds them. `none`: no limits at all.",
     )
-    dates: bool = Field(True, description="Read columns of dates as dates. Otherwise they are categories.")
     day_first: bool | None = Field(
         None, description="Whether 01/02/2024 is in February. Unset: found from the other dates."
     )
@@ -166,10 +165,9 @@ class ModelConfig(Section):
         True,
         description="Serve a second model that learns the test rows too. Otherwise serve the tested one.",
     )
-    network: Literal["mixture", "warped"] = Field(
-        "mixture", description="`dial`: an ensemble of mixtures, or one faster network with a single mode."
-    )
-    members: int = Field(4, ge=1, description="`mixture`: the networks in the ensemble.")
+    # Only a stored model's config names a network, if its own has been retired since.
+    network: str | None = Field(None, exclude_if=lambda name: name is None)
+    members: int = Field(4, ge=1, description="`dial`: the networks in the ensemble.")
     width: int = Field(64, ge=1, description="Units in a hidden layer; 100 for `paic` unless set.")
     depth: int = Field(3, ge=1, description="Hidden layers.")
     dropout: float = Field(0.1, ge=0, lt=1, description="The dropout rate; 0.5 for `paic` unless set.")
@@ -189,7 +187,7 @@ class ModelConfig(Section):
 
     @property
     def is_ensemble(self) -> bool:
-        return self.name == "dial" and self.network == "mixture"
+        return self.name == "dial" and self.network is None
 
     @property
     def repairs(self) -> bool:

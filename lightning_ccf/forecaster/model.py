@@ -70,8 +70,6 @@ class ForecastModel:
     # For forecasts that came as quantiles: their levels, and any column with the chance of a target above 0.
     levels: tuple[float, ...] = ()
     chance_column: str | None = None
-    # A model that 0.1.0 saved keeps its way to the chance of a like.
-    released_layout: bool = False
 
     @property
     def has_plain(self) -> bool:

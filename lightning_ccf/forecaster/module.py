@@ -14,16 +14,14 @@ from lightning_ccf.core.averaging import WeightAverage
 from lightning_ccf.core.config import TrainConfig
 from lightning_ccf.core.module import TaskModule, Term
 from lightning_ccf.core.task import Batch
-from lightning_ccf.forecaster.distributions.likelihood import pit_and_nll, pit_score
 from lightning_ccf.forecaster.distributions.support import Grid, Support, support_of
-from lightning_ccf.forecaster.losses import jittered, paic_losses, softened
+from lightning_ccf.forecaster.losses import paic_losses, softened
 from lightning_ccf.forecaster.metrics.sharpness import MeanScores
 from lightning_ccf.forecaster.nn.base import Network
 from lightning_ccf.forecaster.nn.ensemble import Members, MixtureNetwork, OutcomeNetwork
 from lightning_ccf.forecaster.table.profile import Target
 
 _VALIDATION_DRAWS = 4
-_OUTLIER_SQUARE = 22.0
 # The average leans on about the last tenth of the steps so far, and never on more than this many.
 _LONGEST_MEMORY = 2000
 # See `Members.adjusted`. A network learns which of its training rows are outliers, and so gives new rows too
@@ -194,33 +192,6 @@ class OutcomeModule(LikelihoodModule):
 
     def scores_from(self, means: dict[str, float], rows: float) -> dict[str, float]:
         return {"loss": means["nll"]}
-
-
-class WarpedModule(LikelihoodModule):
-    """Validation rescales the scores `z` to variance 1, and gives the NLL after that."""
-
-    def __init__(self, model: Network, train: TrainConfig, target: Target) -> None:
-        super().__init__(model, train, target, ["nll", "square"])
-
-    def training_losses(self, batch: Batch) -> dict[str, Tensor]:
-        y = batch["y"] if self.support.has_masses else jittered(batch["y"], self.step, batch["tie"])
-        distribution = self.model(batch["numbers"], batch["codes"], batch["r"])
-        return {"nll": softened(pit_and_nll(distribution, y, self.support, batch["tie"])[1])}
-
-    def validation_losses(self, batch: Batch) -> dict[str, Tensor]:
-        distribution = self.saved_model(batch["numbers"], batch["codes"], batch["r"])
-        scored = (distribution, batch["y"], self.support, batch["tie"])
-        return {
-            "nll": softened(pit_and_nll(*scored)[1]),
-            "square": pit_score(*scored).square().clamp(max=_OUTLIER_SQUARE),
-        }
-
-    def scores_from(self, means: dict[str, float], rows: float) -> dict[str, float]:
-        if not self.adjusts_spread:
-            return {"loss": means["nll"] + self.log_scale}
-        variance = max(means["square"], 1e-4)
-        self.saved_model.get_buffer("temperature").mul_(math.sqrt(variance))
-        return {"loss": means["nll"] + self.log_scale + (1 - variance + math.log(variance)) / 2}
 
 
 def _recent_tenth(folded_at: int, steps: int) -> float:

@@ -10,6 +10,7 @@ from lightning_ccf.forecaster.batching.feed import TableFeed
 from lightning_ccf.forecaster.config import ForecasterConfig
 from lightning_ccf.forecaster.table.groups import group_column
 from lightning_ccf.forecaster.table.prepared import PreparedTable
+from lightning_ccf.store.migrations.retired import RETIRED_MODULES
 
 if TYPE_CHECKING:
     from lightning_ccf.forecaster.module import ForecasterModule
@@ -85,7 +86,7 @@ class ForecasterStage:
         self._start(network, rows)
         if isinstance(network, MixtureNetwork):
             return module.MixtureModule(network, self._paced(), target)
-        return module.WarpedModule(network, self.config.train, target)
+        return RETIRED_MODULES.load(str(settings.network))(network, self.config.train, target)
 
     def _paced(self) -> TrainConfig:
         """Adam takes full steps even where batches hold no rare outcome, and would drive its chance to 0."""

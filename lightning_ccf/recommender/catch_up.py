@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import torch
 
-from lightning_ccf.artifacts.tensor_file import read_tensors
 from lightning_ccf.core.ranks import Share
 from lightning_ccf.core.seeds import derive_seed
 from lightning_ccf.core.storage import Location
@@ -24,6 +23,7 @@ from lightning_ccf.recommender.nn.model import RecommenderModel
 from lightning_ccf.recommender.plan import Plan
 from lightning_ccf.recommender.saved import SavedRecommender
 from lightning_ccf.recommender.stages import RecommenderStage, chosen_stage
+from lightning_ccf.store.tensor_file import read_tensors
 
 if TYPE_CHECKING:
     from lightning_ccf.recommender.module import RecommenderModule

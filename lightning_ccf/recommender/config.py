@@ -24,10 +24,6 @@ class RecommenderTrainConfig(TrainConfig):
         description="Chunks in a step, over all workers. Unset: sized from the data, the workers and the "
         "device, with the learning rate raised and warmed up for a large step.",
     )
-    balance: Literal["positions", "events"] = Field(
-        "positions",
-        description="What batches have equally many of: `positions`, padding included, or `events`.",
-    )
     weight_decay: float = Field(0.1, ge=0, description="AdamW's decoupled weight decay.")
     extra_stage: bool = Field(
         False,

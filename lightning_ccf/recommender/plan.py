@@ -10,6 +10,7 @@ from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
 from lightning_ccf.recommender.fields.field_set import FieldSet
 from lightning_ccf.recommender.losses.config import LOSSES
 
+_IN_BATCH_FROM = 5_000
 _FULL_SOFTMAX_UP_TO = 1_000
 _DENSE_UP_TO = 5_000
 # Far below what a device holds, since a sharded table is also updated faster than a replicated one.
@@ -61,9 +62,9 @@ def _loss_of(config: RecommenderConfig, log: PreparedLog, rated: bool) -> str:
         return config.loss.name
     if rated:
         return "pointwise"
-    if not backbone_class(config.backbone.name, config.backbone.revision).scores_by_dot_product():
+    if not backbone_class(config.backbone.name).scores_by_dot_product():
         return "pairwise"
-    if config.loss.in_batch_from is not None and log.trained_items >= config.loss.in_batch_from:
+    if log.trained_items >= _IN_BATCH_FROM:
         return "in_batch_softmax"
     return (
         "sampled_softmax"

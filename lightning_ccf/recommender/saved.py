@@ -9,10 +9,8 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lightning_ccf.artifacts.run_folder import RunFolder
 from lightning_ccf.core.config_loading import differences, validate
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.core.formats import MODEL, PREPARED
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.events.times import TimeParser
 from lightning_ccf.data.log.prepared import PreparedLog
@@ -20,6 +18,8 @@ from lightning_ccf.recommender.backbones.config import BackboneConfig
 from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.ccf.config import ConstraintConfig
 from lightning_ccf.recommender.config import RecommenderConfig
+from lightning_ccf.store.formats import MODEL, PREPARED
+from lightning_ccf.store.run_folder import RunFolder
 
 if TYPE_CHECKING:
     from lightning_ccf.recommender.nn.model import RecommenderModel
@@ -54,7 +54,7 @@ class SavedRecommender:
         """Writes all but the manifest, which gets `about`. The model opens only once it is published."""
         import torch
 
-        from lightning_ccf.artifacts.tensor_file import write_tensors
+        from lightning_ccf.store.tensor_file import write_tensors
 
         manifest, checksums = {"task": "recommender", **about}, {}
         write_tensors(folder / _WEIGHTS, model.state_dict())
@@ -129,8 +129,8 @@ class SavedRecommender:
     @cached_property
     def signals(self) -> "Signals":
         """Of a model that was saved without any, only the counts in its catalogue."""
-        from lightning_ccf.artifacts.tensor_file import read_tensors
         from lightning_ccf.recommender.signals.signal_set import Signals
+        from lightning_ccf.store.tensor_file import read_tensors
 
         if "signals" not in self.manifest:
             return Signals(self.catalogue)
@@ -146,9 +146,9 @@ class SavedRecommender:
 
     def model(self, backbone: BackboneConfig) -> "RecommenderModel":
         """The caller passes the backbone's config, having made sure that its code may be imported."""
-        from lightning_ccf.artifacts.tensor_file import read_tensors
         from lightning_ccf.recommender.fields.field_set import FieldSet
         from lightning_ccf.recommender.nn.model import RecommenderModel
+        from lightning_ccf.store.tensor_file import read_tensors
 
         file = self.folder / _WEIGHTS
         weights, _ = read_tensors(file, MODEL, mapped=(file.info().size or 0) > _MAPPED_FROM_BYTES)
@@ -173,7 +173,7 @@ def warm_start_of(config: RecommenderConfig) -> SavedRecommender:
         backbone.model_dump(exclude={"dropout", "fields"})
         for backbone in (earlier.config.backbone, config.backbone)
     )
-    if changes := differences(*({"backbone": shape} for shape in shapes)):  # type: ignore[arg-type]
+    if changes := differences(*({"backbone": shape} for shape in shapes)):
         raise InputError("train.warm_start needs the earlier model's backbone:\n" + "\n".join(changes))
     return earlier
 

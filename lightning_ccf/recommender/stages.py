@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
-from lightning_ccf.artifacts.tensor_file import read_tensors
 from lightning_ccf.core.averaging import HORIZON_DIVISOR
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
@@ -24,6 +23,7 @@ from lightning_ccf.recommender.first_weights import blank_model, fresh_model, gr
 from lightning_ccf.recommender.nn.model import RecommenderModel
 from lightning_ccf.recommender.plan import Plan
 from lightning_ccf.recommender.saved import SavedRecommender, warm_start_of
+from lightning_ccf.store.tensor_file import read_tensors
 
 if TYPE_CHECKING:
     from lightning_ccf.recommender.module import RecommenderModule

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
 
-from lightning_ccf.artifacts.run_folder import RunFolder
 from lightning_ccf.core.config_loading import with_overrides
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
@@ -14,6 +13,7 @@ from lightning_ccf.data.log.prepared import TEST, TRAIN, VALIDATION, PreparedLog
 from lightning_ccf.recommender.config import RecommenderTrainConfig
 from lightning_ccf.recommender.saved import SavedRecommender
 from lightning_ccf.recommender.task import RecommenderTask
+from lightning_ccf.store.run_folder import RunFolder
 
 if TYPE_CHECKING:
     from lightning_ccf.recommender.catch_up import CatchUpStage

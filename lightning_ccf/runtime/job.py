@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from lightning_ccf.core.compatibility import without_newer_keys
 from lightning_ccf.core.config import RunConfig
 from lightning_ccf.core.seeds import digest
 from lightning_ccf.core.storage import Location
@@ -45,9 +44,7 @@ class FitJob:
 
     def folder(self, stage: Stage) -> Location:
         if self.shared is not None:
-            # A search that 0.1.0 began must find its stages under the names that they got then.
-            settings = without_newer_keys(stage.settings, self.config.task)
-            folder = self.shared / f"{stage.name}-{digest(settings)}"
+            folder = self.shared / f"{stage.name}-{digest(stage.settings)}"
             if self.shared == self.out or (folder / STAGE_RESULT).exists():
                 return folder
         return self.out / CHECKPOINTS / stage.name

@@ -7,11 +7,11 @@ from typing import Any
 
 import torch
 
-from lightning_ccf.artifacts.tensor_file import write_tensors
 from lightning_ccf.core.batches import with_seed
 from lightning_ccf.core.sampler import ShardSampler
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.tensors import to_device
+from lightning_ccf.store.tensor_file import write_tensors
 from lightning_ccf.tasks import load_config, task_for
 from lightning_ccf.workflows.prepare import prepare
 from lightning_ccf.workflows.simulate import simulate

@@ -2,13 +2,13 @@
 
 from typing import TYPE_CHECKING, Any
 
-from lightning_ccf.artifacts.run_folder import RunFolder
 from lightning_ccf.core.config_loading import ConfigSource, Overrides, parse_overrides
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.core.formats import PREPARED
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.runtime.lightning.mlflow_logging import refuse_credentials
+from lightning_ccf.store.formats import PREPARED
+from lightning_ccf.store.run_folder import RunFolder
 from lightning_ccf.workflows.comparison.arms import (
     applicable_arms,
     planned_arms,

@@ -3,7 +3,6 @@
 import json
 from typing import Any
 
-from lightning_ccf.artifacts.run_folder import RunFolder
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
@@ -11,6 +10,7 @@ from lightning_ccf.data.writing import write_table
 from lightning_ccf.recommender.serving.export_files import exported_files
 from lightning_ccf.recommender.serving.index import FOLDER
 from lightning_ccf.recommender.serving.predictor import Recommender
+from lightning_ccf.store.run_folder import RunFolder
 from lightning_ccf.workflows.forecaster_inputs import config_for, model_of
 from lightning_ccf.workflows.load import load
 from lightning_ccf.workflows.resolve import Place

@@ -6,13 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
-from lightning_ccf.artifacts.run_folder import RunFolder
 from lightning_ccf.core.config_loading import Overrides, flatten, parse_overrides, validate, with_overrides
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.reading.config import SourceConfig
 from lightning_ccf.forecaster.config import APPLIED_LATER, REPAIR_KEYS, ForecasterConfig
+from lightning_ccf.store.run_folder import RunFolder
 from lightning_ccf.workflows.resolve import Place
 
 if TYPE_CHECKING:
@@ -33,7 +33,6 @@ _COLUMN_KEYS = (
     "positive",
     "weight",
     "bounds",
-    "dates",
     "day_first",
     "match_case",
     "legitimate",

@@ -11,7 +11,6 @@ import pyarrow as pa
 from lightning_ccf.core.config import RunConfig
 from lightning_ccf.core.config_loading import Overrides, parse_overrides
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.core.formats import PREPARED
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.events.reader import open_events
 from lightning_ccf.data.events.roles import NoSuchRole
@@ -23,6 +22,7 @@ from lightning_ccf.data.reading.rejections import check_rejected_share
 from lightning_ccf.data.reading.source import Source, open_source
 from lightning_ccf.forecaster.config import ForecasterConfig
 from lightning_ccf.recommender.config import RecommenderConfig
+from lightning_ccf.store.formats import PREPARED
 from lightning_ccf.tasks import load_config
 
 # Fitted to the peaks of in-process CPU runs with 1,682 and a million items. The copies of the item table are

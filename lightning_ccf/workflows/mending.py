@@ -7,13 +7,14 @@ metrics.json. Mending removes a damaged file and the markers above it, and resum
 import re
 from collections.abc import Iterator
 
-from lightning_ccf.artifacts.damage import damaged_files, epochs_logged, is_sound
-from lightning_ccf.artifacts.run_folder import STAGED_INPUT, RunFolder, is_whole_config
-from lightning_ccf.core.formats import MANIFEST, MODEL
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Task
 from lightning_ccf.runtime.job import BEST_WEIGHTS, STAGE_RESULT
+from lightning_ccf.store.config_files import is_whole_config
+from lightning_ccf.store.damage import damaged_files, epochs_logged, is_sound
+from lightning_ccf.store.formats import MANIFEST, MODEL
+from lightning_ccf.store.run_folder import STAGED_INPUT, RunFolder
 
 _TRIAL = "trial.json"
 # These have a check of their own, or are looked at as runs in their turn.

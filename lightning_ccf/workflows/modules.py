@@ -2,14 +2,15 @@
 
 from typing import TYPE_CHECKING, Any
 
-from lightning_ccf.artifacts.run_folder import RunFolder
 from lightning_ccf.core.config_loading import ConfigSource, Overrides
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.seeds import derive_seed
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Task
 from lightning_ccf.runtime.job import FitJob
-from lightning_ccf.tasks import load_config, task_for
+from lightning_ccf.store.migrations.configs import migrated, stamped, version_of
+from lightning_ccf.store.run_folder import RunFolder
+from lightning_ccf.tasks import config_from, load_config, task_for
 from lightning_ccf.workflows.prepare import check_input, given_prepared
 from lightning_ccf.workflows.resolve import Place, with_absolute_paths
 
@@ -30,7 +31,8 @@ def modules(
 
 def rebuilt(made_with: dict[str, Any], trust_code: bool) -> "TaskModule":
     """The module of a Lightning checkpoint, before its weights are loaded."""
-    return _built(task_for(load_config(made_with["config"]), trust_code), made_with["base"])[0]
+    settings = migrated(made_with["config"], version_of(made_with["config"]))
+    return _built(task_for(config_from(settings), trust_code), made_with["base"])[0]
 
 
 def _built(task: Task, base: Place | None) -> tuple["TaskModule", "BatchDataModule"]:
@@ -54,5 +56,8 @@ def _built(task: Task, base: Place | None) -> tuple["TaskModule", "BatchDataModu
         raise InputError(
             "Your own Trainer would save only one rank's items. Set train.shard_items=false, or use `train`."
         )
-    module.made_with = {"config": task.config.plain(), "base": str(Location.of(base)) if base else None}
+    module.made_with = {
+        "config": stamped(task.config.plain()),
+        "base": str(Location.of(base)) if base else None,
+    }
     return module, BatchDataModule(stage.feed(weights), module.train_config.batch_size, task.config.seed)

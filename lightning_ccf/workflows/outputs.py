@@ -11,8 +11,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
-from lightning_ccf.artifacts.overwriting import steps_within, would_join, would_replace
-from lightning_ccf.artifacts.run_folder import SOURCES_FILE, STAGED_INPUT, RunFolder
 from lightning_ccf.core.config_loading import (
     flatten,
     parse_overrides,
@@ -23,6 +21,8 @@ from lightning_ccf.core.config_loading import (
 from lightning_ccf.core.errors import InputError, LccfError
 from lightning_ccf.core.section import is_place_key
 from lightning_ccf.core.storage import S3_SCHEME, Location
+from lightning_ccf.store.overwriting import steps_within, would_join, would_replace
+from lightning_ccf.store.run_folder import SOURCES_FILE, STAGED_INPUT, RunFolder
 
 _SETTINGS = ("overrides", "settings")
 _ROWS = ("input", "rows", "predictions")

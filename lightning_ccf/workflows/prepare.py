@@ -2,18 +2,17 @@
 
 from typing import Any
 
-from lightning_ccf.artifacts.damage import damaged_files
-from lightning_ccf.artifacts.run_folder import LOCK_FILE, SOURCES_FILE, STAGED_INPUT, refuse_other_files
-from lightning_ccf.artifacts.run_lock import locked
-from lightning_ccf.core.compatibility import changes_since, first_defaults
-from lightning_ccf.core.config_loading import ConfigSource, Overrides
+from lightning_ccf.core.config_loading import ConfigSource, Overrides, differences
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.core.formats import MANIFEST, PREPARED, WRITTEN_BY
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.seeds import digest
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Engine, InputSummary, Task
 from lightning_ccf.runtime.engines import engine_for
+from lightning_ccf.store.damage import damaged_files
+from lightning_ccf.store.formats import MANIFEST, PREPARED
+from lightning_ccf.store.run_folder import LOCK_FILE, SOURCES_FILE, STAGED_INPUT, refuse_other_files
+from lightning_ccf.store.run_lock import locked
 from lightning_ccf.workflows.resolve import Place, open_config
 
 _UNFINISHED = ".unfinished"
@@ -64,22 +63,22 @@ def check_input(task: Task) -> InputSummary:
             "To train anew, set data.path to the whole log. To mend that run, give its `lccf update` again."
         )
     # A key left at its default takes the prepared data's value; a key that says otherwise is a mistake.
-    # In a resolved config of 0.1.0, the defaults are written out.
-    earlier = first_defaults(task.config.task) if WRITTEN_BY not in manifest else {}
-    given = {
-        f"data.{key}": value
-        for key, value in task.config.data.model_dump(mode="json", exclude_defaults=True).items()
-    }
-    chosen = {key for key, value in given.items() if key not in earlier or value != earlier[key]}
+    chosen = {f"data.{key}" for key in task.config.data.model_dump(exclude_defaults=True)}
     wanted = {key: value for key, value in task.preparation_settings().items() if key in chosen}
     stored = {key: value for key, value in manifest["settings"].items() if key in wanted}
-    if changes := changes_since(stored, wanted, task.config.task):
+    if changes := _changes(stored, wanted, task):
         raise InputError(
             f"{prepared} was prepared with other settings:\n"
             + "\n".join(changes)
             + "\nLeave those keys out, or point data.path at the raw data."
         )
-    return InputSummary(f"{manifest['fingerprint']}-{digest(manifest['settings'])}", stored_size(prepared))
+    # Runs know the data set by its settings as they were written, which no migration changes.
+    written = (prepared / MANIFEST).read_json()["settings"]
+    return InputSummary(f"{manifest['fingerprint']}-{digest(written)}", stored_size(prepared))
+
+
+def _changes(stored: dict[str, Any], now: dict[str, Any], task: Task) -> list[str]:
+    return differences(stored, now, {"data": type(task.config.data)().model_dump(mode="json")})
 
 
 def stored_size(prepared: Location) -> int:
@@ -98,7 +97,7 @@ def ensure_prepared(task: Task, summary: InputSummary, folder: Location, engine:
     damaged = damaged_files(folder, PREPARED) if PREPARED.is_at(folder) else []
     if (folder / MANIFEST).exists() and folder / MANIFEST not in damaged:
         manifest = PREPARED.read_manifest(folder)
-        changes = changes_since(manifest["settings"], task.preparation_settings(), task.config.task)
+        changes = _changes(manifest["settings"], task.preparation_settings(), task)
         if changes or manifest["fingerprint"] != summary.fingerprint:
             cause = "\n".join(changes) or "  the input's content differs"
             raise InputError(f"{folder} holds other prepared data:\n{cause}\nGive --out a new folder.")

@@ -11,9 +11,10 @@ import yaml
 
 from lightning_ccf import __version__
 from lightning_ccf.core.config import label_selector
-from lightning_ccf.core.config_loading import to_yaml, with_overrides
+from lightning_ccf.core.config_loading import with_overrides
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.seeds import digest
+from lightning_ccf.store.config_files import config_yaml
 from lightning_ccf.tasks import config_from
 from lightning_ccf.workflows.pods import JobMemory, PodOptions, PodTemplate
 from lightning_ccf.workflows.remote_command import RemoteCommand, remote_command
@@ -47,7 +48,7 @@ def rayjob(command: Sequence[str], image: str | None = None, options: PodOptions
     # The command is a file because KubeRay passes an entrypoint through more than one shell.
     files = {"command.sh": f"exec {shlex.join(['lccf', *remote.arguments(f'{_FILES}/config.yaml')])}\n"}
     if remote.config is not None:
-        files["config.yaml"] = to_yaml(remote.config.plain()).decode()
+        files["config.yaml"] = config_yaml(remote.config.plain()).decode()
     name = f"lccf-{remote.verb}-{digest(files)[:8]}"
     shared = {_SHARED: {"name": "shared", "persistentVolumeClaim": {"claimName": "lccf-shared"}}}
     image = image or f"lightning-ccf:{__version__}-{'cuda' if remote.scaling.use_gpu else 'cpu'}"

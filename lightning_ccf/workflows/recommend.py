@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from lightning_ccf.artifacts.run_folder import RunFolder
 from lightning_ccf.core.config_loading import Overrides, parse_overrides
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
@@ -20,6 +19,7 @@ from lightning_ccf.recommender.serving.histories import Ids
 from lightning_ccf.recommender.serving.predictor import Recommender, Request
 from lightning_ccf.recommender.serving.rating_features import features_of
 from lightning_ccf.runtime.engines import engine_for
+from lightning_ccf.store.run_folder import RunFolder
 from lightning_ccf.workflows.load import load
 from lightning_ccf.workflows.prepare import stored_size
 from lightning_ccf.workflows.resolve import Place, open_run

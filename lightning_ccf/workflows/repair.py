@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
-from lightning_ccf.artifacts.run_folder import RunFolder
-from lightning_ccf.artifacts.run_lock import locked
 from lightning_ccf.core.config_loading import Overrides, flatten, parse_overrides
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
 from lightning_ccf.runtime.engines import engine_for
+from lightning_ccf.store.run_folder import RunFolder
+from lightning_ccf.store.run_lock import locked
 from lightning_ccf.tasks import task_for
 from lightning_ccf.workflows.audit import written_audit
 from lightning_ccf.workflows.forecaster_inputs import DIAL_KEYS, config_for, opened

@@ -5,27 +5,46 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from lightning_ccf.artifacts.run_folder import STAGED_INPUT, RunFolder
 from lightning_ccf.core.config import RunConfig
-from lightning_ccf.core.config_loading import ConfigSource, Overrides, read_settings, with_overrides
+from lightning_ccf.core.config_loading import (
+    ConfigSource,
+    Overrides,
+    parse_overrides,
+    read_settings,
+    with_overrides,
+)
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Task
 from lightning_ccf.data.downloads import with_dataset
 from lightning_ccf.runtime.job import inside_ray_job
+from lightning_ccf.store.config_files import read_stored
+from lightning_ccf.store.migrations.configs import refuse_removed
+from lightning_ccf.store.run_folder import STAGED_INPUT, RunFolder
 from lightning_ccf.tasks import config_from, load_config, task_for
 
 Place = str | os.PathLike[str]
 
 
-def open_config(source: ConfigSource, overrides: Overrides, data: Any, out: Location) -> Task:
-    """`data` is a DataFrame, Arrow table or Ray data set to use as `data.path`; it is stored under `out`."""
+def open_config(
+    source: ConfigSource,
+    overrides: Overrides,
+    data: Any,
+    out: Location,
+    begun: Mapping[str, Any] | None = None,
+) -> Task:
+    """`data` is a DataFrame, Arrow table or Ray data set to use as `data.path`; it is stored under `out`.
+
+    `begun` are the settings of a model that this run goes on from.
+    """
     run = RunFolder(out)
     if not isinstance(source, Mapping):
         owner = RunFolder(Location.of(source).parent)
         if Location.of(source) == owner.config_file and owner.is_claimed:
-            source = owner.with_own_data(owner.stored_config() if owner == run else read_settings(source))
-    config = load_config(source, overrides, run.is_of_first_release)
+            source = owner.with_own_data(
+                read_stored(run.config_file) if owner == run else read_settings(source)
+            )
+    config = load_config(source, overrides, begun or run.begun_earlier())
     if data is not None:
         config = _with_frame(config, data, _place_for_frame(run))
     elif config.scaling.address or inside_ray_job():
@@ -37,6 +56,7 @@ def open_run(run: Place, overrides: Overrides = (), trust_code: bool = False) ->
     folder = RunFolder.open(run)
     # How a model was trained says nothing of the machines that now use it.
     settings: dict[str, Any] = folder.settings() | {"scaling": {}, "logging": {}}
+    refuse_removed(parse_overrides(overrides))
     config = config_from(with_overrides(settings, overrides))
     return folder, task_for(config, trust_code)
 

@@ -4,11 +4,11 @@ import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
-from lightning_ccf.artifacts.run_folder import RunFolder
-from lightning_ccf.core.formats import MANIFEST
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Engine, Evaluation, Split, Task
 from lightning_ccf.runtime.job import FitJob
+from lightning_ccf.store.formats import MANIFEST
+from lightning_ccf.store.run_folder import RunFolder
 
 if TYPE_CHECKING:
     import pandas as pd

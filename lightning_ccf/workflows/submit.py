@@ -11,9 +11,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import lightning_ccf
-from lightning_ccf.core.config_loading import PRESETS, to_yaml
+from lightning_ccf.core.config_loading import PRESETS
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
+from lightning_ccf.store.config_files import config_yaml
 from lightning_ccf.workflows.remote_command import RemoteCommand, remote_command
 
 if TYPE_CHECKING:
@@ -82,7 +83,7 @@ def _pack(folder: Path, remote: RemoteCommand, modules: Sequence[Path]) -> None:
     with resources.as_file(PRESETS / "__init__.py") as presets:
         shutil.copytree(presets.parent, package / "configs", ignore=_CACHES, dirs_exist_ok=True)
     if remote.config is not None:
-        (folder / _CONFIG_FILE).write_bytes(to_yaml(remote.config.plain()))
+        (folder / _CONFIG_FILE).write_bytes(config_yaml(remote.config.plain()))
     for module in modules:
         copy = folder / module.resolve().name
         if copy.exists() or not (module.is_dir() or (module.is_file() and module.suffix == ".py")):

@@ -5,17 +5,18 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from typing import TYPE_CHECKING, Any
 
-from lightning_ccf.artifacts.damage import damaged_files
-from lightning_ccf.artifacts.run_folder import RunFolder
-from lightning_ccf.artifacts.run_lock import locked
 from lightning_ccf.core.config_loading import ConfigSource, Overrides
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.core.formats import MANIFEST, MODEL, PREPARED
 from lightning_ccf.core.progress import progress_bar, say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import InputSummary, Stage, Task, all_stages
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.runtime.job import FitJob, Observer, Progress
+from lightning_ccf.store.damage import damaged_files
+from lightning_ccf.store.formats import MANIFEST, MODEL, PREPARED
+from lightning_ccf.store.run_folder import RunFolder
+from lightning_ccf.store.run_lock import locked
+from lightning_ccf.tasks import config_from
 from lightning_ccf.workflows.mending import mend
 from lightning_ccf.workflows.prepare import (
     check_input,
@@ -73,7 +74,7 @@ def _data_to_rebuild_from(task: Task, run: RunFolder) -> InputSummary | None:
     """A finished run's own prepared data, if its model is damaged: the raw data may have gone since."""
     own = run.root / "prepared"
     with suppress(InputError):
-        if run.metrics_file.exists() and run.stored_config()["data"] == task.config.plain()["data"]:
+        if run.metrics_file.exists() and config_from(run.stored_config()).data == task.config.data:
             is_lost = not (run.model / MANIFEST).exists() or damaged_files(run.model, MODEL)
             if is_lost and is_sound_prepared(own):
                 return InputSummary(PREPARED.read_manifest(own)["fingerprint"], stored_size(own))

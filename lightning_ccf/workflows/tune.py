@@ -6,17 +6,18 @@ from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from lightning_ccf.artifacts.run_folder import RunFolder
-from lightning_ccf.artifacts.run_lock import locked
 from lightning_ccf.core.config import RunConfig
-from lightning_ccf.core.config_loading import ConfigSource, Overrides, flatten, parse_overrides, to_yaml
+from lightning_ccf.core.config_loading import ConfigSource, Overrides, flatten, parse_overrides
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.core.formats import MANIFEST
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Task, all_stages
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.runtime.job import TrainingEngine
+from lightning_ccf.store.config_files import config_yaml
+from lightning_ccf.store.formats import MANIFEST
+from lightning_ccf.store.run_folder import RunFolder
+from lightning_ccf.store.run_lock import locked
 from lightning_ccf.tasks import task_for
 from lightning_ccf.workflows.mending import mend
 from lightning_ccf.workflows.prepare import check_input, ensure_prepared, input_places
@@ -155,5 +156,5 @@ def _adopt_the_best(search: "Search", run: RunFolder, engine: TrainingEngine, st
         for file in files:
             copy_file(file, run.root / file.address.removeprefix(f"{job.out}/"))
     for file in (run.config_file, run.root / "best.yaml"):
-        file.write_bytes(to_yaml(job.config.plain()))
+        file.write_bytes(config_yaml(job.config.plain()))
     finish_run(task, job, prepared, run, engine, started)

@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 import lightning_ccf
-from lightning_ccf.artifacts.tensor_file import read_tensors, write_tensors
-from lightning_ccf.core.formats import CHECKPOINT, MODEL, PREPARED
 from lightning_ccf.core.storage import Location
 from lightning_ccf.recommender.serving.index import INDEX
+from lightning_ccf.store.formats import CHECKPOINT, MODEL, PREPARED
+from lightning_ccf.store.tensor_file import read_tensors, write_tensors
 from tests.make_samples import SAMPLES, answers, indexed_answers
 
 RUNS = sorted(SAMPLES.glob("v*/*"))

@@ -11,13 +11,13 @@ from lightning_ccf.forecaster.distributions.maps import (
     Chain,
     PiecewiseLinear,
     PowerWarp,
-    SkewAndTails,
     Standardise,
     Wall,
 )
 from lightning_ccf.forecaster.distributions.randomized import Dial, Learned
 from lightning_ccf.forecaster.distributions.recalibration import fit_groups, recalibration_map
 from lightning_ccf.forecaster.distributions.support import Grid, Support
+from lightning_ccf.store.migrations.warped import SkewAndTails
 
 
 def t(*values):

@@ -2,10 +2,10 @@ import pytest
 import torch
 
 from benchmarks.simulated_tables import loan_losses
-from lightning_ccf.artifacts.tensor_file import read_tensors
 from lightning_ccf.core.storage import Location
 from lightning_ccf.runtime.job import FitJob
 from lightning_ccf.runtime.local import LocalEngine
+from lightning_ccf.store.tensor_file import read_tensors
 from tests.forecasters import task_on
 from tests.gloo import fit_on_these_ranks, on_ranks
 

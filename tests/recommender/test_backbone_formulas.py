@@ -4,9 +4,10 @@ import torch
 
 from lightning_ccf.recommender.backbones.config import BackboneConfig
 from lightning_ccf.recommender.backbones.gru_steps import run_gru
-from lightning_ccf.recommender.backbones.mf import FoldInMF, ResidualMF
-from lightning_ccf.recommender.backbones.ncr import NCR, LinearNCR
+from lightning_ccf.recommender.backbones.mf import LEAST_RIDGE, MF
+from lightning_ccf.recommender.backbones.ncr import NCR
 from lightning_ccf.recommender.backbones.pooled import Pooled
+from lightning_ccf.store.migrations.backbones import FirstMF
 
 
 @pytest.mark.parametrize(("layers", "length"), [(1, 1), (1, 7), (2, 5)])
@@ -23,20 +24,20 @@ def test_the_fast_gru_has_the_values_and_gradients_of_torchs(layers, length):
 
 
 def test_fold_in_solves_each_prefixs_ridge_regression():
-    backbone = FoldInMF(BackboneConfig(name="mf", dim=4)).double()
+    backbone = FirstMF(BackboneConfig(name="mf", dim=4)).double()
     random = np.random.default_rng(0)
     vectors, signs = random.normal(size=(7, 4)), random.choice([-1.0, 1.0], 7)
     with torch.no_grad():
         states = backbone.encode(backbone.embed(torch.tensor(vectors)[None], torch.tensor(signs)[None]))[0]
-        ridge, scale = float(backbone.ridge), float(backbone.log_scale.exp())
+        ridge, scale = float(backbone.log_ridge.exp()) + LEAST_RIDGE, float(backbone.log_scale.exp())
     for length in range(1, 8):
         seen = vectors[:length]
         user = np.linalg.solve(seen.T @ seen + ridge * np.eye(4), seen.T @ signs[:length])
         np.testing.assert_allclose(states[length - 1], scale * user)
 
 
-def test_the_second_mf_regresses_what_an_items_usual_value_leaves_over():
-    backbone = ResidualMF(BackboneConfig(name="mf", dim=5)).double()
+def test_mf_regresses_what_an_items_usual_value_leaves_over():
+    backbone = MF(BackboneConfig(name="mf", dim=5)).double()
     random = np.random.default_rng(0)
     rows, signs = random.normal(size=(7, 5)), random.choice([-1.0, 1.0], 7)
     with torch.no_grad():
@@ -49,9 +50,9 @@ def test_the_second_mf_regresses_what_an_items_usual_value_leaves_over():
 
 
 @torch.no_grad()
-def test_the_second_ncr_scores_the_truth_that_a_candidate_adds_to_the_last_or():
-    backbone, events = LinearNCR(BackboneConfig(name="ncr", dim=6)).double(), torch.randn(1, 4, 6).double()
-    history, nudge = NCR.encode(backbone, events)[0], 1e-6 * torch.randn(6).double()
+def test_ncr_scores_the_truth_that_a_candidate_adds_to_the_last_or():
+    backbone, events = NCR(BackboneConfig(name="ncr", dim=6)).double(), torch.randn(1, 4, 6).double()
+    history, nudge = backbone.negated_histories(events)[0], 1e-6 * torch.randn(6).double()
     joined = backbone.logical_or(history, nudge.expand_as(history))
     unnormalised = history + 0.5 * backbone._gate(history) * backbone.right(nudge)
     torch.testing.assert_close(joined, torch.nn.functional.normalize(unnormalised, dim=1))

@@ -2,7 +2,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lightning_ccf.recommender.batching.chunks import chunk_counts, cut_chunks, equal_work_cuts
+from lightning_ccf.recommender.batching.chunks import chunk_counts, cut_chunks
 from lightning_ccf.recommender.fields.field_set import FieldSet
 from tests.recommenders import sequences
 
@@ -31,12 +31,3 @@ def test_a_log_without_times_gets_a_new_order_each_epoch():
     first, second = (all_chunks([9, 9], 10, seed, ordered=False) for seed in (0, 1))
     assert first != second
     assert [sorted(chunk) for chunk in first] == all_chunks([9, 9], 10, 0, ordered=True)
-
-
-@given(st.lists(st.integers(1, 50), min_size=1, max_size=60), st.integers(1, 60))
-def test_batches_hold_every_chunk_and_about_equal_work(lengths, batches):
-    lengths, batches = np.sort(lengths), min(batches, len(lengths))
-    cuts = equal_work_cuts(lengths, batches)
-    assert (cuts[0], cuts[-1], len(cuts)) == (0, len(lengths), batches + 1)
-    assert (np.diff(cuts) > 0).all()
-    assert np.add.reduceat(lengths, cuts[:-1]).max() <= lengths.sum() / batches + lengths.max()

@@ -121,12 +121,9 @@ def test_peers_and_uniform_draws_together_estimate_the_full_sum(prepared_log, tm
 def test_auto_turns_to_peers_from_a_number_of_items(prepared_log):
     log = PreparedLog.open(Location.of(prepared_log))
 
-    def chosen(settings):
-        return Plan.of(load_config("recommender", {"data.path": prepared_log} | settings), log).loss
-
-    assert chosen({"loss.in_batch_from": log.trained_items}) == "in_batch_softmax"
-    assert chosen({"loss.in_batch_from": log.trained_items + 1}) == "softmax"
-    assert chosen({"loss.in_batch_from": None}) == "softmax"
+    config = load_config("recommender", {"data.path": prepared_log})
+    chosen = [Plan.of(config, replace(log, trained_items=items)).loss for items in (1000, 4999, 5000)]
+    assert chosen == ["softmax", "sampled_softmax", "in_batch_softmax"]
 
 
 @pytest.mark.parametrize("targets", [0, 1])

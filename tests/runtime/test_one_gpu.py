@@ -23,7 +23,11 @@ SPARSE = {"loss.name": "sampled_softmax", "train.sparse_items": True}
 @pytest.mark.parametrize("backbone", BACKBONES.names)
 @pytest.mark.parametrize(
     "settings",
-    [{"constraint.name": "discrete"}, {"constraint.name": "continuous", **SPARSE}, {"loss.in_batch_from": 1}],
+    [
+        {"constraint.name": "discrete"},
+        {"constraint.name": "continuous", **SPARSE},
+        {"loss.name": "in_batch_softmax"},
+    ],
 )
 def test_a_bf16_step_never_waits_for_the_device_and_agrees_with_the_cpu(
     backbone, settings, prepared_log, tmp_path

@@ -8,13 +8,13 @@ import torch
 import torch.distributed as dist
 
 from lightning_ccf import InputError
-from lightning_ccf.artifacts.tensor_file import read_tensors
 from lightning_ccf.core import ranks
 from lightning_ccf.core.storage import Location
 from lightning_ccf.runtime.job import FitJob
 from lightning_ccf.runtime.lightning import checkpoints
 from lightning_ccf.runtime.lightning.checkpoints import Checkpoint
 from lightning_ccf.runtime.lightning.fit import fit_stages
+from lightning_ccf.store.tensor_file import read_tensors
 from lightning_ccf.tasks import load_config, task_for
 from tests.gloo import fit_on_these_ranks, on_ranks
 from tests.recommenders import TINY, same_weights

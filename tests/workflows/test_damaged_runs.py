@@ -7,9 +7,9 @@ import pytest
 
 import lightning_ccf
 from lightning_ccf import InputError
-from lightning_ccf.artifacts.damage import damaged_files
-from lightning_ccf.core.formats import MODEL
 from lightning_ccf.core.storage import Location
+from lightning_ccf.store.damage import damaged_files
+from lightning_ccf.store.formats import MODEL
 from tests.released.curves import HERE
 from tests.released.samples import FINISHED, HALF_DONE, resume
 
@@ -30,7 +30,7 @@ _TABLE = [
     "train.max_epochs=2",
 ]
 # Trials need no more than the plainest model.
-_PLAIN = [*_LOG, "defaults=0.1.0"]
+_PLAIN = [*_LOG, "ranker.signals=false", "train.catch_up_epochs=0", "evaluation.probe_users=0"]
 COMMANDS = {
     "recommender": [
         "train",

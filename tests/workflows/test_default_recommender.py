@@ -315,13 +315,12 @@ def test_an_update_with_other_columns_is_refused(change, cause, run, tmp_path):
         lightning_ccf.update(run, data=change(NEW), out=tmp_path)
 
 
-def test_a_run_of_the_first_release_is_updated_with_the_rows_that_it_held_out(tmp_path):
-    settings = {key: value for key, value in SMALL.items() if key != "train.catch_up_epochs"}
+def test_a_run_without_catch_ups_is_updated_with_the_rows_that_it_held_out(tmp_path):
     old, new = (part.drop(columns="channel") for part in (OLD, NEW))
     prepared = lightning_ccf.prepare(
-        "recommender", {"data.positive_from": 3, "defaults": "0.1.0"}, data=old, out=tmp_path / "data"
+        "recommender", {"data.positive_from": 3}, data=old, out=tmp_path / "data"
     )
-    settings |= {"defaults": "0.1.0", "data.path": prepared}
+    settings = SMALL | {"train.catch_up_epochs": 0, "ranker.signals": False, "data.path": prepared}
     lightning_ccf.train("recommender", settings, out=tmp_path / "run")
     table = lightning_ccf.update(tmp_path / "run", data=new, out=tmp_path / "next")
     assert list(table.attrs["stages"]) == ["with-held-out", "with-new-events"]

@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import lightning_ccf
-from tests.recommenders import TINY, train_tiny
+from tests.recommenders import TINY
 
 
 @pytest.mark.parametrize("backbone", ["gru4rec", "mf", "pooled", "sasrec", "stamp"])
@@ -27,13 +27,8 @@ def test_onnxruntime_gives_the_models_own_scores(backbone, simulated, tmp_path):
         )
 
 
-def test_a_score_that_is_no_dot_product_exports_vectors_only(lccf, prepared_log, tmp_path):
-    train_tiny(
-        prepared_log,
-        tmp_path / "run",
-        {"backbone.name": "ncr", "backbone.revision": 1, "train.max_epochs": 1},
-    )
-    command = ["export", tmp_path / "run", "--out", tmp_path / "out"]
+def test_a_score_that_is_no_dot_product_exports_vectors_only(lccf, released, tmp_path):
+    command = ["export", "ncr", "--out", tmp_path / "out"]
     refused, vectors, again = lccf(*command), lccf(*command, "--no-onnx"), lccf(*command, "--no-onnx")
     assert (refused.status, vectors.status, again.status) == (2, 0, 2)
     assert "--no-onnx" in refused.err

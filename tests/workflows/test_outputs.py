@@ -9,9 +9,9 @@ from pathlib import Path
 import pytest
 
 import lightning_ccf
-from lightning_ccf.artifacts.overwriting import steps_within, would_join, would_replace
 from lightning_ccf.cli.main import lccf as commands
 from lightning_ccf.core.storage import Location
+from lightning_ccf.store.overwriting import steps_within, would_join, would_replace
 from tests.released.curves import HERE, INPUTS, ITEM_FEATURES
 
 WRITING = sorted(

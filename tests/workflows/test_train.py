@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import lightning_ccf
-from lightning_ccf.artifacts.run_lock import locked
 from lightning_ccf.core.storage import Location
+from lightning_ccf.store.run_lock import locked
 from tests.recommenders import TINY
 
 FLAGS = [f"{key}={value}" for key, value in TINY.items()]

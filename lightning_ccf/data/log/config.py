@@ -43,11 +43,6 @@ class LogConfig(EventConfig):
     item_features: str | None = Field(
         None, description="A table: item ids in the first column, numbers or categories in the others."
     )
-    item_codes: bool = Field(
-        True,
-        description="Learn a vector for each category beyond a column's 64 commonest, and for each value of "
-        "a column of whole numbers, since those may be codes.",
-    )
     user_features: str | None = Field(
         None, description="Such a table for users. It also serves those who have no history."
     )

@@ -67,7 +67,7 @@ class ItemTable:
             columns.update(_flattened(table, name, pa.concat_arrays(pieces)))
         return cls(table, ids, columns)
 
-    def encoded(self, vocabulary: Vocabulary, with_codes: bool) -> EncodedItems:
+    def encoded(self, vocabulary: Vocabulary) -> EncodedItems:
         trained, key = vocabulary.trained, self.table.key
         rows = pc.index_in(vocabulary.items["id"][: vocabulary.featured].combine_chunks(), self.ids)
         if rows.null_count == trained:
@@ -87,11 +87,11 @@ class ItemTable:
                 made, kind = _standardised(name, numbers, trained, absent), "numbers"
                 kind += ", with other values as missing" if stray.any() else ""
                 are_whole = not np.nan_to_num(fitted % 1).any()
-                coded = codes.add(to_ids(values), 0) if with_codes and made and are_whole else 0
+                coded = codes.add(to_ids(values), 0) if made and are_whole else 0
                 kind += ", and as codes" if coded else ""
             else:
                 made, kind = _indicators(name, to_text(values), trained)
-                coded = codes.add(to_text(values), MOST_CATEGORIES) if with_codes else 0
+                coded = codes.add(to_text(values), MOST_CATEGORIES)
                 kind += f", and {coded:,} rarer ones as codes" if coded else ""
             if name in self.table.names:
                 attributes[name] = to_ids(values)

@@ -8,7 +8,6 @@ from functools import partial
 from typing import Any
 
 from lightning_ccf.core.errors import InputError, LccfError
-from lightning_ccf.core.formats import PREPARED
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Engine, InputSummary
@@ -28,6 +27,7 @@ from lightning_ccf.data.log.user_tables import UserTable
 from lightning_ccf.data.log.vocabulary import Vocabulary, total_item_counts
 from lightning_ccf.data.reading.rejections import STRAY_TIME, check_rejected_share
 from lightning_ccf.data.writing import table_writer
+from lightning_ccf.store.formats import PREPARED
 
 _SCRATCH = "_spill"
 
@@ -210,7 +210,7 @@ class Preparation:
         spill.save(vocabulary.items.select(["id"]), self.scratch / "vocabulary")
         if item_table is None:
             return {"item_features": []}
-        encoded = item_table.encoded(vocabulary, self.config.item_codes)
+        encoded = item_table.encoded(vocabulary)
         self._note(encoded.notes)
         layout.write_table(encoded.features, self.out / layout.ITEM_FEATURES)
         layout.write_table(encoded.attributes, self.out / layout.ITEM_ATTRIBUTES)

@@ -12,13 +12,13 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.core.formats import PREPARED
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.events.config import CONTEXT_PREFIX, ORIGIN
 from lightning_ccf.data.log import layout
 from lightning_ccf.data.log.keys import shard_of, user_keys
 from lightning_ccf.data.log.layout import TEST, TRAIN, VALIDATION
 from lightning_ccf.data.log.sequences import Sequences, offsets_of
+from lightning_ccf.store.formats import PREPARED
 
 __all__ = ["TEST", "TRAIN", "VALIDATION", "PreparedLog", "Sequences"]
 

@@ -9,11 +9,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.core.formats import Format
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.simulator import world
 from lightning_ccf.data.simulator.audience import Graph
 from lightning_ccf.data.simulator.config import ALL_ZERO, LOGGERS, Simulation, Strengths
+from lightning_ccf.store.formats import Format
 
 TRUTH = Format("simulator's truth", 2, "It is the `truth` folder that `lccf simulate` writes.")
 

@@ -50,9 +50,9 @@ def score(model: ForecastModel, rows: Rows, engine: Engine) -> Scorecard:
 
 
 def needs_cross_fitting(model: ForecastModel) -> bool:
-    """Whether the validation rows changed the forecasts. A model of 0.1.0 keeps the scores that it had."""
+    """Whether the validation rows changed the forecasts."""
     repaired = model.repair is not None and not model.repair.changes_nothing
-    return repaired or (model.knots is not None and not model.released_layout)
+    return repaired or model.knots is not None
 
 
 def score_cross_fitted(

@@ -60,27 +60,6 @@ def chance_above(border: float, chance: Tensor) -> Map:
 
 
 @dataclass(frozen=True)
-class SkewAndTails:
-    """The sinh-arcsinh map (Jones and Pewsey 2009), moved to pass through 0 with slope 1.
-
-    So skew and tails change neither the median nor the density there. `tails` below 1 makes them heavy.
-    """
-
-    skew: Tensor
-    tails: Tensor
-
-    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
-        stretch = self.skew.cosh()
-        angle = torch.asinh(x * stretch / self.tails + self.skew.sinh())
-        bent = self.tails * (angle - self.skew)
-        return bent.sinh(), (bent.cosh() * stretch / angle.cosh()).log()
-
-    def inverse(self, z: Tensor) -> Tensor:
-        angle = z.asinh() / self.tails + self.skew
-        return (angle.sinh() - self.skew.sinh()) * self.tails / self.skew.cosh()
-
-
-@dataclass(frozen=True)
 class Wall:
     """A hyperbola: the identity far on one side of `at`, and `exp(|steepness|)` times as steep on the other.
 

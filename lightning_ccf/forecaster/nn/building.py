@@ -4,8 +4,8 @@ from lightning_ccf.forecaster.config import ModelConfig
 from lightning_ccf.forecaster.nn.base import Network
 from lightning_ccf.forecaster.nn.ensemble import MixtureNetwork, OutcomeNetwork
 from lightning_ccf.forecaster.nn.paic import PaicNetwork
-from lightning_ccf.forecaster.nn.warped import WarpedNetwork
 from lightning_ccf.forecaster.table.profile import Profile
+from lightning_ccf.store.migrations.retired import RETIRED_FORECASTERS
 
 
 def build_network(settings: ModelConfig, profile: Profile) -> Network:
@@ -13,4 +13,4 @@ def build_network(settings: ModelConfig, profile: Profile) -> Network:
     if settings.is_ensemble:
         ensemble = OutcomeNetwork if profile.target.yes_or_no else MixtureNetwork
         return ensemble(profile, settings.members, *size)
-    return (PaicNetwork if settings.name == "paic" else WarpedNetwork)(profile, *size)
+    return (RETIRED_FORECASTERS.load(settings.network) if settings.network else PaicNetwork)(profile, *size)

@@ -8,7 +8,6 @@ import torch
 from torch import Tensor, nn
 from torch.special import ndtri
 
-from lightning_ccf.artifacts.onnx_file import as_onnx
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.forecaster.distributions.forecast import COVERAGE
 from lightning_ccf.forecaster.distributions.recalibration import SCORES
@@ -19,6 +18,7 @@ from lightning_ccf.forecaster.repair.trees import walk
 from lightning_ccf.forecaster.serving.columns import serving_typer
 from lightning_ccf.forecaster.serving.portable import PortableFunctions, normal_cdf, through_knots
 from lightning_ccf.forecaster.table.groups import Grouping, SearchedColumns
+from lightning_ccf.store.onnx_file import as_onnx
 
 # A quantile is found by looking at this many points, this many times, each time between two of the last.
 _POINTS, _ROUNDS = 64, 3

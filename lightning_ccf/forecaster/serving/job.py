@@ -8,7 +8,6 @@ from itertools import accumulate
 import numpy as np
 import pyarrow as pa
 
-from lightning_ccf.artifacts.run_folder import refuse_other_files
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
@@ -24,6 +23,7 @@ from lightning_ccf.forecaster.table.columns import id_column
 from lightning_ccf.forecaster.table.notes import counted_notes
 from lightning_ccf.forecaster.table.profile import Numeric, Profile, Target
 from lightning_ccf.forecaster.table.rows import FileRows, count_rows
+from lightning_ccf.store.run_folder import refuse_other_files
 
 _FINISHED, _UNFINISHED = "_SUCCESS", "_UNFINISHED"
 
@@ -83,7 +83,7 @@ class ForecastJob:
                 "forecasts, run `lccf repair --predictions FILE --out RUN`, then forecast with RUN."
             )
         # The other columns only decide `r` here, so they are taken as they are written.
-        as_written = config.data.model_copy(update={"dates": False, "match_case": True})
+        as_written = config.data.model_copy(update={"match_case": True})
         given, rows, notes = given_rows(source, as_written, labelled=False)
         require_unrandomized(None if given.is_probability else draws_column(source, as_written))
         for note in notes:

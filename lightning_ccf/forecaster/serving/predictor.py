@@ -76,9 +76,7 @@ class Forecaster:
         for batch in in_batches(self._typed(table, lenient=True)):
             forecast = self._model.forecast(batch)
             plain = forecast.plain().quantile([[0.05], [0.95]]).clip(scale[0], scale[-1])
-            # A model that 0.1.0 saved keeps its answers.
-            undrawn = forecast.central() if self._model.released_layout else forecast.plain()
-            like = 1 - undrawn.chance_below(self._link.like_from)
+            like = 1 - forecast.plain().chance_below(self._link.like_from)
             pieces.append(pa.table([*plain, like, *plain], names=_RATING_COLUMNS))
         empty = pa.table({name: np.zeros(0) for name in _RATING_COLUMNS})
         return pa.concat_tables([empty, *pieces])

@@ -8,9 +8,7 @@ import torch
 from pydantic import ValidationError
 from torch import Tensor
 
-from lightning_ccf.artifacts.tensor_file import read_tensors, write_tensors
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.core.formats import MANIFEST, MODEL, PREPARED
 from lightning_ccf.core.storage import Location
 from lightning_ccf.forecaster.calibrating import calibrated, dialled
 from lightning_ccf.forecaster.config import REPAIR_KEYS, ForecasterConfig, ModelConfig
@@ -21,6 +19,8 @@ from lightning_ccf.forecaster.nn.building import build_network
 from lightning_ccf.forecaster.repair.correction import Repair, RepairPlan
 from lightning_ccf.forecaster.table.prepared import Link, PreparedTable
 from lightning_ccf.forecaster.table.profile import Profile, Stored
+from lightning_ccf.store.formats import MANIFEST, MODEL, PREPARED
+from lightning_ccf.store.tensor_file import read_tensors, write_tensors
 
 WEIGHTS = "weights.safetensors"
 BEFORE_TEST = "before-test"
@@ -127,7 +127,6 @@ def load_model(folder: Location, settings: ModelConfig, prepared: Location) -> S
         knots=knots,
         group_column=saved.group_column,
         central_spread=saved.central_spread,
-        released_layout=saved.profile.target.shape is None and not saved.given,
     )
     if settings == trained:
         return SavedModel(model, saved.link)

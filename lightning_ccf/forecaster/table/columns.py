@@ -60,9 +60,7 @@ def choose_columns(
     dates = {
         name: describe_dates(source, name, sample[name], config)
         for name in kept
-        if (config.dates or name == time)
-        and name not in labels
-        and is_date_column(name, sample[name], name in text, name == time)
+        if labelled and name not in labels and is_date_column(name, sample[name], name in text, name == time)
     }
     text = [name for name in text if name not in dates]
     if time and (time not in kept or time in (*text, *labels)):

@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.core.formats import PREPARED
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Engine
@@ -33,6 +32,7 @@ from lightning_ccf.forecaster.table.serials import find_serials
 from lightning_ccf.forecaster.table.shape import require_within
 from lightning_ccf.forecaster.table.splits import RandomSplitter, TimeSplitter
 from lightning_ccf.forecaster.table.survey import Survey
+from lightning_ccf.store.formats import PREPARED
 
 _ROW_GROUP = 4096
 

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import ValidationError
 
-from lightning_ccf.core.formats import PREPARED
 from lightning_ccf.core.storage import Location
 from lightning_ccf.forecaster.config import ForecasterConfig
 from lightning_ccf.forecaster.table.profile import Profile, Stored
 from lightning_ccf.forecaster.table.profiling import shaped_target
+from lightning_ccf.store.formats import PREPARED
 
 SPLITS = ("train", "validation", "test")
 LEAST_ROWS = {"train": 10, "validation": 2, "test": 2}
@@ -103,7 +103,7 @@ class PreparedTable:
         return None if whole._files["train"] == self._files["train"] else whole
 
     def shaped_for(self, config: ForecasterConfig) -> "PreparedTable":
-        """If the target's shape is needed and was not stored, as by 0.1.0, a training shard gives it."""
+        """If the target's shape is needed and was not stored, a training shard gives it."""
         bounds = self.identity["settings"].get("data.bounds", config.data.bounds)
         if self.profile.target.shape is None and (bounds != "none" or config.forecaster.is_ensemble):
             rows, name = self.rows("train"), self.profile.columns.target

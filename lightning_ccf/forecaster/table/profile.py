@@ -86,7 +86,7 @@ class Numeric(Stored):
     """`levels` lists the values if there are few. `gaps` says whether any row at all lacks one.
 
     `knots` are the quantiles when no single value counts for much, so a column that is mostly 0 keeps the
-    detail of its other values. 0.1.0 stored none.
+    detail of its other values.
     """
 
     quantiles: tuple[float, ...]
@@ -208,7 +208,7 @@ class Target(Stored):
     # The ends of the target's scale, if rows pile up there: no stars above 5, no claim below 0.
     floor: float | None = None
     ceiling: float | None = None
-    # None in data and models of 0.1.0, and with `data.bounds=none` unless an ensemble needs it.
+    # None where no limits apply, as with `data.bounds=none`, unless an ensemble needs it.
     shape: Shape | None = None
 
     @property

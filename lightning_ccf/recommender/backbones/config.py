@@ -8,11 +8,11 @@ from lightning_ccf.core.registry import is_custom
 from lightning_ccf.core.section import Section, as_list
 from lightning_ccf.recommender.backbones.registry import BACKBONES
 from lightning_ccf.recommender.fields.registry import FIELDS
+from lightning_ccf.store.migrations.retired import RETIRED_BACKBONES
 
 
 class BackboneConfig(Section):
     name: str = Field("hybrid", description=BACKBONES.choices)
-    revision: int = Field(2, ge=1, le=2, description="1 gives the weaker `mf` and `ncr` of release 0.1.0.")
     dim: int = Field(64, ge=2, description="The size of item vectors and states.")
     max_history: int = Field(50, ge=1, description="The latest events that a score reads; a chunk's length.")
     dropout: float = Field(0.4, ge=0, lt=1, description="Dropout on embedded events and on states.")
@@ -28,7 +28,7 @@ class BackboneConfig(Section):
     @field_validator("name")
     @classmethod
     def _known(cls, name: str) -> str:
-        return BACKBONES.checked(name)
+        return name if name in RETIRED_BACKBONES.names else BACKBONES.checked(name)
 
     @field_validator("fields", mode="before")
     @classmethod

@@ -6,15 +6,17 @@ from torch import Tensor, nn
 from lightning_ccf.recommender.backbones.base import Backbone
 from lightning_ccf.recommender.backbones.config import BackboneConfig
 
-_LEAST_RIDGE = 0.1
+LEAST_RIDGE = 0.1
 _FIRST_OWN_SCALE = 0.1
 _FIRST_SHARED_ENTRY = 0.7
 
 
-class FoldInMF(Backbone):
-    """Revision 1. The user vector is `argmin_u sum_i (sign_i - u . v_i)^2 + ridge |u|^2`.
+class MF(Backbone):
+    """The user vector is `argmin_u sum_i (y_i - m_i - u . v_i)^2 + ridge |u|^2`, and is never stored.
 
-    No user has a stored vector, so new users are served like known ones.
+    `y` is a learned value for a like or a dislike, plus the `grade` field where there is one. `m` is the
+    item's usual value, whose negative is its vector's last entry; `v` is the other entries. The score is
+    `m + u . v`, scaled. So a dislike can count as interest, and a liked favourite says little.
     """
 
     deterministic = True
@@ -23,31 +25,12 @@ class FoldInMF(Backbone):
         super().__init__(config)
         del self.dislike
         self.log_ridge = nn.Parameter(torch.ones(()))
-        self.log_scale = nn.Parameter(torch.ones(()))
+        self.log_scale = nn.Parameter(torch.zeros(()))
+        self.feedback = nn.Parameter(torch.tensor([0.5, 0.5]))
 
     @property
     def ridge(self) -> Tensor:
-        return self.log_ridge.exp() + _LEAST_RIDGE
-
-    def embed(self, vectors: Tensor, signs: Tensor) -> Tensor:
-        return vectors * signs.unsqueeze(-1)
-
-    def encode(self, events: Tensor) -> Tensor:
-        return fold_in(events, torch.ones_like(events[..., :1]), self.ridge) * self.log_scale.exp()
-
-
-class ResidualMF(FoldInMF):
-    """Revision 2. The user vector is `argmin_u sum_i (y_i - m_i - u . v_i)^2 + ridge |u|^2`.
-
-    `y` is a learned value for a like or a dislike, plus the `grade` field where there is one. `m` is the
-    item's usual value, whose negative is its vector's last entry; `v` is the other entries. The score is
-    `m + u . v`, scaled. So a dislike can count as interest, and a liked favourite says little.
-    """
-
-    def __init__(self, config: BackboneConfig) -> None:
-        super().__init__(config)
-        self.feedback = nn.Parameter(torch.tensor([0.5, 0.5]))
-        nn.init.zeros_(self.log_scale)
+        return self.log_ridge.exp() + LEAST_RIDGE
 
     def first_vectors(self, drawn: Tensor) -> Tensor:
         # Items start out alike, so that at first fold-in estimates the user's bias and not noise.

@@ -7,13 +7,17 @@ from torch.nn.functional import cosine_similarity, normalize
 from lightning_ccf.recommender.backbones.base import Backbone
 from lightning_ccf.recommender.config import BackboneConfig
 
-_SCORE_SCALE = 10.0
+SCORE_SCALE = 10.0
 _LOGIC_WEIGHT = 0.1
 _RIGHT_SHARE = 0.5
 
 
 class NCR(Backbone):
-    """Revision 1. Expressions are unit vectors, and the state is the OR of the negated events so far."""
+    """Expressions are unit vectors. The score is the truth that a candidate adds in the last OR.
+
+    Before it is normalised, that is linear in the candidate, so the state is the vector to multiply it by.
+    The network can therefore learn from a softmax, and be indexed and exported.
+    """
 
     deterministic = True
     true: Tensor
@@ -49,17 +53,23 @@ class NCR(Backbone):
     def embed(self, vectors: Tensor, signs: Tensor) -> Tensor:
         return torch.where(signs.unsqueeze(-1) > 0, vectors, self.logical_not(vectors))
 
-    def encode(self, events: Tensor) -> Tensor:
+    def negated_histories(self, events: Tensor) -> Tensor:
+        """For each prefix, the OR of its negated events."""
         negated = self.logical_not(events)
         states = [negated[:, 0]]
         for projected in self.right(negated).unbind(1)[1:]:
             states.append(self._join(states[-1], projected))
         return torch.stack(states, 1)
 
-    def score(self, states: Tensor, candidates: Tensor) -> Tensor:
-        return self.logical_or(states.unsqueeze(-2), candidates.unsqueeze(-3)) @ self.true * _SCORE_SCALE
+    def encode(self, events: Tensor) -> Tensor:
+        gates = self._gate(self.negated_histories(events))
+        return (gates * self.true * (_RIGHT_SHARE * SCORE_SCALE)) @ self.right.weight
 
     def regulariser(self, states: Tensor) -> Tensor:
+        # The laws are to hold for any expression, and the states supply varied ones.
+        return self.breach_of_laws(normalize(states.detach(), dim=-1))
+
+    def breach_of_laws(self, states: Tensor) -> Tensor:
         x, true = states, self.true.expand_as(states)
         not_x, false = self.logical_not(x), self.logical_not(self.true).expand_as(states)
         equal_by_law = [
@@ -73,21 +83,3 @@ class NCR(Backbone):
         ]
         left, right = (torch.stack(side) for side in zip(*equal_by_law, strict=True))
         return _LOGIC_WEIGHT * (1 - cosine_similarity(left, right, dim=-1)).mean(0)
-
-
-class LinearNCR(NCR):
-    """Revision 2. The score is the truth that a candidate adds in the last OR, before it is normalised.
-
-    That is linear in the candidate, so the state is the vector to multiply it by. Unlike revision 1 it can
-    then learn from a softmax, and be indexed and exported.
-    """
-
-    score = Backbone.score
-
-    def encode(self, events: Tensor) -> Tensor:
-        gates = self._gate(super().encode(events))
-        return (gates * self.true * (_RIGHT_SHARE * _SCORE_SCALE)) @ self.right.weight
-
-    def regulariser(self, states: Tensor) -> Tensor:
-        # The laws are to hold for any expression, and the states supply varied ones.
-        return super().regulariser(normalize(states.detach(), dim=-1))

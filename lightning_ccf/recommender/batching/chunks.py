@@ -94,17 +94,6 @@ def cut_chunks(
     return Chunks(keys, lengths, items, liked, propensities, fields.windows(users.fields, index, real))
 
 
-def equal_work_cuts(sorted_lengths: NDArray[np.int64], batches: int) -> NDArray[np.int64]:
-    """Borders of batches with about equally many events, none empty.
-
-    Chunks of like length share a batch, which leaves little padding; a batch of short ones holds more.
-    """
-    totals = np.cumsum(sorted_lengths)
-    steps = np.arange(batches + 1)
-    cuts = np.searchsorted(totals, totals[-1] * steps / batches, side="right")
-    return np.minimum(np.maximum.accumulate(cuts - steps), len(totals) - batches) + steps
-
-
 def equal_padded_cuts(sorted_lengths: NDArray[np.int64], batches: int) -> NDArray[np.int64]:
     """Borders of batches, none empty, whose largest has as few positions as can be, padding included.
 
@@ -120,7 +109,3 @@ def equal_padded_cuts(sorted_lengths: NDArray[np.int64], batches: int) -> NDArra
 
     sizes = range(lengths[-1], lengths[-1] * len(lengths) + 1)
     return np.array(cuts_for(sizes[bisect_left(sizes, True, key=lambda size: cuts_for(size)[0] == 0)]))
-
-
-# By the value of `train.balance`.
-CUTS = {"events": equal_work_cuts, "positions": equal_padded_cuts}

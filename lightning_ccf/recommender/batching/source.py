@@ -15,7 +15,7 @@ from lightning_ccf.core.sampler import RowRange
 from lightning_ccf.core.seeds import derive_seed
 from lightning_ccf.data.log.prepared import VALIDATION, Sequences
 from lightning_ccf.recommender.batching.batch import SequenceBatch
-from lightning_ccf.recommender.batching.chunks import CUTS, Chunks, cut_chunks
+from lightning_ccf.recommender.batching.chunks import Chunks, cut_chunks, equal_padded_cuts
 from lightning_ccf.recommender.batching.maker import BatchMaker
 from lightning_ccf.recommender.batching.shard_groups import ShardGroup, chunks_in
 from lightning_ccf.recommender.batching.training_data import TrainingData
@@ -111,7 +111,7 @@ class RecommenderSource:
     def _batching(self, chunks: Chunks, rows: RowRange) -> tuple[NDArray, NDArray, NDArray]:
         """The chunks' order by length, where that order is cut into batches, and each batch's step."""
         order = np.argsort(chunks.lengths, kind="stable")
-        cuts = CUTS[self.data.config.train.balance](chunks.lengths[order], len(rows.batch_sizes))
+        cuts = equal_padded_cuts(chunks.lengths[order], len(rows.batch_sizes))
         # All ranks shuffle alike, so their batches have like lengths at each step.
         seed = derive_seed(self.data.config.seed, "batches", rows.epoch, rows.first_step)
         return order, cuts, rows.first_step + np.random.default_rng(seed).permutation(len(cuts) - 1)

@@ -27,16 +27,13 @@ class LossConfig(Section):
         "auto",
         description="`auto`: `pointwise` where rated items are ranked; else `pairwise` for a backbone whose "
         "score is no dot product; else `softmax` up to 1,000 items, `sampled_softmax` above, and "
-        "`in_batch_softmax` from `loss.in_batch_from`. Also `graded`, `doubly_robust`, or your own, "
+        "`in_batch_softmax` from 5,000. Also `graded`, `doubly_robust`, or your own, "
         "as `package.module:Class`.",
     )
     negatives: int = Field(
         512,
         ge=1,
         description="Items that a target competes with in `sampled_softmax` and `in_batch_softmax`.",
-    )
-    in_batch_from: int | None = Field(
-        5_000, ge=1, description="Items from which `auto` prefers `in_batch_softmax`. `null`: never."
     )
     ips: bool = Field(False, description="Weight each target by its inverse propensity, self-normalised.")
     propensity_power: float = Field(

@@ -42,7 +42,7 @@ class RecommenderModel(nn.Module):
         """
         super().__init__()
         self.share = share or Share()
-        self.backbone: Backbone = backbone_class(config.name, config.revision)(config)
+        self.backbone: Backbone = backbone_class(config.name)(config)
         table = large_zeros(self.share.count(items), config.dim + 1)
         if sparse:
             self.register_buffer("table", table)

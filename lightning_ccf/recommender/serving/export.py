@@ -5,7 +5,6 @@ import pyarrow as pa
 import torch
 from torch import Tensor, nn
 
-from lightning_ccf.artifacts.onnx_file import as_onnx
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.recommender.backbones.base import Backbone
 from lightning_ccf.recommender.evaluation.network_scorer import ModelScorer
@@ -13,6 +12,7 @@ from lightning_ccf.recommender.nn.field_encoder import FieldEncoder
 from lightning_ccf.recommender.nn.model import RecommenderModel
 from lightning_ccf.recommender.serving.signal_export import vectors
 from lightning_ccf.recommender.signals.weighted import WeightedScorer
+from lightning_ccf.store.onnx_file import as_onnx
 
 
 def item_table(network: ModelScorer, ranker: WeightedScorer | None) -> pa.Table:

@@ -16,7 +16,6 @@ import torch
 from numpy.typing import NDArray
 
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.core.formats import Format
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.recommender.batching.ragged import places
@@ -28,6 +27,7 @@ from lightning_ccf.recommender.rankers import Rankers
 from lightning_ccf.recommender.serving.filters import Filtered, Mask
 from lightning_ccf.recommender.signals.config import MIXTURE, NETWORK
 from lightning_ccf.recommender.signals.weighted import WeightedScorer, WeightedScores
+from lightning_ccf.store.formats import Format
 
 INDEX = Format("item index", 1, "Make it with `lccf export RUN --index --out DIR`.")
 FOLDER = "index"

@@ -11,7 +11,6 @@ import torch
 from numpy.typing import NDArray
 
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.core.formats import PREPARED
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.log.prepared import PreparedLog, Sequences
@@ -35,6 +34,7 @@ from lightning_ccf.recommender.serving.histories import (
 from lightning_ccf.recommender.serving.index import ItemIndex
 from lightning_ccf.recommender.serving.index_tuning import tuned
 from lightning_ccf.recommender.serving.known_users import KnownUsers
+from lightning_ccf.store.formats import PREPARED
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -8,7 +8,6 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lightning_ccf.artifacts.run_folder import RunFolder
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.registry import require_consent
@@ -21,6 +20,7 @@ from lightning_ccf.recommender.evaluation.scorers import item_blocks
 from lightning_ccf.recommender.per_process import PerProcess
 from lightning_ccf.recommender.saved import SavedRecommender
 from lightning_ccf.recommender.serving.predictor import Recommender
+from lightning_ccf.store.run_folder import RunFolder
 
 FEATURE_NAMES = (
     "score",

@@ -14,13 +14,13 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from lightning_ccf.artifacts.tensor_file import InBlocks, file_content, read_tensors, write_tensors
 from lightning_ccf.core.errors import UnusableFileError
-from lightning_ccf.core.formats import CHECKPOINT
 from lightning_ccf.core.module import TaskModule
 from lightning_ccf.core.ranks import Share, joined_blocks
 from lightning_ccf.core.sampler import ShardSampler
 from lightning_ccf.core.storage import Location
+from lightning_ccf.store.formats import CHECKPOINT
+from lightning_ccf.store.tensor_file import InBlocks, file_content, read_tensors, write_tensors
 
 _PREFIX = "step-"
 _PARTS = "parts"

@@ -13,7 +13,6 @@ import pytorch_lightning as pl
 import torch
 from pytorch_lightning.plugins.environments import LightningEnvironment
 
-from lightning_ccf.artifacts.run_folder import RunFolder
 from lightning_ccf.core.data_module import BatchDataModule
 from lightning_ccf.core.seeds import derive_seed
 from lightning_ccf.core.storage import Location
@@ -21,6 +20,7 @@ from lightning_ccf.core.task import Scheduled, Stage, StageWeights, Stream
 from lightning_ccf.runtime.job import BEST_WEIGHTS, STAGE_RESULT, FitJob, Observer
 from lightning_ccf.runtime.lightning.prefetch import in_threads, prefetching
 from lightning_ccf.runtime.lightning.stage_control import EpochListener, StageControl
+from lightning_ccf.store.run_folder import RunFolder
 
 # Buffers start equal and stay equal on all ranks, and a large item table is one of them.
 DDP_OPTIONS: dict[str, Any] = {"broadcast_buffers": False, "gradient_as_bucket_view": True}

@@ -5,9 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from lightning_ccf.artifacts.run_folder import RunFolder
 from lightning_ccf.core.config import RunConfig
-from lightning_ccf.core.config_loading import flatten, to_yaml
+from lightning_ccf.core.config_loading import flatten
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
@@ -16,6 +15,8 @@ from lightning_ccf.recommender.compare_config import DOUBLY_ROBUST, STANDARD_ARM
 from lightning_ccf.recommender.losses.config import LOSSES
 from lightning_ccf.runtime.job import TrainingEngine
 from lightning_ccf.runtime.local import LocalEngine
+from lightning_ccf.store.config_files import config_yaml
+from lightning_ccf.store.run_folder import RunFolder
 from lightning_ccf.tasks import task_for
 from lightning_ccf.workflows.results import scores
 from lightning_ccf.workflows.tuning.space import Space, changed, is_shipped, load_space
@@ -115,7 +116,7 @@ def tune_arms(
             chosen |= search.best_first()[0].settings
             trials, epochs = plan.trials, sum(trial.epochs for trial in search.trials.values())
         tuned[name] = TunedArm(name, changed(config, chosen | settings), arm.control, chosen, trials, epochs)
-        (folder / f"arms/{name}.yaml").write_bytes(to_yaml(tuned[name].config.plain()))
+        (folder / f"arms/{name}.yaml").write_bytes(config_yaml(tuned[name].config.plain()))
     return list(tuned.values())
 
 

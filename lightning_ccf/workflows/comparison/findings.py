@@ -8,10 +8,10 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from lightning_ccf.core.formats import Format
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.writing import write_table
 from lightning_ccf.recommender.compare_config import POPULARITY
+from lightning_ccf.store.formats import Format
 from lightning_ccf.workflows.comparison.arms import Run, TunedArm
 from lightning_ccf.workflows.comparison.page import comparison_page
 from lightning_ccf.workflows.comparison.user_scores import resampled_metrics, weights_for

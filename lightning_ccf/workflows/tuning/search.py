@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import optuna
 
-from lightning_ccf.artifacts.run_folder import read_config
 from lightning_ccf.core.config import RunConfig
 from lightning_ccf.core.config_loading import flatten, with_overrides
 from lightning_ccf.core.errors import InputError
@@ -19,6 +18,7 @@ from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Goal
 from lightning_ccf.runtime.job import TUNE_EXPERIMENTS, FitJob, TrainingEngine
 from lightning_ccf.runtime.local import LocalEngine
+from lightning_ccf.store.config_files import read_config
 from lightning_ccf.tasks import task_for
 from lightning_ccf.workflows.tuning.choosing import propose, ranked
 from lightning_ccf.workflows.tuning.halving import Halving, Rung

@@ -9,7 +9,7 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
 from lightning_ccf.core.config import RunConfig, ScalingConfig
-from lightning_ccf.core.config_loading import flatten, to_yaml
+from lightning_ccf.core.config_loading import flatten
 from lightning_ccf.core.errors import (
     DivergedError,
     InputError,
@@ -17,12 +17,13 @@ from lightning_ccf.core.errors import (
     UnusableFileError,
     WorkersLostError,
 )
-from lightning_ccf.core.formats import MANIFEST, Format
 from lightning_ccf.core.seeds import digest
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Stage, Task
 from lightning_ccf.runtime.job import BEST_WEIGHTS, STAGE_RESULT, FitJob, Observer, Progress, TrainingEngine
 from lightning_ccf.runtime.local import LocalEngine
+from lightning_ccf.store.config_files import config_yaml
+from lightning_ccf.store.formats import MANIFEST, Format
 from lightning_ccf.tasks import task_for
 from lightning_ccf.workflows.tuning.deaths import DeathCount
 from lightning_ccf.workflows.tuning.halving import Rung, is_rung
@@ -89,7 +90,7 @@ class StageCache:
             task.save(self.prepared, job.weights(), model, engine)
         # With this, the verbs that take a run find the folder's data.
         (job.out / "config.yaml").write_bytes(
-            to_yaml(changed(task.config, {"data.path": str(self.prepared)}).plain())
+            config_yaml(changed(task.config, {"data.path": str(self.prepared)}).plain())
         )
         for stage in job.stages:
             self._shelve(job, stage)

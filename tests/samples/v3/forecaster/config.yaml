@@ -24,7 +24,6 @@ data:
   split: auto
   weight: null
   bounds: auto
-  dates: true
   day_first: null
   time_zone: null
   match_case: false
@@ -81,7 +80,6 @@ forecaster:
   repair_depth: 4
   repair_rate: 0.15
   refit: true
-  network: mixture
   members: 2
   width: 4
   depth: 3
@@ -92,3 +90,4 @@ evaluation:
   confidence: 0.95
   threshold: null
   tolerated_chance: 0.25
+version: 3

@@ -41,7 +41,6 @@ data:
   min_item_events: 1
   check_ids: true
   item_features: simulated/items.parquet
-  item_codes: true
   user_features: simulated/users.parquet
   user_groups: simulated/users.parquet
   truth_path: null
@@ -53,7 +52,6 @@ train:
   patience: 5
   checkpoint_epochs: 1
   checkpoint_seconds: 600.0
-  balance: positions
   extra_stage: false
   catch_up_epochs: 2
   sparse_items: true
@@ -87,7 +85,6 @@ tune:
   scheduler: null
 backbone:
   name: hybrid
-  revision: 2
   dim: 4
   max_history: 8
   dropout: 0.4
@@ -101,7 +98,6 @@ backbone:
 loss:
   name: auto
   negatives: 512
-  in_batch_from: 5000
   ips: false
   propensity_power: 0.5
   propensity_floor: 0.01
@@ -156,3 +152,4 @@ compare:
   - dropout
   - discrete
   - continuous
+version: 3

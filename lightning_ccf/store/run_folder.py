@@ -8,20 +8,22 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 from lightning_ccf import __version__
-from lightning_ccf.artifacts.damage import resized_files
-from lightning_ccf.core.compatibility import (
-    DEFAULTS_KEY,
-    FIRST_RELEASE,
-    changes_since,
-    completed,
-    is_resolved,
-)
 from lightning_ccf.core.config import RunConfig
-from lightning_ccf.core.config_loading import flatten, read_yaml, to_yaml, with_overrides
+from lightning_ccf.core.config_loading import differences, flatten, with_overrides
 from lightning_ccf.core.errors import InputError, UnusableFileError
-from lightning_ccf.core.formats import MANIFEST, MODEL, PREPARED, WRITTEN_BY
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
+from lightning_ccf.store.config_files import (
+    MAKE_AGAIN,
+    config_yaml,
+    is_whole_config,
+    read_config,
+    read_stored,
+)
+from lightning_ccf.store.damage import resized_files
+from lightning_ccf.store.formats import MODEL, PREPARED, WRITTEN_BY
+from lightning_ccf.store.migrations.configs import VERSION, VERSION_KEY, version_of
+from lightning_ccf.store.migrations.manifests import migrated_identity
 
 LOCK_FILE = ".lock"
 STAGED_INPUT = ".input"
@@ -29,26 +31,8 @@ STAGED_INPUT = ".input"
 SOURCES_FILE = ".sources.json"
 # In the identity of a run that `lccf update` made: the fingerprint of the model that it went on from.
 UPDATES = "updates"
-_PLANS = ("tune.", "compare.")
+_VERBS = ("tune", "compare")
 _DAMAGED = "damaged"
-_AGAIN = (
-    "Repeat the command that began the run, with its preset or config and its keys, and it is made again."
-)
-
-
-def read_config(file: Location) -> dict[str, Any]:
-    """A resolved config that a run stored. YAML that is cut short often still parses, with fewer keys."""
-    content = file.read_bytes()
-    with suppress(InputError):
-        if is_resolved(settings := read_yaml(content, file)):
-            return completed(settings)
-    raise UnusableFileError(f"{file} is damaged: it does not hold a whole config. {_AGAIN}")
-
-
-def is_whole_config(file: Location) -> bool:
-    with suppress(UnusableFileError):
-        return bool(read_config(file))
-    return False
 
 
 def refuse_other_files(folder: Location, others: Sequence[Location]) -> None:
@@ -117,7 +101,9 @@ class RunFolder:
         try:
             return dict(self.metrics_file.read_json())
         except ValueError as error:
-            raise UnusableFileError(f"{self.metrics_file} is damaged: it is not JSON. {_AGAIN}") from error
+            raise UnusableFileError(
+                f"{self.metrics_file} is damaged: it is not JSON. {MAKE_AGAIN}"
+            ) from error
 
     @property
     def is_claimed(self) -> bool:
@@ -135,17 +121,32 @@ class RunFolder:
             return [entry for entry in self.root.children() if not entry.name.endswith((".csv", ".html"))]
         return [entry for entry in self.root.children() if entry.name in self.ENTRIES]
 
-    @property
-    def is_of_first_release(self) -> bool:
-        """Whether 0.1.0 began this run, or prepared this data set. Its command then means what it meant."""
+    def begun_earlier(self) -> dict[str, Any] | None:
+        """The settings with which an older release began this run, or prepared this data set."""
         identity = self._identity()
-        if "settings" in identity:
-            return WRITTEN_BY not in identity
-        witnesses = [self.root / "prepared", self.root / "model"] if _DAMAGED in identity else [self.root]
-        for manifest in (folder / MANIFEST for folder in witnesses if folder.is_folder()):
-            with suppress(ValueError):
-                return {"format", WRITTEN_BY} & set(manifest.read_json()) == {"format"}
-        return False
+        with suppress(InputError):
+            if not identity and PREPARED.is_at(self.root):
+                manifest = PREPARED.read_manifest(self.root)
+                shaping = {key: value for key, value in manifest["settings"].items() if value != "given"}
+                is_older = manifest[VERSION_KEY] < VERSION
+                return with_overrides({"task": manifest["task"]}, shaping) if is_older else None
+        if not self.is_claimed or self._version(identity) == VERSION:
+            return None
+        stored: dict[str, Any] = {}
+        with suppress(InputError):
+            stored = self.stored_config()
+        # A finished search's config.yaml is that of its best trial, and its identity has no `tune` keys.
+        settings = identity.get("settings", stored)
+        begun = {name: settings[name] for name in settings.keys() - {"scaling", "logging", UPDATES, *_VERBS}}
+        begun |= {name: stored[name] for name in _VERBS if name in stored}
+        return with_overrides(begun, {"data.path": None, "task": str(settings.get("task")).split()[-1]})
+
+    def _version(self, identity: Mapping[str, Any]) -> int:
+        """Of the release that began the run. If the identity is damaged, config.yaml tells."""
+        with suppress(InputError):
+            if _DAMAGED in identity:
+                return version_of(read_stored(self.config_file)) or VERSION
+        return int(identity.get(VERSION_KEY, VERSION))
 
     def stored_plan(self, verb: str, config: RunConfig, keys: Sequence[str]) -> dict[str, Any] | None:
         """The plan that this search or comparison began with, if `config` asks for it by the same `keys`.
@@ -184,19 +185,17 @@ class RunFolder:
             if "task" not in (also or {}):
                 # One training may go on with other workers. Searches name shared stages by their settings.
                 settings["scaling"]["workers"] = self.first_workers(config)
-            self._require_same(identity, settings, fingerprint, config.task)
+            self._require_same(identity, settings, fingerprint, config)
         else:
             (self.root / "prepared").delete()
-            self._identity_file.write_json(
-                {WRITTEN_BY: __version__, "settings": settings, "fingerprint": fingerprint}
-            )
+            self._write_identity(settings, fingerprint, VERSION)
         if not self.metrics_file.exists():
             if self.config_file.exists() and not is_whole_config(self.config_file):
                 say(f"Warning: {self.config_file} is damaged. It is made again.")
             self.write_config(config)
 
     def write_config(self, config: RunConfig) -> None:
-        self.config_file.write_bytes(to_yaml(self.with_own_data(config.plain())))
+        self.config_file.write_bytes(config_yaml(self.with_own_data(config.plain())))
 
     def with_own_data(self, settings: dict[str, Any]) -> dict[str, Any]:
         """This run's config, with `data.path` at the data that the run holds, wherever the run lies now."""
@@ -225,9 +224,13 @@ class RunFolder:
             return {}
         content = self._identity_file.read_bytes()
         try:
-            return dict(json.loads(content))
-        except (ValueError, TypeError):
+            return migrated_identity(dict(json.loads(content)))
+        except (ValueError, TypeError, KeyError):
             return {_DAMAGED: True}
+
+    def _write_identity(self, settings: Mapping[str, Any], fingerprint: str, version: int) -> None:
+        stamp = {WRITTEN_BY: __version__, VERSION_KEY: version}
+        self._identity_file.write_json(stamp | {"settings": settings, "fingerprint": fingerprint})
 
     def _restore_identity(
         self, config: RunConfig, settings: Mapping[str, Any], fingerprint: str
@@ -259,32 +262,22 @@ class RunFolder:
             before = (
                 fingerprint if stored["data.path"] == config.data.path else f"that of {stored['data.path']}"
             )
-        stamp = {} if self.is_of_first_release else {WRITTEN_BY: __version__}
-        self._require_same(
-            stamp | {"settings": now | known, "fingerprint": before}, settings, fingerprint, config.task
-        )
+        self._require_same({"settings": now | known, "fingerprint": before}, settings, fingerprint, config)
         say(f"Warning: {self._identity_file} is damaged. This command fits config.yaml, and restores it.")
-        identity = stamp | {"settings": dict(settings), "fingerprint": fingerprint}
-        self._identity_file.write_json(identity)
-        return identity
+        self._write_identity(settings, fingerprint, self._version(self._identity()))
+        return self._identity()
 
     def _require_same(
-        self, identity: Mapping[str, Any], settings: Mapping[str, Any], fingerprint: str, task: str
+        self, identity: Mapping[str, Any], settings: Mapping[str, Any], fingerprint: str, config: RunConfig
     ) -> None:
         stored = flatten(identity["settings"])
         # A plan's entries are the user's own, so one more is a change, unless it is an option left off.
-        added = {key for key, value in flatten(settings).items() if value and key.startswith(_PLANS)}
-        # 0.1.0 stored a digest of the plan, which any later option would change.
-        stored = {key: value for key, value in stored.items() if key not in ("tune.digest", "compare.digest")}
-        changes = changes_since(stored, settings, task)
+        added = {key for key, value in flatten(settings).items() if value and key.partition(".")[0] in _VERBS}
+        changes = differences(stored, settings, type(config)(task=config.task).results_depend_on())
         changes += [f"  {key}: was not set" for key in sorted(added - stored.keys())]
         if identity["fingerprint"] != fingerprint:
             changes.append(
                 f"  the data's content: fingerprint was {identity['fingerprint']}, now {fingerprint}"
-            )
-        if changes and WRITTEN_BY not in identity:
-            changes.append(
-                f"It began under {FIRST_RELEASE}, whose defaults are {DEFAULTS_KEY}={FIRST_RELEASE}."
             )
         if changes:
             raise InputError(

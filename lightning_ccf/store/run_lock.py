@@ -8,9 +8,9 @@ from contextlib import contextmanager, suppress
 
 import filelock
 
-from lightning_ccf.artifacts.run_folder import LOCK_FILE
 from lightning_ccf.core.errors import InputError, LccfError
 from lightning_ccf.core.storage import Location
+from lightning_ccf.store.run_folder import LOCK_FILE
 
 _HEARTBEAT_SECONDS = 2.0
 _MISSED_HEARTBEATS = 4

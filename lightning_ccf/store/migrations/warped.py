@@ -1,10 +1,12 @@
-"""A base `G` with one mode: a warp of the target, then each row's own location, scale, skew and tails."""
+"""The dial's network in 0.1.0: a warp of the target, then each row's own location, scale, skew and tails."""
+
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import silu
 
-from lightning_ccf.forecaster.distributions.maps import Chain, Map, SkewAndTails, Standardise
+from lightning_ccf.forecaster.distributions.maps import Chain, Map, Standardise
 from lightning_ccf.forecaster.nn.base import FirstLayer, full_precision
 from lightning_ccf.forecaster.nn.numbers import NumberInputs
 from lightning_ccf.forecaster.nn.ridge import StartsAtRidge
@@ -15,6 +17,27 @@ from lightning_ccf.forecaster.table.profile import Profile
 _REACH = (1e3, 6.0, 1.5, 1.0)
 # How fast each moves. The shape follows slowly, or one bad step would send it to a limit, where it stays.
 _PACE = (1.0, 0.25, 0.1, 0.1)
+
+
+@dataclass(frozen=True)
+class SkewAndTails:
+    """The sinh-arcsinh map (Jones and Pewsey 2009), moved to pass through 0 with slope 1.
+
+    So skew and tails change neither the median nor the density there. `tails` below 1 makes them heavy.
+    """
+
+    skew: Tensor
+    tails: Tensor
+
+    def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
+        stretch = self.skew.cosh()
+        angle = torch.asinh(x * stretch / self.tails + self.skew.sinh())
+        bent = self.tails * (angle - self.skew)
+        return bent.sinh(), (bent.cosh() * stretch / angle.cosh()).log()
+
+    def inverse(self, z: Tensor) -> Tensor:
+        angle = z.asinh() / self.tails + self.skew
+        return (angle.sinh() - self.skew.sinh()) * self.tails / self.skew.cosh()
 
 
 class WarpedNetwork(StartsAtRidge):

@@ -13,8 +13,8 @@ import safetensors
 import torch
 from torch import Tensor
 
-from lightning_ccf.core.formats import CHECKPOINT, Format
 from lightning_ccf.core.storage import Location
+from lightning_ccf.store.formats import CHECKPOINT, Format
 
 _TYPE_NAMES = {
     torch.float64: "F64",

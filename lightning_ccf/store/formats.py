@@ -6,12 +6,12 @@ from typing import Any
 from pyarrow.fs import FileSelector
 
 from lightning_ccf import __version__
-from lightning_ccf.core.compatibility import completed
 from lightning_ccf.core.errors import InputError, UnusableFileError
 from lightning_ccf.core.storage import Location
+from lightning_ccf.store.migrations.manifests import migrated_manifest
 
 MANIFEST = "manifest.json"
-# The release that wrote a manifest or began a run. 0.1.0 left it out.
+# The release that wrote a manifest or began a run.
 WRITTEN_BY = "written_by"
 # The bytes of each file beside a manifest, by which a file of any kind is known to be whole.
 SIZES = "sizes"
@@ -65,10 +65,7 @@ class Format:
             manifest = (folder / MANIFEST).read_json()
         except ValueError as error:
             raise self.damaged(folder, f"{MANIFEST} is not JSON") from error
-        manifest = self.check(manifest, folder)
-        if isinstance(manifest.get("config"), dict):
-            manifest["config"] = completed(manifest["config"])
-        return manifest
+        return migrated_manifest(self.check(manifest, folder))
 
     def is_at(self, folder: Location) -> bool:
         """Whether the folder claims to hold this format, sound or not."""

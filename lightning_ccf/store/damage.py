@@ -11,8 +11,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from lightning_ccf.core.errors import UnusableFileError
-from lightning_ccf.core.formats import MANIFEST, SIZES, Format, file_sizes
 from lightning_ccf.core.storage import Location
+from lightning_ccf.store.formats import MANIFEST, SIZES, Format, file_sizes
 
 _BLOCK_BYTES = 2**24
 _EVENT_FRAME_BYTES = 16
@@ -27,7 +27,7 @@ def damaged_files(folder: Location, kind: Format) -> list[Location]:
             raise
         return [folder / MANIFEST]
     wrong = resized_files(folder, manifest)
-    others = (folder / name for name in _listed(manifest) if not name.startswith("rejected"))
+    others = (folder / name for name in manifest[SIZES] if not name.startswith("rejected"))
     return wrong + [file for file in others if file not in wrong and not is_sound(file)]
 
 
@@ -36,22 +36,9 @@ def resized_files(folder: Location, manifest: Mapping[str, Any]) -> list[Locatio
     found = file_sizes(folder)
     return [
         folder / name
-        for name, size in _listed(manifest).items()
+        for name, size in manifest[SIZES].items()
         if not name.startswith("rejected") and (name not in found or size not in (None, found[name]))
     ]
-
-
-def _listed(manifest: Mapping[str, Any]) -> dict[str, int | None]:
-    """Each file's size. 0.1.0 recorded none, and its files' names follow from the rest of the manifest."""
-    if SIZES in manifest:
-        return dict(manifest[SIZES])
-    if "config" in manifest:
-        return dict.fromkeys(["weights.safetensors", *manifest.get("checksums", ())])
-    names = [f"{split}/{name}" for split, files in manifest.get("files", {}).items() for name in files]
-    if isinstance(shards := manifest.get("shards"), int):
-        names += [f"shards/{kind}-{n:05d}.parquet" for kind in ("users", "events") for n in range(shards)]
-        names += ["items.parquet", *(["item_features.parquet"] if manifest.get("item_features") else [])]
-    return dict.fromkeys(names)
 
 
 def is_sound(file: Location, checksums: bool = True) -> bool:

@@ -1,0 +1,44 @@
+"""The manifests of older models and prepared data, and the identities of older runs, as today's."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from lightning_ccf.core.config_loading import flatten
+from lightning_ccf.store.migrations.configs import VERSION, VERSION_KEY, migrated
+
+
+def migrated_manifest(manifest: Mapping[str, Any]) -> dict[str, Any]:
+    """Its `version` stays, and migrating it again changes nothing."""
+    version, changes = min(manifest[VERSION_KEY], VERSION), dict[str, Any]()
+    if isinstance(manifest.get("config"), dict):
+        changes["config"] = migrated(manifest["config"], version)
+    if isinstance(manifest.get("settings"), dict) and version < VERSION:
+        settings = flatten(migrated(manifest["settings"], version, manifest.get("task")))
+        changes["settings"] = {k: v for k, v in settings.items() if k == "seed" or k.startswith("data.")}
+    if "sizes" not in manifest:
+        changes["sizes"] = dict.fromkeys(_files_of_version_1(manifest))
+    return {**manifest, **changes}
+
+
+def _files_of_version_1(manifest: Mapping[str, Any]) -> list[str]:
+    """That version recorded no sizes. Its files' names follow from the rest of the manifest."""
+    if "config" in manifest:
+        return ["weights.safetensors", *manifest.get("checksums", ())]
+    names = [f"{split}/{name}" for split, files in manifest.get("files", {}).items() for name in files]
+    if isinstance(shards := manifest.get("shards"), int):
+        names += [f"shards/{kind}-{n:05d}.parquet" for kind in ("users", "events") for n in range(shards)]
+        names += ["items.parquet", *(["item_features.parquet"] if manifest.get("item_features") else [])]
+    return names
+
+
+def migrated_identity(identity: Mapping[str, Any]) -> dict[str, Any]:
+    """With the `version` of the release that began the run."""
+    if "settings" not in identity:
+        return dict(identity)
+    version = identity.get(VERSION_KEY, 2 if "written_by" in identity else 1)
+    # A search's task is `tune recommender`.
+    settings = migrated(identity["settings"], version, identity["settings"]["task"].split()[-1])
+    for plan in ("tune", "compare"):
+        # Version 1 stored a digest of the plan, which any later option would change.
+        settings.get(plan, {}).pop("digest", None)
+    return {**identity, VERSION_KEY: version, "settings": settings}
