@@ -28,11 +28,11 @@ from lightning_ccf.recommender.ccf.do_expectation import DoExpectation
 from lightning_ccf.recommender.evaluation.batch import Pairs
 from lightning_ccf.recommender.evaluation.causal_measures import do_error
 from lightning_ccf.recommender.evaluation.diagnostics import regret
-from lightning_ccf.recommender.evaluation.network_scorer import ModelScorer
-from lightning_ccf.recommender.saved import SavedRecommender
+from lightning_ccf.recommender.ranking.network_scorer import ModelScorer
+from lightning_ccf.recommender.saved.model import SavedRecommender
 from lightning_ccf.runtime.local import LocalEngine
+from lightning_ccf.search.tuning.trials import StageCache
 from lightning_ccf.tasks import load_config, task_for
-from lightning_ccf.workflows.tuning.trials import StageCache
 
 WORLD = {"rows": 20_000, "users": 500, "items": 120, "mood": 1.0}
 NETWORK = {

@@ -16,7 +16,7 @@ from typing import Any
 import torch
 
 import lightning_ccf
-import lightning_ccf.forecaster.module
+import lightning_ccf.forecaster.network.module
 import lightning_ccf.runtime.lightning.fit
 from benchmarks.calibration import table_settings
 from benchmarks.forecaster_peers import run_ngboost

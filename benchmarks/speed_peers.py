@@ -13,7 +13,7 @@ import lightning_ccf
 from benchmarks.peer_setups import recbole_python, rectools_python
 from benchmarks.speed_clock import ONE_THREAD, now, ratio_row, steady, timed_epochs
 from lightning_ccf.data.log.prepared import PreparedLog
-from lightning_ccf.recommender.batching.ragged import owners, places
+from lightning_ccf.recommender.network.batching.ragged import owners, places
 
 _SASREC = {"n_factors": 64, "n_heads": 2, "n_blocks": 1, "dropout_rate": 0.2, "lr": 0.005, "batch_size": 32}
 # RecTools trains on each user's last `session_max_len` events only, so that is the setting that matters.

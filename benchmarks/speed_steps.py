@@ -10,7 +10,7 @@ import torch
 
 from benchmarks.markdown import row
 from benchmarks.speed_clock import BareLoop, now, ratio_row, spread, steady, timed_epochs
-from lightning_ccf.recommender.nn.products import dot_rows
+from lightning_ccf.recommender.network.products import dot_rows
 
 _ROUNDS = 3
 _ONE_EDIT = {"constraint.n": 1, "constraint.start": "base", "constraint.weight": 0.5}

@@ -60,7 +60,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     # Verbs load on first use, so that importing the package loads neither torch nor Ray.
     if name in __all__:
-        from lightning_ccf.workflows.outputs import guarded
+        from lightning_ccf.running.overwrite_guard import guarded
 
         verb = globals()[name] = guarded(getattr(import_module(f"lightning_ccf.workflows.{name}"), name))
         # Pickle finds a function by its module and name.

@@ -15,7 +15,7 @@ from lightning_ccf.runtime.lightning.fit import DDP_OPTIONS, fit_stages
 def on_ranks(ranks, function, *arguments, timeout=180):
     """Each rank's result of `function(*arguments)`."""
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload([__name__, "lightning_ccf.recommender.module", "torch._dynamo"])
+    context.set_forkserver_preload([__name__, "lightning_ccf.recommender.network.module", "torch._dynamo"])
     with tempfile.TemporaryDirectory() as folder:
         processes = [
             context.Process(target=_run, args=(folder, rank, ranks, function, arguments))

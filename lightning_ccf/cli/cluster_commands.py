@@ -59,8 +59,8 @@ def submit(
     if command:
         _check_usage(command)
     if emit_rayjob:
-        from lightning_ccf.workflows.pods import PodOptions
-        from lightning_ccf.workflows.rayjob import rayjob
+        from lightning_ccf.deploy.pods import PodOptions
+        from lightning_ccf.deploy.rayjob import rayjob
 
         click.echo(rayjob(command, image, PodOptions(**pods)), nl=False)
         return

@@ -35,7 +35,7 @@ def _guarded(command: click.Command) -> click.Command:
     callback = command.callback
 
     def checked(**arguments: Any) -> Any:
-        from lightning_ccf.workflows.outputs import check_output
+        from lightning_ccf.running.overwrite_guard import check_output
 
         check_output(str(command.name), arguments)
         return callback and callback(**arguments)

@@ -15,7 +15,7 @@ from lightning_ccf.forecaster.distributions.maps import Chain, Map, Standardise
 from lightning_ccf.forecaster.distributions.randomized import Dial, Learned, Randomized
 from lightning_ccf.forecaster.distributions.recalibration import recalibration_map
 from lightning_ccf.forecaster.distributions.support import Support
-from lightning_ccf.forecaster.nn.base import Network
+from lightning_ccf.forecaster.network.base import Network
 from lightning_ccf.forecaster.repair.correction import Repair
 from lightning_ccf.forecaster.table.groups import Grouping
 from lightning_ccf.forecaster.table.keys import SERVING_KEY

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING, Any
 
 from lightning_ccf.core.config import TrainConfig
 from lightning_ccf.core.task import Batch, Goal, StageWeights
-from lightning_ccf.forecaster.batching.feed import TableFeed
 from lightning_ccf.forecaster.config import ForecasterConfig
+from lightning_ccf.forecaster.network.feed import TableFeed
 from lightning_ccf.forecaster.table.groups import group_column
 from lightning_ccf.forecaster.table.prepared import PreparedTable
 from lightning_ccf.store.migrations.retired import RETIRED_MODULES
 
 if TYPE_CHECKING:
-    from lightning_ccf.forecaster.module import ForecasterModule
-    from lightning_ccf.forecaster.nn.base import Network
+    from lightning_ccf.forecaster.network.base import Network
+    from lightning_ccf.forecaster.network.module import ForecasterModule
 
 _STARTING_ROWS = 4096
 # With fewer rows than this in a batch that are not on the commonest target, steps shrink in proportion.
@@ -71,9 +71,9 @@ class ForecasterStage:
     def module(self, earlier: StageWeights) -> "ForecasterModule":
         import torch
 
-        from lightning_ccf.forecaster import module
-        from lightning_ccf.forecaster.nn.building import build_network
-        from lightning_ccf.forecaster.nn.ensemble import MixtureNetwork, OutcomeNetwork
+        from lightning_ccf.forecaster.network import module
+        from lightning_ccf.forecaster.network.building import build_network
+        from lightning_ccf.forecaster.network.ensemble import MixtureNetwork, OutcomeNetwork
 
         settings, target = self.config.forecaster, self.prepared.profile.target
         network = build_network(settings, self.prepared.profile)
@@ -99,7 +99,7 @@ class ForecasterStage:
         import numpy as np
         import torch
 
-        from lightning_ccf.forecaster.losses import jittered
+        from lightning_ccf.forecaster.network.losses import jittered
 
         draws, usable = np.random.default_rng(self.config.seed), (rows["weight"] > 0) & ~rows["far"]
         if self.config.forecaster.is_ensemble and (usable & (rows["atom"] == 0)).any():

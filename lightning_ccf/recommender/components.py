@@ -2,11 +2,11 @@
 
 from lightning_ccf.core.batches import Array, Arrays
 from lightning_ccf.recommender.backbones.base import Backbone
-from lightning_ccf.recommender.batching.batch import ITEMS, SequenceBatch
 from lightning_ccf.recommender.ccf.constraint import Constraint, Counterfactuals
 from lightning_ccf.recommender.ccf.rules import Edit, Rule, delete, replace
-from lightning_ccf.recommender.fields.base import EventField
-from lightning_ccf.recommender.losses.base import Loss
+from lightning_ccf.recommender.network.batching.batch import ITEMS, SequenceBatch
+from lightning_ccf.recommender.network.fields.base import EventField
+from lightning_ccf.recommender.network.losses.base import Loss
 
 __all__ = [
     "ITEMS",

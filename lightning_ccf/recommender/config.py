@@ -9,11 +9,11 @@ from lightning_ccf.core.registry import Registry, is_custom
 from lightning_ccf.data.log.config import LogConfig
 from lightning_ccf.recommender.backbones.config import BackboneConfig
 from lightning_ccf.recommender.backbones.registry import BACKBONES
+from lightning_ccf.recommender.ccf.compare_config import CompareConfig
 from lightning_ccf.recommender.ccf.config import CONSTRAINTS, RULES, ConstraintConfig
-from lightning_ccf.recommender.compare_config import CompareConfig
 from lightning_ccf.recommender.evaluation.config import EvaluationConfig
-from lightning_ccf.recommender.fields.registry import FIELDS
-from lightning_ccf.recommender.losses.config import LOSSES, LossConfig
+from lightning_ccf.recommender.network.fields.registry import FIELDS
+from lightning_ccf.recommender.network.losses.config import LOSSES, LossConfig
 from lightning_ccf.recommender.signals.config import RankerConfig
 
 

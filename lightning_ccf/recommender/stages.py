@@ -10,23 +10,28 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import STAGE_RESULT, Goal, Schedule, StageWeights
 from lightning_ccf.data.log.prepared import PreparedLog
-from lightning_ccf.recommender.assembly import module_of, source_of, step_size_of
-from lightning_ccf.recommender.batching.shard_groups import chunks_in
-from lightning_ccf.recommender.batching.sizing import StepSize
-from lightning_ccf.recommender.batching.source import RecommenderSource
-from lightning_ccf.recommender.batching.training_data import TrainingData
 from lightning_ccf.recommender.ccf.auto import CANDIDATES, strongest_within_noise
 from lightning_ccf.recommender.ccf.config import AUTO, ConstraintConfig
 from lightning_ccf.recommender.ccf.constraint import constraint_class
 from lightning_ccf.recommender.config import RecommenderConfig
-from lightning_ccf.recommender.first_weights import blank_model, fresh_model, grown_model, share_of_this_rank
-from lightning_ccf.recommender.nn.model import RecommenderModel
-from lightning_ccf.recommender.plan import Plan
-from lightning_ccf.recommender.saved import SavedRecommender, warm_start_of
+from lightning_ccf.recommender.network.batching.shard_groups import chunks_in
+from lightning_ccf.recommender.network.batching.sizing import StepSize
+from lightning_ccf.recommender.network.batching.source import RecommenderSource
+from lightning_ccf.recommender.network.batching.training_data import TrainingData
+from lightning_ccf.recommender.network.building import module_of, source_of, step_size_of
+from lightning_ccf.recommender.network.first_weights import (
+    blank_model,
+    fresh_model,
+    grown_model,
+    share_of_this_rank,
+)
+from lightning_ccf.recommender.network.model import RecommenderModel
+from lightning_ccf.recommender.network.plan import Plan
+from lightning_ccf.recommender.saved.model import SavedRecommender, warm_start_of
 from lightning_ccf.store.tensor_file import read_tensors
 
 if TYPE_CHECKING:
-    from lightning_ccf.recommender.module import RecommenderModule
+    from lightning_ccf.recommender.network.module import RecommenderModule
 
 BASE = "base"
 _UNCONSTRAINED = ConstraintConfig(name="none")

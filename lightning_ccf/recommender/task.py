@@ -13,8 +13,8 @@ from lightning_ccf.core.task import Curves, Engine, Evaluation, InputSummary, Sp
 from lightning_ccf.data.log.config import LogConfig
 from lightning_ccf.data.log.prepared import PreparedLog
 from lightning_ccf.recommender.config import RecommenderConfig
-from lightning_ccf.recommender.fields.registry import FIELDS
-from lightning_ccf.recommender.saved import (
+from lightning_ccf.recommender.network.fields.registry import FIELDS
+from lightning_ccf.recommender.saved.model import (
     SavedRecommender,
     held_out_rows_are_new,
     warm_start_of,
@@ -89,13 +89,13 @@ class RecommenderTask:
         return stages_of(config, log)
 
     def catch_up_stages(self, stages: Sequence[Any]) -> Sequence[Stage]:
-        from lightning_ccf.recommender.catch_up import catch_ups_of
+        from lightning_ccf.recommender.network.catch_up import catch_ups_of
 
         return [stage for stage in catch_ups_of(stages) if stage.has_work]
 
     def save(self, prepared: Location, weights: StageWeights, out: Location, engine: Engine) -> None:
-        from lightning_ccf.recommender.catch_up import catch_ups_of
-        from lightning_ccf.recommender.saving import save_run
+        from lightning_ccf.recommender.network.catch_up import catch_ups_of
+        from lightning_ccf.recommender.saved.writing import save_run
         from lightning_ccf.recommender.stages import stages_of
 
         log = self._log(prepared)
@@ -115,7 +115,7 @@ class RecommenderTask:
         return evaluate_split(self._settled(log), unaware.folder, log, split, engine, out)
 
     def report(self, metrics: Mapping[str, Any], curves: Curves) -> str:
-        from lightning_ccf.recommender.report import render_report
+        from lightning_ccf.recommender.report.page import render_report
 
         return render_report(self.config, metrics, curves)
 

@@ -11,17 +11,17 @@ from lightning_ccf.core.task import Engine, InputSummary, Stage, StageWeights
 from lightning_ccf.data.log.config import SIDE_FILES
 from lightning_ccf.data.log.prepared import TEST, TRAIN, VALIDATION, PreparedLog
 from lightning_ccf.recommender.config import RecommenderTrainConfig
-from lightning_ccf.recommender.saved import SavedRecommender
+from lightning_ccf.recommender.saved.model import SavedRecommender
 from lightning_ccf.recommender.task import RecommenderTask
 from lightning_ccf.store.run_folder import RunFolder
 
 if TYPE_CHECKING:
-    from lightning_ccf.recommender.catch_up import CatchUpStage
+    from lightning_ccf.recommender.network.catch_up import CatchUpStage
 
 
 def settings_after(run: RunFolder) -> dict[str, Any]:
     """The run's config, with what its own data had decided written out."""
-    from lightning_ccf.recommender.plan import candidates_of
+    from lightning_ccf.recommender.network.plan import candidates_of
 
     saved = SavedRecommender.open(run.model)
     config, log = saved.config, PreparedLog.open(run.prepared)
@@ -72,16 +72,16 @@ class UpdateTask(RecommenderTask):
         return []
 
     def save(self, prepared: Location, weights: StageWeights, out: Location, engine: Engine) -> None:
-        from lightning_ccf.recommender.saving import save_update
+        from lightning_ccf.recommender.saved.writing import save_update
 
         save_update(self.served, self._catch_ups(prepared), weights, out, engine)
 
     def _catch_ups(self, prepared: Location) -> list["CatchUpStage"]:
         """The old log's rows that the model never trained on, if there are any, and then the new ones."""
-        from lightning_ccf.recommender.batching.training_data import TrainingData
-        from lightning_ccf.recommender.catch_up import CatchUpStage, Served
-        from lightning_ccf.recommender.fields.field_set import FieldSet
-        from lightning_ccf.recommender.plan import Plan
+        from lightning_ccf.recommender.network.batching.training_data import TrainingData
+        from lightning_ccf.recommender.network.catch_up import CatchUpStage, Served
+        from lightning_ccf.recommender.network.fields.field_set import FieldSet
+        from lightning_ccf.recommender.network.plan import Plan
 
         log, served = PreparedLog.open(prepared), self.served
         plan = replace(Plan.of(self.config, log), fields=FieldSet(served.manifest.get("fields", ())))

@@ -9,9 +9,9 @@ from lightning_ccf.core.seeds import mix
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.tensors import to_device
 from lightning_ccf.data.log.prepared import PreparedLog
-from lightning_ccf.recommender.batching.ragged import owners, places
 from lightning_ccf.recommender.ccf.config import RULES
-from lightning_ccf.recommender.fields.registry import FIELDS
+from lightning_ccf.recommender.network.batching.ragged import owners, places
+from lightning_ccf.recommender.network.fields.registry import FIELDS
 from lightning_ccf.testing.steps import Settings, module_and_batches, scratch, small_log
 
 _SMALL = {

@@ -8,12 +8,12 @@ from lightning_ccf.core.errors import InputError, LccfError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.forecaster.config import ForecasterConfig
+from lightning_ccf.running.forecaster_inputs import config_for, model_of, open_subject, opened
+from lightning_ccf.running.opening import Place
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.store.formats import PREPARED, Format
 from lightning_ccf.store.run_folder import RunFolder
-from lightning_ccf.workflows.forecaster_inputs import config_for, model_of, open_subject, opened
 from lightning_ccf.workflows.prepare import stored_size
-from lightning_ccf.workflows.resolve import Place
 
 if TYPE_CHECKING:
     import pandas as pd

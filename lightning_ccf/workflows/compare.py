@@ -6,19 +6,19 @@ from lightning_ccf.core.config_loading import ConfigSource, Overrides, parse_ove
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
+from lightning_ccf.running.opening import Place, open_config
 from lightning_ccf.runtime.lightning.mlflow_logging import refuse_credentials
-from lightning_ccf.store.formats import PREPARED
-from lightning_ccf.store.run_folder import RunFolder
-from lightning_ccf.workflows.comparison.arms import (
+from lightning_ccf.search.comparison.arms import (
     applicable_arms,
     planned_arms,
     runs_of,
     train_runs,
     tune_arms,
 )
-from lightning_ccf.workflows.resolve import Place, open_config
+from lightning_ccf.search.tuning.trials import StageCache
+from lightning_ccf.store.formats import PREPARED
+from lightning_ccf.store.run_folder import RunFolder
 from lightning_ccf.workflows.tune import many_trainings, warn_of_searched
-from lightning_ccf.workflows.tuning.trials import StageCache
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,7 +56,7 @@ def compare(
         "spaces": {name: space.model_dump(mode="json") for name, space in spaces.items() if space},
     }
     with many_trainings(task, RunFolder(folder), "compare", claimed) as (prepared, engine):
-        from lightning_ccf.workflows.comparison.findings import write_findings
+        from lightning_ccf.search.comparison.findings import write_findings
 
         if not PREPARED.read_manifest(prepared)["splits"]["test"]["likes"]:
             raise InputError(

@@ -6,8 +6,8 @@ from typing import Any
 
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
+from lightning_ccf.running.opening import Place
 from lightning_ccf.workflows.demo_scorecard import repair_a_scorecard
-from lightning_ccf.workflows.resolve import Place
 
 # Moods are strong here, which is where the constraint helps. docs/ccf.md says where it does not.
 _LOG: dict[str, Any] = {"rows": 24_000, "users": 600, "items": 300, "mood": 2.0, "logger": "rules"}

@@ -12,14 +12,14 @@ from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Split, Task
 from lightning_ccf.data.log.config import SIDE_FILES
+from lightning_ccf.running.opening import Place, open_run, with_absolute_paths
 from lightning_ccf.runtime.engines import engine_for
+from lightning_ccf.runtime.finishing import metrics_table, scores
 from lightning_ccf.runtime.local import LocalEngine
 from lightning_ccf.store.formats import PREPARED
 from lightning_ccf.store.run_folder import RunFolder, refuse_other_files
 from lightning_ccf.tasks import task_for
 from lightning_ccf.workflows.prepare import check_input, ensure_prepared, given_prepared, stored_size
-from lightning_ccf.workflows.resolve import Place, open_run, with_absolute_paths
-from lightning_ccf.workflows.results import metrics_table, scores
 
 if TYPE_CHECKING:
     import pandas as pd

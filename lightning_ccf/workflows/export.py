@@ -10,10 +10,10 @@ from lightning_ccf.data.writing import write_table
 from lightning_ccf.recommender.serving.export_files import exported_files
 from lightning_ccf.recommender.serving.index import FOLDER
 from lightning_ccf.recommender.serving.predictor import Recommender
+from lightning_ccf.running.forecaster_inputs import config_for, model_of
+from lightning_ccf.running.opening import Place
 from lightning_ccf.store.run_folder import RunFolder
-from lightning_ccf.workflows.forecaster_inputs import config_for, model_of
 from lightning_ccf.workflows.load import load
-from lightning_ccf.workflows.resolve import Place
 
 _RETURNED = ("items.parquet", "encoder.onnx", "forecaster.json", "forecaster.onnx")
 

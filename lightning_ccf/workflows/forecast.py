@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 from lightning_ccf.core.config_loading import Overrides, flatten, parse_overrides
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
+from lightning_ccf.running.forecaster_inputs import DIAL_KEYS, config_for, model_of, open_subject, opened
+from lightning_ccf.running.opening import Place
 from lightning_ccf.runtime.engines import engine_for
-from lightning_ccf.workflows.forecaster_inputs import DIAL_KEYS, config_for, model_of, open_subject, opened
-from lightning_ccf.workflows.resolve import Place
 
 if TYPE_CHECKING:
     import pandas as pd

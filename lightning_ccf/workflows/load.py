@@ -5,7 +5,7 @@ from typing import Any
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
 from lightning_ccf.recommender.config import RecommenderConfig
-from lightning_ccf.workflows.resolve import Place, open_run
+from lightning_ccf.running.opening import Place, open_run
 
 
 def load(run: Place, *, index: Place | None = None, trust_code: bool = False) -> Any:

@@ -7,12 +7,12 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.seeds import derive_seed
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Task
+from lightning_ccf.running.opening import Place, with_absolute_paths
 from lightning_ccf.runtime.job import FitJob
 from lightning_ccf.store.migrations.configs import migrated, stamped, version_of
 from lightning_ccf.store.run_folder import RunFolder
 from lightning_ccf.tasks import config_from, load_config, task_for
 from lightning_ccf.workflows.prepare import check_input, given_prepared
-from lightning_ccf.workflows.resolve import Place, with_absolute_paths
 
 if TYPE_CHECKING:
     from lightning_ccf.core.data_module import BatchDataModule

@@ -8,12 +8,12 @@ from lightning_ccf.core.progress import say
 from lightning_ccf.core.seeds import digest
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Engine, InputSummary, Task
+from lightning_ccf.running.opening import Place, open_config
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.store.damage import damaged_files
 from lightning_ccf.store.formats import MANIFEST, PREPARED
 from lightning_ccf.store.run_folder import LOCK_FILE, SOURCES_FILE, STAGED_INPUT, refuse_other_files
 from lightning_ccf.store.run_lock import locked
-from lightning_ccf.workflows.resolve import Place, open_config
 
 _UNFINISHED = ".unfinished"
 _BYTES_A_ROW = 32

@@ -4,9 +4,9 @@ from typing import Any
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
+from lightning_ccf.running.opening import Place
 from lightning_ccf.runtime.job import CHECKPOINTS, TUNE_EXPERIMENTS
 from lightning_ccf.runtime.ray.results import result_grid, train_result
-from lightning_ccf.workflows.resolve import Place
 
 
 def ray_result(run: Place) -> Any:

@@ -13,16 +13,16 @@ from lightning_ccf.core.storage import Location
 from lightning_ccf.data.log.prepared import Sequences
 from lightning_ccf.data.writing import check_suffix, table_writer, write_table
 from lightning_ccf.recommender.config import RecommenderConfig
-from lightning_ccf.recommender.per_process import PerProcess
+from lightning_ccf.recommender.network.batching.per_process import PerProcess
 from lightning_ccf.recommender.serving.filters import Mask, Where
 from lightning_ccf.recommender.serving.histories import Ids
 from lightning_ccf.recommender.serving.predictor import Recommender, Request
 from lightning_ccf.recommender.serving.rating_features import features_of
+from lightning_ccf.running.opening import Place, open_run
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.store.run_folder import RunFolder
 from lightning_ccf.workflows.load import load
 from lightning_ccf.workflows.prepare import stored_size
-from lightning_ccf.workflows.resolve import Place, open_run
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -14,8 +14,8 @@ import lightning_ccf
 from lightning_ccf.core.config_loading import PRESETS
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
+from lightning_ccf.deploy.remote_command import RemoteCommand, remote_command
 from lightning_ccf.store.config_files import config_yaml
-from lightning_ccf.workflows.remote_command import RemoteCommand, remote_command
 
 if TYPE_CHECKING:
     import pandas as pd

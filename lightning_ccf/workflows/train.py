@@ -10,14 +10,16 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import progress_bar, say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import InputSummary, Stage, Task, all_stages
+from lightning_ccf.running.mending import mend
+from lightning_ccf.running.opening import Place, open_config
 from lightning_ccf.runtime.engines import engine_for
+from lightning_ccf.runtime.finishing import finish_run, metrics_table
 from lightning_ccf.runtime.job import FitJob, Observer, Progress
 from lightning_ccf.store.damage import damaged_files
 from lightning_ccf.store.formats import MANIFEST, MODEL, PREPARED
 from lightning_ccf.store.run_folder import RunFolder
 from lightning_ccf.store.run_lock import locked
 from lightning_ccf.tasks import config_from
-from lightning_ccf.workflows.mending import mend
 from lightning_ccf.workflows.prepare import (
     check_input,
     ensure_prepared,
@@ -26,8 +28,6 @@ from lightning_ccf.workflows.prepare import (
     is_sound_prepared,
     stored_size,
 )
-from lightning_ccf.workflows.resolve import Place, open_config
-from lightning_ccf.workflows.results import finish_run, metrics_table
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -12,23 +12,23 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Task, all_stages
+from lightning_ccf.running.mending import mend
+from lightning_ccf.running.opening import Place, open_config
 from lightning_ccf.runtime.engines import engine_for
+from lightning_ccf.runtime.finishing import finish_run
 from lightning_ccf.runtime.job import TrainingEngine
+from lightning_ccf.search.tuning.space import Limit, Space, is_shipped, load_space
 from lightning_ccf.store.config_files import config_yaml
 from lightning_ccf.store.formats import MANIFEST
 from lightning_ccf.store.run_folder import RunFolder
 from lightning_ccf.store.run_lock import locked
 from lightning_ccf.tasks import task_for
-from lightning_ccf.workflows.mending import mend
 from lightning_ccf.workflows.prepare import check_input, ensure_prepared, input_places
-from lightning_ccf.workflows.resolve import Place, open_config
-from lightning_ccf.workflows.results import finish_run
-from lightning_ccf.workflows.tuning.space import Limit, Space, is_shipped, load_space
 
 if TYPE_CHECKING:
     import pandas as pd
 
-    from lightning_ccf.workflows.tuning.search import Search
+    from lightning_ccf.search.tuning.search import Search
 
 
 @dataclass(frozen=True)
@@ -72,9 +72,9 @@ def tune(
         check_mlflow(task.config.logging)
     plan = {"trials": task.config.tune.trials, "space": space.model_dump(mode="json")}
     with many_trainings(task, run, "tune", plan, needs_ray=bool(searcher or scheduler)) as (prepared, engine):
-        from lightning_ccf.workflows.tuning.findings import write_findings
-        from lightning_ccf.workflows.tuning.search import Search
-        from lightning_ccf.workflows.tuning.trials import StageCache
+        from lightning_ccf.search.tuning.findings import write_findings
+        from lightning_ccf.search.tuning.search import Search
+        from lightning_ccf.search.tuning.trials import StageCache
 
         cache = StageCache(prepared, run.root / "stages")
         search = Search(task.config, space, task.config.tune.trials, cache, run.root / "trials")
@@ -133,7 +133,7 @@ def _space_of(config: RunConfig) -> Space:
 
 def _train_lost_stages(search: "Search") -> None:
     """Those that trials shared, and that were found damaged afterwards."""
-    from lightning_ccf.workflows.tuning.trials import engine_within
+    from lightning_ccf.search.tuning.trials import engine_within
 
     for trial in search.trials.values():
         if trial.status != "failed" and not (job := search.job(trial)).has_ended:
@@ -143,7 +143,7 @@ def _train_lost_stages(search: "Search") -> None:
 
 def _adopt_the_best(search: "Search", run: RunFolder, engine: TrainingEngine, started: float) -> None:
     """Only here are test rows read."""
-    from lightning_ccf.workflows.tuning.trials import copy_file, engine_within
+    from lightning_ccf.search.tuning.trials import copy_file, engine_within
 
     job = search.job(search.best_first()[0])
     task, prepared = task_for(job.config), search.runner.cache.prepared

@@ -8,9 +8,9 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.update_task import UpdateTask, settings_after
+from lightning_ccf.running.opening import Place, open_config, open_run
 from lightning_ccf.store.run_folder import UPDATES, RunFolder
 from lightning_ccf.workflows.prepare import given_prepared
-from lightning_ccf.workflows.resolve import Place, open_config, open_run
 from lightning_ccf.workflows.train import run_to_the_end
 
 if TYPE_CHECKING:

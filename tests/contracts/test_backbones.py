@@ -5,7 +5,7 @@ import pytest
 import lightning_ccf
 from lightning_ccf import testing
 from lightning_ccf.recommender.backbones.registry import BACKBONES
-from lightning_ccf.recommender.losses.config import LOSSES
+from lightning_ccf.recommender.network.losses.config import LOSSES
 from tests.recommenders import train_tiny
 
 CONSTRAINTS = [

@@ -11,7 +11,7 @@ import pytest
 import lightning_ccf
 from lightning_ccf import testing
 from lightning_ccf.recommender.ccf.config import RULES
-from lightning_ccf.recommender.per_process import PerProcess
+from lightning_ccf.recommender.network.batching.per_process import PerProcess
 from tests.recommenders import TINY, module_and_batches
 
 OWN = "tests.custom_components:"

@@ -14,9 +14,9 @@ import pytest
 import yaml
 
 import lightning_ccf
-from lightning_ccf.workflows.pods import PodOptions
-from lightning_ccf.workflows.rayjob import rayjob
-from lightning_ccf.workflows.remote_command import remote_command
+from lightning_ccf.deploy.pods import PodOptions
+from lightning_ccf.deploy.rayjob import rayjob
+from lightning_ccf.deploy.remote_command import remote_command
 
 ROOT = Path(__file__).parents[2]
 DOCKER, KUBERAY = ROOT / "docker", ROOT / "ray_jobs" / "kuberay"

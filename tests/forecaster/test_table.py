@@ -7,7 +7,7 @@ import lightning_ccf
 from lightning_ccf import InputError
 from lightning_ccf.core.sampler import ShardSampler
 from lightning_ccf.core.storage import Location
-from lightning_ccf.forecaster.batching.feed import TableFeed
+from lightning_ccf.forecaster.network.feed import TableFeed
 from lightning_ccf.forecaster.table import prepare, prepared
 from lightning_ccf.forecaster.table.keys import keys_of
 from lightning_ccf.forecaster.table.prepared import SPLITS, PreparedTable

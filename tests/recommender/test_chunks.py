@@ -2,8 +2,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from lightning_ccf.recommender.batching.chunks import chunk_counts, cut_chunks
-from lightning_ccf.recommender.fields.field_set import FieldSet
+from lightning_ccf.recommender.network.batching.chunks import chunk_counts, cut_chunks
+from lightning_ccf.recommender.network.fields.field_set import FieldSet
 from tests.recommenders import sequences
 
 

@@ -7,7 +7,7 @@ import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
 from lightning_ccf.recommender.backbones.registry import BACKBONES
-from lightning_ccf.recommender.nn import compiling
+from lightning_ccf.recommender.network import compiling
 from tests.recommenders import module_and_batches
 
 SPARSE = {"loss.name": "sampled_softmax", "loss.negatives": 16, "train.sparse_items": True}

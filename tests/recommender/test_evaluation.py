@@ -12,8 +12,9 @@ import lightning_ccf
 from lightning_ccf.data.log.prepared import TRAIN
 from lightning_ccf.data.simulator.truth import Truth
 from lightning_ccf.recommender.ccf.do_expectation import DoExpectation
-from lightning_ccf.recommender.evaluation import diagnostics, knn
+from lightning_ccf.recommender.evaluation import diagnostics
 from lightning_ccf.recommender.evaluation.batch import Pairs
+from lightning_ccf.recommender.ranking import knn
 from tests.recommenders import TINY, sequences, train_tiny
 
 

@@ -11,9 +11,9 @@ from scipy.special import expit, logsumexp
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.tensors import to_device
 from lightning_ccf.data.log.prepared import PreparedLog
-from lightning_ccf.recommender.batching.batch import SequenceBatch, Targets
 from lightning_ccf.recommender.ccf.continuous import in_ball
-from lightning_ccf.recommender.plan import Plan
+from lightning_ccf.recommender.network.batching.batch import SequenceBatch, Targets
+from lightning_ccf.recommender.network.plan import Plan
 from lightning_ccf.tasks import load_config
 from tests.recommenders import module_and_batches
 

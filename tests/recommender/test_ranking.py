@@ -13,9 +13,9 @@ from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.evaluation import early_exit
 from lightning_ccf.recommender.evaluation.batch import eval_batches
 from lightning_ccf.recommender.evaluation.config import EvaluationConfig
-from lightning_ccf.recommender.evaluation.network_scorer import ModelScorer, NetworkScores
-from lightning_ccf.recommender.evaluation.ranking import rank, top_items
-from lightning_ccf.recommender.nn.model import RecommenderModel
+from lightning_ccf.recommender.network.model import RecommenderModel
+from lightning_ccf.recommender.ranking.lists import rank, top_items
+from lightning_ccf.recommender.ranking.network_scorer import ModelScorer, NetworkScores
 from tests.recommenders import sequences
 
 ITEMS = 14

@@ -7,13 +7,13 @@ from scipy.spatial.distance import cdist
 
 from lightning_ccf.core.seeds import mix
 from lightning_ccf.recommender.backbones.config import BackboneConfig
-from lightning_ccf.recommender.batching.chunks import cut_chunks
-from lightning_ccf.recommender.batching.draws import other_items
 from lightning_ccf.recommender.ccf.config import RULES, ConstraintConfig
 from lightning_ccf.recommender.ccf.nearest import nearest_others
 from lightning_ccf.recommender.ccf.selection import Selector, edit_and_select
-from lightning_ccf.recommender.fields.field_set import FieldSet
-from lightning_ccf.recommender.nn.model import RecommenderModel
+from lightning_ccf.recommender.network.batching.chunks import cut_chunks
+from lightning_ccf.recommender.network.batching.draws import other_items
+from lightning_ccf.recommender.network.fields.field_set import FieldSet
+from lightning_ccf.recommender.network.model import RecommenderModel
 from tests.recommenders import sequences
 
 ITEMS = 12

@@ -5,7 +5,7 @@ import pytest
 import lightning_ccf
 from lightning_ccf.core.sampler import ShardSampler
 from lightning_ccf.data.log import buckets, counting
-from lightning_ccf.recommender.batching import shard_groups
+from lightning_ccf.recommender.network.batching import shard_groups
 from tests.recommenders import last_stage
 
 

@@ -16,7 +16,7 @@ from lightning_ccf.data.log.prepared import PreparedLog
 from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.evaluation.batch import Pairs, eval_batches
 from lightning_ccf.recommender.evaluation.config import EvaluationConfig
-from lightning_ccf.recommender.evaluation.ranking import top_items
+from lightning_ccf.recommender.ranking.lists import top_items
 from lightning_ccf.recommender.signals.choosing import Validation
 from lightning_ccf.recommender.signals.mixture import fit_mixture
 from lightning_ccf.recommender.signals.neighbours import Ease, ItemKnn, like_matrix

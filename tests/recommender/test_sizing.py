@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 import torch
 
-from lightning_ccf.recommender.batching.chunks import equal_padded_cuts
-from lightning_ccf.recommender.batching.ragged import distinct
-from lightning_ccf.recommender.batching.sizing import StepSize, sized_step
+from lightning_ccf.recommender.network.batching.chunks import equal_padded_cuts
+from lightning_ccf.recommender.network.batching.ragged import distinct
+from lightning_ccf.recommender.network.batching.sizing import StepSize, sized_step
 from tests.recommenders import module_and_batches
 
 

@@ -1,7 +1,7 @@
 import pytest
 
 from lightning_ccf.recommender.config import RecommenderConfig
-from lightning_ccf.recommender.standing import summary
+from lightning_ccf.recommender.report.verdict import summary
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytorch_lightning as pl
 import torch
 
 import lightning_ccf
-from lightning_ccf.recommender.nn.row_adam import RowAdam
+from lightning_ccf.recommender.network.row_adam import RowAdam
 from tests.recommenders import TINY, module_and_batches, same_weights, train_tiny, weights_of
 
 

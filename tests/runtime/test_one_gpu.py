@@ -66,7 +66,7 @@ def test_a_compiled_run_trains_as_a_plain_one_does(mode, backbone, prepared_log,
 
 def test_items_that_stay_on_the_host_rank_as_on_the_device(recommender_run, monkeypatch):
     whole = lightning_ccf.recommend(recommender_run, {"scaling.use_gpu": True}, all_users=True)
-    monkeypatch.setattr("lightning_ccf.recommender.nn.host_rows._crowds", lambda *_: True)
+    monkeypatch.setattr("lightning_ccf.recommender.network.host_rows._crowds", lambda *_: True)
     parts = lightning_ccf.recommend(recommender_run, {"scaling.use_gpu": True}, all_users=True)
     assert (parts["item"] == whole["item"]).mean() > 0.99
 

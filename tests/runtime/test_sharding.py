@@ -126,7 +126,7 @@ def test_a_lost_part_is_named_and_the_earlier_checkpoint_serves(runs, prepared_l
 
 def collectives_of_a_run(prepared, out):
     """The calls made between a step's start and its end, DDP's own apart."""
-    from lightning_ccf.recommender.module import RecommenderModule
+    from lightning_ccf.recommender.network.module import RecommenderModule
 
     calls, in_step = Counter(), []
 

@@ -12,7 +12,7 @@ from scipy import stats
 
 import lightning_ccf
 from lightning_ccf.core.storage import Location
-from lightning_ccf.recommender.saved import SavedRecommender
+from lightning_ccf.recommender.saved.model import SavedRecommender
 from lightning_ccf.recommender.serving.filters import AttributeFilter
 from lightning_ccf.recommender.serving.predictor import Request
 from tests.shops import AISLES, SMALL, shop_log, side_tables, train_shop

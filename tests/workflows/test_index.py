@@ -9,8 +9,8 @@ import torch
 
 import lightning_ccf
 from lightning_ccf import InputError
-from lightning_ccf.recommender.evaluation import scorers
-from lightning_ccf.recommender.nn import host_rows
+from lightning_ccf.recommender.network import host_rows
+from lightning_ccf.recommender.ranking import scorers
 from tests.recommenders import TINY, module_and_batches
 
 

@@ -8,10 +8,10 @@ import pytest
 import yaml
 
 from lightning_ccf.core.storage import Location
+from lightning_ccf.deploy.remote_command import remote_command
+from lightning_ccf.running.opening import open_config
 from lightning_ccf.tasks import config_from
 from lightning_ccf.workflows.prepare import input_places
-from lightning_ccf.workflows.remote_command import remote_command
-from lightning_ccf.workflows.resolve import open_config
 
 TRAIN = ["train", "forecaster", "data.path=s3://bucket/table.csv"]
 

@@ -14,11 +14,11 @@ from lightning_ccf.forecaster.distributions.bands import band_ends, passed
 from lightning_ccf.forecaster.distributions.likelihood import pit_and_nll, score_at
 from lightning_ccf.forecaster.distributions.randomized import Dial
 from lightning_ccf.forecaster.distributions.support import Grid
-from lightning_ccf.forecaster.losses import jittered
 from lightning_ccf.forecaster.metrics.calibration import AverageError, WorstGroupCurve
 from lightning_ccf.forecaster.metrics.events import EventScores
 from lightning_ccf.forecaster.metrics.sharpness import MeanScores, spread_scores
 from lightning_ccf.forecaster.model import ForecastModel
+from lightning_ccf.forecaster.network.losses import jittered
 from lightning_ccf.forecaster.table.keys import ROW_KEY, SERVING_KEY
 
 WORST_GROUP = f"worst_group@{WORST_SHARE}"

@@ -13,7 +13,7 @@ from lightning_ccf.forecaster.distributions.forecast import COVERAGE
 from lightning_ccf.forecaster.distributions.recalibration import SCORES
 from lightning_ccf.forecaster.distributions.support import Grid
 from lightning_ccf.forecaster.model import ForecastModel, NetworkSource
-from lightning_ccf.forecaster.nn.ensemble import MixtureNetwork
+from lightning_ccf.forecaster.network.ensemble import MixtureNetwork
 from lightning_ccf.forecaster.repair.trees import walk
 from lightning_ccf.forecaster.serving.columns import serving_typer
 from lightning_ccf.forecaster.serving.portable import PortableFunctions, normal_cdf, through_knots

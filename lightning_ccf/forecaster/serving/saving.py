@@ -15,7 +15,7 @@ from lightning_ccf.forecaster.config import REPAIR_KEYS, ForecasterConfig, Model
 from lightning_ccf.forecaster.distributions.support import support_of
 from lightning_ccf.forecaster.given import GivenForecasts
 from lightning_ccf.forecaster.model import ForecastModel, NetworkSource
-from lightning_ccf.forecaster.nn.building import build_network
+from lightning_ccf.forecaster.network.building import build_network
 from lightning_ccf.forecaster.repair.correction import Repair, RepairPlan
 from lightning_ccf.forecaster.table.prepared import Link, PreparedTable
 from lightning_ccf.forecaster.table.profile import Profile, Stored

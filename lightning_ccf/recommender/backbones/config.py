@@ -7,7 +7,7 @@ from pydantic import Field, field_validator, model_validator
 from lightning_ccf.core.registry import is_custom
 from lightning_ccf.core.section import Section, as_list
 from lightning_ccf.recommender.backbones.registry import BACKBONES
-from lightning_ccf.recommender.fields.registry import FIELDS
+from lightning_ccf.recommender.network.fields.registry import FIELDS
 from lightning_ccf.store.migrations.retired import RETIRED_BACKBONES
 
 

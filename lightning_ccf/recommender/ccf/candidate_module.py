@@ -13,11 +13,11 @@ from lightning_ccf.core.module import world_size
 from lightning_ccf.recommender.ccf import auto
 from lightning_ccf.recommender.evaluation import probes
 from lightning_ccf.recommender.evaluation.batch import USERS_PER_BLOCK, EvalBatch
-from lightning_ccf.recommender.evaluation.network_scorer import ModelScorer
-from lightning_ccf.recommender.evaluation.ranking import RankingResult
 from lightning_ccf.recommender.evaluation.tally import per_user_metrics
-from lightning_ccf.recommender.module import RecommenderModule
-from lightning_ccf.recommender.nn.model import RecommenderModel
+from lightning_ccf.recommender.network.model import RecommenderModel
+from lightning_ccf.recommender.network.module import RecommenderModule
+from lightning_ccf.recommender.ranking.lists import RankingResult
+from lightning_ccf.recommender.ranking.network_scorer import ModelScorer
 
 Values = NDArray[np.float64]
 

@@ -11,17 +11,17 @@ from torch import Tensor
 
 from lightning_ccf.core.batches import Array, Arrays
 from lightning_ccf.core.term import Term
-from lightning_ccf.recommender.batching.batch import ITEMS, SequenceBatch
-from lightning_ccf.recommender.batching.chunks import Chunks
-from lightning_ccf.recommender.batching.draws import Draws
 from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.ccf.config import CONSTRAINTS, ConstraintConfig
 from lightning_ccf.recommender.ccf.gaps import gaps, penalty
 from lightning_ccf.recommender.ccf.selection import Selector
-from lightning_ccf.recommender.fields.field_set import FieldSet
-from lightning_ccf.recommender.losses.base import Loss
-from lightning_ccf.recommender.nn.model import look_up
-from lightning_ccf.recommender.nn.step import Step
+from lightning_ccf.recommender.network.batching.batch import ITEMS, SequenceBatch
+from lightning_ccf.recommender.network.batching.chunks import Chunks
+from lightning_ccf.recommender.network.batching.draws import Draws
+from lightning_ccf.recommender.network.fields.field_set import FieldSet
+from lightning_ccf.recommender.network.losses.base import Loss
+from lightning_ccf.recommender.network.model import look_up
+from lightning_ccf.recommender.network.step import Step
 
 
 @dataclass(kw_only=True)

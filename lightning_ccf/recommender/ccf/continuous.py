@@ -9,11 +9,11 @@ from torch import Tensor
 
 from lightning_ccf.core.batches import Array
 from lightning_ccf.core.seeds import mix, uniform
-from lightning_ccf.recommender.batching.batch import POOL_ROWS, SequenceBatch, pool_rows
-from lightning_ccf.recommender.batching.draws import Draws
 from lightning_ccf.recommender.ccf.constraint import Constraint, Counterfactuals
-from lightning_ccf.recommender.nn.model import look_up
-from lightning_ccf.recommender.nn.step import Step
+from lightning_ccf.recommender.network.batching.batch import POOL_ROWS, SequenceBatch, pool_rows
+from lightning_ccf.recommender.network.batching.draws import Draws
+from lightning_ccf.recommender.network.model import look_up
+from lightning_ccf.recommender.network.step import Step
 
 
 @dataclass

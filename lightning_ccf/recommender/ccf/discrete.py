@@ -11,15 +11,15 @@ from torch import Tensor
 from lightning_ccf.core.batches import Array
 from lightning_ccf.core.seeds import derive_seed
 from lightning_ccf.core.term import Term
-from lightning_ccf.recommender.batching.batch import Events, SequenceBatch
-from lightning_ccf.recommender.batching.chunks import Chunks
-from lightning_ccf.recommender.batching.draws import Draws
 from lightning_ccf.recommender.ccf.config import RULES, ConstraintConfig
 from lightning_ccf.recommender.ccf.constraint import Constraint, Counterfactuals
 from lightning_ccf.recommender.ccf.rules import Rule
 from lightning_ccf.recommender.ccf.selection import EditedChunks, Selector, edit_and_select
-from lightning_ccf.recommender.nn.model import look_up
-from lightning_ccf.recommender.nn.step import Step
+from lightning_ccf.recommender.network.batching.batch import Events, SequenceBatch
+from lightning_ccf.recommender.network.batching.chunks import Chunks
+from lightning_ccf.recommender.network.batching.draws import Draws
+from lightning_ccf.recommender.network.model import look_up
+from lightning_ccf.recommender.network.step import Step
 
 
 @dataclass

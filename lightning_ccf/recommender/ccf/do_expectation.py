@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 
 from lightning_ccf.data.log.prepared import Sequences
-from lightning_ccf.recommender.batching.ragged import owners
 from lightning_ccf.recommender.config import RecommenderConfig
-from lightning_ccf.recommender.evaluation.scorers import Scores, item_blocks
-from lightning_ccf.recommender.losses.config import LOSSES
+from lightning_ccf.recommender.network.batching.ragged import owners
+from lightning_ccf.recommender.network.losses.config import LOSSES
+from lightning_ccf.recommender.ranking.scorers import Scores, item_blocks
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from lightning_ccf.recommender.nn.model import RecommenderModel
+from lightning_ccf.recommender.network.model import RecommenderModel
 
 
 class Penalty(NamedTuple):

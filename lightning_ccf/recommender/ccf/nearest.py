@@ -7,7 +7,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lightning_ccf.recommender.nn.products import dot_rows
+from lightning_ccf.recommender.network.products import dot_rows
 
 # The exact search is quadratic in time. Past this size it looks only within cells of similar items.
 EXACT_UP_TO = 50_000

@@ -8,13 +8,13 @@ import torch
 from torch import Tensor
 
 from lightning_ccf.core.term import Term
-from lightning_ccf.recommender.batching.batch import POOL_ROWS, SequenceBatch
-from lightning_ccf.recommender.batching.draws import Draws
 from lightning_ccf.recommender.ccf.config import ConstraintConfig
 from lightning_ccf.recommender.ccf.constraint import Constraint, Counterfactuals
 from lightning_ccf.recommender.ccf.discrete import Discrete
-from lightning_ccf.recommender.nn.model import look_up
-from lightning_ccf.recommender.nn.step import Step
+from lightning_ccf.recommender.network.batching.batch import POOL_ROWS, SequenceBatch
+from lightning_ccf.recommender.network.batching.draws import Draws
+from lightning_ccf.recommender.network.model import look_up
+from lightning_ccf.recommender.network.step import Step
 
 
 class Augmentation(Discrete):

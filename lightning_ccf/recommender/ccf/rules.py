@@ -12,8 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightning_ccf.core.seeds import uniform
-from lightning_ccf.recommender.batching.draws import other_items
-from lightning_ccf.recommender.fields.field_set import FieldSet, Values
+from lightning_ccf.recommender.network.batching.draws import other_items
+from lightning_ccf.recommender.network.fields.field_set import FieldSet, Values
 
 Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]

@@ -13,12 +13,12 @@ from torch import Tensor
 from lightning_ccf.core.batches import map_leaves
 from lightning_ccf.core.seeds import mix, uniform
 from lightning_ccf.core.tensors import to_device
-from lightning_ccf.recommender.batching.chunks import Chunks
 from lightning_ccf.recommender.ccf.config import ConstraintConfig
 from lightning_ccf.recommender.ccf.nearest import nearest_others
 from lightning_ccf.recommender.ccf.rules import Edit, Rule
-from lightning_ccf.recommender.nn.host_rows import moved_rows
-from lightning_ccf.recommender.nn.model import RecommenderModel, look_up
+from lightning_ccf.recommender.network.batching.chunks import Chunks
+from lightning_ccf.recommender.network.host_rows import moved_rows
+from lightning_ccf.recommender.network.model import RecommenderModel, look_up
 
 SAMPLED_NEGATIVES = 100
 _BLOCK_FLOATS = {"cpu": 2**21, "cuda": 2**26}

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 
 from lightning_ccf.core.seeds import mix
 from lightning_ccf.data.log.prepared import Sequences
-from lightning_ccf.recommender.batching.ragged import owners
 from lightning_ccf.recommender.catalogue import Catalogue
+from lightning_ccf.recommender.network.batching.ragged import owners
 
 USERS_PER_BLOCK = 512
 SAMPLED_CANDIDATES = 100

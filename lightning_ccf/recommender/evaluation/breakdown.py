@@ -11,9 +11,9 @@ from scipy.special import stdtrit
 
 from lightning_ccf.recommender.evaluation.batch import EvalBatch, Pairs
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH, EvaluationConfig
-from lightning_ccf.recommender.evaluation.ranking import RankingResult
 from lightning_ccf.recommender.evaluation.tally import Sums
 from lightning_ccf.recommender.metrics import NDCG
+from lightning_ccf.recommender.ranking.lists import RankingResult
 
 MODEL = "model"
 _NDCG, _RECALL = f"ndcg@{LIST_LENGTH}", f"recall@{LIST_LENGTH}"

@@ -10,13 +10,13 @@ from numpy.typing import NDArray
 
 from lightning_ccf.data.log.prepared import Sequences
 from lightning_ccf.data.simulator.truth import Truth
-from lightning_ccf.recommender.batching.ragged import owners
 from lightning_ccf.recommender.evaluation import probes
 from lightning_ccf.recommender.evaluation.batch import EvalBatch
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH, WEIGHT_PREFIX, EvaluationConfig
-from lightning_ccf.recommender.evaluation.network_scorer import ModelScorer
-from lightning_ccf.recommender.evaluation.ranking import RankingResult, rank, seen_pairs, top_items
-from lightning_ccf.recommender.evaluation.scorers import Scorer
+from lightning_ccf.recommender.network.batching.ragged import owners
+from lightning_ccf.recommender.ranking.lists import RankingResult, rank, seen_pairs, top_items
+from lightning_ccf.recommender.ranking.network_scorer import ModelScorer
+from lightning_ccf.recommender.ranking.scorers import Scorer
 
 Columns = dict[str, NDArray[np.float64]]
 MEANINGS = {

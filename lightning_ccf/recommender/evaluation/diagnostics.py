@@ -13,9 +13,9 @@ from lightning_ccf.data.simulator.truth import Truth
 from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.evaluation.batch import Pairs
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
-from lightning_ccf.recommender.evaluation.network_scorer import ModelScorer
-from lightning_ccf.recommender.evaluation.ranking import score_pairs, top_items
-from lightning_ccf.recommender.evaluation.scorers import Scorer, block_items
+from lightning_ccf.recommender.ranking.lists import score_pairs, top_items
+from lightning_ccf.recommender.ranking.network_scorer import ModelScorer
+from lightning_ccf.recommender.ranking.scorers import Scorer, block_items
 
 
 def stability(

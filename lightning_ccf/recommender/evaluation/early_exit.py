@@ -10,8 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightning_ccf.recommender.evaluation.batch import Pairs
-from lightning_ccf.recommender.evaluation.network_scorer import NetworkScores
-from lightning_ccf.recommender.evaluation.ranking import score_pairs, top_items
+from lightning_ccf.recommender.ranking.lists import score_pairs, top_items
+from lightning_ccf.recommender.ranking.network_scorer import NetworkScores
 
 FIRST_ITEMS = 4096
 # Far more than rounding can put between a pair's own product and that of its block.

@@ -14,7 +14,6 @@ from lightning_ccf.data.log.layout import SPLIT_NAMES, TRAIN
 from lightning_ccf.data.log.prepared import TEST, VALIDATION, PreparedLog, Sequences
 from lightning_ccf.data.simulator.truth import Truth
 from lightning_ccf.data.writing import write_table
-from lightning_ccf.recommender.batching.ragged import owners
 from lightning_ccf.recommender.catalogue import IndexedLog, in_sample, sample_limits
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.evaluation import diagnostics, simpson
@@ -23,17 +22,18 @@ from lightning_ccf.recommender.evaluation.breakdown import MODEL, Breakdown
 from lightning_ccf.recommender.evaluation.causal_measures import CausalMeasures
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
 from lightning_ccf.recommender.evaluation.examples import examples
-from lightning_ccf.recommender.evaluation.ranking import RankingResult, rank, seen_pairs
-from lightning_ccf.recommender.evaluation.scorers import (
+from lightning_ccf.recommender.evaluation.tally import Sums, Tally, per_user_metrics
+from lightning_ccf.recommender.network.batching.per_process import PerProcess
+from lightning_ccf.recommender.network.batching.ragged import owners
+from lightning_ccf.recommender.network.losses.config import LOSSES
+from lightning_ccf.recommender.network.plan import candidates_of
+from lightning_ccf.recommender.ranking.lists import RankingResult, rank, seen_pairs
+from lightning_ccf.recommender.ranking.rankers import Rankers, served_name
+from lightning_ccf.recommender.ranking.scorers import (
     Scorer,
     item_blocks,
 )
-from lightning_ccf.recommender.evaluation.tally import Sums, Tally, per_user_metrics
-from lightning_ccf.recommender.losses.config import LOSSES
-from lightning_ccf.recommender.per_process import PerProcess
-from lightning_ccf.recommender.plan import candidates_of
-from lightning_ccf.recommender.rankers import Rankers, served_name
-from lightning_ccf.recommender.saved import SavedRecommender
+from lightning_ccf.recommender.saved.model import SavedRecommender
 from lightning_ccf.recommender.signals.config import NETWORK, POPULARITY
 
 _SPLITS = {"validation": VALIDATION, "test": TEST}
@@ -129,7 +129,7 @@ class _Evaluator:
         ):
             self._scorers |= {NETWORK: rankers.network, **rankers.baselines}
         for name in self._config.baselines:
-            from lightning_ccf.recommender.evaluation.knn import KnnScorer
+            from lightning_ccf.recommender.ranking.knn import KnnScorer
 
             through = min(saved.manifest.get("through", TRAIN), _SPLITS[job.split] - 1)
             self._scorers[name] = rankers.baselines.get(name) or KnnScorer(

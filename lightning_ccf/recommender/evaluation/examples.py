@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from lightning_ccf.data.log.item_features import title_column
 from lightning_ccf.recommender.catalogue import IndexedLog
 from lightning_ccf.recommender.evaluation.batch import EvalBatch
-from lightning_ccf.recommender.evaluation.ranking import RankingResult
+from lightning_ccf.recommender.ranking.lists import RankingResult
 
 _USERS = 4
 _ITEMS = 6

@@ -9,7 +9,7 @@ from torchmetrics import Metric
 from lightning_ccf.recommender import metrics
 from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH, EvaluationConfig
-from lightning_ccf.recommender.evaluation.ranking import RankingResult
+from lightning_ccf.recommender.ranking.lists import RankingResult
 
 RANKING_METRICS = {"ndcg": metrics.NDCG, "hit": metrics.HitRate, "recall": metrics.Recall, "mrr": metrics.MRR}
 

@@ -13,13 +13,13 @@ from torch import Tensor
 
 from lightning_ccf.core.seeds import derive_seed, uniform
 from lightning_ccf.data.log.prepared import Sequences
-from lightning_ccf.recommender.batching.ragged import owners, places
 from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.evaluation.batch import EvalBatch, Pairs
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
-from lightning_ccf.recommender.evaluation.ranking import RankingResult, top_items
-from lightning_ccf.recommender.evaluation.scorers import Cosines, Scorer, Scores
 from lightning_ccf.recommender.metrics import NDCG
+from lightning_ccf.recommender.network.batching.ragged import owners, places
+from lightning_ccf.recommender.ranking.lists import RankingResult, top_items
+from lightning_ccf.recommender.ranking.scorers import Cosines, Scorer, Scores
 
 ACCIDENT_SHARE = 0.2
 ACCIDENT_DRAWS = 3

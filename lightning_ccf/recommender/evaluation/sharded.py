@@ -10,8 +10,8 @@ from torch import Tensor
 from lightning_ccf.core.ranks import gathered
 from lightning_ccf.recommender.evaluation.batch import Pairs
 from lightning_ccf.recommender.evaluation.early_exit import top_items_or_misses
-from lightning_ccf.recommender.evaluation.network_scorer import NetworkScores
-from lightning_ccf.recommender.nn.model import RecommenderModel
+from lightning_ccf.recommender.network.model import RecommenderModel
+from lightning_ccf.recommender.ranking.network_scorer import NetworkScores
 
 
 class RowsAcrossRanks:

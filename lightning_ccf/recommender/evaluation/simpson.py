@@ -8,7 +8,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lightning_ccf.data.log.prepared import Sequences
-from lightning_ccf.recommender.batching.ragged import owners
+from lightning_ccf.recommender.network.batching.ragged import owners
 
 # Pairs are looked for among the most popular items, which are the ones with feedback in every group.
 MOST_ITEMS = 2_000

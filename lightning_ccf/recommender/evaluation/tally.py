@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH, WEIGHT_PREFIX, EvaluationConfig
 from lightning_ccf.recommender.evaluation.metric_sets import RANKING_METRICS, AccuracyMetrics
-from lightning_ccf.recommender.evaluation.ranking import RankingResult
+from lightning_ccf.recommender.ranking.lists import RankingResult
 
 _BY_GROUP = (f"ndcg@{LIST_LENGTH}", f"recall@{LIST_LENGTH}")
 _POPULARITY_BANDS = ("head", "tail", "not in training")

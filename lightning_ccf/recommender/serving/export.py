@@ -7,9 +7,9 @@ from torch import Tensor, nn
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.recommender.backbones.base import Backbone
-from lightning_ccf.recommender.evaluation.network_scorer import ModelScorer
-from lightning_ccf.recommender.nn.field_encoder import FieldEncoder
-from lightning_ccf.recommender.nn.model import RecommenderModel
+from lightning_ccf.recommender.network.fields.encoder import FieldEncoder
+from lightning_ccf.recommender.network.model import RecommenderModel
+from lightning_ccf.recommender.ranking.network_scorer import ModelScorer
 from lightning_ccf.recommender.serving.signal_export import vectors
 from lightning_ccf.recommender.signals.weighted import WeightedScorer
 from lightning_ccf.store.onnx_file import as_onnx

@@ -19,7 +19,7 @@ from lightning_ccf.data.features import caseless
 from lightning_ccf.data.log.item_features import CATEGORY_SEPARATOR, labels_of
 from lightning_ccf.data.reading.names import listing
 from lightning_ccf.data.reading.values import to_ids
-from lightning_ccf.recommender.evaluation.scorers import Scores
+from lightning_ccf.recommender.ranking.scorers import Scores
 
 Where = str | Iterable[str] | Mapping[str, Any]
 Mask = NDArray[np.bool_]

@@ -17,7 +17,7 @@ from lightning_ccf.data.log.config import LogConfig
 from lightning_ccf.data.log.sequences import Sequences
 from lightning_ccf.data.reading.names import listing
 from lightning_ccf.data.reading.values import to_ids
-from lightning_ccf.recommender.fields.levels import levels_of
+from lightning_ccf.recommender.network.fields.levels import levels_of
 
 Ids = str | int | Iterable[str | int]
 _OWN_COLUMNS = ("item", "liked", "rating", "time")

@@ -18,12 +18,12 @@ from numpy.typing import NDArray
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
-from lightning_ccf.recommender.batching.ragged import places
 from lightning_ccf.recommender.evaluation.batch import Pairs
-from lightning_ccf.recommender.evaluation.network_scorer import NetworkScores
-from lightning_ccf.recommender.evaluation.ranking import score_pairs, top_items
-from lightning_ccf.recommender.evaluation.scorers import Scores
-from lightning_ccf.recommender.rankers import Rankers
+from lightning_ccf.recommender.network.batching.ragged import places
+from lightning_ccf.recommender.ranking.lists import score_pairs, top_items
+from lightning_ccf.recommender.ranking.network_scorer import NetworkScores
+from lightning_ccf.recommender.ranking.rankers import Rankers
+from lightning_ccf.recommender.ranking.scorers import Scores
 from lightning_ccf.recommender.serving.filters import Filtered, Mask
 from lightning_ccf.recommender.signals.config import MIXTURE, NETWORK
 from lightning_ccf.recommender.signals.weighted import WeightedScorer, WeightedScores

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from lightning_ccf.data.log.prepared import Sequences
 from lightning_ccf.recommender.evaluation.batch import Pairs
-from lightning_ccf.recommender.evaluation.ranking import top_items
-from lightning_ccf.recommender.evaluation.scorers import Scores
+from lightning_ccf.recommender.ranking.lists import top_items
+from lightning_ccf.recommender.ranking.scorers import Scores
 from lightning_ccf.recommender.serving.filters import Filtered
 from lightning_ccf.recommender.serving.index import ItemIndex
 

@@ -17,10 +17,10 @@ from lightning_ccf.data.log.prepared import PreparedLog, Sequences
 from lightning_ccf.recommender.catalogue import IndexedLog
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.evaluation.batch import USERS_PER_BLOCK, Pairs
-from lightning_ccf.recommender.evaluation.ranking import top_items
-from lightning_ccf.recommender.evaluation.scorers import Cosines, Scores
-from lightning_ccf.recommender.rankers import Rankers
-from lightning_ccf.recommender.saved import SavedRecommender
+from lightning_ccf.recommender.ranking.lists import top_items
+from lightning_ccf.recommender.ranking.rankers import Rankers
+from lightning_ccf.recommender.ranking.scorers import Cosines, Scores
+from lightning_ccf.recommender.saved.model import SavedRecommender
 from lightning_ccf.recommender.serving.filters import AttributeFilter, Filtered, Mask, Where
 from lightning_ccf.recommender.serving.histories import (
     Ids,

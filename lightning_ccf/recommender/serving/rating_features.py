@@ -13,12 +13,12 @@ from lightning_ccf.core.progress import say
 from lightning_ccf.core.registry import require_consent
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.log.prepared import TEST, VALIDATION, PreparedLog, Sequences
-from lightning_ccf.recommender.batching.ragged import owners
 from lightning_ccf.recommender.evaluation.batch import USERS_PER_BLOCK, Pairs
-from lightning_ccf.recommender.evaluation.ranking import score_pairs
-from lightning_ccf.recommender.evaluation.scorers import item_blocks
-from lightning_ccf.recommender.per_process import PerProcess
-from lightning_ccf.recommender.saved import SavedRecommender
+from lightning_ccf.recommender.network.batching.per_process import PerProcess
+from lightning_ccf.recommender.network.batching.ragged import owners
+from lightning_ccf.recommender.ranking.lists import score_pairs
+from lightning_ccf.recommender.ranking.scorers import item_blocks
+from lightning_ccf.recommender.saved.model import SavedRecommender
 from lightning_ccf.recommender.serving.predictor import Recommender
 from lightning_ccf.store.run_folder import RunFolder
 

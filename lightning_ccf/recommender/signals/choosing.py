@@ -11,9 +11,9 @@ from lightning_ccf.data.log.prepared import TRAIN, VALIDATION
 from lightning_ccf.recommender.catalogue import IndexedLog, sample_limits
 from lightning_ccf.recommender.evaluation.batch import EvalBatch, eval_batches
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH, EvaluationConfig
-from lightning_ccf.recommender.evaluation.ranking import rank
-from lightning_ccf.recommender.evaluation.scorers import Scorer
 from lightning_ccf.recommender.evaluation.tally import per_user_metrics
+from lightning_ccf.recommender.ranking.lists import rank
+from lightning_ccf.recommender.ranking.scorers import Scorer
 from lightning_ccf.recommender.signals.config import POPULARITY
 from lightning_ccf.recommender.signals.neighbours import Ease, ItemKnn, sampled_likes
 from lightning_ccf.recommender.signals.repeats import Repeats

@@ -9,9 +9,9 @@ import torch
 from numpy.typing import NDArray
 from scipy import sparse
 
-from lightning_ccf.recommender.evaluation.scorers import item_blocks
-from lightning_ccf.recommender.nn.model import RecommenderModel
-from lightning_ccf.recommender.nn.products import dot_rows
+from lightning_ccf.recommender.network.model import RecommenderModel
+from lightning_ccf.recommender.network.products import dot_rows
+from lightning_ccf.recommender.ranking.scorers import item_blocks
 
 _LOOK_ALIKES = 5
 # The commonest items are searched, as many as this many comparisons allow.

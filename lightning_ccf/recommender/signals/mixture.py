@@ -15,8 +15,8 @@ from torch import Tensor
 
 from lightning_ccf.recommender.evaluation.batch import EvalBatch, Pairs
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
-from lightning_ccf.recommender.evaluation.ranking import score_pairs, seen_pairs, top_items
-from lightning_ccf.recommender.evaluation.scorers import Scorer
+from lightning_ccf.recommender.ranking.lists import score_pairs, seen_pairs, top_items
+from lightning_ccf.recommender.ranking.scorers import Scorer
 from lightning_ccf.recommender.signals.choosing import Validation
 from lightning_ccf.recommender.signals.config import NETWORK, POPULARITY
 from lightning_ccf.recommender.signals.signal_set import Signals

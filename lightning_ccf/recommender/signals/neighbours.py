@@ -13,7 +13,7 @@ from scipy import sparse
 from lightning_ccf.data.log.prepared import Sequences
 from lightning_ccf.recommender.catalogue import IndexedLog
 from lightning_ccf.recommender.evaluation.batch import Pairs
-from lightning_ccf.recommender.evaluation.scorers import item_blocks
+from lightning_ccf.recommender.ranking.scorers import item_blocks
 from lightning_ccf.recommender.signals.terms import Floats, HeadTerm
 
 # These bound time and memory on any log. Users are hashed to shards, so the first shards are a random sample.

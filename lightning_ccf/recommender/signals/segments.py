@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from lightning_ccf.data.log.prepared import Sequences
-from lightning_ccf.recommender.fields.levels import fit_levels, level_count, levels_of
+from lightning_ccf.recommender.network.fields.levels import fit_levels, level_count, levels_of
 from lightning_ccf.recommender.signals.neighbours import like_matrix
 from lightning_ccf.recommender.signals.terms import Floats, HeadTerm
 

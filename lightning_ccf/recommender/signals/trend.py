@@ -12,10 +12,10 @@ from lightning_ccf.core.task import Engine
 from lightning_ccf.data.health import DAY
 from lightning_ccf.data.log.counting import occurrences_before
 from lightning_ccf.data.log.prepared import TRAIN, PreparedLog, Sequences
-from lightning_ccf.recommender.batching.ragged import owners
 from lightning_ccf.recommender.catalogue import Catalogue, IndexedLog, map_shard_groups
 from lightning_ccf.recommender.evaluation.batch import Pairs
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
+from lightning_ccf.recommender.network.batching.ragged import owners
 
 NEVER = np.iinfo(np.int64).max
 _HALF_LIVES = 8

@@ -13,7 +13,7 @@ from torch import Tensor
 from lightning_ccf.data.log.prepared import Sequences
 from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.evaluation.batch import Pairs
-from lightning_ccf.recommender.evaluation.scorers import Scorer, Scores, block_items
+from lightning_ccf.recommender.ranking.scorers import Scorer, Scores, block_items
 from lightning_ccf.recommender.signals.config import NETWORK
 from lightning_ccf.recommender.signals.look_alikes import LookAlikes
 from lightning_ccf.recommender.signals.signal_set import Signals

@@ -7,10 +7,10 @@ from torch import Tensor, nn
 from torch.nn.functional import silu
 
 from lightning_ccf.forecaster.distributions.maps import Chain, Map, Standardise
-from lightning_ccf.forecaster.nn.base import FirstLayer, full_precision
-from lightning_ccf.forecaster.nn.numbers import NumberInputs
-from lightning_ccf.forecaster.nn.ridge import StartsAtRidge
-from lightning_ccf.forecaster.nn.warp import TargetWarp
+from lightning_ccf.forecaster.network.base import FirstLayer, full_precision
+from lightning_ccf.forecaster.network.numbers import NumberInputs
+from lightning_ccf.forecaster.network.ridge import StartsAtRidge
+from lightning_ccf.forecaster.network.warp import TargetWarp
 from lightning_ccf.forecaster.table.profile import Profile
 
 # How far each of the head's outputs can move: location, log scale, skew, log tails.

@@ -7,9 +7,9 @@ from torch import Tensor
 from lightning_ccf.core.config import TrainConfig
 from lightning_ccf.core.task import Batch
 from lightning_ccf.forecaster.distributions.likelihood import pit_and_nll, pit_score
-from lightning_ccf.forecaster.losses import jittered, softened
-from lightning_ccf.forecaster.module import LikelihoodModule
-from lightning_ccf.forecaster.nn.base import Network
+from lightning_ccf.forecaster.network.base import Network
+from lightning_ccf.forecaster.network.losses import jittered, softened
+from lightning_ccf.forecaster.network.module import LikelihoodModule
 from lightning_ccf.forecaster.table.profile import Target
 
 _OUTLIER_SQUARE = 22.0

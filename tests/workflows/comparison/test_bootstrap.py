@@ -3,14 +3,14 @@ import pytest
 from scipy import stats
 from sklearn.metrics import roc_auc_score
 
-from lightning_ccf.workflows.comparison.bootstrap import (
+from lightning_ccf.search.comparison.bootstrap import (
     GROUPS,
     Difference,
     group_weights,
     groups_of,
     resampled_auc,
 )
-from lightning_ccf.workflows.comparison.verdicts import summary, verdict_table
+from lightning_ccf.search.comparison.verdicts import summary, verdict_table
 
 USERS = 200
 WEIGHTS = group_weights(np.arange(GROUPS) < USERS)[:, :USERS]

@@ -6,8 +6,8 @@ import yaml
 
 import lightning_ccf
 from lightning_ccf import InputError
+from lightning_ccf.search.comparison.arms import checked_space
 from lightning_ccf.tasks import load_config
-from lightning_ccf.workflows.comparison.arms import checked_space
 
 SMALL = {"backbone.name": "pooled", "backbone.dim": 8, "logging.tensorboard": False}
 SMALL |= {

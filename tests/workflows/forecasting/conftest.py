@@ -6,8 +6,8 @@ from lightning_ccf.core.storage import Location
 from lightning_ccf.data.reading.frames import stage_frame
 from lightning_ccf.data.reading.source import open_source
 from lightning_ccf.forecaster.audit.subjects import audit_given
+from lightning_ccf.running.forecaster_inputs import config_for
 from lightning_ccf.runtime.local import LocalEngine
-from lightning_ccf.workflows.forecaster_inputs import config_for
 from tests.forecasters import TINY, mixed_table
 
 

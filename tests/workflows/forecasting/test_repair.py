@@ -14,10 +14,10 @@ from lightning_ccf.core.storage import Location
 from lightning_ccf.forecaster.audit.running import score
 from lightning_ccf.forecaster.repair.residuals import Residuals
 from lightning_ccf.forecaster.table.prepared import PreparedTable
+from lightning_ccf.running.forecaster_inputs import config_for, model_of
 from lightning_ccf.runtime.local import LocalEngine
 from lightning_ccf.store.run_folder import RunFolder
 from lightning_ccf.workflows.demo_scorecard import repair_a_scorecard
-from lightning_ccf.workflows.forecaster_inputs import config_for, model_of
 from tests.forecasters import TINY, fitted, mixed_table
 
 

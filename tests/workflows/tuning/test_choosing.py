@@ -1,10 +1,10 @@
 import numpy as np
 
 from lightning_ccf.core.task import Goal
-from lightning_ccf.workflows.tuning.choosing import front, propose, ranked
-from lightning_ccf.workflows.tuning.halving import Halving, Rung, is_rung
-from lightning_ccf.workflows.tuning.space import Limit, Space
-from lightning_ccf.workflows.tuning.trials import Trial
+from lightning_ccf.search.tuning.choosing import front, propose, ranked
+from lightning_ccf.search.tuning.halving import Halving, Rung, is_rung
+from lightning_ccf.search.tuning.space import Limit, Space
+from lightning_ccf.search.tuning.trials import Trial
 
 NLL, LIMIT = Goal("nll", "min"), Limit(metric="error", at_most=0.2)
 

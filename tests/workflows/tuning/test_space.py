@@ -2,9 +2,9 @@ import pytest
 
 from lightning_ccf import InputError
 from lightning_ccf.core.config_loading import flatten
+from lightning_ccf.search.tuning.choosing import propose
+from lightning_ccf.search.tuning.space import changed, load_space
 from lightning_ccf.tasks import load_config
-from lightning_ccf.workflows.tuning.choosing import propose
-from lightning_ccf.workflows.tuning.space import changed, load_space
 
 RECOMMENDER = load_config("recommender")
 

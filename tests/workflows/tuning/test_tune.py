@@ -8,7 +8,7 @@ import yaml
 
 import lightning_ccf
 from lightning_ccf import InputError
-from lightning_ccf.workflows.tuning.trials import TrialRunner
+from lightning_ccf.search.tuning.trials import TrialRunner
 
 SMALL = ["backbone.name=pooled", "backbone.dim=8", "train.max_epochs=4", "logging.tensorboard=false"]
 SPACE = {

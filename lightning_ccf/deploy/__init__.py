@@ -1,0 +1,1 @@
+"""What `submit` sends to a cluster."""

@@ -1,1 +1,0 @@
-"""From a prepared table to batches."""

@@ -1,0 +1,1 @@
+"""The networks, with their batches and LightningModules."""

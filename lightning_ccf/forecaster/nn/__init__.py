@@ -1,1 +1,0 @@
-"""Plain torch modules from features to forecast distributions."""

@@ -1,0 +1,1 @@
+"""The neural network: its item table, fields, losses, batches and LightningModule."""

@@ -1,0 +1,75 @@
+"""Puts a stage's LightningModule and its source of batches together."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lightning_ccf.recommender.ccf.config import ConstraintConfig
+from lightning_ccf.recommender.ccf.constraint import constraint_class
+from lightning_ccf.recommender.network.batching.shard_groups import chunks_in
+from lightning_ccf.recommender.network.batching.sizing import StepSize, sized_step
+from lightning_ccf.recommender.network.batching.source import RecommenderSource
+from lightning_ccf.recommender.network.batching.training_data import TrainingData
+from lightning_ccf.recommender.network.losses.config import LOSSES
+from lightning_ccf.recommender.network.model import RecommenderModel
+from lightning_ccf.recommender.network.objective import Objective
+from lightning_ccf.recommender.network.plan import Plan
+
+if TYPE_CHECKING:
+    from lightning_ccf.recommender.network.module import RecommenderModule
+
+_STEPS_MADE_AT_ONCE = 16
+
+
+def step_size_of(data: TrainingData, plan: Plan) -> StepSize:
+    """It is the same whatever the number of workers that an elastic run has at the moment."""
+    train, scaling, catalogue = data.config.train, data.config.scaling, data.catalogue
+    if train.batch_size:
+        return StepSize(train.batch_size, train.learning_rate)
+    events = int(catalogue.events.sum())
+    likes = np.asarray(catalogue.table["likes"]).sum()
+    share = 1.0 if LOSSES.load(plan.loss).learns_from_dislikes else likes / events
+    chunks = sum(chunks_in(data.groups))
+    # A user's first event is no target.
+    targets = share * max(data.targets or events - data.log.users, chunks)
+    device = "cuda" if scaling.use_gpu else "cpu"
+    return sized_step(targets, chunks, scaling.max_workers, device, train.learning_rate)
+
+
+def module_of(
+    data: TrainingData,
+    plan: Plan,
+    constraint: ConstraintConfig,
+    model: RecommenderModel,
+    steps_before: int = 0,
+    beside: Callable[[], RecommenderModel] | None = None,
+) -> "RecommenderModule":
+    """`beside` loads a base model that validation is to compare this one with."""
+    from lightning_ccf.recommender.ccf.candidate_module import CandidateModule
+    from lightning_ccf.recommender.network.module import RecommenderModule
+
+    parts = (
+        model,
+        Objective.of(data, plan, constraint),
+        data.config,
+        plan,
+        step_size_of(data, plan),
+        steps_before,
+    )
+    return (
+        RecommenderModule(*parts) if beside is None else CandidateModule(*parts, goal=plan.goal, base=beside)
+    )
+
+
+def source_of(
+    data: TrainingData, plan: Plan, constraint: ConstraintConfig, base: Callable[[], RecommenderModel]
+) -> RecommenderSource:
+    """`base` loads the frozen model that selects edits, should the constraint need one."""
+    kind, config = constraint_class(constraint), data.config
+    # Large sized steps are made several at a time, so that their chunks can be sorted by length.
+    rows = _STEPS_MADE_AT_ONCE * step_size_of(data, plan).chunks // config.scaling.max_workers
+    reads_base = kind is not None and kind.reads_base(constraint)
+    return RecommenderSource(
+        data, constraint, plan, base if reads_base else None, 0 if config.train.batch_size else rows
+    )

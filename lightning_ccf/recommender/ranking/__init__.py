@@ -1,0 +1,1 @@
+"""From users' histories to scores, and from scores to lists."""

@@ -1,0 +1,1 @@
+"""The saved model, and how a run writes and checks it."""

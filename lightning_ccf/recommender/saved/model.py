@@ -1,0 +1,196 @@
+"""The saved recommender: a manifest with the config, safetensors weights and the item vocabulary."""
+
+import zlib
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+
+from lightning_ccf.core.config_loading import differences, validate
+from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.storage import Location
+from lightning_ccf.data.events.times import TimeParser
+from lightning_ccf.data.log.prepared import PreparedLog
+from lightning_ccf.recommender.backbones.config import BackboneConfig
+from lightning_ccf.recommender.catalogue import Catalogue
+from lightning_ccf.recommender.ccf.config import ConstraintConfig
+from lightning_ccf.recommender.config import RecommenderConfig
+from lightning_ccf.store.formats import MODEL, PREPARED
+from lightning_ccf.store.run_folder import RunFolder
+
+if TYPE_CHECKING:
+    from lightning_ccf.recommender.network.model import RecommenderModel
+    from lightning_ccf.recommender.signals.signal_set import Signals
+
+_WEIGHTS = "weights.safetensors"
+_ITEMS = "items.parquet"
+_SIGNALS = "signals.safetensors"
+_ATTRIBUTES = "attributes.parquet"
+# Larger weights stay in their file, so that the scoring processes of a node share one copy.
+_MAPPED_FROM_BYTES = 2**28
+_MANIFEST_KEYS = ("config", "loss", "checksums")
+
+
+@dataclass(frozen=True, eq=False)
+class SavedRecommender:
+    """The manifest's `before` names, for each split that it has trained on, a model that has not."""
+
+    folder: Location
+    manifest: dict[str, Any]
+
+    @classmethod
+    def write(
+        cls,
+        folder: Location,
+        about: Mapping[str, Any],
+        model: "RecommenderModel",
+        items: pa.Table,
+        signals: "Signals | None",
+        attributes: pa.Table | None = None,
+    ) -> "SavedRecommender":
+        """Writes all but the manifest, which gets `about`. The model opens only once it is published."""
+        import torch
+
+        from lightning_ccf.store.tensor_file import write_tensors
+
+        manifest, checksums = {"task": "recommender", **about}, {}
+        write_tensors(folder / _WEIGHTS, model.state_dict())
+        checksums[_WEIGHTS] = zlib.crc32((folder / _WEIGHTS).read_bytes())
+        if signals is not None:
+            manifest["signals"], arrays = signals.stored()
+            write_tensors(folder / _SIGNALS, {name: torch.tensor(each) for name, each in arrays.items()})
+            checksums[_SIGNALS] = zlib.crc32((folder / _SIGNALS).read_bytes())
+        for name, table in {_ITEMS: items, _ATTRIBUTES: attributes}.items():
+            if table is not None:
+                pq.write_table(table, stream := pa.BufferOutputStream())
+                (folder / name).write_bytes(content := stream.getvalue().to_pybytes())
+                checksums[name] = zlib.crc32(content)
+        return cls(folder, manifest | {"checksums": checksums})
+
+    def publish(self) -> None:
+        MODEL.write_manifest(self.folder, self.manifest)
+
+    def copy_to(self, folder: Location) -> None:
+        """This model alone, without the earlier ones."""
+        for name in self.manifest["checksums"]:
+            (folder / name).write_bytes((self.folder / name).read_bytes())
+        MODEL.write_manifest(folder, self.manifest | {"before": {}})
+
+    def before(self, split: str) -> "SavedRecommender":
+        """The model as it was before it trained on the split's rows."""
+        name = self.manifest.get("before", {}).get(split)
+        return SavedRecommender.open(self.folder / name) if name else self
+
+    @classmethod
+    def open(cls, folder: Location) -> "SavedRecommender":
+        manifest = MODEL.read_manifest(folder)
+        if manifest.get("task") != "recommender":
+            raise InputError(
+                f"The model at {folder} is a {manifest.get('task')}, and this needs a recommender."
+            )
+        if missing := [key for key in _MANIFEST_KEYS if key not in manifest]:
+            raise MODEL.damaged(folder, f"its manifest has no `{missing[0]}`")
+        return cls(folder, manifest)
+
+    @cached_property
+    def config(self) -> RecommenderConfig:
+        return validate(RecommenderConfig, self.manifest["config"])
+
+    @property
+    def fingerprint(self) -> str:
+        return "".join(f"{self.manifest['checksums'][name]:08x}" for name in (_ITEMS, _WEIGHTS))
+
+    @property
+    def constraint(self) -> ConstraintConfig:
+        """The one that these weights were trained under."""
+        return validate(
+            ConstraintConfig, self.manifest.get("constraint") or self.manifest["config"]["constraint"]
+        )
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        return Catalogue(self._table(_ITEMS))
+
+    @cached_property
+    def times(self) -> TimeParser:
+        """Reads a request's times as the log's were read."""
+        keys = self.config.data
+        own = TimeParser(keys.time_unit or "s", False, keys.day_first, keys.time_format, keys.time_zone)
+        return TimeParser(**self.manifest["times"]) if self.manifest.get("times") else own
+
+    @cached_property
+    def attributes(self) -> pa.Table | None:
+        """The item table's columns as text, a row for each item of the catalogue."""
+        return self._table(_ATTRIBUTES) if _ATTRIBUTES in self.manifest["checksums"] else None
+
+    @cached_property
+    def signals(self) -> "Signals":
+        """Of a model that was saved without any, only the counts in its catalogue."""
+        from lightning_ccf.recommender.signals.signal_set import Signals
+        from lightning_ccf.store.tensor_file import read_tensors
+
+        if "signals" not in self.manifest:
+            return Signals(self.catalogue)
+        arrays = {name: each.numpy() for name, each in read_tensors(self.folder / _SIGNALS, MODEL)[0].items()}
+        return Signals.restored(self.catalogue, self.manifest["signals"], arrays)
+
+    def _table(self, name: str) -> pa.Table:
+        file = self.folder / name
+        content = file.read_bytes() if file.exists() else b""
+        if zlib.crc32(content) != self.manifest["checksums"][name]:
+            raise MODEL.damaged(self.folder, f"{name} is missing or changed")
+        return pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False).combine_chunks()
+
+    def model(self, backbone: BackboneConfig) -> "RecommenderModel":
+        """The caller passes the backbone's config, having made sure that its code may be imported."""
+        from lightning_ccf.recommender.network.fields.field_set import FieldSet
+        from lightning_ccf.recommender.network.model import RecommenderModel
+        from lightning_ccf.store.tensor_file import read_tensors
+
+        file = self.folder / _WEIGHTS
+        weights, _ = read_tensors(file, MODEL, mapped=(file.info().size or 0) > _MAPPED_FROM_BYTES)
+        try:
+            model = RecommenderModel.from_weights(
+                backbone, weights, FieldSet(self.manifest.get("fields", ()))
+            )
+        except (KeyError, RuntimeError) as error:
+            raise MODEL.damaged(
+                self.folder, f"its weights do not fit the backbone {backbone.name}"
+            ) from error
+        if len(model.table) != len(self.catalogue):
+            raise MODEL.damaged(self.folder, "its weights and its items do not match")
+        return model
+
+
+def warm_start_of(config: RecommenderConfig) -> SavedRecommender:
+    """The earlier run's model before any catch-up, whose rows this run may well hold out."""
+    assert config.train.warm_start is not None
+    earlier = SavedRecommender.open(RunFolder.open(config.train.warm_start).model).before("validation")
+    shapes = (
+        backbone.model_dump(exclude={"dropout", "fields"})
+        for backbone in (earlier.config.backbone, config.backbone)
+    )
+    if changes := differences(*({"backbone": shape} for shape in shapes)):
+        raise InputError("train.warm_start needs the earlier model's backbone:\n" + "\n".join(changes))
+    return earlier
+
+
+def held_out_rows_are_new(config: RecommenderConfig, log: PreparedLog) -> bool:
+    """Whether the warm start's model cannot have been trained on this log's validation and test rows."""
+    assert config.train.warm_start is not None
+    folder = RunFolder.open(config.train.warm_start).prepared
+    if not PREPARED.is_at(folder):
+        return False
+    old, new = PREPARED.read_manifest(folder), log.manifest
+    if old["split"]["method"] == "update":
+        # Even its earlier model had learned a whole log.
+        return False
+    if all(old[key] == new[key] for key in ("fingerprint", "settings")):
+        return True
+    if old["split"]["method"] == new["split"]["method"] == "time":
+        return bool(old["split"]["validation_from"] <= new["split"]["validation_from"])
+    # As a log grows, a user's last likes only move later.
+    return bool(old["settings"] == new["settings"] and new["split"]["method"] == "leave_one_out")

@@ -1,0 +1,1 @@
+"""What `tune` and `compare` run."""
