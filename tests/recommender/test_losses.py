@@ -167,7 +167,7 @@ def test_the_penalty(rule, kind, prepared_log, tmp_path):
     noise = (
         None
         if rule
-        else in_ball(module.noise[batch.counterfactuals.noise], batch.counterfactuals.radii).double()
+        else in_ball(module.pools.noise[batch.counterfactuals.noise], batch.counterfactuals.radii).double()
     )
     for index, history in enumerate(histories(batch)):
         pair = (
@@ -191,7 +191,7 @@ def test_continuous_noise_stays_in_the_ball_for_every_prefix(prepared_log, tmp_p
     module, batches = module_and_batches(prepared_log, tmp_path, settings)
     for batch in batches:
         prefixes = (
-            in_ball(module.noise[batch.counterfactuals.noise], batch.counterfactuals.radii)
+            in_ball(module.pools.noise[batch.counterfactuals.noise], batch.counterfactuals.radii)
             .square()
             .sum(-1)
             .cumsum(-1)

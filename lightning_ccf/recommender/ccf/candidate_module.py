@@ -40,13 +40,13 @@ class CandidateModule(RecommenderModule):
         self._of_own: list[_Measured] = []
 
     def update_validation(self, batch: EvalBatch) -> None:
-        own = self._measure(*self.validate_block(batch), batch)
+        own = self._measure(*self.validator.add(batch, lambda: self.saved_model), batch)
         if len(self._of_base) == len(self._of_own):
             if self._base_scorer is None:
                 with torch.random.fork_rng(devices=[]):
-                    self._base_scorer = self.scorer_of(self._load_base().to(self.device).eval())
+                    self._base_scorer = self.validator.scorer_of(self._load_base().to(self.device).eval())
             base = self._base_scorer
-            self._of_base.append(self._measure(base, self.ranked(base, base, batch), batch))
+            self._of_base.append(self._measure(base, self.validator.ranked(base, base, batch), batch))
         self._of_own.append(own)
 
     def finish_validation(self) -> dict[str, float]:
@@ -78,7 +78,7 @@ class CandidateModule(RecommenderModule):
         config, losses = self.config.evaluation, np.zeros(0)
         if len(self._of_own) * USERS_PER_BLOCK * self._ranks_with_own_users < config.probe_users:
             losses = probes.ndcg_of(result) - probes.accidental_ndcg(
-                scorer, batch, partial(self.ranked, scorer)
+                scorer, batch, partial(self.validator.ranked, scorer)
             )
         if self._goal == "auc":
             return _Measured(placements(result.held_out_scores, result.held_out_liked), losses)

@@ -38,9 +38,11 @@ def step_options() -> StepOptions:
 
 
 @contextmanager
-def stepping(options: StepOptions) -> Iterator[None]:
-    """The options reach the softmax this way, so that a loss of the user's own need not pass them on."""
-    token = _OPTIONS.set(options)
+def stepping(mode: Mode, device: str) -> Iterator[None]:
+    """Set the `step_options` of a step. A user's own loss then need not pass them on to the softmax."""
+    # Without loss scaling, float16 would lose the softmax's small gradients.
+    in_bfloat16 = torch.is_autocast_enabled(device) and torch.get_autocast_dtype(device) == torch.bfloat16
+    token = _OPTIONS.set(StepOptions(mode, torch.bfloat16 if in_bfloat16 else None))
     try:
         yield
     finally:

@@ -1,0 +1,51 @@
+"""Validation during training, whether each rank holds the whole item table or a share of it."""
+
+from collections.abc import Callable
+
+from lightning_ccf.recommender.catalogue import Catalogue
+from lightning_ccf.recommender.evaluation.batch import EvalBatch
+from lightning_ccf.recommender.evaluation.config import EvaluationConfig
+from lightning_ccf.recommender.evaluation.early_exit import top_items_or_misses
+from lightning_ccf.recommender.evaluation.metric_sets import AccuracyMetrics
+from lightning_ccf.recommender.evaluation.sharded import RowsAcrossRanks
+from lightning_ccf.recommender.network.model import RecommenderModel
+from lightning_ccf.recommender.ranking.lists import RankingResult, rank
+from lightning_ccf.recommender.ranking.network_scorer import ModelScorer
+from lightning_ccf.recommender.ranking.scorers import Scorer
+
+
+class Validator:
+    """Ranks blocks of users, and adds them to the `metrics`."""
+
+    def __init__(self, config: EvaluationConfig, catalogue: Catalogue, metrics: AccuracyMetrics) -> None:
+        self._config, self._catalogue, self._metrics = config, catalogue, metrics
+        self._blocks_ranked = 0
+        self._scorer: ModelScorer | None = None
+
+    def add(
+        self, batch: EvalBatch, model: Callable[[], RecommenderModel]
+    ) -> tuple[ModelScorer, RankingResult]:
+        """Rank one block. `model` is called once in each validation, for the weights to score."""
+        if self._scorer is None:
+            self._scorer = self.scorer_of(model())
+        result = self.ranked(self._scorer, self._scorer, batch)
+        self._blocks_ranked += 1
+        # With a sharded table every rank has the result, and one counts it.
+        if self._scorer.model.share.owns(self._blocks_ranked):
+            self._metrics.add(result)
+        return self._scorer, result
+
+    def finish(self) -> dict[str, float]:
+        self._scorer = None
+        return self._metrics.finish()
+
+    def scorer_of(self, model: RecommenderModel) -> ModelScorer:
+        rows = RowsAcrossRanks(model) if model.share.ranks > 1 else None
+        return ModelScorer(model, self._catalogue, rows=rows)
+
+    def ranked(self, network: ModelScorer, scorer: Scorer, batch: EvalBatch) -> RankingResult:
+        """Rank by a `scorer` that reads the rows of `network`, which may lie across the ranks."""
+        top_items = (
+            network.rows.top_items if isinstance(network.rows, RowsAcrossRanks) else top_items_or_misses
+        )
+        return rank(scorer, batch, self._config, top_items)
