@@ -1,10 +1,8 @@
-"""Which format a file has, by its content and never by its name."""
+"""Tells a file's format and encoding from its content, never from its name."""
 
 import codecs
 import re
-from collections import deque
-from collections.abc import Iterator, Sequence
-from itertools import chain, dropwhile, islice
+from collections.abc import Sequence
 
 import chardet
 
@@ -29,14 +27,16 @@ _UNREAD = {
     rb"version https://git-lfs": "a Git LFS pointer; run `git lfs pull`",
 }
 # A table has too little prose to tell one code page from another, so any other has to be named.
-_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252", "latin1")
-_SAMPLE_BYTES = 2**14
+_ENCODINGS = ("ascii", "utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _CONTROL_SEPARATORS = bytes.maketrans(b"\x01\x1a\x1b\x1e\x1f", b"     ")  # text, though they look binary
 _JSON = re.compile(r'[\s\x1e]*(?:\[\s*)?\{\s*["}]')
 
 
 def sniff(file: InputFile, head_bytes: int, known_names: Sequence[str] = ()) -> Layout | None:
-    """None for a file that holds nothing. `known_names` are the columns of the files before it."""
+    """The file's layout, told from its first `head_bytes`, or None if the file holds nothing.
+
+    `known_names` are the columns of the files before it.
+    """
     with file.open() as stream:
         head = stream.read(512)
         if re.match(rb"PAR1[^0-9A-Za-z]", head):
@@ -46,17 +46,11 @@ def sniff(file: InputFile, head_bytes: int, known_names: Sequence[str] = ()) -> 
         for start, what in _UNREAD.items():
             if re.match(start, head):
                 raise _not_a_table(file, what)
-        # Plain ASCII says nothing of the encoding, so the sample starts at the first piece with more.
-        head += stream.read(_SAMPLE_BYTES - len(head))
-        pieces = islice(iter(lambda: stream.read(_SAMPLE_BYTES), b""), head_bytes // _SAMPLE_BYTES)
-        telling: Iterator[bytes] = dropwhile(bytes.isascii, chain([head], pieces))
-        sample = b"".join(islice(telling, 2)) or head
+        head += stream.read(head_bytes)
         size, raw = file.stored_size, stream.raw
         if isinstance(raw, Unpacking):
-            deque(pieces, maxlen=0)  # the more is unpacked, the better the estimate
             size = size * raw.unpacked // max(raw.consumed, 1) if stream.peek(1) else raw.unpacked
-    sample = sample.translate(_CONTROL_SEPARATORS)
-    encoding = file.config.encoding or chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
+    encoding = file.config.encoding or _encoding_of(head)
     if encoding is None:
         raise _not_a_table(file, "not text (if it is, set data.encoding)")
     text = TextFile(file, "utf-8" if encoding == "ascii" else codecs.lookup(encoding).name)
@@ -68,6 +62,11 @@ def sniff(file: InputFile, head_bytes: int, known_names: Sequence[str] = ()) -> 
     if _JSON.match("".join(lines)) or 2 * sum(is_json) > len(is_json):
         return sniff_json_lines(text, lines, size, guesses)
     return sniff_delimited(text, lines, size, guesses, known_names)
+
+
+def _encoding_of(head: bytes) -> str | None:
+    head = head.translate(_CONTROL_SEPARATORS)
+    return chardet.detect(head, max_bytes=len(head) or 1, include_encodings=_ENCODINGS)["encoding"]
 
 
 def _not_a_table(file: InputFile, what: str) -> InputError:

@@ -1,10 +1,10 @@
-"""A text file as chunks of whole lines."""
+"""Reads a text file as chunks of whole lines."""
 
-import codecs
 import io
 import re
 from collections import deque
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,16 +24,6 @@ _UTF_8_LETTER = re.compile(rb"[\xc2-\xc5\xce-\xd1\xd7-\xd9][\x80-\xbf]|[\xe0-\xf
 Chunk = tuple[int, pa.Array]  # the number of the first line, and the lines, each with its line feed
 
 
-def _mark(error: UnicodeError) -> tuple[str, int]:
-    """Bytes that are no text in the file's encoding become NUL, so that their row is rejected by its line."""
-    if not isinstance(error, UnicodeDecodeError) or error.reason == "truncated data":
-        raise error
-    return NOT_TEXT, error.end
-
-
-codecs.register_error("lightning_ccf.mark", _mark)
-
-
 @dataclass(frozen=True)
 class TextFile:
     file: InputFile
@@ -50,7 +40,7 @@ class TextFile:
             yield first, lines
 
     def head(self) -> list[str]:
-        """Enough of the first lines to tell the layout by."""
+        """The file's first lines, which are enough to tell its layout."""
         head: list[str] = []
         for _, lines in self.chunks(size=2**18):
             head += lines.to_pylist()
@@ -78,11 +68,10 @@ class TextFile:
         return [*parts, Part(layout, start, None, first_line)]
 
     def _texts(self, part: Part | None, size: int) -> Iterator[tuple[int, bytes, int]]:
-        """Whole lines in UTF-8, with the number and the position of the first."""
+        """Yields runs of whole lines as the first line's number, the lines in UTF-8, and their position."""
         start, stop, line = (part.start, part.stop, part.first_line) if part else (0, None, 1)
         limit = self.file.config.max_line_bytes + 2
-        with self.file.open() as stream:
-            reader = io.TextIOWrapper(stream, self.encoding, "lightning_ccf.mark")
+        with self._opened() as reader:
             position = start and reader.seek(start)
             while line != stop and (text := reader.read(size) + reader.readline(limit)):
                 # After an odd number of quotes, the line break may be inside a field.
@@ -96,15 +85,28 @@ class TextFile:
                 content = (text if text.endswith("\n") else text + "\n").encode()
                 yield line, content, position
                 line += int(np.count_nonzero(np.frombuffer(content, np.uint8) == ord("\n")))
-                position = reader.tell() if stream.seekable() else 0
+                position = reader.tell() if reader.seekable() else 0
+
+    @contextmanager
+    def _opened(self) -> Iterator[io.TextIOWrapper]:
+        with self.file.open() as stream:
+            try:
+                yield io.TextIOWrapper(stream, self.encoding)
+            except UnicodeDecodeError as error:
+                near = error.object[max(error.start - 40, 0) : error.end + 20]
+                raise InputError(
+                    f"{self.file} has bytes that are not {self.encoding} ({error.reason}) in {near!r}. "
+                    "Mend them, or name the file's encoding with data.encoding."
+                ) from error
 
     def _refuse_garbled(self, text: str) -> None:
-        if self.encoding in ("cp1252", "iso8859-1") and not (self.file.config.encoding or text.isascii()):
+        """One stray byte makes chardet take UTF-8 for Windows-1252, which would change every accented id."""
+        if self.encoding == "cp1252" and not (self.file.config.encoding or text.isascii()):
             raw = text.encode(self.encoding)
             if 10 * len(_UTF_8_LETTER.findall(raw)) > np.count_nonzero(np.frombuffer(raw, np.uint8) > 127):
                 raise InputError(
                     f"{self.file} mixes UTF-8 with bytes of another encoding. Set data.encoding=utf-8 to "
-                    "reject the rows with such bytes, or data.encoding=cp1252 if that is what it is."
+                    "be shown those bytes, or data.encoding=cp1252 if that is what it is."
                 )
 
     def _too_long(self, number: int, line: str) -> InputError:

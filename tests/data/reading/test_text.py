@@ -75,8 +75,8 @@ def test_guesses_are_stated_and_keys_replace_them(tmp_path):
 
 def test_bad_rows_are_rejected_with_their_lines(tmp_path):
     start = 'user,item,note\n\na,1,"two\nlines"\nb,2\nc,3,x,y\nd,4,"open\ne,5,12" pizza,\nuser,item,note\n'
-    content = start.replace(" pizza,", " pizza").encode() + "é,6,\n".encode() * 3 + b"f\xff,7,\ng,8,\0\0\n"
-    events, rejected = read(save(tmp_path, content), encoding="utf-8")
+    content = start.replace(" pizza,", " pizza").encode() + "é,6,\n".encode() * 3 + b"g,8,\0\0\n"
+    events, rejected = read(save(tmp_path, content))
     assert [event["user"] for event in events] == ["a", "e", "é", "é", "é"]
     assert rejected == [
         (5, "too few fields"),
@@ -84,7 +84,6 @@ def test_bad_rows_are_rejected_with_their_lines(tmp_path):
         (7, "unclosed quote"),
         (9, "repeated header"),
         (13, "not text in the file's encoding"),
-        (14, "not text in the file's encoding"),
     ]
 
 
@@ -135,13 +134,22 @@ def test_one_file_has_one_encoding(tmp_path):
     assert column(file, "user") == ["É™"] * 2
 
 
-def test_a_bad_byte_in_utf8_costs_its_row_or_is_refused_by_name(tmp_path):
-    sound = b"user,item\n" + "Zoë,1\n".encode() * 30_000
-    assert read(save(tmp_path, sound + b"Zo\xc3,2\n"))[1] == [(30_002, "not text in the file's encoding")]
-    for mixed in (sound[:80] + b"Zo\xc3,2\n", b"user,item\nZo\xeb,2\n" + b"Al,1\n" * 30_000 + sound[10:]):
-        with pytest.raises(InputError, match=r"data\.encoding=utf-8"):
-            read(save(tmp_path, mixed))
-        assert len(read(save(tmp_path, mixed), encoding="utf-8")[1]) == 1
+def test_a_stray_byte_in_utf8_is_refused_and_shown(tmp_path):
+    header, sound, stray = b"user,item\n", "Zoë,1\n".encode(), b"Zo\xeb,2\n"
+    for rows in (sound * 30_000 + stray, sound + stray, stray + b"Al,1\n" * 30_000 + sound * 30_000):
+        file = save(tmp_path, header + rows)
+        with pytest.raises(InputError, match=r"mixes UTF-8.*data\.encoding=utf-8"):
+            read(file)
+        with pytest.raises(InputError, match=r"not utf-8 .*Zo\\xeb,2"):
+            read(file, encoding="utf-8")
+
+
+def test_windows_text_below_what_is_looked_at_asks_for_the_key(tmp_path, monkeypatch):
+    monkeypatch.setattr(source, "_HEAD_BYTES", 0)
+    file = save(tmp_path, ("user,item\n" + "a,1\n" * 300_000 + "Zoë,2\n").encode("cp1252"))
+    with pytest.raises(InputError, match=r"not utf-8 .*data\.encoding"):
+        read(file)
+    assert column(file, "user", encoding="cp1252")[-1] == "Zoë"
 
 
 @pytest.mark.parametrize("mark", ["\x01", "¦", "~|~"])
