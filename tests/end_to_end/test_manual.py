@@ -44,7 +44,7 @@ def test_commands_that_are_not_run_are_well_formed(page):
             assert isinstance(commands.commands[verb].make_context(verb, arguments), click.Context)
 
 
-@each_page
+@pytest.mark.parametrize("page", [p for p in PAGES if p.name != "CHANGELOG.md"], ids=lambda page: page.name)
 def test_every_key_that_is_named_exists(page):
     sections = "|".join({key.partition(".")[0] for key in KEYS if "." in key})
     named = set(re.findall(rf"(?<![\w./])(?:{sections})\.[a-z_]+(?=[`=])", page.read_text()))

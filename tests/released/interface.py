@@ -1,4 +1,4 @@
-"""The public names, signatures, flags and allowed values. Run on 0.1.0, this file wrote interface.json."""
+"""The public names, signatures, flags and allowed values. Run on 0.2.0, this file wrote interface.json."""
 
 import inspect
 import json
@@ -66,7 +66,7 @@ def _public_names():
 
 
 def main():
-    assert lightning_ccf.__version__ == "0.1.0"
+    assert lightning_ccf.__version__ == "0.2.0"
     keys = {task: dotted_keys(CONFIGS.load(task)) for task in CONFIGS.names}
     interface = {
         "signatures": {name: signature_of(name) for name in _public_names()},

@@ -1,4 +1,4 @@
-"""A program or script written for 0.1.0 keeps working."""
+"""A program or script written for the latest release keeps working, but for the breaks in the changelog."""
 
 import json
 import pkgutil
@@ -13,12 +13,16 @@ from tests.released.interface import STORED, flags, signature_of
 
 THEN = json.loads(STORED.read_text())
 PAGES = sorted(Path(__file__).with_name("manual").iterdir())
-# These train many models under today's defaults. test_stored.py resumes a search and a comparison of 0.1.0.
-SLOW = ("compare", "tuning")
+# These train many models, and today's manual has the same examples.
+SLOW = ("compare", "tuning", "tutorial-cluster", "tutorial-loans", "tutorial-shop")
+CHANGELOG = (Path(__file__).parents[2] / "CHANGELOG.md").read_text()
+BROKEN_CLASSES = next(line for line in CHANGELOG.splitlines() if "metric classes" in line)
 
 
 def test_every_call_that_fitted_a_signature_still_does():
     for name, then in THEN["signatures"].items():
+        if f"`{name.partition(':')[2].partition('.')[0]}`" in BROKEN_CLASSES:
+            continue
         if then is None:
             assert pkgutil.resolve_name(name) is not None
             continue
@@ -50,7 +54,9 @@ def test_every_preset_and_every_choice_of_a_key_is_still_there():
     assert THEN["presets"].keys() <= set(preset_names())
     for name, choices in THEN["choices"].items():
         task, key = name.split()
-        needed = {"forecaster.group": "a"} if key == "forecaster.recalibration" else {}
+        if f"| `{key}` |" in CHANGELOG:
+            continue
+        needed = {"forecaster.group": "a", "data.time": "t"} if task == "forecaster" else {}
         is_list = key == "evaluation.baselines"
         for choice in choices:
             load_config({"task": task}, needed | {key: [choice] if is_list else choice})
@@ -64,7 +70,9 @@ def test_every_preset_and_every_choice_of_a_key_is_still_there():
         for page in PAGES
     ],
 )
-def test_the_examples_of_its_manual_run(page, lccf, tmp_path, monkeypatch):
+def test_the_examples_of_its_manual_run(page, lccf, tmp_path, monkeypatch, request):
+    if "LCCF_DATA_DIR" in page.read_text():
+        request.getfixturevalue("data_dir")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
     run_examples(page, lccf)

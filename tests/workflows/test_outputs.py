@@ -12,7 +12,7 @@ import lightning_ccf
 from lightning_ccf.cli.main import lccf as commands
 from lightning_ccf.core.storage import Location
 from lightning_ccf.store.overwriting import steps_within, would_join, would_replace
-from tests.released.curves import HERE, INPUTS, ITEM_FEATURES
+from tests.released.curves import INPUTS, ITEM_FEATURES, SMALL
 
 WRITING = sorted(
     name for name, command in commands.commands.items() if any(each.name == "out" for each in command.params)
@@ -38,9 +38,9 @@ def made(tmp_path_factory):
     (folder / "links/t.csv").symlink_to(folder / "table.csv")
     shutil.copy(folder / "table.csv", folder / "audit.json")
     log = {"data.path": folder / "logs/*.csv", "data.item_features": folder / "items.csv"}
-    lightning_ccf.train(HERE / "configs/recommender.yaml", log, out=folder / "r")
+    lightning_ccf.train("recommender", SMALL["recommender"] | log, out=folder / "r")
     lightning_ccf.train(
-        HERE / "configs/forecaster.yaml", {"data.path": folder / "table.csv"}, out=folder / "f"
+        "forecaster", SMALL["forecaster"] | {"data.path": folder / "table.csv"}, out=folder / "f"
     )
     shutil.copy(folder / "logs/a.csv", folder / "raw.csv")
     lightning_ccf.prepare("recommender", {"data.path": folder / "raw.csv"}, out=folder / "p")
@@ -182,7 +182,7 @@ def test_a_run_on_s3_keeps_its_log(lccf, monkeypatch):
         log = Location.of("s3://shop/logs/a.csv")
         log.write_bytes(INPUTS["recommender"].read_bytes())
         lightning_ccf.train(
-            HERE / "configs/recommender.yaml", {"data.path": "s3://shop/logs"}, out="s3://shop/r"
+            "recommender", SMALL["recommender"] | {"data.path": "s3://shop/logs"}, out="s3://shop/r"
         )
         for out in (log, "s3://shop/logs/b.csv", "s3://shop/r/model/items.parquet"):
             assert "the input" in lccf("recommend", "s3://shop/r", "--all", "--out", out).err

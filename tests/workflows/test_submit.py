@@ -10,7 +10,7 @@ import yaml
 from lightning_ccf.core.storage import Location
 from lightning_ccf.deploy.remote_command import remote_command
 from lightning_ccf.running.opening import open_config
-from lightning_ccf.tasks import config_from
+from lightning_ccf.tasks import load_config
 from lightning_ccf.workflows.prepare import input_places
 
 TRAIN = ["train", "forecaster", "data.path=s3://bucket/table.csv"]
@@ -85,7 +85,7 @@ def test_the_rayjob_holds_the_config_and_a_pod_for_each_worker(lccf):
         "--out",
         out,
     ]
-    assert config_from(yaml.safe_load(files["data"]["config.yaml"])).scaling.workers == 3
+    assert load_config(yaml.safe_load(files["data"]["config.yaml"])).scaling.workers == 3
     cluster = job["spec"]["rayClusterSpec"]
     (workers,) = cluster["workerGroupSpecs"]
     (container,) = workers["template"]["spec"]["containers"]
@@ -102,7 +102,7 @@ def groups_of(lccf, *options, command=TRAIN, settings=()):
     files, job = yaml.safe_load_all(done.out)
     cluster = job["spec"]["rayClusterSpec"]
     groups = {group["groupName"]: group for group in cluster["workerGroupSpecs"]}
-    return config_from(yaml.safe_load(files["data"]["config.yaml"])).scaling, cluster, groups
+    return load_config(yaml.safe_load(files["data"]["config.yaml"])).scaling, cluster, groups
 
 
 def limits_of(group):
