@@ -152,6 +152,23 @@ def test_formatting_makes_no_cell(tmp_path):
     assert read(tmp_path / "log.xlsx") == (EVENTS, [])
 
 
+def test_ids_are_read_as_the_sheet_shows_them(tmp_path):
+    ids = [7, 7, "007", 2**53 - 1, 1.5]
+    rows = [[None, "user", "item"], *([None, user, 1] for user in ids)]
+    book = openpyxl.load_workbook(io.BytesIO(workbook(notes=[["Ours"]], log=[[], *rows])))
+    book["log"]["B3"].number_format = book["notes"]["B4"].number_format = "00000"
+    book.save(tmp_path / "log.xlsx")
+    assert column(tmp_path / "log.xlsx", "user") == ["00007", "7", "007", str(2**53 - 1), "1.5"]
+
+
+def test_a_value_in_a_sheets_far_corner_is_refused_by_its_cause(tmp_path):
+    book = openpyxl.load_workbook(io.BytesIO(workbook(log=[HEADER, *ROWS])))
+    book["log"]["XFD900000"] = "stray"
+    book.save(tmp_path / "log.xlsx")
+    with pytest.raises(InputError, match="far outside the table"):
+        opened(tmp_path / "log.xlsx")
+
+
 def test_two_sheets_of_events_need_the_key(tmp_path):
     file = save(tmp_path, workbook(March=[HEADER, *ROWS[:5]], April=[HEADER, *ROWS[5:]]))
     with pytest.raises(InputError, match=r"March, April.*data\.sheet"):
