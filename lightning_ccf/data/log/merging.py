@@ -43,7 +43,7 @@ def checked_inputs(config: LogConfig, old: PreparedLog) -> LogInputs:
     """The new events and the side tables, which must be of the kind that the old log had."""
     inputs = LogInputs.open(config.model_copy(update={"split": "random"}))
     inputs = replace(inputs, config=config, method=config.split or ("time" if old.has_time else "random"))
-    new, before = inputs.main.columns, old.manifest.get("columns", {})
+    new, before = inputs.main.columns, old.manifest["columns"]
     had = {"time": old.has_time, "rating": old.has_rating, "propensity": old.has_propensity}
     for role, was_there in (had | ({"event": "event" in before} if before else {})).items():
         if was_there and role not in new:
@@ -62,7 +62,7 @@ def checked_inputs(config: LogConfig, old: PreparedLog) -> LogInputs:
                 f"In the run's log the {role} is the column {column}, and in {config.path} it seems to be "
                 f"{new[role]}. If that is right, set data.{role}={new[role]}."
             )
-    for column in sorted(old.manifest.get("lost_likes", {}).keys() - before.keys()):
+    for column in sorted(old.manifest["lost_likes"].keys() - before.keys()):
         if config.outcomes is None and not inputs.main.source.has_column(column):
             raise InputError(
                 f"In the run's log the column {column} tells likes from other events, and {config.path} has "
@@ -71,9 +71,9 @@ def checked_inputs(config: LogConfig, old: PreparedLog) -> LogInputs:
     if added := set(config.context) - set(old.context):
         raise InputError(f"The run's log has no context column {min(added)}. To use it, train a new run.")
     for key in ("item_features", "user_features"):
-        if old.manifest.get(key) and getattr(config, key) is None:
+        if old.manifest[key] and getattr(config, key) is None:
             raise InputError(f"The run's model reads data.{key}. Give that table again, as it is today.")
-    if config.user_features is not None and not old.manifest.get("user_features"):
+    if config.user_features is not None and not old.manifest["user_features"]:
         raise InputError("The run's model reads no data.user_features. To use them, train a new run.")
     return inputs
 
@@ -111,8 +111,8 @@ class _Merging(Preparation):
         manifest, before = super()._run(), self._old.manifest
         return manifest | {
             "context": self._old.context,
-            "deliveries": sorted({*manifest["deliveries"], *before.get("deliveries", ())}),
-            "lost_likes": dict.fromkeys(before.get("lost_likes", ()), 0) | manifest["lost_likes"],
+            "deliveries": sorted({*manifest["deliveries"], *before["deliveries"]}),
+            "lost_likes": dict.fromkeys(before["lost_likes"], 0) | manifest["lost_likes"],
         }
 
     def _without_strays(self, log: EventSource, census: Census) -> EventSource:
@@ -125,7 +125,7 @@ class _Merging(Preparation):
         if self.config.check_ids:
             items = IdMatches.of(ids, old.items()["id"].combine_chunks())
             check_ids(log.source.path, new, {"user": users, "item": items})
-        past = Past(days, old.manifest.get("deliveries", []))
+        past = Past(days, old.manifest["deliveries"])
         self._sound = without_strays(log, census, past)
         return self._sound
 
@@ -226,7 +226,7 @@ def _rows_of(log: PreparedLog, shard: int, through: int, reader: EventSource) ->
     if reader.outcomes or "event" in reader.columns:
         columns[UNDOES] = np.zeros(rows, bool)
     if reader.other_columns:
-        before = log.manifest.get("other_columns", ())
+        before = log.manifest["other_columns"]
         is_comparable = set(map(folded, before)) == set(map(folded, reader.other_columns))
         columns[ORIGIN] = log.origins(shard) if is_comparable else np.zeros(rows, np.uint32)
     table = pa.table({name: values for name, values in columns.items() if values is not None})

@@ -209,7 +209,7 @@ class Preparation:
         layout.write_table(vocabulary.items, self.out / layout.ITEMS)
         spill.save(vocabulary.items.select(["id"]), self.scratch / "vocabulary")
         if item_table is None:
-            return {"item_features": []}
+            return {"item_features": [], "item_attributes": [], "item_codes": 0}
         encoded = item_table.encoded(vocabulary)
         self._note(encoded.notes)
         layout.write_table(encoded.features, self.out / layout.ITEM_FEATURES)

@@ -90,7 +90,7 @@ class PreparedLog:
     @property
     def context(self) -> list[str]:
         """The names of the events' further columns."""
-        return self.manifest.get("context", [])
+        return self.manifest["context"]
 
     def items(self) -> pa.Table:
         """`id`, and the `events` and `likes` among the training rows."""
@@ -105,20 +105,20 @@ class PreparedLog:
 
     def item_codes(self) -> NDArray[np.int32] | None:
         """[featured_items, slots]: numbers from 1 to the manifest's `item_codes`, and 0 in an empty slot."""
-        if not self.manifest.get("item_codes"):
+        if not self.manifest["item_codes"]:
             return None
         table = self._read(layout.ITEM_CODES, None, self.featured_items)
         return np.stack([column.to_numpy() for column in table.columns], axis=1)
 
     def item_attributes(self) -> pa.Table | None:
         """The featured items' ids, and then the item table's own columns as text."""
-        if not self.manifest.get("item_attributes"):
+        if not self.manifest["item_attributes"]:
             return None
         return self._read(layout.ITEM_ATTRIBUTES, None, self.featured_items)
 
     def user_features(self, shard: int, users: pa.Array) -> pa.Table | None:
         """A row for each of these users of the shard, who need have no events. Others get nulls."""
-        if not (names := self.manifest.get("user_features")):
+        if not (names := self.manifest["user_features"]):
             return None
         columns = [layout.GROUP_PREFIX + name for name in names]
         table = self._read(layout.features_file(shard), ["user", *columns])
@@ -141,7 +141,7 @@ class PreparedLog:
             columns["propensities"] = "propensity"
         if self.has_time:
             columns["times"] = "time"
-        if self.manifest.get("uncounted"):
+        if self.manifest["uncounted"]:
             columns["counted"] = "counted"
         context = [CONTEXT_PREFIX + name for name in self.context]
         events = self._read(layout.events_file(shard), [*columns.values(), *context], int(offsets[-1]))

@@ -6,6 +6,17 @@ from typing import Any
 from lightning_ccf.core.config_loading import flatten
 from lightning_ccf.store.migrations.configs import VERSION, VERSION_KEY, migrated
 
+# What the manifests of older recommenders, and of their logs, left unsaid.
+_OF_A_MODEL = {"fields": [], "rankers": {}, "before": {}, "through": 0, "times": None}
+_OF_A_LOG = {
+    **dict.fromkeys(("context", "item_attributes", "user_features", "other_columns", "deliveries"), ()),
+    "item_codes": 0,
+    "uncounted": 0,
+    "columns": {},
+    "lost_likes": {},
+    "times": None,
+}
+
 
 def migrated_manifest(manifest: Mapping[str, Any]) -> dict[str, Any]:
     """Its `version` stays, and migrating it again changes nothing."""
@@ -17,7 +28,11 @@ def migrated_manifest(manifest: Mapping[str, Any]) -> dict[str, Any]:
         changes["settings"] = {k: v for k, v in settings.items() if k == "seed" or k.startswith("data.")}
     if "sizes" not in manifest:
         changes["sizes"] = dict.fromkeys(_files_of_version_1(manifest))
-    return {**manifest, **changes}
+    if manifest.get("task") != "recommender" or version == VERSION:
+        return {**manifest, **changes}
+    if "config" not in changes:
+        return {**_OF_A_LOG, **manifest, **changes}
+    return {**_OF_A_MODEL, "constraint": changes["config"].get("constraint"), **manifest, **changes}
 
 
 def _files_of_version_1(manifest: Mapping[str, Any]) -> list[str]:
