@@ -23,8 +23,6 @@ from lightning_ccf.recommender.saved.model import (
 if TYPE_CHECKING:
     from lightning_ccf.recommender.serving.predictor import Recommender
 
-_MOST_EVENTS_FOR_KNN = 5_000_000
-
 
 @dataclass(frozen=True)
 class RecommenderTask:
@@ -63,7 +61,7 @@ class RecommenderTask:
         from lightning_ccf.recommender.stages import stages_of
 
         # These would otherwise come to light in a worker, or only after training.
-        log = self._log(prepared)
+        log = PreparedLog.open(prepared)
         if self.config.train.warm_start:
             warm_start_of(self.config)
             if not held_out_rows_are_new(self.config, log):
@@ -98,7 +96,7 @@ class RecommenderTask:
         from lightning_ccf.recommender.saved.writing import save_run
         from lightning_ccf.recommender.stages import stages_of
 
-        log = self._log(prepared)
+        log = PreparedLog.open(prepared)
         stages = stages_of(self._settled(log), log)
         # A search's trials stop at validation. Their models have not caught up.
         later = list(takewhile(lambda each: each.name in weights or not each.has_work, catch_ups_of(stages)))
@@ -109,7 +107,7 @@ class RecommenderTask:
     ) -> Evaluation:
         from lightning_ccf.recommender.evaluation.evaluator import evaluate_split
 
-        log, saved = self._log(prepared), SavedRecommender.open(model)
+        log, saved = PreparedLog.open(prepared), SavedRecommender.open(model)
         # No model has trained on a separate test log.
         unaware = saved if split == "test" and log.randomized_test else saved.before(split)
         return evaluate_split(self._settled(log), unaware.folder, log, split, engine, out)
@@ -134,12 +132,3 @@ class RecommenderTask:
             update={"exclude_seen": repeat_share(log) < LEAST_REPEAT_SHARE}
         )
         return self.config.model_copy(update={"evaluation": evaluation})
-
-    def _log(self, prepared: Location) -> PreparedLog:
-        log = PreparedLog.open(prepared)
-        if self.config.evaluation.baselines and log.manifest["rows"] > _MOST_EVENTS_FOR_KNN:
-            raise InputError(
-                f"The kNN baselines hold the log in memory and take up to {_MOST_EVENTS_FOR_KNN:,} events; "
-                f"this one has {log.manifest['rows']:,}. Set evaluation.baselines=[]."
-            )
-        return log

@@ -6,15 +6,12 @@ import pytest
 import torch
 from scipy.special import logsumexp
 from sklearn.metrics import roc_auc_score
-from sklearn.metrics.pairwise import cosine_similarity
 
 import lightning_ccf
-from lightning_ccf.data.log.prepared import TRAIN
 from lightning_ccf.data.simulator.truth import Truth
 from lightning_ccf.recommender.ccf.do_expectation import DoExpectation
 from lightning_ccf.recommender.evaluation import diagnostics
 from lightning_ccf.recommender.evaluation.batch import Pairs
-from lightning_ccf.recommender.ranking import knn
 from tests.recommenders import TINY, sequences, train_tiny
 
 
@@ -121,31 +118,18 @@ def test_the_do_expectation_is_an_option_of_evaluate_and_recommend(recommender_r
         assert scores[0][name] != scores[1][name]
 
 
-@pytest.mark.parametrize("kind", ["item_knn", "user_knn"])
-def test_knn_equals_dense_cosine_neighbours(recommender_run, kind, monkeypatch):
-    monkeypatch.setattr(knn, "NEIGHBOURS", 1000)
-    recommender = lightning_ccf.load(recommender_run)
-    users = recommender.log.sequences(0)
-    history = users.only(users.split == TRAIN)
-    pairs, likes = (
-        Pairs.of(history.only(history.liked)),
-        np.zeros((len(users), len(recommender.saved.catalogue))),
-    )
-    likes[pairs.rows, pairs.items] = 1
-    similar = cosine_similarity(likes.T if kind == "item_knn" else likes)
-    np.fill_diagonal(similar, 0)
-    scores = knn.KnnScorer(kind, recommender.log, recommender.saved.catalogue).scores(history)
-    np.testing.assert_allclose(
-        scores.against(slice(None)), likes @ similar if kind == "item_knn" else similar @ likes, atol=1e-4
-    )
-
-
 def test_baselines_have_the_models_metric_names(recommender_run):
-    table = lightning_ccf.evaluate(
-        recommender_run, ["evaluation.baselines=item_knn,user_knn", "evaluation.candidates=sampled"]
-    )
-    assert list(table.columns) == ["validation", "test", "popularity", "item_knn", "user_knn"]
+    table = lightning_ccf.evaluate(recommender_run, ["evaluation.candidates=sampled"])
+    assert list(table.columns) == ["validation", "test", "popularity"]
     assert table.drop("stability@10").notna().all(axis=None)
+
+
+def test_popularity_scores_as_the_network_does_without_a_history(recommender_run):
+    popular, cold = (
+        lightning_ccf.recommend(recommender_run, {"ranker.name": name}, history=[], k=20)["score"]
+        for name in ("popularity", "network")
+    )
+    np.testing.assert_allclose(popular, cold, atol=1e-6)
 
 
 def test_a_known_simpsons_reversal_is_counted_once(tmp_path):

@@ -36,9 +36,6 @@ class EvaluationConfig(Section):
     max_users: int | None = Field(
         None, ge=1, description="Score about this many users at the end. Unset: all."
     )
-    baselines: tuple[Literal["item_knn", "user_knn"], ...] = Field(
-        (), description="Baselines that hold the whole log in memory, to score beside the usual ones."
-    )
     do_alpha: float = Field(
         1.0,
         ge=0,
@@ -63,7 +60,7 @@ class EvaluationConfig(Section):
         10, ge=1, description="Events that an item needs in every group to count for Simpson's paradox."
     )
 
-    @field_validator("k", "baselines", mode="before")
+    @field_validator("k", mode="before")
     @classmethod
     def _commas_make_a_list(cls, value: Any) -> Any:
         return as_list(value)

@@ -128,13 +128,6 @@ class _Evaluator:
             job.split == "test" or not job.log.manifest["splits"]["test"]["likes"]
         ):
             self._scorers |= {NETWORK: rankers.network, **rankers.baselines}
-        for name in self._config.baselines:
-            from lightning_ccf.recommender.ranking.knn import KnnScorer
-
-            through = min(saved.manifest.get("through", TRAIN), _SPLITS[job.split] - 1)
-            self._scorers[name] = rankers.baselines.get(name) or KnnScorer(
-                name, self._log, saved.catalogue, through
-            )
         self._truth = Truth.open(job.config.data.truth_path) if job.config.data.truth_path else None
         self._sample = sample_limits(job.log, self._config.sample_users)
         self._probed = sample_limits(job.log, self._config.probe_users or None)

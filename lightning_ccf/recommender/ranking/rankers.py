@@ -8,7 +8,7 @@ from lightning_ccf.recommender.ccf.do_expectation import DoExpectation
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.network.host_rows import moved_rows
 from lightning_ccf.recommender.ranking.network_scorer import ModelScorer
-from lightning_ccf.recommender.ranking.scorers import PopularityScorer, Scorer
+from lightning_ccf.recommender.ranking.scorers import Scorer
 from lightning_ccf.recommender.saved.model import SavedRecommender
 from lightning_ccf.recommender.signals.config import MIXTURE, NETWORK, POPULARITY
 from lightning_ccf.recommender.signals.weighted import WeightedScorer
@@ -39,7 +39,7 @@ class Rankers:
         if MIXTURE in weights:
             own[MIXTURE] = WeightedScorer(saved.signals, weights.pop(MIXTURE), network)
         plain = replace(saved.signals, look_alikes=None)
-        baselines: dict[str, Scorer] = {POPULARITY: PopularityScorer(saved.catalogue)}
+        baselines: dict[str, Scorer] = {POPULARITY: WeightedScorer.of_popularity(saved.catalogue)}
         baselines |= {name: WeightedScorer(plain, each) for name, each in weights.items()}
         name = served_name(config, own)
         if name not in own | baselines:

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Protocol, runtime_checkable
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -47,33 +46,6 @@ def item_blocks(count: int, size: int) -> Iterator[slice]:
 
 def block_items(users: int, floats_per_score: int = 1, device: str = "cpu") -> int:
     return max(1, _BLOCK_FLOATS[device] // (max(users, 1) * floats_per_score))
-
-
-@dataclass(frozen=True)
-class PopularityScorer:
-    catalogue: Catalogue
-
-    def scores(self, history: Sequences) -> "SameForAll":
-        return SameForAll(torch.from_numpy(self.catalogue.log_popularity), len(history))
-
-
-@dataclass(frozen=True)
-class SameForAll:
-    by_item: Tensor
-    users: int
-
-    @property
-    def block_items(self) -> int:
-        return block_items(self.users)
-
-    def shortlist(self, count: int) -> NDArray[np.int64]:
-        return self.by_item.topk(min(count, len(self.by_item))).indices.numpy()
-
-    def against(self, items: slice | Tensor) -> Tensor:
-        return self.by_item[items].repeat(self.users, 1)
-
-    def paired(self, rows: Tensor, items: Tensor) -> Tensor:
-        return self.by_item[items]
 
 
 @dataclass(frozen=True)

@@ -20,7 +20,6 @@ _SCORERS = {
     "repeat": "the user's own items, by frequency and recency",
     "item_knn": "items liked by the same people as the user's",
     "ease": "a linear model from items to items",
-    "user_knn": "items that similar users liked",
 }
 _TERMS = {
     NETWORK: "the network's score",
@@ -62,7 +61,7 @@ def summary(config: RecommenderConfig, metrics: Metrics, split: str, goal: str) 
         lines[-1] += f" The best baseline is {best} ({_SCORERS[best]}), with {others[best]:.3f}."
         if own <= others[best]:
             lines.append(f"The model does not win: it is no better than {best}, which is simpler.")
-            lines[-1] += f" To serve that, set ranker.name={best}." if best != "user_knn" else ""
+            lines[-1] += f" To serve that, set ranker.name={best}."
         elif lead is None:
             lines.append("The model is ahead of every baseline.")
         else:

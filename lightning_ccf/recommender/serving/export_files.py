@@ -7,8 +7,7 @@ import pyarrow as pa
 from lightning_ccf.recommender.serving.export import encoder_onnx, fields_onnx, item_table
 from lightning_ccf.recommender.serving.predictor import Recommender
 from lightning_ccf.recommender.serving.signal_export import ranker_description, signal_tables
-from lightning_ccf.recommender.signals.config import NETWORK, POPULARITY
-from lightning_ccf.recommender.signals.signal_set import Signals
+from lightning_ccf.recommender.signals.config import NETWORK
 from lightning_ccf.recommender.signals.weighted import WeightedScorer, for_all
 
 
@@ -16,8 +15,6 @@ def exported_files(recommender: Recommender, onnx: bool) -> dict[str, pa.Table |
     """By their names in the folder. A model that ranks by its network alone needs only the first two."""
     network, rankers = recommender.scorer, recommender.rankers
     ranker = rankers.served if isinstance(rankers.served, WeightedScorer) else None
-    if rankers.name == POPULARITY:
-        ranker = WeightedScorer(Signals(network.catalogue), for_all({POPULARITY: 1.0}))
     files: dict[str, pa.Table | bytes] = {"items.parquet": item_table(network, ranker)}
     if onnx:
         files["encoder.onnx"] = encoder_onnx(network.model.backbone)

@@ -14,7 +14,7 @@ from lightning_ccf.data.log.prepared import Sequences
 from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.evaluation.batch import Pairs
 from lightning_ccf.recommender.ranking.scorers import Scorer, Scores, block_items
-from lightning_ccf.recommender.signals.config import NETWORK
+from lightning_ccf.recommender.signals.config import NETWORK, POPULARITY
 from lightning_ccf.recommender.signals.look_alikes import LookAlikes
 from lightning_ccf.recommender.signals.signal_set import Signals
 from lightning_ccf.recommender.signals.terms import HeadTerm, PairTerm
@@ -37,9 +37,19 @@ def for_all(weights: Mapping[str, float]) -> dict[str, list[float]]:
 
 @dataclass(frozen=True, eq=False)
 class WeightedScorer:
+    """Scores by the weighted sum of the terms that `weights` names, plus a constant `offset`."""
+
     signals: Signals
     weights: Weights
     network: Scorer | None = None
+    offset: float = 0.0
+
+    @classmethod
+    def of_popularity(cls, catalogue: Catalogue) -> "WeightedScorer":
+        """The popularity signal alone, centred as the network's scores for a user without history are."""
+        signals = Signals(catalogue)
+        centre = signals.item_terms[POPULARITY].values[: catalogue.trained].mean(dtype=np.float64)
+        return cls(signals, for_all({POPULARITY: 1.0}), offset=-float(centre))
 
     @property
     def catalogue(self) -> Catalogue:
@@ -48,7 +58,7 @@ class WeightedScorer:
     @cached_property
     def priors(self) -> Tensor:
         """[groups, items]: the weighted sum of the terms that are the same for every user."""
-        total = np.zeros((len(GROUP_STARTS), len(self.catalogue)), np.float32)
+        total = np.full((len(GROUP_STARTS), len(self.catalogue)), self.offset, np.float32)
         for name in self.weights:
             if name in self.signals.item_terms:
                 total += np.outer(

@@ -42,6 +42,7 @@ _REMOVED = {
     "backbone.revision",
     "loss.in_batch_from",
     "forecaster.network",
+    "evaluation.baselines",
 }
 
 

@@ -132,7 +132,6 @@ evaluation:
   exclude_seen: null
   sample_users: 20000
   max_users: null
-  baselines: []
   do_alpha: 1.0
   do_n: 4
   do_rule: null
