@@ -32,7 +32,10 @@ def damaged_files(folder: Location, kind: Format) -> list[Location]:
 
 
 def resized_files(folder: Location, manifest: Mapping[str, Any]) -> list[Location]:
-    """The quick check, which opens no file. Users are free to edit or remove the rejected rows."""
+    """The files that are missing or differ in size from the manifest. No file is opened.
+
+    The rejected rows are left out, since users are free to edit or remove them.
+    """
     found = file_sizes(folder)
     return [
         folder / name
@@ -42,7 +45,7 @@ def resized_files(folder: Location, manifest: Mapping[str, Any]) -> list[Locatio
 
 
 def is_sound(file: Location, checksums: bool = True) -> bool:
-    """Whether the file reads to its end, as the kind that its name says. Other kinds pass.
+    """Whether a Parquet, JSON, HTML or tensor file reads to its end. A file with another suffix passes.
 
     Without `checksums`, only the length of a tensor file is checked.
     """
@@ -64,7 +67,7 @@ def is_sound(file: Location, checksums: bool = True) -> bool:
 
 
 def epochs_logged(file: Location) -> int:
-    """The rows of a curve's CSV or TensorBoard file, or 0 if it ends within one."""
+    """The number of records in a curve's CSV or TensorBoard file, or 0 if the last is cut short."""
     content, at, count = file.read_bytes(), 0, 0
     if file.name.endswith(".csv"):
         return content.count(b"\n") - 1 if content.endswith(b"\n") else 0
@@ -80,6 +83,7 @@ def _parquet(stream: pa.NativeFile) -> bool:
 
 
 def _tensors(stream: pa.NativeFile, checksums: bool) -> bool:
+    """The header is parsed here because the library opens only local files, and this one may be on S3."""
     (length,) = struct.unpack("<Q", stream.read(8))
     header = json.loads(stream.read(min(length, stream.size())))
     checksum, _, note = header.pop("__metadata__", {}).get("lccf", "").partition(" ")

@@ -1,14 +1,18 @@
-"""Tensors and a JSON note in one safetensors file, with a checksum. Reading one runs no code."""
+"""Writes and reads safetensors files that hold tensors, a JSON note and a checksum, and never code."""
 
 import json
+import os
+import re
 import shutil
 import tempfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
+import pyarrow.fs as pafs
 import safetensors
 import torch
 from torch import Tensor
@@ -16,54 +20,33 @@ from torch import Tensor
 from lightning_ccf.core.storage import Location
 from lightning_ccf.store.formats import CHECKPOINT, Format
 
-_TYPE_NAMES = {
-    torch.float64: "F64",
-    torch.float32: "F32",
-    torch.float16: "F16",
-    torch.bfloat16: "BF16",
-    torch.int64: "I64",
-    torch.int32: "I32",
-    torch.uint8: "U8",
-    torch.bool: "BOOL",
-}
-
 
 @dataclass(frozen=True)
 class InBlocks:
-    """A tensor that is never held whole. `blocks()` gives its rows in order, and is called twice."""
+    """A tensor that is never held whole. `blocks` gives its rows in order."""
 
     shape: torch.Size
     dtype: torch.dtype
-    blocks: Callable[[], Iterator[Tensor]]
+    blocks: Iterator[Tensor]
 
 
 def write_tensors(file: Location, tensors: Mapping[str, Tensor | InBlocks], note: Any = None) -> None:
-    with file.writer() as stream:
-        for piece in file_content(tensors, note):
-            stream.write(piece)
-
-
-def file_content(tensors: Mapping[str, Tensor | InBlocks], note: Any = None) -> Iterator[bytes | memoryview]:
-    """Streams the tensors' own memory; the library's writer would first copy a large model twice."""
+    """Replaces the file all at once. The library writes from the tensors' own memory."""
     text = json.dumps(note)
-    header: dict[str, Any] = {"__metadata__": {"lccf": f"{_checksum(tensors, text)} {text}"}}
-    # The widest types come first, which keeps every tensor aligned.
-    names, end = sorted(tensors, key=lambda name: -tensors[name].dtype.itemsize), 0
-    for name in names:
-        tensor = tensors[name]
-        span = [end, end := end + tensor.shape.numel() * tensor.dtype.itemsize]
-        header[name] = {"dtype": _TYPE_NAMES[tensor.dtype], "shape": list(tensor.shape), "data_offsets": span}
-    encoded = json.dumps(header).encode()
-    encoded += b" " * (-len(encoded) % 8)
-    yield len(encoded).to_bytes(8, "little") + encoded
-    for name in names:
-        yield from _raw(tensors[name])
+    with _replacing(file) as path:
+        whole = {name: _whole(tensor, path.parent) for name, tensor in tensors.items()}
+        # Unlike `safetensors.torch.save_file`, this call accepts tied weights.
+        safetensors.serialize_file(
+            {name: _described(tensor) for name, tensor in whole.items()},
+            path,
+            {"lccf": f"{_checksum(whole, text)} {text}"},
+        )
 
 
 def read_tensors(
     file: Location, kind: Format = CHECKPOINT, mapped: bool = False
 ) -> tuple[dict[str, Tensor], Any]:
-    """The tensors and the note. `kind` is the file's format, for the message if it is damaged.
+    """Returns the file's tensors and note. `kind` is its format, for the message if it is damaged.
 
     `mapped` tensors stay in the file, where the system pages them in and out, and processes share them.
     Changing one does not change the file.
@@ -83,7 +66,7 @@ def read_tensors(
 
 @contextmanager
 def _on_disk(file: Location) -> Iterator[str]:
-    """A mapping outlives the removal of its file."""
+    """Yields a local path to the file's content. Tensors mapped from a download outlive its removal."""
     if file.is_local:
         # The library calls a file missing when it is only unreadable.
         file.open().close()
@@ -96,15 +79,52 @@ def _on_disk(file: Location) -> Iterator[str]:
         yield copy.name
 
 
-def _checksum(tensors: Mapping[str, Tensor | InBlocks], text: str) -> str:
+@contextmanager
+def _replacing(file: Location) -> Iterator[Path]:
+    """Yields a local path in a scratch folder, whose content replaces the file if the block succeeds."""
+    with file.explained("write"):
+        if near := file.parent.path if file.is_local else None:
+            os.makedirs(near, exist_ok=True)
+        with tempfile.TemporaryDirectory(".partial", ".", near) as folder:
+            (path := Path(folder, "content")).touch()
+            usual_mode = path.stat().st_mode
+            try:
+                yield path
+            except safetensors.SafetensorError as error:
+                # The library gives the system's error, such as a full disk, only as text.
+                if number := re.search(r"os error (\d+)", str(error)):
+                    raise OSError(int(number[1]), str(error)) from error
+                raise
+            path.chmod(usual_mode)  # the library lets only the owner read
+            if file.is_local:
+                path.replace(file.path)
+            else:
+                pafs.copy_files(str(path), file.path, pafs.LocalFileSystem(), file.filesystem)
+
+
+def _whole(tensor: Tensor | InBlocks, scratch: Path) -> Tensor:
+    """The library cannot write a tensor in pieces, so blocks are joined on the disk and mapped from there."""
+    if isinstance(tensor, Tensor):
+        return tensor.detach().cpu().contiguous()
+    with tempfile.NamedTemporaryFile(dir=scratch) as joined:
+        joined.writelines(map(_raw, tensor.blocks))
+        joined.flush()
+        return torch.from_file(joined.name, True, tensor.shape.numel(), dtype=tensor.dtype).view(tensor.shape)
+
+
+def _described(tensor: Tensor) -> safetensors.TensorSpec:
+    dtype = str(tensor.dtype).removeprefix("torch.")
+    return safetensors.TensorSpec(
+        dtype=dtype, shape=tensor.shape, data_ptr=tensor.data_ptr(), data_len=tensor.nbytes
+    )
+
+
+def _checksum(tensors: Mapping[str, Tensor], text: str) -> str:
     checksum = zlib.crc32(text.encode())
     for name in sorted(tensors):
-        for piece in _raw(tensors[name]):
-            checksum = zlib.crc32(piece, checksum)
+        checksum = zlib.crc32(_raw(tensors[name]), checksum)
     return f"{checksum:08x}"
 
 
-def _raw(tensor: Tensor | InBlocks) -> Iterator[memoryview]:
-    for block in tensor.blocks() if isinstance(tensor, InBlocks) else [tensor]:
-        if block.numel():
-            yield block.detach().cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data
+def _raw(tensor: Tensor) -> bytes | memoryview:
+    return tensor.cpu().contiguous().reshape(-1).view(torch.uint8).numpy().data if tensor.numel() else b""

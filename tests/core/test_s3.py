@@ -3,9 +3,11 @@ import pickle
 
 import pyarrow.fs
 import pytest
+import torch
 
 from lightning_ccf import LccfError
 from lightning_ccf.core.storage import Location
+from lightning_ccf.store.tensor_file import read_tensors, write_tensors
 from tests.flaky_s3 import flaky_s3
 
 
@@ -27,6 +29,12 @@ def test_a_file_above_the_cap_on_copies_is_written_in_parts(store):
     assert sum("partNumber" in path for path, _ in store.written) > 1
     with pytest.raises(OSError, match="Too large"):
         file.filesystem.move(file.path, "bucket/moved")
+
+
+def test_a_tensor_file_above_the_cap_on_copies_is_read_back(store):
+    file, weights = Location.of("s3://bucket/model/weights.safetensors"), {"table": torch.arange(1000)}
+    write_tensors(file, weights)
+    torch.testing.assert_close(read_tensors(file)[0], weights)
 
 
 def test_a_failed_write_leaves_the_old_object(store):

@@ -8,7 +8,6 @@ last, so a checkpoint that has it is whole.
 import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from functools import partial
 from typing import Any
 
 import torch
@@ -20,7 +19,7 @@ from lightning_ccf.core.ranks import Share, joined_blocks
 from lightning_ccf.core.sampler import ShardSampler
 from lightning_ccf.core.storage import Location
 from lightning_ccf.store.formats import CHECKPOINT
-from lightning_ccf.store.tensor_file import InBlocks, file_content, read_tensors, write_tensors
+from lightning_ccf.store.tensor_file import InBlocks, read_tensors, write_tensors
 
 _PREFIX = "step-"
 _PARTS = "parts"
@@ -76,12 +75,13 @@ class Held:
         for name, rows in self.lengths.items():
             part = self.tensors[name]
             shape = torch.Size([rows, *part.shape[1:]])
-            whole[name] = InBlocks(shape, part.dtype, partial(joined_blocks, part, rows))
+            whole[name] = InBlocks(shape, part.dtype, joined_blocks(part, rows))
         if Share.of_this_rank().rank == 0:
             write_tensors(file, whole)
         else:
-            for _ in file_content(whole):
-                pass
+            for tensor in whole.values():
+                for _ in tensor.blocks if isinstance(tensor, InBlocks) else ():
+                    pass
 
 
 @dataclass(frozen=True)
