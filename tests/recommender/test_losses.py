@@ -126,6 +126,12 @@ def test_auto_turns_to_peers_from_a_number_of_items(prepared_log):
     assert chosen == ["softmax", "sampled_softmax", "in_batch_softmax"]
 
 
+def test_the_loss_that_auto_chose_draws_peers(prepared_log, tmp_path, monkeypatch):
+    monkeypatch.setattr("lightning_ccf.recommender.network.plan._IN_BATCH_FROM", 2)
+    _, (batch, *_) = module_and_batches(prepared_log, tmp_path, IN_BATCH | {"loss.name": "auto"})
+    assert batch.negatives.peer_log_q.shape == batch.targets.items.shape
+
+
 @pytest.mark.parametrize("targets", [0, 1])
 def test_a_batch_without_peers_has_a_finite_gradient(targets, prepared_log, tmp_path):
     module, (batch, *_) = module_and_batches(prepared_log, tmp_path, IN_BATCH)

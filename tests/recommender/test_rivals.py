@@ -11,7 +11,7 @@ from lightning_ccf import InputError, testing
 from lightning_ccf.core.seeds import mix
 from lightning_ccf.recommender.ccf.rules import Shuffle
 from lightning_ccf.recommender.network.fields.grade import Grade
-from lightning_ccf.recommender.network.losses.graded import errors
+from lightning_ccf.recommender.network.losses.pointwise import errors
 from tests.recommenders import module_and_batches, sequences
 
 

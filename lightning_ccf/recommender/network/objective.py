@@ -20,7 +20,9 @@ class Objective:
     @classmethod
     def of(cls, data: TrainingData, plan: Plan, constraint: ConstraintConfig) -> "Objective":
         config, kind = data.config, constraint_class(constraint)
-        loss = LOSSES.load(plan.loss)(config.loss, data.catalogue, config.evaluation.excludes_seen)
+        # A class may serve several names, so it is told the one that `auto` stands for.
+        settings = config.loss.model_copy(update={"name": plan.loss})
+        loss = LOSSES.load(plan.loss)(settings, data.catalogue, config.evaluation.excludes_seen)
         return cls(
             loss, kind(constraint, data.catalogue, data.fields, config.backbone.dim, loss) if kind else None
         )

@@ -1,1 +1,1 @@
-"""Ranking losses, a file each."""
+"""The ranking losses."""

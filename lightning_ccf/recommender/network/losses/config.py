@@ -12,10 +12,10 @@ LOSSES = Registry(
     {
         "softmax": "lightning_ccf.recommender.network.losses.softmax:Softmax",
         "sampled_softmax": "lightning_ccf.recommender.network.losses.sampled_softmax:SampledSoftmax",
-        "in_batch_softmax": "lightning_ccf.recommender.network.losses.in_batch_softmax:InBatchSoftmax",
+        "in_batch_softmax": "lightning_ccf.recommender.network.losses.sampled_softmax:SampledSoftmax",
         "pairwise": "lightning_ccf.recommender.network.losses.pairwise:Pairwise",
         "pointwise": "lightning_ccf.recommender.network.losses.pointwise:Pointwise",
-        "graded": "lightning_ccf.recommender.network.losses.graded:Graded",
+        "graded": "lightning_ccf.recommender.network.losses.pointwise:Pointwise",
         "doubly_robust": "lightning_ccf.recommender.network.losses.doubly_robust:DoublyRobust",
     },
     base="lightning_ccf.recommender.network.losses.base:Loss",

@@ -12,7 +12,7 @@ from lightning_ccf.core.batches import Array, Arrays
 from lightning_ccf.recommender.network.batching.batch import ITEMS, SequenceBatch
 from lightning_ccf.recommender.network.batching.draws import Draws
 from lightning_ccf.recommender.network.losses.base import Loss
-from lightning_ccf.recommender.network.losses.graded import GRADE_PER_SCORE, errors
+from lightning_ccf.recommender.network.losses.pointwise import GRADE_PER_SCORE, errors
 from lightning_ccf.recommender.network.model import RecommenderModel, look_up
 
 _RANDOM_ITEMS = 4
