@@ -1,4 +1,4 @@
-"""What the networks share."""
+"""The base class of the forecaster's networks, and their first layer."""
 
 from abc import ABC, abstractmethod
 
@@ -13,7 +13,7 @@ _UNSEEN_RATE = 0.02
 
 
 class Network(nn.Module, ABC):
-    """Takes what `Profile.encode` makes, and forecasts the target as `units` standardises it."""
+    """A network that reads what `Profile.encode` makes, and forecasts the target standardised by `units`."""
 
     def __init__(self, profile: Profile) -> None:
         super().__init__()
@@ -24,7 +24,7 @@ class Network(nn.Module, ABC):
 
     @abstractmethod
     def encode(self, numbers: Tensor, codes: Tensor) -> Tensor:
-        """All that does not depend on `r`, `[rows, ...]`."""
+        """Compute the part of the forecast that does not depend on `r`, as `[rows, ...]`."""
 
     @abstractmethod
     def distribution(self, encoded: Tensor, r: Tensor) -> Map: ...

@@ -1,4 +1,4 @@
-"""The network that a config names."""
+"""Builds the network that a config names."""
 
 from lightning_ccf.forecaster.config import ModelConfig
 from lightning_ccf.forecaster.network.base import Network

@@ -39,7 +39,7 @@ class Members(NamedTuple):
     log_chances: Tensor
 
     def adjusted(self, adjustment: Tensor) -> "Members":
-        """`adjustment` is a change of the log scales, and a power of the components' weights.
+        """Apply an `adjustment`: a change of the log scales, and a power of the components' weights.
 
         Widening applies to all but the far components. Narrowing spares the light ones, which hold the tails.
         """
@@ -67,7 +67,7 @@ class PackedLinear(nn.Module):
 
 
 class PackedNetwork(Network):
-    """What the two ensembles share. The members have only the embedding of the numbers in common."""
+    """The base of both ensembles: members side by side, which share only the embedding of the numbers."""
 
     least_logs: Tensor
 
@@ -85,12 +85,12 @@ class PackedNetwork(Network):
         self.head = PackedLinear(members, width, outputs, gain=0.0)
 
     def keep_chances(self, least: list[float]) -> None:
-        """Each outcome will have at least this chance in any row."""
+        """Set the least chance that each outcome has in any row."""
         self.least_in_all = sum(least)
         self.register_buffer("least_logs", torch.tensor(least).log().clamp(min=-_ENDLESS), persistent=False)
 
     def beyond_least(self, chances: Tensor) -> Tensor:
-        """What `kept` turns into these chances, up to a factor."""
+        """Invert `kept`, up to a factor: find the chances that it would turn into these."""
         return (chances - self.least_logs.exp()).maximum(chances / 10)
 
     def kept(self, log_chances: Tensor) -> Tensor:
@@ -99,7 +99,7 @@ class PackedNetwork(Network):
         return torch.logaddexp(log_chances + math.log1p(-self.least_in_all), self.least_logs)
 
     def outputs(self, inputs: Tensor, numbers: Tensor, codes: Tensor) -> Tensor:
-        """`[rows, members, outputs]`, all 0 before training."""
+        """Run the members. Their outputs `[rows, members, outputs]` are all 0 before training."""
         hidden = silu(self.first(self.embedding(inputs), numbers, codes))
         hidden = hidden.unflatten(1, (self.members, self.width)).transpose(0, 1)
         for layer in self.layers:
@@ -113,7 +113,7 @@ class PackedNetwork(Network):
 
 
 class OutcomeNetwork(PackedNetwork):
-    """For a target of yes or no. The forecast chance of yes is the mean of the members' chances."""
+    """The ensemble for a target of yes or no. Its chance of yes is the mean of the members' chances."""
 
     base_odds: Tensor
 
@@ -145,12 +145,12 @@ class OutcomeNetwork(PackedNetwork):
         return chance_above(self.border, encoded.sigmoid().mean(1))
 
     def log_likelihoods(self, encoded: Tensor, y: Tensor) -> Tensor:
-        """`[rows, members]`."""
+        """The log of each member's chance of the outcome `y`, as `[rows, members]`."""
         return logsigmoid(torch.where((y > self.border)[:, None], encoded, -encoded))
 
 
 class MixtureNetwork(PackedNetwork, StartsAtRidge):
-    """It starts as the best ridge regression of the best warp of the target, and learns what that misses.
+    """The ensemble for a numeric target. It learns what a ridge regression of the warped target misses.
 
     Each far group of the target has a component that starts on it. Gradients would never take one so far.
     """
@@ -222,7 +222,7 @@ class MixtureNetwork(PackedNetwork, StartsAtRidge):
     def log_likelihoods(
         self, members: Members, y: Tensor, width: float, side: Tensor, atom: Tensor
     ) -> Tensor:
-        """`[rows, members]`: the log of each member's chance of the cell of this `width` around `y`.
+        """The log of each member's chance of the cell of this `width` around `y`, as `[rows, members]`.
 
         `side` is -1 or 1 where the cell goes on for ever, since `y` is a bound. `atom` counts from 1.
         Beyond the fences, `y` comes squeezed.

@@ -19,7 +19,7 @@ _FARTHEST = 1e12
 
 
 class TableFeed:
-    """A batch has `numbers`, `codes`, the standardised target `y`, and each row's `weight`.
+    """Makes batches of `numbers`, `codes`, the standardised target `y`, and each row's `weight`.
 
     `r` and `tie` are uniform draws. `side` is -1 or 1 where the target is on a bound, and `atom` is the
     number of its atom, from 1. `far` marks targets beyond the fences. `shape` is given for a network that

@@ -16,7 +16,7 @@ def paic_losses(distribution: Map, y: Tensor, r: Tensor, support: Support, tie: 
 
 
 def jittered(y: Tensor, step: float | None, tie: Tensor) -> Tensor:
-    """Rounded targets spread evenly over what rounds to them. Spikes on tied values gain nothing here."""
+    """Spread rounded targets evenly over what rounds to them, so that spikes on tied values gain nothing."""
     return y + (tie - 0.5) * step if step else y
 
 

@@ -33,7 +33,7 @@ _THIN_CELL = 1e-5
 
 
 class ForecasterModule(TaskModule):
-    """Batches hold the standardised target `y` and each row's `weight`. NLL is logged in target units."""
+    """The forecasters' base module. Batches hold a standardised `y`, but NLL is logged in target units."""
 
     model: Network
 
@@ -52,11 +52,11 @@ class ForecasterModule(TaskModule):
 
     @abstractmethod
     def training_losses(self, batch: Batch) -> dict[str, Tensor]:
-        """Each `[rows]`."""
+        """Each row's losses by name, each `[rows]`."""
 
     @abstractmethod
     def validation_losses(self, batch: Batch) -> dict[str, Tensor]:
-        """Each `[rows]`, or several such one after another."""
+        """Each row's validation losses by name, each `[rows]` or several such one after another."""
 
     def terms(self, batch: Batch) -> Mapping[str, Term]:
         losses, weight = self.training_losses(batch), batch["weight"]
@@ -130,7 +130,7 @@ class LikelihoodModule(ForecasterModule):
 
 
 class MixtureModule(LikelihoodModule):
-    """Each member minimises its own NLL. Validation scores their mean forecast, under several adjustments."""
+    """Trains each member on its own NLL, and validates their mean forecast under several adjustments."""
 
     model: MixtureNetwork
     saved_model: MixtureNetwork
@@ -173,7 +173,7 @@ class MixtureModule(LikelihoodModule):
 
 
 class OutcomeModule(LikelihoodModule):
-    """For a target of yes or no, NLL is the log loss."""
+    """Trains the ensemble for a target of yes or no, whose NLL is the log loss."""
 
     model: OutcomeNetwork
     saved_model: OutcomeNetwork
@@ -204,7 +204,7 @@ def _renamed(state: dict[str, Any], old: str, new: str) -> None:
 
 
 def _to_stored_names(module: Any, state: dict[str, Any], prefix: str, *_: Any) -> None:
-    """Checkpoints call the trained weights `learner`, their average `model` and its count `steps_taken`."""
+    """Rename the state for a checkpoint: trained weights are `learner`, and their average is `model`."""
     _renamed(state, f"{prefix}model.", f"{prefix}learner.")
     _renamed(state, f"{prefix}average.model.", f"{prefix}model.")
     state[f"{prefix}steps_taken"] = state.pop(f"{prefix}average._extra_state")[0].float()

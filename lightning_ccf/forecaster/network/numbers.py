@@ -17,7 +17,7 @@ _FREQUENCY = 3.0
 
 
 class NumberInputs(nn.Module):
-    """Each number with its outliers clipped, and as ramps between its quantiles, to follow sharp changes."""
+    """Gives each number with its outliers clipped, and as ramps between its quantiles for sharp changes."""
 
     slope: Tensor
     offset: Tensor
@@ -68,7 +68,7 @@ class NumberEmbedding(nn.Module):
             self.weight = nn.Parameter(torch.cat([0.2 * of_lines, 0.1 * of_waves], 1))
 
     def forward(self, inputs: Tensor) -> Tensor:
-        """From `NumberInputs`'s `[rows, columns * lines]` to `[rows, size]`."""
+        """Embed `NumberInputs`'s `[rows, columns * lines]` as `[rows, size]`."""
         if not self.embeds:
             return inputs
         lines = inputs.unflatten(1, (self.columns, -1)).transpose(0, 1)

@@ -19,7 +19,7 @@ def _range(column: Numeric) -> tuple[float, float]:
 
 
 class PaicNetwork(Network):
-    """`r` is joined to the input of each layer after the first, and dropout follows the last.
+    """A perceptron that joins `r` to the input of each layer after the first. Dropout follows the last.
 
     The authors' constants suit their data, in which every column runs from 0 to 1. So each column is brought
     to that range, which leaves their data as it is.

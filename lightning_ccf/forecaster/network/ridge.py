@@ -1,4 +1,4 @@
-"""Where a network starts: the warp of the target under which a ridge regression is likeliest."""
+"""Finds a network's start: the warp of the target under which a ridge regression is likeliest."""
 
 import torch
 from torch import Tensor
@@ -9,7 +9,7 @@ from lightning_ccf.forecaster.network.warp import TargetWarp
 
 
 class StartsAtRidge(Network):
-    """The regression's weights are `ridge`, and `residual` is the spread of what it leaves."""
+    """A network that starts as a regression with the weights `ridge`, whose errors spread by `residual`."""
 
     warp: TargetWarp
     inputs: NumberInputs
@@ -32,7 +32,7 @@ class StartsAtRidge(Network):
 
 
 def _best_ridge(warp: TargetWarp, inputs: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Picks among the warp's candidates and 13 penalties. `inputs` is `[rows, inputs]`, `y` `[rows]`."""
+    """Fit the best of the warp's candidates and 13 penalties, to `inputs` [rows, inputs] and `y` [rows]."""
     candidates = warp.candidates()
     warped, log_slopes = warp.at(candidates.T).forward(y[:, None])
     inputs, warped = inputs.double(), warped.double()

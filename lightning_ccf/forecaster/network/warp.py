@@ -16,9 +16,10 @@ _MOST_STEEPNESS = 3.0
 
 
 class TargetWarp(nn.Module):
-    """Three numbers, from a logarithm through a line to light tails, and one for each end where rows pile up.
+    """A warp that ranges from a logarithm through a line to light tails.
 
-    With so few, and no bend sharper than the target's rounding, it cannot put spikes on tied values.
+    It has three parameters, and one for each end where rows pile up. With so few, and no bend sharper than
+    the target's rounding, it cannot put spikes on tied values.
     """
 
     ends: Tensor
@@ -45,7 +46,7 @@ class TargetWarp(nn.Module):
         self.change = nn.Parameter(torch.zeros(3 + len(self.walls)))
 
     def candidates(self) -> Tensor:
-        """Settings to start from, one a row."""
+        """List the parameters that the warp may start from, one set a row."""
         low, high = self.ends.tolist()
         pivots = [0.0, *(end for gap in (0.003, 0.03, 0.3) for end in (low - gap, high + gap))]
         log_widths = [math.log(width) for width in (0.003, 0.05, 1.0)]

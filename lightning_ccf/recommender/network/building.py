@@ -23,7 +23,7 @@ _STEPS_MADE_AT_ONCE = 16
 
 
 def step_size_of(data: TrainingData, plan: Plan) -> StepSize:
-    """It is the same whatever the number of workers that an elastic run has at the moment."""
+    """Choose a stage's step size. It stays the same when an elastic run's number of workers changes."""
     train, scaling, catalogue = data.config.train, data.config.scaling, data.catalogue
     if train.batch_size:
         return StepSize(train.batch_size, train.learning_rate)
@@ -45,7 +45,7 @@ def module_of(
     steps_before: int = 0,
     beside: Callable[[], RecommenderModel] | None = None,
 ) -> "RecommenderModule":
-    """`beside` loads a base model that validation is to compare this one with."""
+    """Build a stage's LightningModule. `beside` loads a base model for validation to compare it with."""
     from lightning_ccf.recommender.ccf.candidate_module import CandidateModule
     from lightning_ccf.recommender.network.module import RecommenderModule
 
@@ -65,7 +65,7 @@ def module_of(
 def source_of(
     data: TrainingData, plan: Plan, constraint: ConstraintConfig, base: Callable[[], RecommenderModel]
 ) -> RecommenderSource:
-    """`base` loads the frozen model that selects edits, should the constraint need one."""
+    """Build a stage's source of batches. `base` loads the frozen model that selects edits, if needed."""
     kind, config = constraint_class(constraint), data.config
     # Large sized steps are made several at a time, so that their chunks can be sorted by length.
     rows = _STEPS_MADE_AT_ONCE * step_size_of(data, plan).chunks // config.scaling.max_workers

@@ -1,4 +1,4 @@
-"""Bringing a chosen model up to date: a few epochs on events that it has not seen, without validation."""
+"""Stages that bring a chosen model up to date: a few epochs on newer events, without validation."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ class Origin(Protocol):
 
 @dataclass(frozen=True)
 class Chosen:
-    """The one that validation chose among these stages."""
+    """The origin that is the model which validation chose among these stages."""
 
     stages: Sequence[RecommenderStage]
 
@@ -66,7 +66,7 @@ class Chosen:
 
 @dataclass(frozen=True)
 class Served:
-    """The saved model of an earlier run."""
+    """The origin that is the saved model of an earlier run."""
 
     folder: Location
 
@@ -88,7 +88,7 @@ class Served:
 
 @dataclass(frozen=True)
 class CatchUpStage:
-    """It keeps the weights of its last epoch. It is an `Origin` itself, for the next one."""
+    """A stage that trains its `origin` further, and keeps its last epoch. It can be the next one's origin."""
 
     name: str
     data: TrainingData
@@ -110,7 +110,7 @@ class CatchUpStage:
 
     @property
     def has_work(self) -> bool:
-        """Without a chunk for each worker, only the catalogue and the counts are brought up to date."""
+        """Whether each worker gets a chunk. If not, only the catalogue and the counts are updated."""
         return sum(chunks_in(self.data.groups)) >= self.data.config.scaling.max_workers
 
     def constraint(self, earlier: StageWeights) -> ConstraintConfig:
@@ -150,7 +150,10 @@ class CatchUpStage:
 
 
 def catch_ups_of(stages: Sequence[RecommenderStage]) -> list[CatchUpStage]:
-    """Up to the test's start, and then to the log's end. A separate test log is never trained on."""
+    """List the stages that catch up to the test's start, and then to the log's end.
+
+    A separate test log is never trained on.
+    """
     data, plan = stages[0].data, stages[0].plan
     config, log = data.config, data.log
     names = {VALIDATION: "with-validation"}

@@ -24,7 +24,7 @@ _SIZES_PER_DOUBLING = 4
 
 @dataclass(frozen=True)
 class StepOptions:
-    """`products` is the type in which the softmax multiplies, if that is not its inputs' own."""
+    """How a step is run. `products` is the type in which the softmax multiplies, if not its inputs' own."""
 
     compile: Mode = False
     products: torch.dtype | None = None
@@ -51,20 +51,20 @@ def stepping(mode: Mode, device: str) -> Iterator[None]:
 
 @cache
 def compiled(function: Callable[..., Any], mode: Mode) -> Callable[..., Any]:
-    """A size that changes between calls is compiled once more, as a variable, and then never again."""
+    """Compile the function if `mode` asks for it. A size that varies costs one more compilation, in all."""
     if not mode:
         return function
     return torch.compile(function, mode="reduce-overhead" if mode == "graphs" else None)
 
 
 def fixed_size(size: int) -> int:
-    """The next of 2, 3, ..., 8, 10, 12, 14, 16, 20, 24, ... A CUDA graph is recorded for each shape."""
+    """Round a size up to one of 2, 3, ..., 8, 10, 12, 14, 16, 20, ... Each shape costs a CUDA graph."""
     unit = max(1, 2 ** (size - 1).bit_length() // (2 * _SIZES_PER_DOUBLING))
     return max(2, -(-size // unit) * unit)
 
 
 def encoded(backbone: Backbone, events: Tensor) -> Tensor:
-    """`backbone.encode(events)`. Compiled, it runs on one of a few fixed shapes."""
+    """Run `backbone.encode(events)`. If compiled, the events are padded to one of a few fixed shapes."""
     if not (mode := step_options().compile):
         return backbone.encode(events)
     count, length, _ = events.shape

@@ -43,7 +43,7 @@ def grown_model(
     same_attributes: bool,
     share: Share | None,
 ) -> RecommenderModel:
-    """Items of the `old` model's `catalogue` keep their rows, and new ones get fresh ones.
+    """Build a model in which the items of the `old` model's `catalogue` keep their rows. Others start fresh.
 
     Unless the attributes are the same, their part goes into each item's own row and is learned anew.
     """

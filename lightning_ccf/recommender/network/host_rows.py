@@ -1,4 +1,4 @@
-"""A frozen model on a device that may be too small for its items."""
+"""Moves a frozen model to a device that may be too small for its item table."""
 
 from typing import Any
 
@@ -18,7 +18,7 @@ class RowsOnHost:
         return len(self._rows)
 
     def __getitem__(self, items: Any) -> Tensor:
-        """Columns of all items, `rows[:, columns]`, stay on the host."""
+        """Move some items' rows to the device. Columns of all items, `rows[:, columns]`, stay on the host."""
         if isinstance(items, tuple):
             return self._rows[items]
         return self._rows[items.cpu() if isinstance(items, Tensor) else items].to(self.device)
@@ -37,5 +37,8 @@ def moved_rows(model: RecommenderModel, device: str, items: slice = slice(None))
 
 
 def _crowds(device: str, size: int) -> bool:
-    """Adding the features to the rows takes up to two more tables for a moment, and scores need room too."""
+    """Whether a table of `size` bytes would crowd the device.
+
+    Adding the features to the rows takes up to two more tables for a moment, and scores need room too.
+    """
     return device == "cuda" and 4 * size > torch.cuda.mem_get_info()[0]

@@ -15,8 +15,7 @@ from lightning_ccf.core.tensors import large_zeros
 from lightning_ccf.recommender.backbones.base import Backbone
 from lightning_ccf.recommender.backbones.config import BackboneConfig
 from lightning_ccf.recommender.backbones.registry import backbone_class
-from lightning_ccf.recommender.network.fields.encoder import FieldEncoder
-from lightning_ccf.recommender.network.fields.field_set import SIGN, FieldSet
+from lightning_ccf.recommender.network.fields.field_set import SIGN, FieldEncoder, FieldSet
 from lightning_ccf.recommender.network.products import dot_rows
 
 _ROWS_DRAWN_AT_ONCE = 2**16
@@ -36,7 +35,7 @@ class RecommenderModel(nn.Module):
         fields: FieldSet | None = None,
         share: Share | None = None,
     ) -> None:
-        """A `sparse` table is a buffer, out of reach of the optimiser and of DDP.
+        """Build an empty model. A `sparse` table is a buffer, out of reach of the optimiser and of DDP.
 
         With a `share`, `table` holds only that share of the items' rows. Their features stay whole.
         """
@@ -72,7 +71,7 @@ class RecommenderModel(nn.Module):
 
     @torch.no_grad()
     def initialise(self, trained: int, biases: NDArray[np.float32]) -> None:
-        """Items past `trained` get no vector of their own, so only their features speak for them."""
+        """Draw the first rows. Items past `trained` get no vector, and are scored by their features."""
         dim = self.backbone.config.dim
         # Every rank draws all rows, so that the first weights do not depend on the number of ranks.
         for first in range(0, trained, _ROWS_DRAWN_AT_ONCE):
@@ -92,7 +91,7 @@ class RecommenderModel(nn.Module):
         self.table[items[own] // self.share.ranks] = rows[own]
 
     def item_rows(self, items: Tensor | slice = slice(None), own: Tensor | None = None) -> Tensor:
-        """[items, D + 1], features included. `own` stands in for the table's rows."""
+        """The items' rows [items, D + 1], features included. `own` stands in for the table's rows."""
         own = self.table[items] if own is None else own
         if hasattr(self, "codes"):
             own = own + nn.functional.embedding_bag(
@@ -101,7 +100,7 @@ class RecommenderModel(nn.Module):
         return own + self.features[items] @ self.feature_rows if self.features.shape[1] else own
 
     def embed(self, rows: Tensor, items: Tensor, fields: Mapping[str, Tensor]) -> Tensor:
-        """Events [B, L, D], from their `items` [B, L], which index `rows`, and each field's values [B, L]."""
+        """Embed events as [B, L, D], from their `items` [B, L], which index `rows`, and fields [B, L]."""
         events = self.backbone.embed(self.fields(look_up(rows, items)[..., :-1], fields), fields[SIGN])
         dislike = getattr(self.backbone, "dislike", None)
         if dislike is not None and type(self.backbone).embed is not Backbone.embed:
@@ -110,7 +109,7 @@ class RecommenderModel(nn.Module):
         return events
 
     def score_all(self, states: Tensor, rows: Tensor) -> Tensor:
-        """States [..., N, D] against rows [..., M, D + 1], to [..., N, M]."""
+        """Score all states [..., N, D] against all rows [..., M, D + 1], as [..., N, M]."""
         if self.backbone.scores_by_dot_product():
             if rows.dim() == 2 and not torch.is_grad_enabled():
                 return dot_rows(with_ones(states), rows)
@@ -118,7 +117,7 @@ class RecommenderModel(nn.Module):
         return self.backbone.score(states, rows[..., :-1]) + rows[..., -1].unsqueeze(-2)
 
     def score_pairs(self, states: Tensor, rows: Tensor) -> Tensor:
-        """States [..., D] each against its own row [..., D + 1]; the leading shapes broadcast."""
+        """Score each state [..., D] against its own row [..., D + 1]. The leading shapes broadcast."""
         if self.backbone.scores_by_dot_product():
             return (with_ones(states) * rows).sum(-1)
         shape = torch.broadcast_shapes(states.shape[:-1], rows.shape[:-1])
@@ -132,7 +131,7 @@ class RecommenderModel(nn.Module):
 
 
 def with_ones(states: Tensor) -> Tensor:
-    """A last entry of 1 makes the bias part of the dot product."""
+    """Append a 1 to each state, which makes an item's bias part of the dot product."""
     return nn.functional.pad(states, (0, 1), value=1.0)
 
 

@@ -12,7 +12,7 @@ from lightning_ccf.recommender.network.plan import Plan
 
 @dataclass(frozen=True)
 class Objective:
-    """The batch source and the module each build their own, from the same settings."""
+    """A loss and a constraint. The batch source and the module each build one, from the same settings."""
 
     loss: Loss
     constraint: Constraint | None

@@ -11,7 +11,7 @@ _EPSILON = 1e-8
 
 
 class RowAdam(nn.Module):
-    """Each row counts its own steps. The moments are buffers, so checkpoints hold them."""
+    """AdamW in which each row counts its own steps. The moments are buffers, so checkpoints hold them."""
 
     mean: Tensor
     square: Tensor
@@ -26,7 +26,7 @@ class RowAdam(nn.Module):
 
     @torch.no_grad()
     def step(self, table: Tensor, rows: Tensor, gradient: Tensor, rate: float) -> None:
-        """`gradient` [N, width] belongs to the table's distinct `rows` [N]."""
+        """Update the table's distinct `rows` [N] by their `gradient` [N, width]."""
         # As a tensor, a rate that changes does not make the update compile again.
         compiled(RowAdam._update, self._is_compiled)(self, table, rows, gradient, table.new_full((), rate))
 

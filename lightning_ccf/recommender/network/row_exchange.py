@@ -21,7 +21,7 @@ Items = NDArray[np.int64]
 
 @dataclass
 class Route(Arrays):
-    """A step reads the distinct `items`, and updates the distinct `rows` of this rank's table.
+    """The way of a step's rows: it reads the distinct `items`, and updates the distinct `rows` of this rank.
 
     `places` says to which of those each gradient that arrives belongs. For a sharded table, `by_owner` sorts
     the items by their rank and `by_item` undoes that; `asked` are the rows that the ranks want from this
@@ -39,14 +39,14 @@ class Route(Arrays):
 
 
 class RowExchange:
-    """One rank, with nothing to exchange."""
+    """The exchange of a single rank, which reads and updates its own table."""
 
     def routes(self, touched: Sequence[Items]) -> list[Route]:
         """A route for each of some steps, from the sorted items that each touches on this rank."""
         return [Route(items, items) for items in touched]
 
     def read(self, table: Tensor, route: Route) -> Tensor:
-        """[items, width]"""
+        """Fetch the rows [items, width] of the route's items."""
         return table.index_select(0, route.items)
 
     def send(self, gradient: Tensor, route: Route) -> Callable[[], Tensor]:
@@ -55,7 +55,7 @@ class RowExchange:
 
 
 class ReplicatedRows(RowExchange):
-    """Every rank has the whole table. The gradient of the rows that any of them touched is all-reduced."""
+    """The exchange among ranks that each hold the whole table. It all-reduces the touched rows' gradient."""
 
     def routes(self, touched: Sequence[Items]) -> list[Route]:
         routes, rank = [], dist.get_rank()
@@ -77,7 +77,7 @@ class ReplicatedRows(RowExchange):
 
 
 class ShardedRows(RowExchange):
-    """Each rank has a `Share` of the table. Rows and their gradients go by all-to-all."""
+    """The exchange among ranks that each hold a `Share`. Rows and their gradients go by all-to-all."""
 
     def routes(self, touched: Sequence[Items]) -> list[Route]:
         ranks = world_size()
@@ -116,7 +116,7 @@ class ShardedRows(RowExchange):
 
 
 def row_exchange(share: Share) -> RowExchange:
-    """For a table of which this rank holds `share`."""
+    """Choose the exchange for a table of which this rank holds `share`."""
     if share.ranks > 1:
         return ShardedRows()
     return ReplicatedRows() if world_size() > 1 else RowExchange()

@@ -1,4 +1,4 @@
-"""From scores to ranked lists, a block of items at a time. A tie never favours a target."""
+"""Turns scores into ranked lists, a block of items at a time. A tie never favours a target."""
 
 import math
 from collections.abc import Callable
@@ -102,7 +102,7 @@ class _Columns:
 
 
 def score_pairs(scores: Scores, size: int, pairs: Pairs) -> NDArray[np.float32]:
-    """-inf for an item outside the catalogue."""
+    """Score each pair of a user and an item. An item outside the catalogue gets -inf."""
     values = np.full(len(pairs.items), -math.inf, np.float32)
     known = np.flatnonzero(pairs.items < size)
     for block in item_blocks(len(known), _PAIRS_PER_BLOCK):

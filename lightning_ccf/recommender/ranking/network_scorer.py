@@ -37,7 +37,7 @@ class _Latest:
 
 
 class ModelScorer:
-    """Reads each user's latest events on items that it knows. With none, popularity stands in."""
+    """Scores items by the network, from each user's latest events on known items, or else by popularity."""
 
     def __init__(
         self, model: RecommenderModel, catalogue: Catalogue, do: DoExpectation | None = None, rows: Any = None
@@ -67,7 +67,7 @@ class ModelScorer:
         return ExpectedScores(self.do, [observed, *edited], history, len(self.catalogue))
 
     def with_one_edit(self, history: Sequences) -> Sequences:
-        """One of the events that the network reads gets a random item, the same for any such catalogue."""
+        """Give a random item to one of the events that the network reads. Equal histories get equal edits."""
         latest, items = self._latest(history), history.items.copy()
         edit = _edit(latest, self._rule("replace_random"), slot=-1)
         items[latest.index[latest.real]] = edit.items[latest.real]
@@ -125,7 +125,7 @@ def _edit(latest: _Latest, rule: Rule, slot: int) -> Edit:
 
 
 class NetworkScores:
-    """`states` is [users, D]. `cold` users have no event that the network knows."""
+    """The network's scores for a block of `states` [users, D]. `cold` users have no event that it knows."""
 
     def __init__(self, scorer: ModelScorer, states: Tensor, cold: NDArray[np.bool_]) -> None:
         self._scorer, self.states = scorer, states

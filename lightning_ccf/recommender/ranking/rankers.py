@@ -22,7 +22,10 @@ _NEEDS = {
 
 @dataclass(frozen=True)
 class Rankers:
-    """`name` is the one that the config asks for. `baselines` are all but the network and the mixture."""
+    """A saved model's scorers. `served` is the one that the config asks for, and `name` is its name.
+
+    `baselines` are all but the network and the mixture.
+    """
 
     name: str
     network: ModelScorer

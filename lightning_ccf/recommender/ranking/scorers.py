@@ -1,4 +1,4 @@
-"""What a scorer is: whatever gives users' scores for items, a block at a time."""
+"""The protocols of scorers, which give users' scores for items a block at a time."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ class Scores(Protocol):
         """How many items `against` may be given at once."""
 
     def against(self, items: slice | Tensor) -> Tensor:
-        """[users, items], which the caller may change."""
+        """Score all users against these items, as [users, items]. The caller may change the result."""
 
     def paired(self, rows: Tensor, items: Tensor) -> Tensor: ...
 
@@ -50,7 +50,7 @@ def block_items(users: int, floats_per_score: int = 1, device: str = "cpu") -> i
 
 @dataclass(frozen=True)
 class Cosines:
-    """Both are vectors of length 1."""
+    """Scores that are the cosines between `queries` and `items`, both given as vectors of length 1."""
 
     queries: Tensor
     items: Tensor

@@ -9,7 +9,7 @@ from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.evaluation.breakdown import MODEL
 from lightning_ccf.recommender.evaluation.causal_measures import MEANINGS
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
-from lightning_ccf.recommender.report import verdict as standing
+from lightning_ccf.recommender.report import verdict
 from lightning_ccf.report.blocks import BarPlot, Block, LinePlot, Section, Series, Table, Text
 from lightning_ccf.report.curves import learning_curves, settings_table
 from lightning_ccf.report.data_wait import data_wait_notes
@@ -77,11 +77,11 @@ def render_report(config: RecommenderConfig, metrics: Mapping[str, Any], curves:
         *data_wait_notes(metrics, config.scaling),
     ]
     sections = [
-        Section("Against the baselines", standing.against_baselines(metrics, split, goal)),
-        Section("Who and what it serves well", [*standing.by_kind(details), *_by_popularity(details)]),
-        Section("A few users", standing.example_lists(details)),
+        Section("Against the baselines", verdict.against_baselines(metrics, split, goal)),
+        Section("Who and what it serves well", [*verdict.by_kind(details), *_by_popularity(details)]),
+        Section("A few users", verdict.example_lists(details)),
         Section("Every metric", _scores(metrics, split)),
-        Section("What the ranking is made of", standing.weights_table(details)),
+        Section("What the ranking is made of", verdict.weights_table(details)),
         *auto_sections(curves),
         Section("Learning", learning),
         Section("The constraint", _constraint(curves.get("constrained", []))),
@@ -89,7 +89,7 @@ def render_report(config: RecommenderConfig, metrics: Mapping[str, Any], curves:
         Section("Simpson's paradox", _paradoxes(details)),
         run,
     ]
-    summary = [*standing.summary(config, metrics, split, goal), *_constraint_summary(config, curves, goal)]
+    summary = [*verdict.summary(config, metrics, split, goal), *_constraint_summary(config, curves, goal)]
     return render_page("Recommender report", summary, sections)
 
 
@@ -109,7 +109,7 @@ def _constraint_summary(config: RecommenderConfig, curves: Curves, goal: str) ->
 def _scores(metrics: Mapping[str, Any], split: str) -> list[Block]:
     details = metrics["details"][split]
     columns = {"Validation": metrics["validation"], "Test": metrics["test"]}
-    columns |= {name: values for name, values in standing.scorers(metrics, split).items() if name != MODEL}
+    columns |= {name: values for name, values in verdict.scorers(metrics, split).items() if name != MODEL}
     rows = [
         (name, *(values.get(name) for values in columns.values()), _MEANINGS[name.partition("@")[0]])
         for name in metrics[split]

@@ -37,7 +37,7 @@ _TERMS = {
 
 
 def scorers(metrics: Metrics, split: str) -> dict[str, Mapping[str, float]]:
-    """The model, the network where it is only a part of the model, and the baselines."""
+    """Each scorer's metrics: the model's, the network's if it is only a part of that, and the baselines'."""
     alone = NETWORK in metrics and metrics["details"][split]["ranker"] != NETWORK
     return {MODEL: metrics[split], **({NETWORK: metrics[NETWORK]} if alone else {}), **metrics["baselines"]}
 
@@ -125,7 +125,7 @@ def against_baselines(metrics: Metrics, split: str, goal: str) -> list[Block]:
 
 
 def by_kind(details: Metrics) -> list[Block]:
-    """New against known users, and repeats against items that are new to the user."""
+    """Compare new with known users, and repeats with items that are new to the user."""
     plots: list[Block] = []
     for key, unit, metric, title, caption in (
         (

@@ -36,7 +36,10 @@ _MANIFEST_KEYS = ("config", "loss", "checksums")
 
 @dataclass(frozen=True, eq=False)
 class SavedRecommender:
-    """The manifest's `before` names, for each split that it has trained on, a model that has not."""
+    """A saved model's folder and manifest.
+
+    For each held-out split that it has trained on, the manifest's `before` names a model that has not.
+    """
 
     folder: Location
     manifest: dict[str, Any]
@@ -51,7 +54,7 @@ class SavedRecommender:
         signals: "Signals | None",
         attributes: pa.Table | None = None,
     ) -> "SavedRecommender":
-        """Writes all but the manifest, which gets `about`. The model opens only once it is published."""
+        """Write all files but the manifest, which gets `about`. The model opens only once it is published."""
         import torch
 
         from lightning_ccf.store.tensor_file import write_tensors
@@ -74,7 +77,7 @@ class SavedRecommender:
         MODEL.write_manifest(self.folder, self.manifest)
 
     def copy_to(self, folder: Location) -> None:
-        """This model alone, without the earlier ones."""
+        """Copy this model to the folder, without the earlier ones that it holds."""
         for name in self.manifest["checksums"]:
             (folder / name).write_bytes((self.folder / name).read_bytes())
         MODEL.write_manifest(folder, self.manifest | {"before": {}})
@@ -105,7 +108,7 @@ class SavedRecommender:
 
     @property
     def constraint(self) -> ConstraintConfig:
-        """The one that these weights were trained under."""
+        """The constraint that these weights were trained under."""
         return validate(
             ConstraintConfig, self.manifest.get("constraint") or self.manifest["config"]["constraint"]
         )
@@ -116,7 +119,7 @@ class SavedRecommender:
 
     @cached_property
     def times(self) -> TimeParser:
-        """Reads a request's times as the log's were read."""
+        """The parser that reads a request's times as the log's were read."""
         keys = self.config.data
         own = TimeParser(keys.time_unit or "s", False, keys.day_first, keys.time_format, keys.time_zone)
         return TimeParser(**self.manifest["times"]) if self.manifest.get("times") else own
@@ -128,7 +131,7 @@ class SavedRecommender:
 
     @cached_property
     def signals(self) -> "Signals":
-        """Of a model that was saved without any, only the counts in its catalogue."""
+        """The model's signals. One that was saved without any has only the counts in its catalogue."""
         from lightning_ccf.recommender.signals.signal_set import Signals
         from lightning_ccf.store.tensor_file import read_tensors
 
@@ -145,7 +148,7 @@ class SavedRecommender:
         return pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False).combine_chunks()
 
     def model(self, backbone: BackboneConfig) -> "RecommenderModel":
-        """The caller passes the backbone's config, having made sure that its code may be imported."""
+        """Load the network. The caller passes the backbone's config, once its code may be imported."""
         from lightning_ccf.recommender.network.fields.field_set import FieldSet
         from lightning_ccf.recommender.network.model import RecommenderModel
         from lightning_ccf.store.tensor_file import read_tensors
@@ -166,7 +169,7 @@ class SavedRecommender:
 
 
 def warm_start_of(config: RecommenderConfig) -> SavedRecommender:
-    """The earlier run's model before any catch-up, whose rows this run may well hold out."""
+    """Open the `train.warm_start` model as it was before its catch-ups, whose rows this run may hold out."""
     assert config.train.warm_start is not None
     earlier = SavedRecommender.open(RunFolder.open(config.train.warm_start).model).before("validation")
     shapes = (

@@ -1,4 +1,4 @@
-"""The check of the model that will be served. It has learned rows that no score has covered.
+"""Checks the model that will be served, since it has learned rows that no score has covered.
 
 Lists may change from one day to the next, even wholly, as a news site's do. So a large change fails the run
 only if it loses what known users had liked, and either leaves them all with one list or is not borne out by
@@ -70,7 +70,7 @@ def check_served(scored: SavedRecommender, served: SavedRecommender, log: Prepar
 
 @dataclass(frozen=True)
 class _Listed:
-    """`items` [users, LIST_LENGTH] are numbered as the served model has them. `hits` is [users]."""
+    """Users' lists, as `items` [users, LIST_LENGTH] in the served model's numbers, and `hits` [users]."""
 
     items: NDArray[np.int64]
     hits: NDArray[np.int64]
@@ -90,7 +90,7 @@ class _Listed:
         return float(shares.sum() ** 2 / (shares @ shares)) if len(shares) else 0.0
 
     def against(self, other: "_Listed") -> tuple[int, int]:
-        """For how many users these lists are better, and for how many worse."""
+        """Count the users for whom these lists are better than the `other`, and those for whom worse."""
         return int((self.hits > other.hits).sum()), int((self.hits < other.hits).sum())
 
 
@@ -104,7 +104,7 @@ class _Lists:
         self._excludes_seen = served.config.evaluation.excludes_seen
 
     def of(self, is_history: NDArray[np.bool_], is_target: NDArray[np.bool_]) -> _Listed:
-        """For a sample of the users who have a target. The flags are for the shard's events."""
+        """Make lists for a sample of the users who have a target. The flags are for the shard's events."""
         has_target = _has(self._users, is_target)
         history, targets = (self._users.only(flags).take(has_target) for flags in (is_history, is_target))
         history, targets = (each.take(in_sample(each, _USERS)) for each in (history, targets))
@@ -117,7 +117,7 @@ class _Lists:
 
 
 def _has(users: Sequences, flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
-    """Which users have a flagged event."""
+    """Flag the users who have a flagged event."""
     return np.bincount(owners(users)[flags], minlength=len(users)) > 0
 
 

@@ -1,4 +1,4 @@
-"""From a run's trained stages to its saved models: one for each held-out split to score, and one to serve."""
+"""Writes a run's saved models: one for each held-out split to score, and one to serve."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -39,7 +39,7 @@ def save_run(
     out: Location,
     engine: Engine,
 ) -> None:
-    """Every choice is made with the validated model. The `later` ones only count more events."""
+    """Save a run's models. Every choice is made with the validated one; `later` ones only add events."""
     chosen, data, plan = Chosen(stages), stages[0].data, stages[0].plan
     model = chosen.trained(weights)
     signals, rankers = (
@@ -64,7 +64,7 @@ def save_update(
     out: Location,
     engine: Engine,
 ) -> None:
-    """The `old` model is kept beside the new one, to be scored on the events that it had not seen."""
+    """Save an updated model. The `old` one is kept beside it, to be scored on the events new to it."""
     old.copy_to(out / "before-test")
     signals = old.signals if "signals" in old.manifest else None
     for stage in stages:
@@ -125,7 +125,7 @@ def _chosen_signals(
 
 
 def _brought_up(old: Signals, data: TrainingData, model: RecommenderModel, engine: Engine) -> Signals:
-    """The same signals with the same settings, counted through one more split. New items get their rows."""
+    """Count the same signals, with the same settings, through one more split. New items get their rows."""
     catalogue, likes = data.catalogue, sampled_likes(data.indexed, data.through)
     trend = None
     if data.log.has_time:

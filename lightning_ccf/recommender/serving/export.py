@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.recommender.backbones.base import Backbone
-from lightning_ccf.recommender.network.fields.encoder import FieldEncoder
+from lightning_ccf.recommender.network.fields.field_set import FieldEncoder
 from lightning_ccf.recommender.network.model import RecommenderModel
 from lightning_ccf.recommender.ranking.network_scorer import ModelScorer
 from lightning_ccf.recommender.serving.signal_export import vectors

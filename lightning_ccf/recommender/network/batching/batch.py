@@ -1,4 +1,4 @@
-"""What one training step reads.
+"""The batch that one training step reads.
 
 Shapes: B chunks of L positions, with T targets among them; n counterfactuals; M negatives that all
 targets share; vectors of size D. Position t of a chunk stands for the history of its events 0 to t.
@@ -26,7 +26,10 @@ def pool_rows(bits: NDArray[np.uint64]) -> NDArray[np.int64]:
 
 @dataclass
 class Events(Arrays):
-    """Histories: [B, L], or [n * B, L] for counterfactual ones. `masks` are rows of the dropout masks."""
+    """The events of histories, as [B, L], or [n * B, L] for counterfactual ones.
+
+    `masks` are rows of the pool of dropout masks.
+    """
 
     items: Array = field(metadata=ITEMS)
     fields: Mapping[str, Array]
@@ -35,7 +38,10 @@ class Events(Arrays):
 
 @dataclass
 class Targets(Arrays):
-    """All [T]. `positions` point into the B * L states, and `masks` are the dropout masks of those."""
+    """The events that a step predicts. Each array is [T].
+
+    `positions` point into the B * L states, and `masks` pick the dropout masks of those.
+    """
 
     items: Array = field(metadata=ITEMS)
     liked: Array
@@ -53,7 +59,7 @@ class TouchedRows:
 
 @dataclass
 class SequenceBatch(Arrays):
-    """`negatives` is what the loss drew, and `counterfactuals` what the constraint drew."""
+    """The input of one step. The loss drew its `negatives`, and the constraint its `counterfactuals`."""
 
     events: Events
     targets: Targets

@@ -15,7 +15,7 @@ from lightning_ccf.recommender.network.fields.field_set import FieldSet, Values
 
 @dataclass(frozen=True)
 class Chunks:
-    """Event arrays are [chunks, width + 1]: event t + 1 is the target of the history that ends at t.
+    """Stretches of users' events, as arrays [chunks, width + 1]. Event t + 1 is the target of position t.
 
     `lengths` counts a chunk's histories, and `keys` seed all that is drawn for it.
     """
@@ -40,7 +40,7 @@ class Chunks:
         return cls(*map(joined, ("keys", "lengths", "items", "liked", "propensities")), fields)  # type: ignore[call-arg]
 
     def take(self, rows: NDArray[np.int64] | slice) -> "Chunks":
-        """These chunks, without the columns that are padding in all of them."""
+        """Select some chunks, and drop the columns that are padding in all of them."""
         lengths = self.lengths[rows]
         events = (rows, slice(int(lengths.max()) + 1))
         propensities = None if self.propensities is None else self.propensities[events]
@@ -56,20 +56,20 @@ class Chunks:
         return {name: np.ascontiguousarray(values[:, :-1]) for name, values in self.fields.items()}
 
     def targets(self, dislikes_too: bool) -> NDArray[np.bool_]:
-        """[chunks, width]: the positions whose next event is a target."""
+        """Flag the positions [chunks, width] whose next event is a target."""
         real = np.arange(self.items.shape[1] - 1) < self.lengths[:, None]
         return real if dislikes_too else real & self.liked[:, 1:]
 
 
 def chunk_counts(event_counts: NDArray[np.int64], width: int) -> NDArray[np.int64]:
-    """A user's first event has no history, and so is no target."""
+    """Count each user's chunks. A user's first event has no history, and so is no target."""
     return -(-np.maximum(event_counts - 1, 0) // width)
 
 
 def cut_chunks(
     users: Sequences, wanted: NDArray[np.int64], width: int, seed: int, ordered: bool, fields: FieldSet
 ) -> Chunks:
-    """The `wanted` ones of these users' chunks, numbered user by user. `users` has the `fields` added.
+    """Cut out the `wanted` chunks, which are numbered user by user. `users` must have the `fields` added.
 
     The borders move with the seed, so that a target meets histories of other lengths in other epochs.
     Without an order in time, the events are shuffled too.
@@ -95,7 +95,7 @@ def cut_chunks(
 
 
 def equal_padded_cuts(sorted_lengths: NDArray[np.int64], batches: int) -> NDArray[np.int64]:
-    """Borders of batches, none empty, whose largest has as few positions as can be, padding included.
+    """Cut chunks into batches, none empty, so that the largest has the fewest positions, padding included.
 
     A batch is padded to its longest chunk, so one that takes a few long chunks gets few short ones.
     """

@@ -12,7 +12,10 @@ from lightning_ccf.recommender.network.batching.chunks import Chunks
 
 @dataclass(frozen=True)
 class Draws:
-    """`is_target` and `bits`, a random word for each event, are [B, L]. All ranks share `step_seed`."""
+    """The source of a batch's random draws. All ranks share its `step_seed`.
+
+    `is_target` and `bits`, a random word for each event, are [B, L].
+    """
 
     chunks: Chunks
     is_target: NDArray[np.bool_]
@@ -20,11 +23,11 @@ class Draws:
     step_seed: int
 
     def of_targets(self, events: NDArray[Any]) -> NDArray[Any]:
-        """From an array [B, L + 1] of the chunks' events, the targets' entries [T]."""
+        """Pick the targets' entries [T] from an array [B, L + 1] of the chunks' events."""
         return events[:, 1:][self.is_target]
 
     def negatives(self, catalogue_size: int, stream: int) -> NDArray[np.int64]:
-        """[T]: an item other than each target. Each `stream` number gives independent draws."""
+        """Draw an item [T] other than each target. Each `stream` number gives independent draws."""
         targets = self.of_targets(self.chunks.items)
         return other_items(targets, catalogue_size, uniform(self.bits[self.is_target], stream))
 
@@ -32,7 +35,7 @@ class Draws:
 def other_items(
     items: NDArray[np.int64], catalogue_size: int, draws: NDArray[np.float64]
 ) -> NDArray[np.int64]:
-    """For each item, another one of the first `catalogue_size`, all equally likely."""
+    """Draw for each item a different one, uniformly among the first `catalogue_size`."""
     choices = np.where(items < catalogue_size, catalogue_size - 1, catalogue_size)
     drawn = (draws * choices).astype(np.int64)
     return drawn + (drawn >= items)

@@ -1,4 +1,4 @@
-"""From chunks to the batch of one step. Everything random in a step is drawn here, from the chunks' keys."""
+"""Makes a step's batch from chunks. Everything random in a step is drawn here, from the chunks' keys."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -31,7 +31,7 @@ class BatchMaker:
         return chunks.targets(dislikes_too=self.loss.learns_from_dislikes)
 
     def make(self, chunks: Chunks, edits: list[Any], epoch: int, step: int) -> SequenceBatch:
-        """`edits` are what the constraint's `edit` made of these chunks."""
+        """Make the batch of one step. `edits` are what the constraint's `edit` made of these chunks."""
         is_target = self.targets(chunks)
         bits = mix(chunks.keys[:, None], np.arange(is_target.shape[1]))
         draws = Draws(chunks, is_target, bits, derive_seed(self.seed, "negatives", epoch, step))

@@ -13,7 +13,10 @@ _LATEST_COPY: dict[str, dict[Any, Any]] = {}
 
 
 class PerProcess:
-    """What the job's own process loads is freed with the job. A worker frees it when another job arrives."""
+    """A picklable cache of what a job loads.
+
+    The job's own process frees the cache with the job. A worker frees it when another job arrives.
+    """
 
     def __init__(self, token: str | None = None) -> None:
         self._token = token or uuid4().hex

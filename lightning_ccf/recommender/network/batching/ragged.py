@@ -7,19 +7,19 @@ from lightning_ccf.data.log.prepared import Sequences
 
 
 def owners(users: Sequences) -> NDArray[np.int64]:
-    """For each event, its user's row."""
+    """Return the row of each event's user."""
     return np.repeat(np.arange(len(users)), np.diff(users.offsets))
 
 
 def places(sorted_rows: NDArray[np.integer]) -> NDArray[np.int64]:
-    """For each entry, how many before it have the same row."""
+    """Count, for each entry, the earlier entries that have the same row."""
     return np.arange(len(sorted_rows)) - np.searchsorted(sorted_rows, sorted_rows)
 
 
 def windows(
     starts: NDArray[np.int64], lengths: NDArray[np.int64], width: int
 ) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
-    """[rows, width] indices of runs of events, padded on the right with 0, and where they are real."""
+    """Return indices [rows, width] of runs of events, padded on the right with 0, and flags of the real."""
     columns = np.arange(width)
     real = columns < lengths[:, None]
     return np.where(real, starts[:, None] + columns, 0), real

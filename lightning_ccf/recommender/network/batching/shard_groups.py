@@ -1,4 +1,4 @@
-"""What the ranks are dealt: each shard's chunks, with those of very long histories spread among them."""
+"""Groups shards' chunks for dealing to the ranks, so that very long histories are spread among them."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -29,7 +29,7 @@ ShardGroup = tuple[Piece, ...]
 
 
 def shard_groups_of(lengths: Iterable[NDArray[np.int64]], width: int) -> tuple[ShardGroup, ...]:
-    """`lengths` has, for each shard, the number of events of each of its users."""
+    """Make the groups. `lengths` has, for each shard, the number of events of each of its users."""
     groups: list[ShardGroup] = []
     heavy = []
     for shard, events in enumerate(lengths):

@@ -18,19 +18,22 @@ _WARM_UP_STEPS_PER_DOUBLING = 25
 
 @dataclass(frozen=True)
 class StepSize:
-    """`chunks` counts over all workers. Over `warm_up` steps the rate rises from 0 to `learning_rate`."""
+    """A step's number of `chunks` over all workers, and its learning rate.
+
+    Over `warm_up` steps the rate rises from 0 to `learning_rate`.
+    """
 
     chunks: int
     learning_rate: float
     warm_up: int = 0
 
     def rate_at(self, step: int) -> float:
-        """`step` counts from 1."""
+        """The learning rate at `step`, which counts from 1."""
         return self.learning_rate * min(1.0, step / max(self.warm_up, 1))
 
 
 def sized_step(targets: float, chunks: int, workers: int, device: str, learning_rate: float) -> StepSize:
-    """For an epoch of so many `targets` in so many `chunks`.
+    """Choose the step size for an epoch of so many `targets` in so many `chunks`.
 
     Each worker gets the same number of targets however many there are, unless the epoch would then have
     too few steps. Above 2,048 targets in all, the rate grows with their square root, as suits Adam.

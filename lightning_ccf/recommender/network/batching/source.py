@@ -47,7 +47,10 @@ class ChunkGroup:
 
 @dataclass(frozen=True)
 class RecommenderSource:
-    """`base` loads the frozen model that selects edits. It is None for a constraint that needs none."""
+    """The picklable source of a stage's training and validation batches.
+
+    `base` loads the frozen model that selects edits. It is None for a constraint that needs none.
+    """
 
     data: TrainingData
     constraint: ConstraintConfig
@@ -170,7 +173,7 @@ class _Loaded:
 
     @cached_property
     def validation(self) -> list[EvalBatch]:
-        """The same batches whatever the number of ranks. Their size is bounded by `sample_users`."""
+        """The validation batches, of about `sample_users` users. The number of ranks does not alter them."""
         data, candidates = self._data, self._plan.candidates
         return [
             batch

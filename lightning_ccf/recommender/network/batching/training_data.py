@@ -19,7 +19,7 @@ from lightning_ccf.recommender.saved.model import SavedRecommender
 
 @dataclass(frozen=True, eq=False)
 class TrainingData:
-    """The training split or, to catch up `through` a later split, that split and the history leading to it.
+    """A stage's events: the training split, or the split `through` with the history that leads to it.
 
     `inherited` is a saved model whose items are kept too, and `counts` are as in `Catalogue.of`. It is cheap
     to send: each process reads the catalogue for itself, when it first needs it.
@@ -93,7 +93,7 @@ class TrainingData:
 
 
 def _leading_to(users: Sequences, split: int, width: int) -> Sequences:
-    """Each user's events from one chunk's width before their first in the split; none of other users."""
+    """Keep the users who have events in the split, each from `width` events before their first there."""
     owner, new = owners(users), np.flatnonzero(users.split == split)
     first = np.full(len(users), np.iinfo(np.int64).max)
     np.minimum.at(first, owner[new], new)

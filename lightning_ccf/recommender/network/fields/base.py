@@ -1,4 +1,4 @@
-"""What an event field is. Storage, chunks, edits, the encoder, serving and export loop over such fields."""
+"""The base class of event fields. Storage, chunks, edits, the encoder, serving and export loop over them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -43,7 +43,7 @@ class EventField(ABC):
 
     @abstractmethod
     def module(self, dim: int) -> nn.Module:
-        """Called with item vectors [..., D] and values [...]; its result [..., D] is added to the vectors."""
+        """Build the module that maps item vectors [..., D] and values [...] to a shift of the vectors."""
 
     def after_replacement(self, values: NDArray[Any]) -> NDArray[Any]:
         """The values of events whose item an edit has replaced. By default they stay."""

@@ -18,7 +18,7 @@ _MOST_CATEGORIES = 255
 
 
 class _Levels(nn.Module):
-    """`vector * scale[level] + shift[level]`, centred so that level 0, the unknown, is the average event."""
+    """Maps an event to `vector * scale[level] + shift[level]`. Level 0, the unknown, is the average event."""
 
     shares: Tensor
 
@@ -34,20 +34,20 @@ class _Levels(nn.Module):
 
 
 class _Coded(EventField):
-    """`state` has `shares` of the levels, and either `edges` between numbers or `categories`."""
+    """A field of levels. Its `state` has their `shares`, and `edges` between numbers or else `categories`."""
 
     dtype = np.int64
 
     @abstractmethod
     def raw(self, events: Sequences) -> Raw | None:
-        """None where the events have no such thing."""
+        """Return the values to sort into levels, or None if the events lack them."""
 
     @classmethod
     def found_in(cls, events: Sequences) -> Sequence[Self]:
         return cls({})._fitted(events)
 
     def _fitted(self, events: Sequences) -> list[Self]:
-        """Nothing where the field cannot tell any two events apart."""
+        """Fit the levels. Return the fitted field, or no field if it would tell no two events apart."""
         raw = self.raw(events)
         if raw is None:
             return []

@@ -1,4 +1,4 @@
-"""The fields that one model reads."""
+"""The fields that one model reads, and the module that adds them to the vectors of events' items."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from torch import Tensor, nn
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.registry import is_custom
@@ -21,13 +22,13 @@ Values = Mapping[str, NDArray[Any]]
 
 @dataclass(frozen=True)
 class FieldSet:
-    """`described` has each field's `kind` (its name in `backbone.fields`) and `state`, as they are saved."""
+    """A model's fields. `described` has each one's `kind` (its name in `backbone.fields`) and `state`."""
 
     described: Sequence[Mapping[str, Any]] = ()
 
     @classmethod
     def fit(cls, kinds: Sequence[str], events: Sequences) -> "FieldSet":
-        """The fields of these kinds that a sample of training events has."""
+        """Fit those fields of these kinds that a sample of training events has."""
         kept = () if events.context is None else events.context.column_names
         for kind in kinds:
             if (column := FIELDS.load(kind).column) not in (None, *kept):
@@ -72,8 +73,23 @@ class FieldSet:
         return found
 
     def after_edit(self, values: Values, sources: NDArray[np.int64], replaced: NDArray[np.bool_]) -> Values:
-        """Values [B, L] of edited histories, whose events come from the positions `sources` [B, L]."""
+        """Carry values over to edited histories, whose events come from the positions `sources` [B, L]."""
         edited = {name: np.take_along_axis(each, sources, axis=1) for name, each in values.items()}
         for field in self:
             edited[field.name][replaced] = field.after_replacement(edited[field.name][replaced])
         return edited
+
+
+class FieldEncoder(nn.ModuleList):
+    """Holds the module of each field of a `FieldSet`."""
+
+    def __init__(self, fields: FieldSet, dim: int) -> None:
+        super().__init__(field.module(dim) for field in fields)
+        self.set = fields
+        self.names = [field.name for field in fields]
+
+    def forward(self, vectors: Tensor, values: Mapping[str, Tensor]) -> Tensor:
+        """Add each field's shift, for its values [...], to the item vectors [..., D]."""
+        return sum(
+            (module(vectors, values[name]) for name, module in zip(self.names, self, strict=True)), vectors
+        )

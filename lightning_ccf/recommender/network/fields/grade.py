@@ -16,7 +16,7 @@ _MOST_KNOTS = 32
 
 
 class _Direction(nn.Module):
-    """`grade * direction`. The direction starts as the last entry, where `mf` reads an event's value."""
+    """Maps an event to `grade * direction`. The direction starts as the entry where `mf` reads a value."""
 
     def __init__(self, dim: int) -> None:
         super().__init__()
@@ -27,7 +27,7 @@ class _Direction(nn.Module):
 
 
 class Grade(EventField):
-    """logit(the share of ratings below this one, ties counting half) - logit(the share of dislikes).
+    """The field logit(the share of lower ratings, ties counting half) - logit(the share of dislikes).
 
     So likes lie above 0 and dislikes below, whatever the scale of the ratings. A missing rating is 0.
     """

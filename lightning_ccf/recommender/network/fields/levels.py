@@ -19,7 +19,7 @@ _STRAY_SHARE = 0.05
 
 
 def fit_levels(raw: Raw, most_categories: int, most_codes: int) -> dict[str, list[Any]]:
-    """The `categories` of text, or the `edges` between ranges of numbers that are about equally common.
+    """Find a column's levels: the `categories` of text, or `edges` between equally common ranges of numbers.
 
     Text that is all numbers counts as categories while it has at most `most_codes` distinct values.
     """
@@ -41,7 +41,10 @@ def level_count(levels: Mapping[str, Any]) -> int:
 
 
 def levels_of(raw: Raw, levels: Mapping[str, Any]) -> NDArray[np.int64]:
-    """A number equal to an edge is in the level below it. Categories match whatever their case."""
+    """Give each value its level, from 1, or 0 if it is missing or unknown.
+
+    A number equal to an edge is in the level below it. Categories match whatever their case.
+    """
     if "categories" in levels:
         return category_places(raw, levels["categories"], match_case=False) + 1
     numbers = _as_numbers(raw) if isinstance(raw, pa.Array) else raw

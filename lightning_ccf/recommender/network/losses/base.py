@@ -1,4 +1,4 @@
-"""What a ranking loss is."""
+"""The base class of ranking losses."""
 
 from abc import ABC, abstractmethod
 from typing import Any
@@ -15,8 +15,9 @@ from lightning_ccf.recommender.network.model import RecommenderModel
 
 
 class Loss(ABC):
-    """`weights` and `draw` run in NumPy where batches are made, and `total` in the step. It has no weights.
+    """A ranking loss, which has no parameters of its own.
 
+    `weights` and `draw` run in NumPy where batches are made, and `total` runs in the step.
     `exclude_seen` says that a history's own items will be left out of its ranking.
     """
 
@@ -33,7 +34,7 @@ class Loss(ABC):
         self.config, self.catalogue, self.exclude_seen = config, catalogue, exclude_seen
 
     def weights(self, items: NDArray[np.int64], propensities: NDArray[Any] | None) -> NDArray[np.float32]:
-        """[T]: 1, or under `loss.ips` each target's clipped inverse propensity."""
+        """Each target's weight [T]: 1, or under `loss.ips` its clipped inverse propensity."""
         if not (self.config.ips or self.always_weighted):
             return np.ones(len(items), np.float32)
         if propensities is None:
@@ -41,7 +42,7 @@ class Loss(ABC):
         return (1 / np.maximum(propensities, self.config.propensity_floor)).astype(np.float32)
 
     def draw(self, batch: SequenceBatch, draws: Draws) -> Any:
-        """What becomes `batch.negatives`: None, or an `Arrays` whose items are declared with `ITEMS`."""
+        """Draw `batch.negatives`: None, or an `Arrays` whose items are declared with `ITEMS`."""
         return None
 
     @abstractmethod

@@ -36,18 +36,18 @@ class LeftOut(NamedTuple):
 
     @classmethod
     def of(cls, own: Tensor, history: Tensor, flat_positions: Tensor, negatives: int) -> "LeftOut":
-        """`history` [B, L] is each event's column among the negatives, or M to leave it in."""
+        """Build it from `history` [B, L]: each event's column among the negatives, or M to leave it in."""
         count, length = history.shape
         steps = torch.arange(length, device=history.device, dtype=torch.float32).expand(count, length)
         first_seen = steps.new_full((count, negatives + 1), length).scatter_reduce_(1, history, steps, "amin")
         return cls(own, first_seen, flat_positions // length, (flat_positions % length).float())
 
     def changed(self, function: Callable[[Tensor], Tensor]) -> "LeftOut":
-        """With `function` applied to each tensor that has an entry for each target."""
+        """Apply `function` to each tensor that has an entry for each target."""
         return LeftOut(function(self.own), self.first_seen, function(self.chunks), function(self.positions))
 
     def flags(self) -> Tensor:
-        """[T, M]: 1 where left out, else 0."""
+        """Flags [T, M] that are 1 where a target leaves a negative out, and else 0."""
         since = self.first_seen.index_select(0, self.chunks).le_(self.positions[:, None])
         if torch.compiler.is_compiling():
             # A comparison fuses with the softmax, and a scatter would not.
@@ -65,7 +65,7 @@ def softmax_loss(
     left_out: LeftOut,
     weights: Tensor,
 ) -> Tensor:
-    """log(e^own + sum_j e^s_j) - own, over the rows `negatives` [M, D + 1], without ever holding all logits.
+    """Sum the weighted losses log(e^own + sum_j e^s_j) - own, over the rows `negatives` [M, D + 1].
 
     With all items as negatives this is the full softmax. With sampled ones whose bias is lowered by log Q,
     their expected number of draws, the sum is an unbiased estimate of the full one.
@@ -89,7 +89,7 @@ def _block_floats(like: Tensor) -> int:
 
 
 class _BlockedSoftmax(torch.autograd.Function):
-    """The logits' gradient is their softmax, so each block of them is used up as soon as it is made."""
+    """The softmax loss of dot products. It finds the gradient in the forward pass, and so keeps no logits."""
 
     @staticmethod
     def forward(

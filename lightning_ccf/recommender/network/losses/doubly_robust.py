@@ -24,7 +24,7 @@ _PRIOR_INFORMATION = _PRIOR_EVENTS / 8
 
 @dataclass
 class Imputations(Arrays):
-    """Row 0 of `items` and `logits` [1 + 4, T] is the target, and the others are uniformly drawn items."""
+    """Imputed feedback. Row 0 of `items` and `logits` [1 + 4, T] is the target; the others are drawn."""
 
     items: Array = field(metadata=ITEMS)
     logits: Array

@@ -18,7 +18,7 @@ class OwnNegatives(Arrays):
 
 
 class Pairwise(Loss):
-    """-log sigmoid(s_target - s_negative), with one negative for each target, drawn uniformly."""
+    """The loss -log sigmoid(s_target - s_negative), with one uniformly drawn negative for each target."""
 
     def draw(self, batch: SequenceBatch, draws: Draws) -> OwnNegatives:
         return OwnNegatives(draws.negatives(self.catalogue.trained, stream=1))

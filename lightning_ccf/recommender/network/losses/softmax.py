@@ -29,7 +29,7 @@ class SharedNegatives(Arrays):
 
 
 class Softmax(Loss):
-    """log(sum_j e^s_j) - s_target, over the items j that could be recommended after the history."""
+    """The loss log(sum_j e^s_j) - s_target, over the items j that could be recommended after the history."""
 
     is_softmax = True
     reads_every_item = True
