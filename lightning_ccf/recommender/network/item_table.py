@@ -9,7 +9,7 @@ from lightning_ccf.core.tensors import to_device
 from lightning_ccf.recommender.network.batching.batch import SequenceBatch
 from lightning_ccf.recommender.network.model import RecommenderModel
 from lightning_ccf.recommender.network.row_adam import RowAdam
-from lightning_ccf.recommender.network.row_exchange import Route, row_exchange
+from lightning_ccf.recommender.network.row_exchange import Route, ShardedRows, WholeRows
 
 
 class ItemTable:
@@ -20,6 +20,7 @@ class ItemTable:
 
     def __init__(self, model: RecommenderModel, trained: int, row_adam: RowAdam | None) -> None:
         self._model, self._trained, self._row_adam = model, trained, row_adam
+        self._exchange = ShardedRows() if model.share.ranks > 1 else WholeRows()
         # The route of each coming step, by its seed.
         self._routes: dict[int, Route] = {}
         # The table rows that this step updates, and the function that waits for their gradient.
@@ -28,7 +29,7 @@ class ItemTable:
     def plan_routes(self, batches: Sequence[SequenceBatch]) -> None:
         """Agree with the other ranks on the rows that each of these steps will exchange."""
         if touched := [batch.touched.items for batch in batches if batch.touched]:
-            routes = row_exchange(self._model.share).routes(touched)
+            routes = self._exchange.routes(touched)
             self._routes |= {batch.seed: route for batch, route in zip(batches, routes, strict=True)}
 
     def forget_routes(self) -> None:
@@ -36,10 +37,9 @@ class ItemTable:
 
     def rows_of(self, batch: SequenceBatch) -> Tensor:
         """The rows [items, D + 1] that the batch's items index."""
-        model = self._model
+        model, exchange = self._model, self._exchange
         if batch.touched is None:
             return model.item_rows(slice(self._trained))
-        exchange = row_exchange(model.share)
         planned = self._routes.pop(batch.seed, None) or exchange.routes([batch.touched.items])[0]
         route = to_device(planned, model.table.device, pin=model.table.is_cuda)
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lightning_ccf.core.batches import Array, Arrays
-from lightning_ccf.core.ranks import Share, traded, world_size
+from lightning_ccf.core.ranks import traded, world_size
 from lightning_ccf.recommender.network.batching.ragged import distinct
 
 Items = NDArray[np.int64]
@@ -38,26 +38,13 @@ class Route(Arrays):
     incoming: list[int] = field(default_factory=list)
 
 
-class RowExchange:
-    """The exchange of a single rank, which reads and updates its own table."""
+class WholeRows:
+    """The exchange when each rank holds the whole table. It all-reduces the gradient of the touched rows."""
 
     def routes(self, touched: Sequence[Items]) -> list[Route]:
         """A route for each of some steps, from the sorted items that each touches on this rank."""
-        return [Route(items, items) for items in touched]
-
-    def read(self, table: Tensor, route: Route) -> Tensor:
-        """Fetch the rows [items, width] of the route's items."""
-        return table.index_select(0, route.items)
-
-    def send(self, gradient: Tensor, route: Route) -> Callable[[], Tensor]:
-        """Start sending the items' gradient. The function waits for that of `rows`, as a mean over ranks."""
-        return lambda: gradient
-
-
-class ReplicatedRows(RowExchange):
-    """The exchange among ranks that each hold the whole table. It all-reduces the touched rows' gradient."""
-
-    def routes(self, touched: Sequence[Items]) -> list[Route]:
+        if world_size() == 1:
+            return [Route(items, items) for items in touched]
         routes, rank = [], dist.get_rank()
         for by_rank in zip(*traded([touched] * world_size()), strict=True):
             rows, places = distinct(np.concatenate(by_rank))
@@ -65,7 +52,14 @@ class ReplicatedRows(RowExchange):
             routes.append(Route(by_rank[rank], rows, places[before : before + len(by_rank[rank])]))
         return routes
 
+    def read(self, table: Tensor, route: Route) -> Tensor:
+        """Fetch the rows [items, width] of the route's items."""
+        return table.index_select(0, route.items)
+
     def send(self, gradient: Tensor, route: Route) -> Callable[[], Tensor]:
+        """Start sending the items' gradient. The function waits for that of `rows`, as a mean over ranks."""
+        if world_size() == 1:
+            return lambda: gradient
         total = gradient.new_zeros(len(route.rows), gradient.shape[1]).index_copy_(0, route.places, gradient)
         exchange = dist.all_reduce(total, async_op=True)
 
@@ -76,8 +70,8 @@ class ReplicatedRows(RowExchange):
         return arrived
 
 
-class ShardedRows(RowExchange):
-    """The exchange among ranks that each hold a `Share`. Rows and their gradients go by all-to-all."""
+class ShardedRows:
+    """The same exchange when each rank holds a `Share`. Rows and their gradients go by all-to-all."""
 
     def routes(self, touched: Sequence[Items]) -> list[Route]:
         ranks = world_size()
@@ -113,10 +107,3 @@ class ShardedRows(RowExchange):
             return total.index_add_(0, route.places, received).div_(world_size())
 
         return arrived
-
-
-def row_exchange(share: Share) -> RowExchange:
-    """Choose the exchange for a table of which this rank holds `share`."""
-    if share.ranks > 1:
-        return ShardedRows()
-    return ReplicatedRows() if world_size() > 1 else RowExchange()
