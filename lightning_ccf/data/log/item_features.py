@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.data.features import Scale, category_places, common_categories, holds_text
+from lightning_ccf.data.features import category_places, common_categories, holds_text
 from lightning_ccf.data.log.side_tables import SideTable
 from lightning_ccf.data.log.vocabulary import Vocabulary
 from lightning_ccf.data.reading.names import folded, listing
@@ -171,7 +171,8 @@ def _standardised(
 ) -> Features:
     features, fitted = {}, numbers[:trained][~np.isnan(numbers[:trained])]
     if fitted.min() < fitted.max():
-        features[name] = np.nan_to_num(Scale(fitted.mean(), fitted.std(), _MOST_DEVIATIONS)(numbers))
+        deviations = np.clip((numbers - fitted.mean()) / fitted.std(), -_MOST_DEVIATIONS, _MOST_DEVIATIONS)
+        features[name] = np.nan_to_num(deviations.astype(np.float32))
     if (gaps := np.isnan(numbers) & ~absent)[:trained].any():
         features[f"{name} (missing)"] = gaps.astype(np.float32)
     return features

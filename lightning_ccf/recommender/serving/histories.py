@@ -13,11 +13,11 @@ from lightning_ccf.core.progress import say
 from lightning_ccf.data.events.config import EVENT_TYPE
 from lightning_ccf.data.events.likes import verdicts
 from lightning_ccf.data.events.times import TimeParser
+from lightning_ccf.data.features import levels_of
 from lightning_ccf.data.log.config import LogConfig
 from lightning_ccf.data.log.sequences import Sequences
 from lightning_ccf.data.reading.names import listing
 from lightning_ccf.data.reading.values import to_ids
-from lightning_ccf.recommender.network.fields.levels import levels_of
 
 Ids = str | int | Iterable[str | int]
 _OWN_COLUMNS = ("item", "liked", "rating", "time")

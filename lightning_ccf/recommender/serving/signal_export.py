@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lightning_ccf.recommender.network.fields.levels import level_count
+from lightning_ccf.data.features import level_count
 from lightning_ccf.recommender.signals import neighbours, repeats
 from lightning_ccf.recommender.signals.weighted import GROUP_STARTS, WeightedScorer
 

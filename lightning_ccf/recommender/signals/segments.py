@@ -9,8 +9,8 @@ import pyarrow as pa
 from numpy.typing import NDArray
 from scipy import sparse
 
+from lightning_ccf.data.features import fit_levels, level_count, levels_of
 from lightning_ccf.data.log.prepared import Sequences
-from lightning_ccf.recommender.network.fields.levels import fit_levels, level_count, levels_of
 from lightning_ccf.recommender.signals.neighbours import like_matrix
 from lightning_ccf.recommender.signals.terms import Floats, HeadTerm
 

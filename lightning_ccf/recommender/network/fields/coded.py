@@ -10,9 +10,9 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from lightning_ccf.data.features import Raw, fit_levels, levels_of
 from lightning_ccf.data.log.sequences import Sequences
 from lightning_ccf.recommender.network.fields.base import EventField
-from lightning_ccf.recommender.network.fields.levels import Raw, fit_levels, levels_of
 
 _MOST_CATEGORIES = 255
 
