@@ -1,6 +1,6 @@
-"""What can be shown only where the truth is known: a hidden group, false alarms, the certificate, lending.
+"""What can be shown only where the truth is known: a hidden group, the certificate, lending.
 
-python -m benchmarks.calibration_simulated [--only group,alarms,certificate] [--audits 2000]
+python -m benchmarks.calibration_simulated [--only group,certificate]
 """
 
 import argparse
@@ -9,20 +9,13 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import torch
 from scipy import stats
 
 import lightning_ccf
-from benchmarks.simulated_tables import hidden_group, perfect_forecasts
-from lightning_ccf.core.storage import Location
-from lightning_ccf.data.reading.frames import stage_frame
-from lightning_ccf.data.reading.source import open_source
-from lightning_ccf.forecaster.audit.subjects import audit_given
-from lightning_ccf.forecaster.config import ForecasterConfig
+from benchmarks.simulated_tables import hidden_group
 from lightning_ccf.forecaster.decisions import lending_game
 from lightning_ccf.forecaster.metrics.certificate import Certificate
-from lightning_ccf.runtime.local import LocalEngine
 
 _PAIC = {
     "forecaster.name": "paic",
@@ -65,15 +58,6 @@ def group_and_lending(folder: Path) -> None:
     _show("The lending game, for each application", pd.DataFrame(payoffs).T)
 
 
-def alarm_rate(audits: int, rows: int, planted_shift: float, folder: Path) -> float:
-    config, raised = ForecasterConfig.model_validate({"evaluation": {"groups": "region,age"}}), 0
-    for seed in range(audits):
-        table = pa.table(perfect_forecasts(rows, seed, planted_shift))
-        source = open_source(config.data, stage_frame(table, Location.of(folder)))
-        raised += any(group["alarm"] for group in audit_given(source, config, LocalEngine())["groups"])
-    return raised / audits
-
-
 def certificate_coverage(a: float, rows: int, repeats: int, confidence: float = 0.95) -> tuple[float, float]:
     """The true rate for a dial on a biased, overconfident base, and how often the bound is above it."""
     random = np.random.default_rng(0)
@@ -97,22 +81,12 @@ def _show(title: str, table: pd.DataFrame) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--only", default="group,alarms,certificate")
-    parser.add_argument("--audits", type=int, default=2000)
+    parser.add_argument("--only", default="group,certificate")
     options = parser.parse_args()
     torch.set_num_threads(1)
     with tempfile.TemporaryDirectory() as scratch:
         if "group" in options.only:
             group_and_lending(Path(scratch))
-        if "alarms" in options.only:
-            for name, shift, audits in (
-                ("perfect", 0.0, options.audits),
-                ("planted", 0.75, options.audits // 20),
-            ):
-                rate = alarm_rate(audits, 1000, shift, Path(scratch))
-                print(
-                    f"{name} forecaster: an alarm in {rate:.1%} of {audits} audits of 1,000 rows", flush=True
-                )
     if "certificate" in options.only:
         for a in (0.1, 0.15, 0.3):
             rate, held = certificate_coverage(a, rows=500, repeats=2000)

@@ -2,7 +2,6 @@
 
 python -m benchmarks.forecaster_speed [--tables uci-power,10000,200000] [--ngboost-seconds 600]
 
-Ours is the single network of `defaults=0.1.0`; forecast_quality.py times the default ensemble.
 Neither side is charged for imports. Ours counts reading and preparing the table, and NGBoost's counts only
 its best config, up to its best tree. Its last trees gain little, so its time to within 0.02 is given too.
 """
