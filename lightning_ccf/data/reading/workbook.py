@@ -31,6 +31,8 @@ _DAMAGE = (calamine.CalamineError, OSError, EOFError, KeyError, SyntaxError, zip
 
 @dataclass(frozen=True)
 class Sheet:
+    """One sheet of a workbook, as a source of CSV lines."""
+
     file: InputFile
     title: str
     width: int
@@ -76,7 +78,8 @@ def _rows(
     sheet = book.get_sheet_by_name(title, load_merged_cells=False)
     # Calamine starts at the sheet's first row, but at the first column that holds a value.
     _, left = sheet.start or (0, 0)
-    for row, values in enumerate(sheet.iter_rows(preserve_errors=True)):
+    rows: Iterator[Sequence[object]] = sheet.iter_rows(preserve_errors=True)
+    for row, values in enumerate(rows):
         cells = [_text(value, padded.get((row, at), 0)) for at, value in enumerate(values[:width], left)]
         while cells and not cells[-1]:
             cells.pop()
