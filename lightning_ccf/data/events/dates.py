@@ -1,4 +1,8 @@
-"""Dates as people spell them, parsed a column at a time to nanoseconds since 1970."""
+"""Parses a column of dates, as people spell them, to nanoseconds since 1970.
+
+`pandas.to_datetime` is not used. It reads no zone in brackets, swaps day and month against `dayfirst`
+where a date fits only so, and is thirty times slower unless the whole column has one known spelling.
+"""
 
 import zoneinfo
 from functools import cache
@@ -58,6 +62,13 @@ _SPELLINGS = (
     COMPACT,
     r"^(?P<year>(?:19|20)\d{2})-(?P<month>\d{2})$",
 )
+# A clock, any zone, and the year that may follow. The zone has five groups, so the year is the seventh.
+_ZONED = rf"(?i)(\d:\d\d(?:[.,]\d+)?(?:\s*[ap]\.?m\.?)?|t\d{{4,6}})(?:\s*[a-z]{{2,3}}t)?{_ZONE}(\s\d{{4}})?$"
+
+
+def cut_zones(texts: pa.Array) -> pa.Array:
+    """Removes the zone from each time that names one."""
+    return pc.replace_substring_regex(texts, _ZONED, r"\1\7")
 
 
 def folded_dates(texts: pa.Array) -> pa.Array:
@@ -66,7 +77,7 @@ def folded_dates(texts: pa.Array) -> pa.Array:
 
 
 def parse_dates(texts: pa.Array, day_first: bool | None, zone: str) -> tuple[np.ndarray, np.ndarray]:
-    """Nanoseconds, and where they are valid. With `day_first` unset, 01/02/2024 is not."""
+    """Returns the nanoseconds and a mask of the valid ones. 01/02/2024 is valid only with `day_first` set."""
     encoded = texts.dictionary_encode(null_encoding="encode")
     distinct = folded_dates(encoded.dictionary)
     times, valid = np.zeros(len(distinct), np.int64), np.zeros(len(distinct), bool)
@@ -135,7 +146,7 @@ def _assemble(
 
 @cache
 def _zones() -> dict[str, str]:
-    """By what may stand in brackets after a time, in lower case."""
+    """Maps each name that may stand in brackets after a time, in lower case, to its zone."""
     hours = {"z": 0, "utc": 0, "gmt": 0, **_ZONE_HOURS}
     hours |= {
         f"{base}{n:{form}}{end}": n
@@ -148,7 +159,7 @@ def _zones() -> dict[str, str]:
 
 
 def from_local(times: np.ndarray, zone: str) -> np.ndarray:
-    """UTC for readings of that zone's clocks. The hour that autumn repeats is taken as its first."""
+    """Converts the zone's local times to UTC. The hour that autumn repeats is taken as its first."""
     if zone == "UTC":
         return times
     local = pa.array(times, pa.timestamp("ns"))

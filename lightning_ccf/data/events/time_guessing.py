@@ -1,4 +1,4 @@
-"""How a log writes its times."""
+"""Works out how a log writes its times: their unit, their zone, and whether the day comes first."""
 
 import numpy as np
 import pyarrow as pa
@@ -41,12 +41,12 @@ def holds_dates(column: values.Column) -> bool:
 
 
 def days_of(column: values.Column) -> pa.Array:
-    """As text, less the midnight that workbooks and typed columns give a date."""
+    """Returns the dates as text, without the midnight that workbooks and typed columns add."""
     return pc.replace_substring_regex(values.to_text(column), r"[T ]00:00:00(\.0+)?$", "")
 
 
 def holds_times(column: values.Column) -> bool:
-    """Dates, or numbers of the size of a date since 1973 in some unit."""
+    """Whether the column holds dates, or numbers of the size of a date since 1973 in some unit."""
     typical = _typical_number(_present(column[:500]), None) or 0
     return holds_dates(column) or any(1e8 < typical / 1000**step < 4.1e9 for step in range(4))
 
@@ -72,7 +72,7 @@ def zone_named_by(sample: values.Column) -> str:
 def guess_time_parser(
     source: Source, config: EventConfig, name: str, sample: values.Column
 ) -> tuple[TimeParser, list[Guess]]:
-    """`name` is the column that holds the dates, and `sample` its first values."""
+    """Returns a parser for the column `name`, whose first values are `sample`, and the guesses behind it."""
     if config.time_format:
         return TimeParser(pattern=config.time_format, zone=config.time_zone), []
     texts, guesses = _present(sample), []
@@ -115,7 +115,7 @@ def _guess_unit(texts: pa.Array, typical: float) -> tuple[str | None, Guess]:
 
 
 def _guess_day_first(source: Source, name: str) -> Guess:
-    """Read on until a date settles it: a sorted log can start with days of 01/01 and 01/02."""
+    """Reads on until a date shows whether the day comes first, since a sorted log may start with 01/02."""
     unsure = None
     for block in source.scan([name]):
         texts = pc.unique(_present(block.table[name]))

@@ -1,4 +1,4 @@
-"""A column of times, in any spelling, as whole nanoseconds. Text never passes through a float."""
+"""Parses a column of times of any type to whole nanoseconds. Text never passes through a float."""
 
 from dataclasses import dataclass
 
@@ -35,7 +35,7 @@ class TimeParser:
     label: str = "date"  # for people: a unit, `date` or `counter`
 
     def parse(self, column: Column) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Nanoseconds since 1970 UTC; where the time is missing; where it is there but unreadable."""
+        """Returns nanoseconds since 1970 UTC, a mask of the missing times, and one of the unreadable."""
         array = values.plain(column)
         if pa.types.is_floating(array.type):
             array = pc.if_else(pc.is_nan(array), None, array)

@@ -1,4 +1,4 @@
-"""The time zone of a column of times."""
+"""Finds the time zone of a column of times, and gives the times as its clocks showed them."""
 
 import re
 import zoneinfo
@@ -8,6 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from lightning_ccf.data.events.dates import cut_zones
 from lightning_ccf.data.events.time_guessing import zone_named_by
 from lightning_ccf.data.events.times import TimeParser
 from lightning_ccf.data.reading.source import Source
@@ -16,11 +17,6 @@ from lightning_ccf.data.reading.values import Column, plain, to_text
 Times = NDArray[np.int64]
 
 _MINUTE = 60 * 10**9
-# A clock, the zone that follows it, and the year that may follow that.
-_ZONED = (
-    r"(?i)(\d:\d\d(?:[.,]\d+)?(?:\s*[ap]\.?m\.?)?|t\d{4,6})\s*(?:z|utc|gmt|[a-z]{2,3}t)?"
-    r"(?:[-+]\d\d?(?::?\d\d)?)?\s*(?:utc|\[.*\]|\(.*\))?(\s\d{4})?$"
-)
 _MOST_SCANNED, _PROBES_A_BLOCK = 1_000_000, 200
 # Of the many zones that keep the same hours, these are named first.
 _WELL_KNOWN = """Europe/London Europe/Paris Europe/Athens America/New_York America/Chicago America/Denver
@@ -34,12 +30,12 @@ def on_clocks_of(zone: str, times: Times) -> Times:
 
 
 def without_zones(cells: Column) -> pa.Array:
-    """Each time as its own clock showed it."""
+    """Returns each time as its own clock showed it, with no zone."""
     array = plain(cells)
     if pa.types.is_timestamp(array.type):
         return pc.local_timestamp(array)
     is_text = pa.types.is_string(array.type) or pa.types.is_large_string(array.type)
-    return pc.replace_substring_regex(to_text(array), _ZONED, r"\1\2") if is_text else array
+    return cut_zones(to_text(array)) if is_text else array
 
 
 def names_a_zone(cells: Column, day_first: bool | None) -> NDArray[np.bool_]:
