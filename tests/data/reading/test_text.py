@@ -144,6 +144,12 @@ def test_a_stray_byte_in_utf8_is_refused_and_shown(tmp_path):
             read(file, encoding="utf-8")
 
 
+@pytest.mark.parametrize("name", ["Ștefan", "Thư", "Արամ", "Юля", "表示"])
+def test_a_stray_byte_garbles_no_alphabet(tmp_path, name):
+    with pytest.raises(InputError, match=r"data\.encoding"):
+        read(save(tmp_path, ("user,item\n" + f"{name},1\n" * 50).encode() + b"Zo\xeb,2\n"))
+
+
 def test_windows_text_below_what_is_looked_at_asks_for_the_key(tmp_path, monkeypatch):
     monkeypatch.setattr(source, "_HEAD_BYTES", 0)
     file = save(tmp_path, ("user,item\n" + "a,1\n" * 300_000 + "Zoë,2\n").encode("cp1252"))
