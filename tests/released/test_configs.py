@@ -42,6 +42,7 @@ def test_a_line_that_is_removed_from_a_later_config_takes_todays_default():
         "backbone.revision=1",
         "data.dates=false",
         "data.item_codes=false",
+        "evaluation.baselines=user_knn",
         "forecaster.network=warped",
         "loss.in_batch_from=null",
         "train.balance=events",

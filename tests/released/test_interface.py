@@ -2,6 +2,7 @@
 
 import json
 import pkgutil
+import re
 from pathlib import Path
 
 import pytest
@@ -57,9 +58,8 @@ def test_every_preset_and_every_choice_of_a_key_is_still_there():
         if f"| `{key}` |" in CHANGELOG:
             continue
         needed = {"forecaster.group": "a", "data.time": "t"} if task == "forecaster" else {}
-        is_list = key == "evaluation.baselines"
         for choice in choices:
-            load_config({"task": task}, needed | {key: [choice] if is_list else choice})
+            load_config({"task": task}, needed | {key: choice})
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning", "ignore::FutureWarning")
@@ -75,4 +75,7 @@ def test_the_examples_of_its_manual_run(page, lccf, tmp_path, monkeypatch, reque
         request.getfixturevalue("data_dir")
     monkeypatch.chdir(tmp_path)
     monkeypatch.syspath_prepend(tmp_path)
-    run_examples(page, lccf)
+    removed = "|".join(re.findall(r"^\| `([a-z_.]+)` \|", CHANGELOG, re.MULTILINE))
+    upgraded = tmp_path / page.name
+    upgraded.write_text(re.sub(rf" ({removed})=\S+", "", page.read_text()))
+    run_examples(upgraded, lccf)

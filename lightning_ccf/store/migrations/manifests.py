@@ -7,8 +7,8 @@ from lightning_ccf.core.config_loading import flatten
 from lightning_ccf.store.migrations.configs import VERSION, VERSION_KEY, migrated
 
 # What the manifests of older recommenders, and of their logs, left unsaid.
-_OF_A_MODEL = {"fields": [], "rankers": {}, "before": {}, "through": 0, "times": None}
-_OF_A_LOG = {
+_OF_A_MODEL: dict[str, Any] = {"fields": [], "rankers": {}, "before": {}, "through": 0, "times": None}
+_OF_A_LOG: dict[str, Any] = {
     **dict.fromkeys(("context", "item_attributes", "user_features", "other_columns", "deliveries"), ()),
     "item_codes": 0,
     "uncounted": 0,
