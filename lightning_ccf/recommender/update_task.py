@@ -9,7 +9,7 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Engine, InputSummary, Stage, StageWeights
 from lightning_ccf.data.log.config import SIDE_FILES
-from lightning_ccf.data.log.prepared import TEST, TRAIN, VALIDATION, PreparedLog
+from lightning_ccf.data.log.prepared import TEST, VALIDATION, PreparedLog
 from lightning_ccf.recommender.config import RecommenderTrainConfig
 from lightning_ccf.recommender.saved.model import SavedRecommender
 from lightning_ccf.recommender.task import RecommenderTask
@@ -62,7 +62,7 @@ class UpdateTask(RecommenderTask):
     def prepare(self, out: Location, engine: Engine) -> None:
         from lightning_ccf.data.log.merging import merge_log
 
-        old, through = PreparedLog.open(self.earlier.prepared), self.served.manifest.get("through", TRAIN)
+        old, through = PreparedLog.open(self.earlier.prepared), self.served.manifest["through"]
         merge_log(self._data, self.config.seed, old, through, out, engine)
 
     def stages(self, prepared: Location) -> Sequence[Stage]:
@@ -84,7 +84,7 @@ class UpdateTask(RecommenderTask):
         from lightning_ccf.recommender.network.plan import Plan
 
         log, served = PreparedLog.open(prepared), self.served
-        plan = replace(Plan.of(self.config, log), fields=FieldSet(served.manifest.get("fields", ())))
+        plan = replace(Plan.of(self.config, log), fields=FieldSet(served.manifest["fields"]))
         names = {VALIDATION: "with-held-out"} if log.manifest["splits"]["validation"]["events"] else {}
         stages: list[CatchUpStage] = []
         for through, name in (names | {TEST: "with-new-events"}).items():

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Engine, Evaluation, Split
-from lightning_ccf.data.log.layout import SPLIT_NAMES, TRAIN
+from lightning_ccf.data.log.layout import SPLIT_NAMES
 from lightning_ccf.data.log.prepared import TEST, VALIDATION, PreparedLog, Sequences
 from lightning_ccf.data.simulator.truth import Truth
 from lightning_ccf.data.writing import write_table
@@ -88,12 +88,12 @@ def evaluate_split(
 def _about(config: RecommenderConfig, model: Location, log: PreparedLog) -> dict[str, Any]:
     """What a reader must know of the protocol and the model to judge the figures."""
     manifest = SavedRecommender.open(model).manifest
-    weights = manifest.get("rankers", {})
+    weights = manifest["rankers"]
     name = served_name(config, weights)
     return {
         "split": log.manifest["split"],
         "events": {split: counts["events"] for split, counts in log.manifest["splits"].items()},
-        "trained_through": SPLIT_NAMES[manifest.get("through", TRAIN)],
+        "trained_through": SPLIT_NAMES[manifest["through"]],
         "exclude_seen": config.evaluation.excludes_seen,
         "ranker": name,
         "weights": weights.get(name),

@@ -19,7 +19,7 @@ def examples(
     batch: EvalBatch, result: RankingResult, log: IndexedLog, with_ids: bool
 ) -> list[dict[str, Any]]:
     """The first users who have a history. They come in the order of their hashes, so none is picked."""
-    column = title_column(log.log.manifest.get("item_attributes", []))
+    column = title_column(log.log.manifest["item_attributes"])
     attributes = log.log.item_attributes() if column else None
 
     def named(items: NDArray[np.integer]) -> list[str]:

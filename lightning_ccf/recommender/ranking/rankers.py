@@ -37,7 +37,7 @@ class Rankers:
         do = DoExpectation.of(config, saved.manifest["loss"])
         model = saved.model(config.backbone)
         network = ModelScorer(model, saved.catalogue, do, moved_rows(model, device))
-        weights = dict(saved.manifest.get("rankers", {}))
+        weights = dict(saved.manifest["rankers"])
         own: dict[str, Scorer] = {NETWORK: network}
         if MIXTURE in weights:
             own[MIXTURE] = WeightedScorer(saved.signals, weights.pop(MIXTURE), network)

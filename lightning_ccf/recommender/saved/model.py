@@ -84,7 +84,7 @@ class SavedRecommender:
 
     def before(self, split: str) -> "SavedRecommender":
         """The model as it was before it trained on the split's rows."""
-        name = self.manifest.get("before", {}).get(split)
+        name = self.manifest["before"].get(split)
         return SavedRecommender.open(self.folder / name) if name else self
 
     @classmethod
@@ -109,9 +109,7 @@ class SavedRecommender:
     @property
     def constraint(self) -> ConstraintConfig:
         """The constraint that these weights were trained under."""
-        return validate(
-            ConstraintConfig, self.manifest.get("constraint") or self.manifest["config"]["constraint"]
-        )
+        return validate(ConstraintConfig, self.manifest["constraint"])
 
     @cached_property
     def catalogue(self) -> Catalogue:
@@ -122,7 +120,7 @@ class SavedRecommender:
         """The parser that reads a request's times as the log's were read."""
         keys = self.config.data
         own = TimeParser(keys.time_unit or "s", False, keys.day_first, keys.time_format, keys.time_zone)
-        return TimeParser(**self.manifest["times"]) if self.manifest.get("times") else own
+        return TimeParser(**self.manifest["times"]) if self.manifest["times"] else own
 
     @cached_property
     def attributes(self) -> pa.Table | None:
@@ -156,9 +154,7 @@ class SavedRecommender:
         file = self.folder / _WEIGHTS
         weights, _ = read_tensors(file, MODEL, mapped=(file.info().size or 0) > _MAPPED_FROM_BYTES)
         try:
-            model = RecommenderModel.from_weights(
-                backbone, weights, FieldSet(self.manifest.get("fields", ()))
-            )
+            model = RecommenderModel.from_weights(backbone, weights, FieldSet(self.manifest["fields"]))
         except (KeyError, RuntimeError) as error:
             raise MODEL.damaged(
                 self.folder, f"its weights do not fit the backbone {backbone.name}"

@@ -50,7 +50,7 @@ def save_run(
     for stage in later:
         split = SPLIT_NAMES[stage.data.through]
         before[split] = f"before-{split}"
-        scored = _write(out / before[split], about, data, model, signals, engine)
+        scored = _write(out / before[split], about | {"before": {}}, data, model, signals, engine)
         scored.publish()
         data, model = stage.data, stage.trained(weights)
         signals = signals and _brought_up(signals, data, model, engine)
@@ -70,7 +70,7 @@ def save_update(
     for stage in stages:
         model = stage.trained(weights)
         signals = signals and _brought_up(signals, stage.data, model, engine)
-    about = _about(stage.data, stage.plan, old.constraint, old.manifest.get("rankers", {}))
+    about = _about(stage.data, stage.plan, old.constraint, old.manifest["rankers"])
     before = {"validation": "before-test", "test": "before-test"}
     served = _write(out, about | {"before": before}, stage.data, model, signals, engine, served=True)
     _publish(served, old, stage.data)
@@ -108,7 +108,7 @@ def _write(
         rows = data.indexed.spread(np.arange(1, len(attributes) + 1))
         attributes = attributes.remove_column(0).take(np.ma.masked_equal(rows, 0) - 1)
     items = with_rating_sums(data.catalogue, data.log, data.through, engine)
-    about = {**about, "through": data.through, "times": data.log.manifest.get("times")}
+    about = {**about, "through": data.through, "times": data.log.manifest["times"]}
     return SavedRecommender.write(folder, about, model, items, signals, attributes)
 
 
