@@ -1,4 +1,4 @@
-"""What a one-worker trial on Ray Tune costs beyond its training. docs/tuning.md has the figure.
+"""What a one-worker trial on Ray Tune costs beyond its training.
 
 python -m benchmarks.results_trial_cost --work DIR
 """

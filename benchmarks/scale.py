@@ -1,4 +1,4 @@
-"""How preparing, training and ranking behave on large logs. docs/scale.md has the figures.
+"""How preparing, training and ranking behave on large logs.
 
     python -m benchmarks.scale --work DIR [growth] [prepare] [skew] [--times 10]
 

@@ -21,8 +21,14 @@ from lightning_ccf.store.config_files import (
     read_stored,
 )
 from lightning_ccf.store.damage import resized_files
-from lightning_ccf.store.formats import MODEL, PREPARED, WRITTEN_BY
-from lightning_ccf.store.migrations.configs import VERSION, VERSION_KEY, version_of
+from lightning_ccf.store.formats import MANIFEST, MODEL, PREPARED, WRITTEN_BY
+from lightning_ccf.store.migrations.configs import (
+    DEFAULTS_SINCE,
+    VERSION,
+    VERSION_KEY,
+    version_of,
+    version_of_defaults,
+)
 from lightning_ccf.store.migrations.manifests import migrated_identity
 
 LOCK_FILE = ".lock"
@@ -121,16 +127,22 @@ class RunFolder:
             return [entry for entry in self.root.children() if not entry.name.endswith((".csv", ".html"))]
         return [entry for entry in self.root.children() if entry.name in self.ENTRIES]
 
+    @property
+    def is_older(self) -> bool:
+        """Whether an older release began this run."""
+        return self._version(self._identity()) < VERSION
+
     def begun_earlier(self) -> dict[str, Any] | None:
-        """The settings with which an older release began this run, or prepared this data set."""
+        """The settings of this run or prepared data set, if the defaults have changed since it began."""
         identity = self._identity()
         with suppress(InputError):
             if not identity and PREPARED.is_at(self.root):
                 manifest = PREPARED.read_manifest(self.root)
                 shaping = {key: value for key, value in manifest["settings"].items() if value != "given"}
-                is_older = manifest[VERSION_KEY] < VERSION
+                written = (self.root / MANIFEST).read_json()["settings"]
+                is_older = version_of_defaults(written, manifest[VERSION_KEY]) < DEFAULTS_SINCE
                 return with_overrides({"task": manifest["task"]}, shaping) if is_older else None
-        if not self.is_claimed or self._version(identity) == VERSION:
+        if not self.is_claimed or self._version(identity) >= DEFAULTS_SINCE:
             return None
         stored: dict[str, Any] = {}
         with suppress(InputError):
@@ -142,10 +154,11 @@ class RunFolder:
         return with_overrides(begun, {"data.path": None, "task": str(settings.get("task")).split()[-1]})
 
     def _version(self, identity: Mapping[str, Any]) -> int:
-        """Of the release that began the run. If the identity is damaged, config.yaml tells."""
+        """Of the defaults that the run began from. If the identity is damaged, config.yaml tells."""
         with suppress(InputError):
             if _DAMAGED in identity:
-                return version_of(read_stored(self.config_file)) or VERSION
+                stored = read_stored(self.config_file)
+                return version_of_defaults(stored, version_of(stored) or VERSION)
         return int(identity.get(VERSION_KEY, VERSION))
 
     def stored_plan(self, verb: str, config: RunConfig, keys: Sequence[str]) -> dict[str, Any] | None:

@@ -49,7 +49,14 @@ def run_to_the_end(task: Task, run: RunFolder, also: Mapping[str, Any] | None = 
     """`also` is what a resumed run must share with the interrupted one, beyond its config and data."""
     started = time.monotonic()
     kept = _data_to_rebuild_from(task, run)
-    summary = kept or check_input(task)
+    try:
+        summary = kept or check_input(task)
+    except InputError:
+        # Readers grow stricter, and must not strand a run whose input an older release had accepted.
+        if not (kept := _own_data(task, run) if run.is_older else None):
+            raise
+        say(f"Warning: {task.config.data.path} cannot be read now. The run goes on from its prepared data.")
+        summary = kept
     if task.config.logging.mlflow_uri:
         from lightning_ccf.runtime.lightning.mlflow_logging import check_mlflow
 
@@ -72,12 +79,20 @@ def run_to_the_end(task: Task, run: RunFolder, also: Mapping[str, Any] | None = 
 
 def _data_to_rebuild_from(task: Task, run: RunFolder) -> InputSummary | None:
     """A finished run's own prepared data, if its model is damaged: the raw data may have gone since."""
+    with suppress(InputError):
+        if run.metrics_file.exists() and (
+            not (run.model / MANIFEST).exists() or damaged_files(run.model, MODEL)
+        ):
+            return _own_data(task, run)
+    return None
+
+
+def _own_data(task: Task, run: RunFolder) -> InputSummary | None:
+    """The run's prepared data, if it is sound and the command asks for the same."""
     own = run.root / "prepared"
     with suppress(InputError):
-        if run.metrics_file.exists() and config_from(run.stored_config()).data == task.config.data:
-            is_lost = not (run.model / MANIFEST).exists() or damaged_files(run.model, MODEL)
-            if is_lost and is_sound_prepared(own):
-                return InputSummary(PREPARED.read_manifest(own)["fingerprint"], stored_size(own))
+        if is_sound_prepared(own) and config_from(run.stored_config()).data == task.config.data:
+            return InputSummary(PREPARED.read_manifest(own)["fingerprint"], stored_size(own))
     return None
 
 

@@ -67,3 +67,13 @@ def test_a_stored_config_ends_with_its_version_and_a_newer_one_is_refused():
     assert config_yaml(load_config("forecaster").plain()).endswith(b"\nversion: 3\n")
     with pytest.raises(InputError, match=r"version 4.*Upgrade"):
         load_config(stored(3) | {"version": 4})
+
+
+def test_nothing_that_a_user_writes_passes_for_the_first_version():
+    with pytest.raises(InputError, match="Leave it out"):
+        load_config({"task": "recommender", "version": 1})
+    edited = stored(1)
+    del edited["evaluation"]["baselines"]
+    assert load_config(edited).ranker.signals
+    with pytest.raises(InputError, match="was removed"):
+        load_config(with_overrides(edited, ["train.balance=events"]))

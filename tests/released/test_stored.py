@@ -123,6 +123,11 @@ def test_another_command_does_not_take_an_old_run_for_its_own(released):
             lightning_ccf.train(*other, out="gru4rec")
 
 
+def test_a_retired_backbone_gives_no_warm_start(released):
+    with pytest.raises(InputError, match=r"is retired.*lccf update"):
+        lightning_ccf.train("mf/config.yaml", {"train.warm_start": "mf"}, out="new")
+
+
 def test_an_old_run_with_item_features_is_updated(released):
     log = pd.read_csv("inputs/log.csv")
     day = log[-60:].assign(time=log["time"].max() + 60)

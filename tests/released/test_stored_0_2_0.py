@@ -56,3 +56,15 @@ def test_an_updated_run_is_updated_again_and_knows_its_last_delivery(then):
     lightning_ccf.update("shop-2", data=pd.concat([day, day.assign(time=day["time"] + 10**6)]), out="next")
     manifest = json.loads(Path("next/prepared/manifest.json").read_text())
     assert (manifest["rows"], manifest["rejected"]) == (720 + 2 * len(day), {"given twice": len(day)})
+
+
+def test_a_command_with_fewer_keys_is_another_run(then):
+    with pytest.raises(lightning_ccf.InputError, match=r"backbone\.dim: was 4, now 64"):
+        lightning_ccf.train("recommender", {"data.path": "inputs/week.csv"}, out="shop")
+
+
+def test_a_run_resumes_although_todays_reader_refuses_its_input(then):
+    config = Path("first-stage/config.yaml").absolute()
+    Path("inputs/week.csv").write_bytes(b"user,item\ncaf\xc3\xa9,a\ncaf\xe9,b\n")
+    config.write_text(config.read_text().replace("inputs/", f"{Path.cwd()}/inputs/"))
+    assert give_command("first-stage").attrs["resumed_from_step"] == then["first-stage"]["resumed_from_step"]

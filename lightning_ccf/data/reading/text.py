@@ -19,7 +19,7 @@ CHUNK_CHARACTERS = 4 * 2**20
 _PART_CHUNKS = 32
 NOT_TEXT = "\0"
 # A letter of UTF-8. Read as a code page, it would be garbled: Zoë becomes ZoÃ«.
-_UTF_8_LETTER = re.compile(rb"[\xc2-\xc8\xce-\xdb][\x80-\xbf]|[\xe0-\xf0][\x80-\xbf]{2}")
+_UTF_8_LETTER = re.compile(rb"[\xc2-\xc8\xce-\xdb][\x80-\xbf]|[\xe0-\xf0](?!\xa0[\xab\xbb])[\x80-\xbf]{2}")
 
 Chunk = tuple[int, pa.Array]  # the number of the first line, and the lines, each with its line feed
 

@@ -58,7 +58,10 @@ class SavedModel:
             raise InputError(f"The model's words for no and yes are {trained.outcomes}. Set data.positive.")
         for kind in ("numeric", "categorical"):
             if lacking := [name for name in getattr(trained, kind) if name not in getattr(given, kind)]:
-                raise InputError(f"The model reads a {kind} column {lacking[0]!r}. Add it to this data.")
+                remedy = ", and list it in data.categorical" * (kind == "categorical")
+                raise InputError(
+                    f"The model reads a {kind} column {lacking[0]!r}. Add it to this data{remedy}."
+                )
 
 
 def save_model(

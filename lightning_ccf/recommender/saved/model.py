@@ -19,6 +19,7 @@ from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.ccf.config import ConstraintConfig
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.store.formats import MODEL, PREPARED
+from lightning_ccf.store.migrations.retired import RETIRED_BACKBONES
 from lightning_ccf.store.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -168,6 +169,11 @@ def warm_start_of(config: RecommenderConfig) -> SavedRecommender:
     """Open the `train.warm_start` model as it was before its catch-ups, whose rows this run may hold out."""
     assert config.train.warm_start is not None
     earlier = SavedRecommender.open(RunFolder.open(config.train.warm_start).model).before("validation")
+    if earlier.config.backbone.name in RETIRED_BACKBONES.names:
+        raise InputError(
+            f"The backbone of {config.train.warm_start} is retired, so no new run can start from it. "
+            "Go on with `lccf update`, or leave train.warm_start out."
+        )
     shapes = (
         backbone.model_dump(exclude={"dropout", "fields"})
         for backbone in (earlier.config.backbone, config.backbone)

@@ -1,16 +1,24 @@
 """Configs of every release, as today's. A stored config carries its version; those before 3 did not."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
 from lightning_ccf.core.config_loading import flatten, with_overrides
 from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.progress import say
+from lightning_ccf.core.seeds import digest
 from lightning_ccf.store.migrations.retired import SUCCESSORS, retired_choices
 
 VERSION_KEY, VERSION = "version", 3
+_FIRST_STAMPED = 3
+# The commands of runs that began from older defaults than this version's would now mean other settings.
+DEFAULTS_SINCE = 2
 
-# A stored config names every key, and nobody writes this many by hand.
-_LEAST_STORED_KEYS = 40
+# Digests of the names of version 1's keys, for the recommender and the forecaster.
+_KEYS_OF_VERSION_1 = ("29b31c502b85d853", "274cfd296a676657")
+# Version 2 stored 125 and 82 keys. Users may have taken some out, and nobody writes this many by hand.
+_LEAST_KEYS_OF_VERSION_2 = {"recommender": 105, "forecaster": 68}
 _LAST_KEYS = {"recommender": "compare.arms", "forecaster": "evaluation.confidence"}
 # What version 1 did, for each key that it lacked and whose default says otherwise.
 _AS_VERSION_1: dict[str, dict[str, Any]] = {
@@ -30,9 +38,12 @@ _AS_VERSION_1: dict[str, dict[str, Any]] = {
         "forecaster.repair": False,
     },
 }
-_SINCE_VERSION_2 = {
-    *(key for keys in _AS_VERSION_1.values() for key in keys),
-    *("scaling.wait_minutes", "tune.searcher", "data.context", "loss.options", "data.weight"),
+# A run of version 2 that has one of these was begun with `defaults=0.1.0`, or with a part of them.
+_FIRST_DEFAULTS = {
+    "backbone.revision": 1,
+    "data.dates": False,
+    "data.item_codes": False,
+    "forecaster.network": "warped",
 }
 _REMOVED = {
     "defaults",
@@ -55,16 +66,26 @@ def version_of(settings: Mapping[str, Any]) -> int | None:
     """None for a config that a user wrote, which always means what it would mean today."""
     if VERSION_KEY in settings:
         version = settings[VERSION_KEY]
-        if version not in range(1, VERSION + 1):
+        if type(version) is not int or version < _FIRST_STAMPED:
+            raise InputError(f"{VERSION_KEY} is {version!r}. Leave it out: only a stored config has one.")
+        if version > VERSION:
             raise InputError(
-                f"This config has version {version!r}, and this release reads up to version {VERSION}. "
+                f"This config has version {version}, and this release reads up to version {VERSION}. "
                 "Upgrade lightning-ccf."
             )
-        return int(version)
-    keys = flatten(settings).keys()
-    if len(keys) < _LEAST_STORED_KEYS:
-        return None
-    return 2 if keys & _SINCE_VERSION_2 else 1
+        return version
+    keys = sorted(
+        f"{name}.{key}" for name, keys in settings.items() if isinstance(keys, dict) for key in keys
+    )
+    if digest(keys) in _KEYS_OF_VERSION_1:
+        return 1
+    return 2 if len(keys) >= _LEAST_KEYS_OF_VERSION_2.get(str(settings.get("task")), math.inf) else None
+
+
+def version_of_defaults(settings: Mapping[str, Any], version: int) -> int:
+    """The version whose defaults these settings, as they were stored, began from."""
+    stored = flatten(settings)
+    return 1 if any(stored.get(key) == value for key, value in _FIRST_DEFAULTS.items()) else version
 
 
 def is_whole(settings: Mapping[str, Any]) -> bool:
@@ -91,6 +112,10 @@ def migrated(settings: Mapping[str, Any], version: int | None, task: str | None 
 def for_a_new_run(settings: Mapping[str, Any]) -> dict[str, Any]:
     """A config file's settings. A stored one is migrated, and its retired networks give way to today's."""
     version = version_of(settings)
+    if version and version < VERSION:
+        say(
+            "An older release stored this config. It is read in today's keys; CHANGELOG.md lists the changes."
+        )
     settings = migrated(settings, version)
     chosen = flatten(settings)
     successors = {key: new for key, old, new in SUCCESSORS if version and chosen.get(key) == old}

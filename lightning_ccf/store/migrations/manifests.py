@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from lightning_ccf.core.config_loading import flatten
-from lightning_ccf.store.migrations.configs import VERSION, VERSION_KEY, migrated
+from lightning_ccf.store.migrations.configs import VERSION, VERSION_KEY, migrated, version_of_defaults
 
 # What the manifests of older recommenders, and of their logs, left unsaid.
 _OF_A_MODEL: dict[str, Any] = {"fields": [], "rankers": {}, "before": {}, "through": 0, "times": None}
@@ -47,7 +47,7 @@ def _files_of_version_1(manifest: Mapping[str, Any]) -> list[str]:
 
 
 def migrated_identity(identity: Mapping[str, Any]) -> dict[str, Any]:
-    """With the `version` of the release that began the run."""
+    """With the `version` whose defaults the run began from."""
     if "settings" not in identity:
         return dict(identity)
     version = identity.get(VERSION_KEY, 2 if "written_by" in identity else 1)
@@ -56,4 +56,4 @@ def migrated_identity(identity: Mapping[str, Any]) -> dict[str, Any]:
     for plan in ("tune", "compare"):
         # Version 1 stored a digest of the plan, which any later option would change.
         settings.get(plan, {}).pop("digest", None)
-    return {**identity, VERSION_KEY: version, "settings": settings}
+    return {**identity, VERSION_KEY: version_of_defaults(identity["settings"], version), "settings": settings}

@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 from scipy import stats
 
-from benchmarks.calibration_simulated import alarm_rate
 from benchmarks.simulated_tables import perfect_forecasts
 from lightning_ccf import audit, forecast
 from lightning_ccf.forecaster.audit import verdict
@@ -61,8 +60,9 @@ def test_a_perfect_forecaster_passes_the_gate_on_groups_only(findings_of):
     assert findings["metrics"]["nll"] == pytest.approx(true_nll)
 
 
-def test_false_alarms_stay_within_the_stated_rate(tmp_path):
-    assert alarm_rate(audits=40, rows=400, planted_shift=0, folder=tmp_path) <= 0.05
+def test_false_alarms_stay_within_the_stated_rate(findings_of):
+    audits = (findings_of(perfect_forecasts(400, seed), "evaluation.groups=region,age") for seed in range(40))
+    assert sum(any(group["alarm"] for group in each["groups"]) for each in audits) <= 2
 
 
 def test_a_users_repeated_rows_raise_no_alarm_once_the_user_is_named(findings_of):
