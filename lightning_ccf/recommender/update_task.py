@@ -31,7 +31,7 @@ def settings_after(run: RunFolder) -> dict[str, Any]:
         **{key: value for key, value in shaping.items() if key.removeprefix("data.") not in SIDE_FILES},
         **dict.fromkeys(("data.dataset", "data.test_path", "train.warm_start")),
         # One day's dates may not show their order.
-        "data.day_first": log.manifest.get("day_first", config.data.day_first),
+        "data.day_first": log.manifest["day_first"],
         "data.time_zone": (log.manifest["times"] or {}).get("zone", shaping["data.time_zone"]),
         # A check that was waived for one day's events holds again for the next.
         **dict.fromkeys(("data.check_ids", "evaluation.check_served"), True),

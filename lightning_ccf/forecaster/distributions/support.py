@@ -127,7 +127,7 @@ def support_of(target: Target, with_atoms: bool) -> Support:
     shape, values = target.shape, target.values
     bounds = finite_or_not(shape.bounds) if shape else _EVERYTHING
     reach = finite_or_not(shape.reach) if shape else _EVERYTHING
-    plain = finite_or_not(shape.plain_reach) if shape and shape.plain_reach else reach
+    plain = finite_or_not(shape.plain_reach) if shape else reach
     if target.yes_or_no and with_atoms:
         bounds = reach = plain = (values.levels[0], values.levels[1])
     if target.discrete and target.step:

@@ -37,8 +37,8 @@ class Contents(Stored):
     notes: tuple[str, ...] = ()
     # For each split, each file's name and the rows in each of its row groups.
     files: dict[str, dict[str, tuple[int, ...]]]
-    # The profile of all rows but those of a separate test file. Older data has none.
-    whole_profile: Profile | None = None
+    # The profile of all rows but those of a separate test file.
+    whole_profile: Profile
 
 
 @dataclass(frozen=True)
@@ -98,7 +98,7 @@ class PreparedTable:
         if count < LEAST_ROWS["validation"] or sum(map(sum, files.values())) - count < LEAST_ROWS["train"]:
             held = self._files["validation"]
         whole = copy.copy(self)
-        whole.profile = self.contents.whole_profile or self.profile
+        whole.profile = self.contents.whole_profile
         whole._files = {"train": {n: rows for n, rows in files.items() if n not in held}, "validation": held}
         return None if whole._files["train"] == self._files["train"] else whole
 

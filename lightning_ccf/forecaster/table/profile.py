@@ -163,12 +163,12 @@ class Shape(Stored):
     bounds: Limits
     # What no randomized quantile passes, however far the dial moves its level.
     reach: Limits
-    # The same for plain quantiles. Older models have one reach for both.
-    plain_reach: Limits | None = None
+    # The same for plain quantiles.
+    plain_reach: Limits
     # A wide gap parts the targets beyond these from the rest. They set no scale, and form the `far` groups.
     fences: Limits
     far: tuple[FarGroup, ...] = ()
-    # How many rows all this was found from. Older models do not say.
+    # How many rows all this was found from. Without it, a rare outcome's chance has no floor.
     rows: int | None = None
 
     def least_chance(self, share: float) -> float:

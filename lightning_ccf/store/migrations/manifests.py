@@ -28,11 +28,23 @@ def migrated_manifest(manifest: Mapping[str, Any]) -> dict[str, Any]:
         changes["settings"] = {k: v for k, v in settings.items() if k == "seed" or k.startswith("data.")}
     if "sizes" not in manifest:
         changes["sizes"] = dict.fromkeys(_files_of_version_1(manifest))
-    if manifest.get("task") != "recommender" or version == VERSION:
-        return {**manifest, **changes}
-    if "config" not in changes:
-        return {**_OF_A_LOG, **manifest, **changes}
-    return {**_OF_A_MODEL, "constraint": changes["config"].get("constraint"), **manifest, **changes}
+    manifest = {**manifest, **changes}
+    if version == VERSION:
+        return manifest
+    if isinstance(manifest.get("profile"), dict):
+        profile = _migrated_profile(manifest["profile"])
+        return {"whole_profile": profile, **manifest, "profile": profile}
+    if "config" in changes:
+        return {**_OF_A_MODEL, "constraint": changes["config"].get("constraint"), **manifest}
+    return {**_OF_A_LOG, "day_first": changes.get("settings", {}).get("data.day_first"), **manifest}
+
+
+def _migrated_profile(profile: dict[str, Any]) -> dict[str, Any]:
+    """A forecaster's plain quantiles had the reach of its randomized ones."""
+    shape = profile.get("target", {}).get("shape")
+    if not shape:
+        return profile
+    return profile | {"target": profile["target"] | {"shape": {"plain_reach": shape.get("reach"), **shape}}}
 
 
 def _files_of_version_1(manifest: Mapping[str, Any]) -> list[str]:
