@@ -105,11 +105,21 @@ def recommender_run(prepared_log, tmp_path_factory, _savefig):
 
 
 @pytest.fixture
-def released(tmp_path, monkeypatch):
-    """Works in a fresh copy of what 0.1.0 stored, and gives what it answered."""
+def unpacked(tmp_path, monkeypatch):
+    """Works in a fresh copy of a release's archive, and gives what that release answered."""
+
+    def unpack(file):
+        with tarfile.open(file) as archive:
+            archive.extractall(tmp_path, filter="data")
+        monkeypatch.chdir(tmp_path)
+        return json.loads((tmp_path / "expected.json").read_text())
+
+    return unpack
+
+
+@pytest.fixture
+def released(unpacked):
+    """What 0.1.0 stored and answered."""
     from tests.released.samples import ARCHIVE
 
-    with tarfile.open(ARCHIVE) as archive:
-        archive.extractall(tmp_path, filter="data")
-    monkeypatch.chdir(tmp_path)
-    return json.loads((tmp_path / "expected.json").read_text())
+    return unpacked(ARCHIVE)

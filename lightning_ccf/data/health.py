@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.seeds import mix
+from lightning_ccf.data.events.dates import DAY
 from lightning_ccf.data.events.reader import EventBlock, EventSource
 from lightning_ccf.data.log.keys import user_keys, words_of
 from lightning_ccf.data.reading.values import to_numbers
 
-DAY = 86_400 * 10**9
 _SAMPLED_IDS = 2048
 _LAST_KEY = 2**64 - 1
 _DAYS = pa.schema({"day": pa.int64(), "users": pa.int64(), "low": pa.uint64(), "high": pa.uint64()})

@@ -160,7 +160,7 @@ def _begin(name):
         sys.exit(f"{name} was not interrupted")
 
 
-def _without_owner(entry):
+def without_owner(entry):
     return entry.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
 
 
@@ -192,7 +192,7 @@ def main():
                 expected[name]["stages"] = {f.parent.name: json.loads(f.read_text()) for f in results}
         Path("kept/expected.json").write_text(json.dumps(expected).replace(f"{scratch}/made/", ""))
         with tarfile.open(ARCHIVE, "w:xz") as archive:
-            archive.add("kept", ".", filter=_without_owner)
+            archive.add("kept", ".", filter=without_owner)
 
 
 if __name__ == "__main__":

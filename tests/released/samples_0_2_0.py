@@ -16,6 +16,7 @@ from unittest import mock
 import pandas as pd
 
 import lightning_ccf
+from tests.released.samples import as_json, without_owner
 
 HERE = Path(__file__).parent
 ARCHIVE = HERE.parent / "samples/0.2.0.tar.xz"
@@ -81,16 +82,11 @@ def answers(run, **forecast_options):
         tables = {"forecasts": lightning_ccf.forecast(run, input=rows, **forecast_options)}
         if run != "repaired":
             tables["scores"] = lightning_ccf.evaluate(run).reset_index()
-    return {question: _columns(table) for question, table in tables.items()}
+    return {question: as_json(table) for question, table in tables.items()}
 
 
 def exported_items(folder):
-    return _columns(pd.read_parquet(f"{folder}/items.parquet")[["item", "bias"]][:20])
-
-
-def _columns(table):
-    content = json.loads(table.to_json(orient="split", double_precision=7))
-    return {name: [row[index] for row in content["data"]] for index, name in enumerate(content["columns"])}
+    return as_json(pd.read_parquet(f"{folder}/items.parquet")[["item", "bias"]][:20])
 
 
 def _write_inputs():
@@ -118,10 +114,6 @@ def _begin(run):
     with mock.patch.object(Snapshot, "write_head", write_and_stop), contextlib.suppress(KeyboardInterrupt):
         give_command(run)
         sys.exit(f"{run} was not interrupted")
-
-
-def _without_owner(entry):
-    return entry.replace(uid=0, gid=0, uname="", gname="", mtime=0, deep=False)
 
 
 def main():
@@ -152,7 +144,7 @@ def main():
                 }
         Path("kept/expected.json").write_text(json.dumps(expected))
         with tarfile.open(ARCHIVE, "w:xz") as archive:
-            archive.add("kept", ".", filter=_without_owner)
+            archive.add("kept", ".", filter=without_owner)
 
 
 if __name__ == "__main__":

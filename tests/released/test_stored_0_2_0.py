@@ -1,7 +1,6 @@
 """What 0.2.0 stored opens, answers as it did, and resumes."""
 
 import json
-import tarfile
 from pathlib import Path
 
 import pandas as pd
@@ -13,11 +12,8 @@ from tests.released.test_stored import _SCORES, _VALUES, assert_table_holds
 
 
 @pytest.fixture
-def then(tmp_path, monkeypatch):
-    with tarfile.open(ARCHIVE) as archive:
-        archive.extractall(tmp_path, filter="data")
-    monkeypatch.chdir(tmp_path)
-    return json.loads((tmp_path / "expected.json").read_text())
+def then(unpacked):
+    return unpacked(ARCHIVE)
 
 
 @pytest.mark.parametrize("run", FINISHED)

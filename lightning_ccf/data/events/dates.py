@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from lightning_ccf.data.reading.values import bytes_of, matches
 
 NANOSECONDS = 10**9
+DAY = 86_400 * NANOSECONDS
 LAST_SECOND = 9_214_646_400  # the start of 2262, where nanoseconds outgrow 64 bits
 
 _MONTH_NAMES = "january february march april may june july august september october november december"

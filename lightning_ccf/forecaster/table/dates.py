@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lightning_ccf.data.events.config import EventConfig
+from lightning_ccf.data.events.dates import DAY
 from lightning_ccf.data.events.time_guessing import guess_time_parser, holds_dates
 from lightning_ccf.data.events.times import TimeParser
 from lightning_ccf.data.reading.source import Source
@@ -20,7 +21,6 @@ from lightning_ccf.forecaster.table.names import words_of
 from lightning_ccf.forecaster.table.profile import DateColumn
 from lightning_ccf.forecaster.table.zones import names_a_zone, on_clocks_of, without_zones, zone_of
 
-_NANOSECONDS_A_DAY = 86_400 * 10**9
 _PARTS = {"month": pc.month, "day of month": pc.day, "weekday": pc.day_of_week, "hour": pc.hour}
 # Excel's numbers for the first days of 1910, 1970 and 2100.
 _EXCEL_FIRST, _EXCEL_1970, _EXCEL_LAST = 3654, 25_569, 73_051
@@ -68,7 +68,7 @@ def to_days(cells: Column, date: DateColumn) -> tuple[NDArray[np.float64], NDArr
         cells = without_zones(cells)
     zone, numbered = date.zone or "UTC", _excel_days(cells)
     times, missing, unreadable = TimeParser(day_first=date.day_first, zone=zone).parse(cells)
-    days = np.where(missing | unreadable, np.nan, on_clocks_of(zone, times) / _NANOSECONDS_A_DAY)
+    days = np.where(missing | unreadable, np.nan, on_clocks_of(zone, times) / DAY)
     return np.where(np.isnan(numbered), days, numbered), unreadable & np.isnan(numbered)
 
 

@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.data.health import DAY
+from lightning_ccf.data.events.dates import DAY
 from lightning_ccf.data.log.prepared import PreparedLog, Sequences
 from lightning_ccf.recommender.catalogue import IndexedLog, in_sample
 from lightning_ccf.recommender.evaluation.batch import Pairs

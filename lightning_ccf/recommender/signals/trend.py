@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightning_ccf.core.task import Engine
-from lightning_ccf.data.health import DAY
+from lightning_ccf.data.events.dates import DAY
 from lightning_ccf.data.log.counting import occurrences_before
 from lightning_ccf.data.log.prepared import TRAIN, PreparedLog, Sequences
 from lightning_ccf.recommender.catalogue import Catalogue, IndexedLog, map_shard_groups
