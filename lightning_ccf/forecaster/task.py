@@ -27,10 +27,10 @@ class ForecasterTask:
         return open_input(self.config.data, self._rating_features)
 
     def check_input(self) -> InputSummary:
-        for line in self.config.forecaster.ignored():
-            say(f"Warning: {line}")
-        # The input is opened anew, since a second check must see what has changed after the first.
-        vars(self).pop("_input", None)
+        # A second check opens the input anew, to see what has changed, and repeats no warning.
+        if vars(self).pop("_input", None) is None:
+            for line in self.config.forecaster.ignored():
+                say(f"Warning: {line}")
         self._input.check_groups(self.config)
         return self._input.summary
 

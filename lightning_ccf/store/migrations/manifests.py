@@ -20,7 +20,7 @@ _OF_A_LOG: dict[str, Any] = {
 
 def migrated_manifest(manifest: Mapping[str, Any]) -> dict[str, Any]:
     """Its `version` stays, and migrating it again changes nothing."""
-    version, changes = min(manifest[VERSION_KEY], VERSION), dict[str, Any]()
+    version, changes = manifest[VERSION_KEY], dict[str, Any]()
     if isinstance(manifest.get("config"), dict):
         changes["config"] = migrated(manifest["config"], version)
     if isinstance(manifest.get("settings"), dict) and version < VERSION:
@@ -29,7 +29,8 @@ def migrated_manifest(manifest: Mapping[str, Any]) -> dict[str, Any]:
     if "sizes" not in manifest:
         changes["sizes"] = dict.fromkeys(_files_of_version_1(manifest))
     manifest = {**manifest, **changes}
-    if version == VERSION:
+    # An index and a simulator's truth have versions of their own, and no task.
+    if version == VERSION or "task" not in manifest:
         return manifest
     if isinstance(manifest.get("profile"), dict):
         profile = _migrated_profile(manifest["profile"])
