@@ -20,6 +20,7 @@ from lightning_ccf.data.downloads import with_dataset
 from lightning_ccf.runtime.job import inside_ray_job
 from lightning_ccf.store.config_files import read_stored
 from lightning_ccf.store.migrations.configs import refuse_removed
+from lightning_ccf.store.migrations.runs import first_settings
 from lightning_ccf.store.run_folder import STAGED_INPUT, RunFolder
 from lightning_ccf.tasks import config_from, load_config, task_for
 
@@ -44,7 +45,7 @@ def open_config(
             source = owner.with_own_data(
                 read_stored(run.config_file) if owner == run else read_settings(source)
             )
-    config = load_config(source, overrides, begun or run.begun_earlier())
+    config = load_config(source, overrides, begun or first_settings(run))
     if data is not None:
         config = _with_frame(config, data, _place_for_frame(run))
     elif config.scaling.address or inside_ray_job():

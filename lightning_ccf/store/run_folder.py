@@ -21,9 +21,8 @@ from lightning_ccf.store.config_files import (
     read_stored,
 )
 from lightning_ccf.store.damage import resized_files
-from lightning_ccf.store.formats import MANIFEST, MODEL, PREPARED, WRITTEN_BY
+from lightning_ccf.store.formats import MODEL, PREPARED, WRITTEN_BY
 from lightning_ccf.store.migrations.configs import (
-    DEFAULTS_SINCE,
     VERSION,
     VERSION_KEY,
     version_of,
@@ -37,7 +36,7 @@ STAGED_INPUT = ".input"
 SOURCES_FILE = ".sources.json"
 # In the identity of a run that `lccf update` made: the fingerprint of the model that it went on from.
 UPDATES = "updates"
-_VERBS = ("tune", "compare")
+SEARCH_VERBS = ("tune", "compare")
 _DAMAGED = "damaged"
 
 
@@ -128,33 +127,9 @@ class RunFolder:
         return [entry for entry in self.root.children() if entry.name in self.ENTRIES]
 
     @property
-    def is_older(self) -> bool:
-        """Whether an older release began this run."""
-        return self._version(self._identity()) < VERSION
-
-    def begun_earlier(self) -> dict[str, Any] | None:
-        """The settings of this run or prepared data set, if the defaults have changed since it began."""
-        identity = self._identity()
-        with suppress(InputError):
-            if not identity and PREPARED.is_at(self.root):
-                manifest = PREPARED.read_manifest(self.root)
-                shaping = {key: value for key, value in manifest["settings"].items() if value != "given"}
-                written = (self.root / MANIFEST).read_json()["settings"]
-                is_older = version_of_defaults(written, manifest[VERSION_KEY]) < DEFAULTS_SINCE
-                return with_overrides({"task": manifest["task"]}, shaping) if is_older else None
-        if not self.is_claimed or self._version(identity) >= DEFAULTS_SINCE:
-            return None
-        stored: dict[str, Any] = {}
-        with suppress(InputError):
-            stored = self.stored_config()
-        # A finished search's config.yaml is that of its best trial, and its identity has no `tune` keys.
-        settings = identity.get("settings", stored)
-        begun = {name: settings[name] for name in settings.keys() - {"scaling", "logging", UPDATES, *_VERBS}}
-        begun |= {name: stored[name] for name in _VERBS if name in stored}
-        return with_overrides(begun, {"data.path": None, "task": str(settings.get("task")).split()[-1]})
-
-    def _version(self, identity: Mapping[str, Any]) -> int:
-        """Of the defaults that the run began from. If the identity is damaged, config.yaml tells."""
+    def version_of_defaults(self) -> int:
+        """The version whose defaults the run began from. If the identity is damaged, config.yaml tells."""
+        identity = self.identity()
         with suppress(InputError):
             if _DAMAGED in identity:
                 stored = read_stored(self.config_file)
@@ -166,7 +141,7 @@ class RunFolder:
 
         The shipped spaces and standard arms that those keys name may have changed since.
         """
-        plan = self._identity().get("settings", {}).get(verb)
+        plan = self.identity().get("settings", {}).get(verb)
         if plan is None or not self.config_file.exists():
             return None
         try:
@@ -185,7 +160,7 @@ class RunFolder:
         # Data is known by its content, so it may move between an interruption and the resumption.
         for key in config.data.place_keys():
             del settings["data"][key]
-        identity = self._identity()
+        identity = self.identity()
         others = [entry for entry in self.root.children() if entry.name not in (LOCK_FILE, STAGED_INPUT)]
         if others and not identity:
             raise InputError(
@@ -212,7 +187,7 @@ class RunFolder:
 
     def with_own_data(self, settings: dict[str, Any]) -> dict[str, Any]:
         """This run's config, with `data.path` at the data that the run holds, wherever the run lies now."""
-        if UPDATES in self._identity().get("settings", {}):
+        if UPDATES in self.identity().get("settings", {}):
             # The path that an update was given has only the newest events.
             return with_overrides(settings, {"data.path": str(self.root / "prepared")})
         _, is_staged, rest = str(flatten(settings).get("data.path")).rpartition(f"/{STAGED_INPUT}/")
@@ -221,7 +196,7 @@ class RunFolder:
 
     def first_workers(self, config: RunConfig) -> Any:
         """`scaling.workers` as the run's first command gave it."""
-        return self._identity().get("settings", config.results_depend_on())["scaling"]["workers"]
+        return self.identity().get("settings", config.results_depend_on())["scaling"]["workers"]
 
     def release_if_untrained(self) -> None:
         """After a mistake in the input, let the corrected command use this folder. Nothing is lost."""
@@ -232,7 +207,7 @@ class RunFolder:
     def _identity_file(self) -> Location:
         return self.root / "identity.json"
 
-    def _identity(self) -> dict[str, Any]:
+    def identity(self) -> dict[str, Any]:
         if not self.is_claimed:
             return {}
         content = self._identity_file.read_bytes()
@@ -277,15 +252,17 @@ class RunFolder:
             )
         self._require_same({"settings": now | known, "fingerprint": before}, settings, fingerprint, config)
         say(f"Warning: {self._identity_file} is damaged. This command fits config.yaml, and restores it.")
-        self._write_identity(settings, fingerprint, self._version(self._identity()))
-        return self._identity()
+        self._write_identity(settings, fingerprint, self.version_of_defaults)
+        return self.identity()
 
     def _require_same(
         self, identity: Mapping[str, Any], settings: Mapping[str, Any], fingerprint: str, config: RunConfig
     ) -> None:
         stored = flatten(identity["settings"])
         # A plan's entries are the user's own, so one more is a change, unless it is an option left off.
-        added = {key for key, value in flatten(settings).items() if value and key.partition(".")[0] in _VERBS}
+        added = {
+            key for key, value in flatten(settings).items() if value and key.partition(".")[0] in SEARCH_VERBS
+        }
         changes = differences(stored, settings, type(config)(task=config.task).results_depend_on())
         changes += [f"  {key}: was not set" for key in sorted(added - stored.keys())]
         if identity["fingerprint"] != fingerprint:

@@ -17,6 +17,7 @@ from lightning_ccf.runtime.finishing import finish_run, metrics_table
 from lightning_ccf.runtime.job import FitJob, Observer, Progress
 from lightning_ccf.store.damage import damaged_files
 from lightning_ccf.store.formats import MANIFEST, MODEL, PREPARED
+from lightning_ccf.store.migrations.runs import had_a_laxer_reader
 from lightning_ccf.store.run_folder import RunFolder
 from lightning_ccf.store.run_lock import locked
 from lightning_ccf.tasks import config_from
@@ -52,8 +53,7 @@ def run_to_the_end(task: Task, run: RunFolder, also: Mapping[str, Any] | None = 
     try:
         summary = kept or check_input(task)
     except InputError:
-        # Readers grow stricter, and must not strand a run whose input an older release had accepted.
-        if not (kept := _own_data(task, run) if run.is_older else None):
+        if not (kept := _own_data(task, run) if had_a_laxer_reader(run) else None):
             raise
         say(f"Warning: {task.config.data.path} cannot be read now. The run goes on from its prepared data.")
         summary = kept

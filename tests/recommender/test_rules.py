@@ -98,10 +98,10 @@ def test_selection_keeps_what_the_base_model_ranks_high_and_no_tie(biases, survi
     base.table[:, -1] = biases
     users = sequences(*[[5, 399, 0, 399, 20]] * 6, [5, 0, 1])
     chunks = cut_chunks(FieldSet().added_to(users), np.arange(7), 4, 0, True, FieldSet())
-    config = ConstraintConfig(name="discrete", tries=3)
+    config = ConstraintConfig(name="discrete")
     targets = chunks.targets(dislikes_too=False)
     made = edit_and_select(chunks, targets, rule("replace_random", 1, 400), Selector(base, 400), config, 0)
     assert set(chunks.items[:, 1:][made.counted]) == survivors
     assert made.survived.sum() == 12 * len(survivors)
-    # The last chunk has two targets, neither ever selected: it is tried three times, masked and kept.
-    assert (made.tried[-1], len(made.counted)) == (6, 7)
+    # The last chunk has two targets, neither ever selected: it is tried twice, masked and kept.
+    assert (made.tried[-1], len(made.counted)) == (4, 7)

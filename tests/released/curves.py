@@ -87,7 +87,7 @@ CASES = {
         "item_features": {**_PLAIN, "data.item_features": ITEM_FEATURES, "evaluation.do_alpha": 0.5},
         "replace_nearest-score": _discrete(rule="replace_nearest", gap="score", epsilon=0.01),
         "delete_one-probability": _discrete(rule="delete_one", gap="probability", epsilon=0.0, **_ALONE),
-        "keep_one-adaptive": _discrete(rule="keep_one", adaptive=True, adaptive_rate=0.5, n=2, **_ALONE),
+        "keep_one-adaptive": _discrete(rule="keep_one", adaptive=True, n=2, **_ALONE),
         "discrete-ncr": {"backbone.name": "ncr", **_discrete(epsilon=0.0, **_ALONE)},
         "continuous": {"constraint.name": "continuous", "constraint.epsilon": 0.01},
         "sparse-discrete-item_features": {

@@ -8,6 +8,7 @@ import yaml
 from lightning_ccf import InputError
 from lightning_ccf.core.config_loading import dotted_keys, with_overrides
 from lightning_ccf.store.config_files import config_yaml
+from lightning_ccf.store.migrations.configs import migrated
 from lightning_ccf.tasks import CONFIGS, load_config
 from tests.make_samples import SAMPLES
 
@@ -46,6 +47,8 @@ def test_a_line_that_is_removed_from_a_later_config_takes_todays_default():
         "forecaster.network=warped",
         "loss.in_batch_from=null",
         "train.balance=events",
+        "constraint.tries=3",
+        "data.max_columns=9000",
     ],
 )
 def test_a_removed_key_points_to_the_changelog(setting):
@@ -73,7 +76,14 @@ def test_nothing_that_a_user_writes_passes_for_the_first_version():
     with pytest.raises(InputError, match="Leave it out"):
         load_config({"task": "recommender", "version": 1})
     edited = stored(1)
-    del edited["evaluation"]["baselines"]
+    del edited["evaluation"]["baselines"], edited["evaluation"]["simpson_min_feedback"]
+    edited["constraint"] = {"name": "none"}
+    edited["data"] = {key: value for key, value in edited["data"].items() if not key.startswith("max_")}
     assert load_config(edited).ranker.signals
     with pytest.raises(InputError, match="was removed"):
         load_config(with_overrides(edited, ["train.balance=events"]))
+
+
+def test_a_raised_size_limit_stays_lifted():
+    assert migrated({"data": {"max_columns": 9000}}, 2) == {"data": {"check_size": False}}
+    assert migrated({"data": {"max_columns": 4096}}, 2) == {"data": {}}

@@ -10,6 +10,7 @@ from lightning_ccf.core.config import DataConfig
 NO_COLUMN = "none"
 WHITESPACE = "whitespace"
 SEPARATOR_NAMES = {"comma": ",", "tab": "\t", "semicolon": ";", "pipe": "|"}
+MOST_LINE_BYTES, _MOST_COLUMNS = 2**20, 4096
 _COLUMN_KEYS = ("user", "item", "rating", "time", "event", "propensity", "target", "id")
 
 
@@ -29,12 +30,20 @@ class SourceConfig(DataConfig):
     max_rejected_share: float = Field(
         0.05, ge=0, le=1, description="The run stops if a larger share of the rows cannot be read."
     )
-    max_line_bytes: int = Field(2**20, ge=16, le=2**28, description="A longer line is refused.")
-    max_columns: int = Field(4096, ge=1, description="A wider table is refused.")
-    max_decompressed_bytes: int = Field(2**37, ge=1, description="A file that unpacks to more is refused.")
-    max_compression_ratio: float = Field(
-        200, ge=1, description="A file that unpacks to over 32 MiB and this many times its size is refused."
+    check_size: bool = Field(
+        True,
+        description="Refuse a line of over 1 MiB, over 4,096 columns, and a file that unpacks to over "
+        "128 GiB, or to over 32 MiB and 200 times its size.",
     )
+
+    @property
+    def max_line_bytes(self) -> int:
+        # Even unchecked, a line must fit an Arrow string with its neighbours.
+        return MOST_LINE_BYTES if self.check_size else 2**28
+
+    @property
+    def max_columns(self) -> int:
+        return _MOST_COLUMNS if self.check_size else 2**28
 
     def named_columns(self) -> list[str]:
         """The names and positions that keys give. They are looked for beyond a file's first lines."""

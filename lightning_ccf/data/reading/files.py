@@ -25,6 +25,7 @@ from lightning_ccf.data.reading.names import listing
 
 ZIP_MAGIC = b"PK\x03\x04"
 HARMLESS_BYTES = 32 * 2**20
+_MOST_UNPACKED_BYTES, _MOST_RATIO = 2**37, 200
 _UNPACKERS: dict[bytes, Callable[[Any], Any]] = {
     rb"\x1f\x8b": gzip.open,
     rb"\x28\xb5\x2f\xfd|\x50\x2a\x4d\x18": partial(pa.CompressedInputStream, compression="zstd"),
@@ -97,16 +98,17 @@ class InputFile:
         if width > self.config.max_columns:
             raise InputError(
                 f"{self} has {width:,} columns, and the limit is {self.config.max_columns:,}. Reshape a "
-                "matrix to a row for each event; otherwise check data.separator, or raise data.max_columns."
+                "matrix to a row for each event; otherwise check data.separator, or set "
+                "data.check_size=false."
             )
 
     def check_unpacked_size(self, unpacked: int, stored: int) -> None:
-        most, ratio = self.config.max_decompressed_bytes, self.config.max_compression_ratio
-        refusal = "{} unpacks to more than {}. If that is right, raise data.{}.".format
-        if unpacked > most:
-            raise InputError(refusal(self, f"{most:,} bytes", "max_decompressed_bytes"))
-        if unpacked > max(HARMLESS_BYTES, ratio * stored):
-            raise InputError(refusal(self, f"{ratio:g} times its size", "max_compression_ratio"))
+        most = min(_MOST_UNPACKED_BYTES, max(HARMLESS_BYTES, _MOST_RATIO * stored))
+        if self.config.check_size and unpacked > most:
+            raise InputError(
+                f"{self} unpacks from {stored:,} bytes to more than {most:,}. If that is right, set "
+                "data.check_size=false."
+            )
 
 
 class Unpacking(io.RawIOBase):

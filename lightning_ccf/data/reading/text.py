@@ -114,7 +114,7 @@ class TextFile:
             return not_json_lines(self.file)
         return InputError(
             f"Line {number} of {self.file} is longer than {self.file.config.max_line_bytes:,} bytes. "
-            "If the file really is a table, raise data.max_line_bytes."
+            "If the file really is a table, set data.check_size=false."
         )
 
 

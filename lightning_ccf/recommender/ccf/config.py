@@ -57,12 +57,10 @@ class ConstraintConfig(Section):
     top_k: int = Field(
         50, ge=1, le=100, description="The rank among 100 sampled items that selection asks for."
     )
-    tries: int = Field(2, ge=1, description="Edits tried for a chunk in which no target survives selection.")
     radius: float = Field(1.0, gt=0, description="The ball that continuous perturbations stay in.")
     adaptive: bool = Field(
         False, description="Move the weight by dual ascent, until the mean gap is epsilon."
     )
-    adaptive_rate: float = Field(0.01, gt=0, description="The step size of that ascent.")
     start: Literal["auto", "base", "scratch"] = Field(
         "auto",
         description="Go on from the trained base model, or constrain from the first epoch. `auto`: "

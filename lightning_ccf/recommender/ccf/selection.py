@@ -21,6 +21,7 @@ from lightning_ccf.recommender.network.host_rows import moved_rows
 from lightning_ccf.recommender.network.model import RecommenderModel, look_up
 
 SAMPLED_NEGATIVES = 100
+_TRIES = 2
 _BLOCK_FLOATS = {"cpu": 2**21, "cuda": 2**26}
 
 
@@ -101,12 +102,12 @@ def edit_and_select(
     config: ConstraintConfig,
     seed: int,
 ) -> EditedChunks:
-    """A chunk in which no target counts is edited again, up to `tries` times; then its slot stays masked."""
+    """A chunk in which no target counts is edited again, once; then its slot stays masked."""
     edit = rule(chunks.histories, chunks.lengths, mix(seed, chunks.keys, 0))
     counted = np.zeros_like(targets)
     tried, survived = np.zeros((2, len(chunks)), np.int64)
     rows = np.arange(len(chunks))
-    for attempt in range(config.tries):
+    for attempt in range(_TRIES):
         keys = mix(seed, chunks.keys[rows], attempt)
         part = chunks.take(rows)
         cells = (rows, slice(part.histories.shape[1]))

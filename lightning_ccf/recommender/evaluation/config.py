@@ -56,9 +56,6 @@ class EvaluationConfig(Section):
         True, description="Fail a run whose newest events make the lists collapse, or change without cause."
     )
     name_users: bool = Field(False, description="Give the ids of the report's example users.")
-    simpson_min_feedback: int = Field(
-        10, ge=1, description="Events that an item needs in every group to count for Simpson's paradox."
-    )
 
     @field_validator("k", mode="before")
     @classmethod

@@ -80,8 +80,7 @@ def evaluate_split(
     details["popularity"] = totals.tallies["popularity"].details()
     details |= totals.breakdown.details() | {"examples": totals.examples} | _about(config, model, log)
     if totals.feedback and isinstance(totals.item_scores, np.ndarray):
-        least = config.evaluation.simpson_min_feedback
-        details["simpson"] = simpson.paradoxes(totals.feedback, totals.item_scores, least)
+        details["simpson"] = simpson.paradoxes(totals.feedback, totals.item_scores)
     return Evaluation(metrics.pop(MODEL), rows, metrics, details)
 
 

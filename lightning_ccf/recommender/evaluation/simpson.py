@@ -13,6 +13,8 @@ from lightning_ccf.recommender.network.batching.ragged import owners
 # Pairs are looked for among the most popular items, which are the ones with feedback in every group.
 MOST_ITEMS = 2_000
 MOST_GROUPS = 50
+# An item needs this many events in every group.
+_LEAST_EVENTS = 10
 
 
 def feedback_sums(users: Sequences, items: int) -> dict[tuple[str, str], NDArray[np.float64]]:
@@ -47,14 +49,14 @@ def reversals(sums: NDArray[np.float64], least_events: int) -> NDArray[np.int64]
 
 
 def paradoxes(
-    sums: Mapping[tuple[str, str], NDArray[np.float64]], item_scores: NDArray[np.float64], least_events: int
+    sums: Mapping[tuple[str, str], NDArray[np.float64]], item_scores: NDArray[np.float64]
 ) -> dict[str, dict[str, Any]]:
     """By column: the reversed pairs, and the share that the model's mean scores order as the groups do."""
     found = {}
     for column in dict.fromkeys(column for column, _ in sums):
         groups = np.stack([values for (name, _), values in sums.items() if name == column])
         if 1 < len(groups) <= MOST_GROUPS:
-            better, worse = reversals(groups, least_events).T
+            better, worse = reversals(groups, _LEAST_EVENTS).T
             agreement = float(np.mean(item_scores[better] > item_scores[worse])) if len(better) else None
             found[column] = {"pairs": len(better), "ordered_as_groups": agreement}
     return found

@@ -24,6 +24,9 @@ from lightning_ccf.recommender.network.plan import Plan
 from lightning_ccf.recommender.network.row_adam import RowAdam
 from lightning_ccf.recommender.network.step import RandomPools, Step
 
+# The step size of the dual ascent on an adaptive weight.
+ASCENT_RATE = 0.01
+
 
 class RecommenderModule(TaskModule):
     """Trains one stage. `steps_before` is how many steps the first weights count for in the average."""
@@ -110,7 +113,7 @@ class RecommenderModule(TaskModule):
         """Dual ascent: an adaptive weight rises while the mean gap is above epsilon."""
         assert self.constraint is not None
         violation = means[self.term_names.index("gap")] - self.constraint.config.epsilon
-        self.weight.add_(violation, alpha=self.constraint.config.adaptive_rate).clamp_(min=0)
+        self.weight.add_(violation, alpha=ASCENT_RATE).clamp_(min=0)
 
     def rows_ahead(self, batch: SequenceBatch) -> dict[str, float]:
         weights = np.asarray(batch.targets.weights)

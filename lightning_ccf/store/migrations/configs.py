@@ -45,6 +45,12 @@ _FIRST_DEFAULTS = {
     "data.item_codes": False,
     "forecaster.network": "warped",
 }
+_SIZE_LIMITS = {
+    "data.max_line_bytes": 2**20,
+    "data.max_columns": 4096,
+    "data.max_decompressed_bytes": 2**37,
+    "data.max_compression_ratio": 200,
+}
 _REMOVED = {
     "defaults",
     "data.dates",
@@ -54,6 +60,10 @@ _REMOVED = {
     "loss.in_batch_from",
     "forecaster.network",
     "evaluation.baselines",
+    "evaluation.simpson_min_feedback",
+    "constraint.tries",
+    "constraint.adaptive_rate",
+    *_SIZE_LIMITS,
 }
 
 
@@ -102,7 +112,10 @@ def migrated(settings: Mapping[str, Any], version: int | None, task: str | None 
     if version == 1:
         then, has = _AS_VERSION_1.get(task or str(settings.get("task")), {}), flatten(settings)
         settings = with_overrides(settings, {key: value for key, value in then.items() if key not in has})
-    retired = retired_choices(flatten(settings))
+    stored = flatten(settings)
+    retired = retired_choices(stored)
+    if any(stored.get(key, limit) > limit for key, limit in _SIZE_LIMITS.items()):
+        retired["data.check_size"] = False
     for section, _, name in (key.rpartition(".") for key in _REMOVED):
         if isinstance(keys := settings.get(section), dict):
             keys.pop(name, None)

@@ -36,7 +36,8 @@ def migrated_manifest(manifest: Mapping[str, Any]) -> dict[str, Any]:
         profile = _migrated_profile(manifest["profile"])
         return {"whole_profile": profile, **manifest, "profile": profile}
     if "config" in changes:
-        return {**_OF_A_MODEL, "constraint": changes["config"].get("constraint"), **manifest}
+        constraint = {"constraint": manifest.get("constraint", changes["config"].get("constraint"))}
+        return {**_OF_A_MODEL, **manifest, **migrated(constraint, version)}
     return {**_OF_A_LOG, "day_first": changes.get("settings", {}).get("data.day_first"), **manifest}
 
 

@@ -80,12 +80,14 @@ def test_truncated_parquet_and_xlsx_are_errors(tmp_path):
 
 
 @pytest.mark.parametrize("packer", ["zstd", "zip"])
-def test_limits_on_the_unpacked_size(tmp_path, packer):
-    with pytest.raises(InputError, match=r"data\.max_decompressed_bytes"):
-        read(save(tmp_path, PACKERS[packer](CLEAN.encode())), max_decompressed_bytes=500)
-    bomb = PACKERS[packer](b"user,item\n" + (b"a" * 1000 + b",1\n") * 40_000)
-    with pytest.raises(InputError, match=r"data\.max_compression_ratio"):
-        opened(save(tmp_path, bomb))
+def test_limits_on_the_unpacked_size(tmp_path, packer, monkeypatch):
+    bomb = save(tmp_path, PACKERS[packer](b"user,item\n" + (b"a" * 1000 + b",1\n") * 40_000))
+    with pytest.raises(InputError, match=r"unpacks from .* data\.check_size"):
+        opened(bomb)
+    assert opened(bomb, check_size=False)
+    monkeypatch.setattr("lightning_ccf.data.reading.files._MOST_UNPACKED_BYTES", 500)
+    with pytest.raises(InputError, match="to more than 500"):
+        read(save(tmp_path, PACKERS[packer](CLEAN.encode())))
 
 
 def test_a_folder_whose_files_drift(tmp_path):

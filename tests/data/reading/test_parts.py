@@ -49,7 +49,8 @@ def test_line_feeds_inside_the_fields_of_a_file_with_carriage_returns(tmp_path, 
     monkeypatch.setattr(text, "CHUNK_CHARACTERS", 101)
     rows = [["ann", "two\nlines"], *([f"user{n}", "plain"] for n in range(30))]
     file = save(tmp_path, as_text([["user", "note"], *rows], end="\r", quoting=csv.QUOTE_ALL))
-    sample = open_source(SourceConfig(path=str(file), max_line_bytes=30)).sample()
+    monkeypatch.setattr("lightning_ccf.data.reading.config.MOST_LINE_BYTES", 30)
+    sample = open_source(SourceConfig(path=str(file))).sample()
     assert [list(row.values()) for row in sample.to_pylist()] == rows
 
 

@@ -10,10 +10,7 @@ data:
   decimal: null
   sheet: null
   max_rejected_share: 0.05
-  max_line_bytes: 1048576
-  max_columns: 4096
-  max_decompressed_bytes: 137438953472
-  max_compression_ratio: 200.0
+  check_size: true
   test_path: null
   recommender: null
   target: null

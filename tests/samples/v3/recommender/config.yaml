@@ -10,10 +10,7 @@ data:
   decimal: null
   sheet: null
   max_rejected_share: 0.05
-  max_line_bytes: 1048576
-  max_columns: 4096
-  max_decompressed_bytes: 137438953472
-  max_compression_ratio: 200.0
+  check_size: true
   user: null
   item: null
   rating: null
@@ -112,10 +109,8 @@ constraint:
   edit_rate: 0.2
   select: true
   top_k: 50
-  tries: 2
   radius: 5.0
   adaptive: false
-  adaptive_rate: 0.01
   start: base
   options: {}
 ranker:
@@ -138,7 +133,6 @@ evaluation:
   probe_users: 1000
   check_served: true
   name_users: false
-  simpson_min_feedback: 10
 compare:
   seeds: 3
   trials: 6
