@@ -113,7 +113,7 @@ def migrated(settings: Mapping[str, Any], version: int | None, task: str | None 
         then, has = _AS_VERSION_1.get(task or str(settings.get("task")), {}), flatten(settings)
         settings = with_overrides(settings, {key: value for key, value in then.items() if key not in has})
     stored = flatten(settings)
-    retired = retired_choices(stored)
+    retired: dict[str, Any] = retired_choices(stored)
     if any(stored.get(key, limit) > limit for key, limit in _SIZE_LIMITS.items()):
         retired["data.check_size"] = False
     for section, _, name in (key.rpartition(".") for key in _REMOVED):
