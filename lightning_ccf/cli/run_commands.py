@@ -16,6 +16,8 @@ def _print_metrics(table: Any) -> None:
     click.echo(table.to_string(float_format="{:.4f}".format, na_rep="-", index_names=False))
     if "network" in table:
         say("The first two columns are the model's. The others are its network alone, and the baselines.")
+    for line in table.attrs.get("verdict", ()):
+        say(line)
 
 
 @click.command()

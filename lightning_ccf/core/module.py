@@ -79,6 +79,14 @@ class TaskModule(pl.LightningModule, ABC):
     def finish_validation(self) -> dict[str, float]:
         """Compute the metrics over all ranks, and reset them."""
 
+    def judged_by(self, goal: str) -> str:
+        """The validation score that picks the best epoch. It is as good high or low as the stage's `goal`."""
+        return goal
+
+    def last_progress(self, curve: Sequence[Mapping[str, float]], best: int) -> int:
+        """The epoch from which patience is counted. `best` is the best epoch of the `curve`."""
+        return best
+
     def observe(self, means: Tensor) -> None:
         """If `observes` is set, called at each step with the global mean of each of `term_names`."""
 

@@ -1,7 +1,7 @@
 """What shared code needs of a task, and what a task needs of the runtime."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, runtime_checkable
 
 from lightning_ccf.core.batches import Batch
@@ -112,6 +112,41 @@ class Scheduled(Protocol):
 
 
 @runtime_checkable
+class Skippable(Protocol):
+    def is_needed(self, earlier: StageWeights) -> bool:
+        """Whether the stage is run. If not, it has no weights and no result."""
+
+
+class Groundwork(Protocol):
+    """Files that the engine makes before any training. Stages find their folder under its `name`."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def settings(self) -> Mapping[str, Any]:
+        """All that the files depend on."""
+
+    @property
+    def stages(self) -> Sequence[Stage]:
+        """The stages that train on those files, ahead of the task's own."""
+
+    def lay(self, folder: Location, engine: Engine) -> Mapping[str, Any]:
+        """Write the files, and return a summary in JSON. It is kept beside the folder, as STAGE_RESULT."""
+
+
+@runtime_checkable
+class HasGroundwork(Protocol):
+    def groundwork(self, prepared: Location) -> Groundwork | None: ...
+
+
+@runtime_checkable
+class Concludes(Protocol):
+    def verdict(self, metrics: Mapping[str, Any]) -> list[str]:
+        """The finding in a few sentences, from the content of metrics.json."""
+
+
+@runtime_checkable
 class CatchesUp(Protocol):
     """A task that trains on its held-out rows too, once every choice has been made."""
 
@@ -140,6 +175,8 @@ class Evaluation:
     rows: int
     baselines: dict[str, dict[str, float]]
     details: dict[str, Any]
+    # The scores of parts of the model. Each stands in metrics.json under its own name.
+    parts: dict[str, dict[str, float]] = field(default_factory=dict)
 
 
 class Task(Protocol):
@@ -159,8 +196,10 @@ class Task(Protocol):
 
     def stages(self, prepared: Location) -> Sequence[Stage]: ...
 
-    def save(self, prepared: Location, weights: StageWeights, out: Location, engine: Engine) -> None:
-        """Write the saved model. It may fit on validation rows, and never reads test rows."""
+    def save(
+        self, prepared: Location, weights: StageWeights, out: Location, engine: Engine, whole: bool = True
+    ) -> None:
+        """Write the saved model. A job that is not `whole`, such as a search's trial, has not caught up."""
 
     def evaluate(
         self, model: Location, prepared: Location, split: Split, engine: Engine, out: Location | None = None

@@ -62,14 +62,16 @@ class ForecasterTask:
         stage.check()
         return [stage]
 
-    def save(self, prepared: Location, weights: StageWeights, out: Location, engine: Engine) -> None:
+    def save(
+        self, prepared: Location, weights: StageWeights, out: Location, engine: Engine, whole: bool = True
+    ) -> None:
         from lightning_ccf.forecaster.serving.saving import BEFORE_TEST, save_model
         from lightning_ccf.forecaster.table.prepared import PreparedTable
 
         table, (tested, *refit) = PreparedTable(prepared).shaped_for(self.config), weights.values()
         save_model(self.config, table, tested, out / BEFORE_TEST if refit else out)
-        if refit and (whole := table.for_refit()):
-            save_model(self.config, whole.shaped_for(self.config), refit[0], out, is_refit=True)
+        if refit and (every_row := table.for_refit()):
+            save_model(self.config, every_row.shaped_for(self.config), refit[0], out, is_refit=True)
 
     def evaluate(
         self, model: Location, prepared: Location, split: Split, engine: Engine, out: Location | None = None

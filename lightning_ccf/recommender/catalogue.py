@@ -1,6 +1,6 @@
 """The items that a model can score, and logs read in terms of them."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -11,13 +11,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from lightning_ccf.core.seeds import mix
-from lightning_ccf.core.task import Engine, Result
 from lightning_ccf.data.log.prepared import PreparedLog, Sequences
 from lightning_ccf.data.reading import values
 
 # The most popular fifth of the trained items is the head, and the rest is the long tail.
 _HEAD_SHARE = 0.2
-_SHARDS_PER_TASK = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -119,7 +117,7 @@ class IndexedLog:
     def sequences(self, shard: int, user_limit: int | None = None) -> Sequences:
         """With a limit, a fixed random sample of the shard's users."""
         users = self.log.sequences(shard)
-        return self._renumbered(users.take(in_sample(users, user_limit)) if user_limit else users)
+        return self.renumbered(users.take(in_sample(users, user_limit)) if user_limit else users)
 
     def spread(self, featured: NDArray[Any]) -> NDArray[Any]:
         """An array with a row for each of the log's featured items, as one for each of the catalogue's."""
@@ -137,18 +135,8 @@ class IndexedLog:
         known = self.catalogue.ids.take(np.minimum(items, size - 1))
         return pc.if_else(items < size, known, self._ids.take(np.maximum(items - size, 0)))
 
-    def _renumbered(self, users: Sequences) -> Sequences:
+    def renumbered(self, users: Sequences) -> Sequences:
         return replace(users, items=self._numbers[users.items])
-
-
-def map_shard_groups(
-    function: Callable[[range], Result], log: PreparedLog, engine: Engine, label: str
-) -> Iterator[Result]:
-    """For sums over the log. A task takes several shards, since each result is as long as the catalogue."""
-    starts = range(0, log.shards, _SHARDS_PER_TASK)
-    groups = [range(first, min(first + _SHARDS_PER_TASK, log.shards)) for first in starts]
-    # One group is quicker done here than sent anywhere.
-    return map(function, groups) if len(groups) == 1 else engine.map(function, groups, label)
 
 
 def sample_limits(log: PreparedLog, users: int | None) -> dict[int, int | None]:

@@ -14,7 +14,7 @@ from lightning_ccf.recommender.ccf.config import CONSTRAINTS, RULES, ConstraintC
 from lightning_ccf.recommender.evaluation.config import EvaluationConfig
 from lightning_ccf.recommender.network.fields.registry import FIELDS
 from lightning_ccf.recommender.network.losses.config import LOSSES, LossConfig
-from lightning_ccf.recommender.signals.config import RankerConfig
+from lightning_ccf.recommender.ranking.config import RankerConfig
 
 
 class RecommenderTrainConfig(TrainConfig):

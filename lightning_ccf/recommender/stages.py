@@ -9,7 +9,7 @@ from lightning_ccf.core.averaging import HORIZON_DIVISOR
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import STAGE_RESULT, Goal, Schedule, StageWeights
-from lightning_ccf.data.log.prepared import PreparedLog
+from lightning_ccf.data.log.prepared import TRAIN, PreparedLog
 from lightning_ccf.recommender.ccf.auto import CANDIDATES, strongest_within_noise
 from lightning_ccf.recommender.ccf.config import AUTO, ConstraintConfig
 from lightning_ccf.recommender.ccf.constraint import constraint_class
@@ -27,7 +27,12 @@ from lightning_ccf.recommender.network.first_weights import (
 )
 from lightning_ccf.recommender.network.model import RecommenderModel
 from lightning_ccf.recommender.network.plan import Plan
+from lightning_ccf.recommender.ranking.config import LEARNED, MIXTURE, NETWORK
+from lightning_ccf.recommender.ranking.features import Features
+from lightning_ccf.recommender.ranking.training.made import COUNTING, RANKER, Made
+from lightning_ccf.recommender.ranking.training.network_gain import ADDED, NetworkGain, adds
 from lightning_ccf.recommender.saved.model import SavedRecommender, warm_start_of
+from lightning_ccf.recommender.signals.cut_off import CutOff
 from lightning_ccf.store.tensor_file import read_tensors
 
 if TYPE_CHECKING:
@@ -35,7 +40,6 @@ if TYPE_CHECKING:
 
 BASE = "base"
 _UNCONSTRAINED = ConstraintConfig(name="none")
-_VALIDATION_KEYS = {"candidates", "k", "goal", "exclude_seen", "sample_users"}
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,11 @@ class RecommenderStage:
         return settings | {
             "data": [manifest["fingerprint"], manifest["settings"]],
             "constraint": self.constraint.model_dump(),
-            "evaluation": self.config.evaluation.model_dump(include=_VALIDATION_KEYS),
+            "evaluation": self.config.evaluation.what_validation_reads(),
+            "ranker": [
+                learns_to_rank(self.config, self.plan.candidates),
+                self.config.ranker.model_dump(exclude={"name"}),
+            ],
             "from_base": self.from_base,
         }
 
@@ -75,7 +83,18 @@ class RecommenderStage:
         steps_before = HORIZON_DIVISOR * epoch if self.from_base else 0
         first = partial(self._first_model, earlier)
         beside = first if self.name in CANDIDATES else None
-        return module_of(self.data, self.plan, self.constraint, first(), steps_before, beside)
+        module = module_of(self.data, self.plan, self.constraint, first(), steps_before, beside)
+        if COUNTING in earlier and learns_to_rank(self.config, self.plan.candidates) and not beside:
+            made, config = Made.among(earlier), self.config.evaluation
+            features = Features(
+                made.signals(CutOff(TRAIN)), not config.excludes_seen, self.plan.horizon.by_time
+            )
+            module.gain = NetworkGain(features, made.ranker(earlier.get(RANKER)), config, self.plan.horizon)
+        return module
+
+    def is_needed(self, earlier: StageWeights) -> bool:
+        """`auto` tries no constraint on a network that adds nothing."""
+        return self.name not in CANDIDATES or adds(_result(earlier[BASE])["best"])
 
     def schedule(self, earlier: StageWeights) -> Schedule | None:
         """A candidate of `auto` keeps its last epoch, since its first would be the least constrained."""
@@ -149,8 +168,27 @@ def chosen_stage(stages: Sequence[RecommenderStage], weights: Mapping[str, Locat
     """Of the stages that were validated, the one whose weights are kept. `weights` has each one's best."""
     if stages[-1].name not in CANDIDATES:
         return stages[-1]
-    kept = strongest_within_noise({name: _result(weights[name])["best"] for name in CANDIDATES}) or BASE
+    kept = (
+        strongest_within_noise(
+            {name: _result(weights[name])["best"] for name in CANDIDATES if name in weights}
+        )
+        or BASE
+    )
     return next(stage for stage in stages if stage.name == kept)
+
+
+def best_scores(stages: Sequence[RecommenderStage], weights: Mapping[str, Location]) -> dict[str, float]:
+    """What the network added to the served lists in validation, as far as that was measured."""
+    judged = BASE if stages[-1].name in CANDIDATES else stages[-1].name
+    best = _result(weights[judged])["best"]
+    return {key: value for key, value in best.items() if key.startswith(f"validation/{ADDED}")}
+
+
+def learns_to_rank(config: RecommenderConfig, candidates: str) -> bool:
+    name = config.ranker.name
+    return config.ranker.signals and (
+        name in (LEARNED, MIXTURE) or (name != NETWORK and candidates != "rated")
+    )
 
 
 def _result(weights: Location) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from itertools import takewhile
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from lightning_ccf.core.errors import InputError
@@ -21,6 +21,7 @@ from lightning_ccf.recommender.saved.model import (
 )
 
 if TYPE_CHECKING:
+    from lightning_ccf.recommender.ranking.training.groundwork import Counting
     from lightning_ccf.recommender.serving.predictor import Recommender
 
 
@@ -89,18 +90,42 @@ class RecommenderTask:
     def catch_up_stages(self, stages: Sequence[Any]) -> Sequence[Stage]:
         from lightning_ccf.recommender.network.catch_up import catch_ups_of
 
-        return [stage for stage in catch_ups_of(stages) if stage.has_work]
+        return catch_ups_of(stages)
 
-    def save(self, prepared: Location, weights: StageWeights, out: Location, engine: Engine) -> None:
+    def groundwork(self, prepared: Location) -> "Counting | None":
+        from lightning_ccf.recommender.evaluation.horizon import Horizon
+        from lightning_ccf.recommender.network.catch_up import model_ends
+        from lightning_ccf.recommender.network.plan import candidates_of
+        from lightning_ccf.recommender.ranking.training.groundwork import Counting
+        from lightning_ccf.recommender.stages import learns_to_rank
+
+        if not self.config.ranker.signals:
+            return None
+        log = PreparedLog.open(prepared)
+        config = self._settled(log)
+        learns = learns_to_rank(config, candidates_of(config, log))
+        inherited = warm_start_of(config).folder if config.train.warm_start else None
+        return Counting(config, log, Horizon.of(config, log), model_ends(config, log), learns, inherited)
+
+    def save(
+        self, prepared: Location, weights: StageWeights, out: Location, engine: Engine, whole: bool = True
+    ) -> None:
+        # Saving fits the blend and the trees, which is no work for the driver.
+        list(engine.map(partial(self._save, prepared, weights, whole), [out], "Saving"))
+
+    def _save(self, prepared: Location, weights: StageWeights, is_whole: bool, out: Location) -> None:
         from lightning_ccf.recommender.network.catch_up import catch_ups_of
+        from lightning_ccf.recommender.ranking.training.made import COUNTING
         from lightning_ccf.recommender.saved.writing import save_run
         from lightning_ccf.recommender.stages import stages_of
 
         log = PreparedLog.open(prepared)
         stages = stages_of(self._settled(log), log)
-        # A search's trials stop at validation. Their models have not caught up.
-        later = list(takewhile(lambda each: each.name in weights or not each.has_work, catch_ups_of(stages)))
-        save_run(stages, later, weights, out, engine)
+        later = catch_ups_of(stages) if is_whole else []
+        is_trial = not is_whole and bool(self.config.train.catch_up_epochs)
+        save_run(
+            self.groundwork(prepared) if COUNTING in weights else None, stages, later, is_trial, weights, out
+        )
 
     def evaluate(
         self, model: Location, prepared: Location, split: Split, engine: Engine, out: Location | None = None
@@ -111,6 +136,11 @@ class RecommenderTask:
         # No model has trained on a separate test log.
         unaware = saved if split == "test" and log.randomized_test else saved.before(split)
         return evaluate_split(self._settled(log), unaware.folder, log, split, engine, out)
+
+    def verdict(self, metrics: Mapping[str, Any]) -> list[str]:
+        from lightning_ccf.recommender.report.verdict import verdict
+
+        return verdict(self.config, metrics)
 
     def report(self, metrics: Mapping[str, Any], curves: Curves) -> str:
         from lightning_ccf.recommender.report.page import render_report

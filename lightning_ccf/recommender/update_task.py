@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 from lightning_ccf.core.config_loading import with_overrides
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
-from lightning_ccf.core.task import Engine, InputSummary, Stage, StageWeights
+from lightning_ccf.core.task import Engine, Evaluation, InputSummary, Split, Stage, StageWeights
 from lightning_ccf.data.log.config import SIDE_FILES
 from lightning_ccf.data.log.prepared import TEST, VALIDATION, PreparedLog
 from lightning_ccf.recommender.config import RecommenderTrainConfig
@@ -17,6 +17,9 @@ from lightning_ccf.store.run_folder import RunFolder
 
 if TYPE_CHECKING:
     from lightning_ccf.recommender.network.catch_up import CatchUpStage
+    from lightning_ccf.recommender.ranking.training.groundwork import Counting
+
+_UPDATES_POOLED = 7
 
 
 def settings_after(run: RunFolder) -> dict[str, Any]:
@@ -66,15 +69,39 @@ class UpdateTask(RecommenderTask):
         merge_log(self._data, self.config.seed, old, through, out, engine)
 
     def stages(self, prepared: Location) -> Sequence[Stage]:
-        return [stage for stage in self._catch_ups(prepared) if stage.has_work]
+        return self._catch_ups(prepared)
 
     def catch_up_stages(self, stages: Sequence[Any]) -> Sequence[Stage]:
         return []
 
-    def save(self, prepared: Location, weights: StageWeights, out: Location, engine: Engine) -> None:
+    def groundwork(self, prepared: Location) -> "Counting | None":
+        """The ranker is trained anew for the same horizon. A model without one gets none."""
+        from lightning_ccf.recommender.evaluation.horizon import Horizon
+        from lightning_ccf.recommender.ranking.training.groundwork import Counting
+
+        log, served = PreparedLog.open(prepared), self.served
+        if "signals" not in served.manifest:
+            return None
+        horizon = Horizon.of(self.config, log)
+        if served.learned:
+            horizon = replace(horizon, window=served.learned["window"])
+        return Counting(self.config, log, horizon, (TEST,), bool(served.learned), served.folder, True)
+
+    def _save(self, prepared: Location, weights: StageWeights, is_whole: bool, out: Location) -> None:
         from lightning_ccf.recommender.saved.writing import save_update
 
-        save_update(self.served, self._catch_ups(prepared), weights, out, engine)
+        save_update(self.groundwork(prepared), self.served, self._catch_ups(prepared)[-1], weights, out)
+
+    def evaluate(
+        self, model: Location, prepared: Location, split: Split, engine: Engine, out: Location | None = None
+    ) -> Evaluation:
+        """The test's `details` also get the `recent_leads` of this update and of those before it."""
+        scored = super().evaluate(model, prepared, split, engine, out)
+        if split == "test":
+            before = self.earlier.metrics()["details"]["test"] if self.earlier.metrics_file.exists() else {}
+            recent = [*before.get("recent_leads", []), *filter(None, [scored.details.get("leads")])]
+            scored.details["recent_leads"] = recent[-_UPDATES_POOLED:]
+        return scored
 
     def _catch_ups(self, prepared: Location) -> list["CatchUpStage"]:
         """The old log's rows that the model never trained on, if there are any, and then the new ones."""

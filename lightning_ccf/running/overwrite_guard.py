@@ -48,6 +48,7 @@ _FILES_ADDED = {
         "encoder.onnx",
         "fields.onnx",
         "ranker.json",
+        "ranker.onnx",
         "signals",
         "index",
         *_OF_A_FORECASTER,

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from lightning_ccf.core.storage import Location
-from lightning_ccf.core.task import Engine, Evaluation, Split, Task
-from lightning_ccf.runtime.job import FitJob
-from lightning_ccf.store.formats import MANIFEST
+from lightning_ccf.core.task import Concludes, Engine, Evaluation, Split, Task
+from lightning_ccf.runtime.job import CHECKPOINTS, FitJob, clear_groundwork
 from lightning_ccf.store.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -27,8 +26,8 @@ def finish_run(
 
     `started` is on the monotonic clock. `resumed` is the step reached before, if no training was left to do.
     """
-    if not (run.model / MANIFEST).exists():
-        task.save(prepared, job.weights(), run.model, engine)
+    job.save(task, prepared, run.model, engine)
+    clear_groundwork(run.root / CHECKPOINTS)
     results = job.results()
     splits: tuple[Split, ...] = ("validation", "test")
     metrics = {"task": task.config.task} | scores(
@@ -48,6 +47,8 @@ def finish_run(
             for name, result in results.items()
         },
     }
+    if isinstance(task, Concludes):
+        metrics["verdict"] = task.verdict(metrics)
     curves = {name: result["curve"] for name, result in results.items()}
     run.report_file.write_bytes(task.report(metrics, curves).encode())
     if task.config.logging.mlflow_uri:
@@ -71,9 +72,9 @@ def scores(evaluations: Mapping[Split, Evaluation]) -> dict[str, Any]:
     """The part of metrics.json that comes from scoring. `baselines` are on the test rows, if any."""
     metrics: dict[str, Any] = {split: evaluation.metrics for split, evaluation in evaluations.items()}
     metrics |= {f"{split}_rows": evaluation.rows for split, evaluation in evaluations.items()}
-    metrics["baselines"] = dict(evaluations["test" if evaluations["test"].rows else "validation"].baselines)
-    if "network" in metrics["baselines"]:
-        metrics["network"] = metrics["baselines"].pop("network")
+    reported: Split = "test" if evaluations["test"].rows else "validation"
+    metrics["baselines"] = dict(evaluations[reported].baselines)
+    metrics |= evaluations[reported].parts
     metrics["details"] = {split: evaluation.details for split, evaluation in evaluations.items()}
     return metrics
 

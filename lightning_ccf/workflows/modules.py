@@ -8,7 +8,7 @@ from lightning_ccf.core.seeds import derive_seed
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Task
 from lightning_ccf.running.opening import Place, with_absolute_paths
-from lightning_ccf.runtime.job import FitJob
+from lightning_ccf.runtime.job import BEST_WEIGHTS, FitJob
 from lightning_ccf.store.migrations.configs import migrated, stamped, version_of
 from lightning_ccf.store.run_folder import RunFolder
 from lightning_ccf.tasks import config_from, load_config, task_for
@@ -49,7 +49,8 @@ def _built(task: Task, base: Place | None) -> tuple["TaskModule", "BatchDataModu
         raise InputError(
             f"This config builds on the stage `{earlier[0].name}`. Pass a run that has it as `base`."
         )
-    weights = FitJob(task.config, earlier, RunFolder.open(base).root).weights() if base else {}
+    job = FitJob(task.config, earlier, RunFolder.open(base).root) if base else None
+    weights = {each.name: job.folder(each) / BEST_WEIGHTS for each in earlier} if job else {}
     torch.manual_seed(derive_seed(task.config.seed, "weights"))
     module = stage.module(weights)
     if module.shared_tables():

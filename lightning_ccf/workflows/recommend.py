@@ -51,6 +51,7 @@ def recommend(
     where: Where | None = None,
     features: Mapping[str, Any] | None = None,
     similar: str | int | None = None,
+    at: Any = None,
     forecaster: Place | None = None,
     index: Place | None = None,
     out: Place | None = None,
@@ -58,9 +59,8 @@ def recommend(
 ) -> "pd.DataFrame | None":
     """Rows of `user, rank, item, score, fallback` for `users`, for a new user's `history`, or for all users.
 
-    `items`, `exclude`, `where`, `features` and `similar` are as in `load(run).recommend`, and `index`
-    as in `load`.
-    A `forecaster` run adds each rating's interval and the chance of a like. With
+    `items`, `exclude`, `where`, `features`, `similar` and `at` are as in `load(run).recommend`, and
+    `index` as in `load`. A `forecaster` run adds each rating's interval and the chance of a like. With
     `out` (a .csv or .parquet file; for all users also a folder of Parquet parts) nothing is returned.
     """
     target = Location.of(out) if out else None
@@ -69,7 +69,7 @@ def recommend(
         raise InputError(f"{target} is not empty, and nothing is overwritten. Give --out a new folder.")
     if target is not None and not is_folder:
         check_suffix(target)
-    request = Request(users, history, None, features, similar, k, items, exclude, where)
+    request = Request(users, history, None, features, similar, k, items, exclude, where, at)
     parts = target if is_folder else None
     tables = recommendation_tables(run, overrides, request, all_users, forecaster, trust_code, parts, index)
     if target is None:
@@ -112,13 +112,13 @@ def recommendation_tables(
     if not all_users:
         yield server.with_forecasts(*server.recommender.answer(request))
         return
-    allowed = server.recommender.allowed(request)
+    allowed, moment = server.recommender.allowed(request), server.recommender.moment(request)
     shards, scaling = range(server.recommender.log.log.shards), task.config.scaling
     with engine_for(
         scaling, stored_size(folder.prepared), [folder.model, *filter(None, [parts, job.index])]
     ) as engine:
         loaded = job.loaded if engine.device == job.device else PerProcess()
-        job = replace(job, device=engine.device, allowed=allowed, loaded=loaded)
+        job = replace(job, device=engine.device, allowed=allowed, moment=moment, loaded=loaded)
         yield from engine.map(job, shards, "Recommending", on_device=True)
 
 
@@ -132,12 +132,15 @@ class _Job:
     index: Location | None = None
     device: str = "cpu"
     allowed: Mask | None = None
+    moment: int | None = None
     loaded: PerProcess = field(default_factory=PerProcess)
 
     def __call__(self, shard: int) -> pa.Table:
         server = self.loaded.get(_Server, self)
         users = server.recommender.log.sequences(shard)
-        table = server.with_forecasts(users, server.recommender.table(users, self.k, self.allowed))
+        table = server.with_forecasts(
+            users, server.recommender.table(users, self.k, self.allowed, self.moment)
+        )
         if self.parts is None:
             return table
         write_table(table, self.parts / f"part-{shard:05d}.parquet")

@@ -9,7 +9,7 @@ from lightning_ccf.core.config_loading import ConfigSource, Overrides
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import progress_bar, say
 from lightning_ccf.core.storage import Location
-from lightning_ccf.core.task import InputSummary, Stage, Task, all_stages
+from lightning_ccf.core.task import InputSummary, Stage, Task
 from lightning_ccf.running.mending import mend
 from lightning_ccf.running.opening import Place, open_config
 from lightning_ccf.runtime.engines import engine_for
@@ -111,12 +111,13 @@ def _run(
         task.config.scaling, summary.size, [run.root, *([] if is_prepared else input_places(task))]
     ) as engine:
         prepared = own if is_prepared else ensure_prepared(task, summary, own, engine)
-        job = FitJob(task.config, all_stages(task, prepared), run.root)
+        job = FitJob.of(task, prepared, run.root)
         if job.has_ended:
             steps = sum(result["steps"] for result in job.results().values())
             return finish_run(task, job, prepared, run, engine, started, resumed=steps)
+        job.lay_groundwork(engine)
         with showing_progress(job.stages) as observer:
-            engine.fit(job, observer)
+            job.run(engine, observer)
         return finish_run(task, job, prepared, run, engine, started)
 
 

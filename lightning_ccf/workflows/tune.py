@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from lightning_ccf.core.config import RunConfig
@@ -11,12 +11,12 @@ from lightning_ccf.core.config_loading import ConfigSource, Overrides, flatten, 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
-from lightning_ccf.core.task import Task, all_stages
+from lightning_ccf.core.task import Task
 from lightning_ccf.running.mending import mend
 from lightning_ccf.running.opening import Place, open_config
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.runtime.finishing import finish_run
-from lightning_ccf.runtime.job import TrainingEngine
+from lightning_ccf.runtime.job import FitJob, TrainingEngine, clear_groundwork
 from lightning_ccf.search.tuning.space import Limit, Space, is_shipped, load_space
 from lightning_ccf.store.config_files import config_yaml
 from lightning_ccf.store.formats import MANIFEST
@@ -109,6 +109,7 @@ def many_trainings(
         with engine_for(scaling, summary.size, [run.root, *input_places(task)]) as engine:
             try:
                 yield ensure_prepared(task, summary, run.root / "prepared", engine), engine
+                clear_groundwork(run.root / "stages")
             except InputError:
                 if not any((run.root / name).exists() for name in ("trials", "runs")):
                     run.release_if_untrained()
@@ -147,10 +148,10 @@ def _adopt_the_best(search: "Search", run: RunFolder, engine: TrainingEngine, st
 
     job = search.job(search.best_first()[0])
     task, prepared = task_for(job.config), search.runner.cache.prepared
-    validated, job = job.stages, replace(job, stages=all_stages(task, prepared))
+    validated, job = job.stages, FitJob.of(task, prepared, job.out, job.shared)
     if len(job.stages) > len(validated):
         with engine_within(job.config.scaling) as own_engine:
-            own_engine.fit(job, lambda progress: None)
+            job.run(own_engine, lambda progress: None)
     else:
         files = sorted((job.out / "model").children(recursive=True), key=lambda file: file.name == MANIFEST)
         for file in files:

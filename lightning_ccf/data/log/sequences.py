@@ -38,6 +38,9 @@ class Sequences:
     features: pa.Table | None = None  # a row of text for each user
     fields: Mapping[str, NDArray[Any]] = field(default_factory=dict)  # what a model derives from the above
     counted: NDArray[np.bool_] | None = None  # False past a user's share of the log; None if all are counted
+    moments: NDArray[np.int64] | None = (
+        None  # when each user's list is asked for; None for the model's own time
+    )
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -51,6 +54,7 @@ class Sequences:
         offsets = offsets_of(lengths)
         events = np.arange(offsets[-1]) + np.repeat(starts - offsets[:-1], lengths)
         tables = {name: table.take(rows) for name in _PER_USER if (table := getattr(self, name)) is not None}
+        tables["moments"] = None if self.moments is None else self.moments[rows]
         return Sequences(self.users.take(rows), self.keys[rows], offsets, **tables, **self._at(events))
 
     def only(self, event_mask: NDArray[np.bool_]) -> "Sequences":
@@ -66,7 +70,7 @@ class Sequences:
         """The users of one or more parts of the same log, one part after another."""
         per_event: dict[str, Any] = {
             name: np.concatenate([getattr(part, name) for part in parts])
-            for name in _PER_EVENT
+            for name in (*_PER_EVENT, "moments")
             if getattr(parts[0], name) is not None
         }
         for name in ("context", *_PER_USER):

@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 from lightning_ccf.core.module import world_size
 from lightning_ccf.recommender.ccf import auto
 from lightning_ccf.recommender.evaluation import probes
-from lightning_ccf.recommender.evaluation.batch import USERS_PER_BLOCK, EvalBatch
+from lightning_ccf.recommender.evaluation.batch import EvalBatch
+from lightning_ccf.recommender.evaluation.horizon import USERS_PER_BLOCK
 from lightning_ccf.recommender.evaluation.tally import per_user_metrics
 from lightning_ccf.recommender.network.model import RecommenderModel
 from lightning_ccf.recommender.network.module import RecommenderModule
@@ -40,7 +41,7 @@ class CandidateModule(RecommenderModule):
         self._of_own: list[_Measured] = []
 
     def update_validation(self, batch: EvalBatch) -> None:
-        own = self._measure(*self.validator.add(batch, lambda: self.saved_model), batch)
+        own = self._measure(*self._validate(batch), batch)
         if len(self._of_base) == len(self._of_own):
             if self._base_scorer is None:
                 with torch.random.fork_rng(devices=[]):

@@ -1,5 +1,7 @@
 """The report's account of `constraint.name=auto`: what it kept, what that bought, and what it cost."""
 
+from collections.abc import Mapping
+
 from lightning_ccf.core.task import Curves
 from lightning_ccf.recommender.ccf import auto
 from lightning_ccf.report.blocks import Block, Section, Table, Text
@@ -26,23 +28,19 @@ def auto_sections(curves: Curves) -> list[Section]:
     if not last:
         return []
     rows = [[name, *(row[f"validation/{key}"] for key in _FIGURES)] for name, row in last.items()]
-    blocks: list[Block] = [Table(list(_COLUMNS), rows), Text(_METHOD, "note")]
+    blocks: list[Block] = [Text(_finding(curves, last)), Table(list(_COLUMNS), rows), Text(_METHOD, "note")]
     return [Section("What the causal constraint bought and cost", blocks)]
 
 
-def auto_verdicts(curves: Curves) -> list[str]:
-    """The same in a sentence or two, for the head of the report."""
-    last = {name: curves[name][-1] for name in auto.CANDIDATES if name in curves}
-    if not last:
-        return []
+def _finding(curves: Curves, last: Mapping[str, Mapping[str, float]]) -> str:
     added = sum(row["seconds"] for row in last.values()) / curves["base"][-1]["seconds"]
     time = f"Trying the constraints added {added:.0%} to the time of the base network's training."
     if (kept := auto.strongest_within_noise(last)) is None:
-        return [f"No causal constraint was kept, since none matched the base network's accuracy. {time}"]
+        return f"No causal constraint was kept, since none matched the base network's accuracy. {time}"
     gain, error, loss, base_loss = (last[kept][f"validation/{key}"] for key in _FIGURES)
     words = f"The {kept} causal constraint was kept."
     words += f" It changed validation accuracy by {gain:+.4f} (standard error {error:.4f})."
     if loss or base_loss:
         words += f" Accidental events cost it {loss:.4f} of NDCG@10, against {base_loss:.4f} without it."
         words += " So it was kept on its accuracy alone, and bought no steadiness." * (loss >= base_loss)
-    return [f"{words} {time}"]
+    return f"{words} {time}"

@@ -9,9 +9,11 @@ from numpy.typing import NDArray
 from lightning_ccf.core.seeds import mix
 from lightning_ccf.data.log.prepared import Sequences
 from lightning_ccf.recommender.catalogue import Catalogue
+from lightning_ccf.recommender.evaluation.horizon import Horizon
 from lightning_ccf.recommender.network.batching.ragged import owners
 
-USERS_PER_BLOCK = 512
+# Where histories roll forward, so many of a user's visits are scored, so that no few users decide.
+_MOST_VISITS = 20
 SAMPLED_CANDIDATES = 100
 # Sampled candidates come from a stretch of this many items in a shuffled catalogue.
 _SAMPLING_POOL = 4096
@@ -48,20 +50,29 @@ class EvalBatch:
     sampled: Pairs | None = None
 
 
-def eval_batches(users: Sequences, split: int, candidates: str, catalogue: Catalogue) -> Iterator[EvalBatch]:
-    """Blocks of the users who have something to find in this split."""
-    asked = (users.split == split) & (users.liked | (candidates == "rated"))
-    rows = np.flatnonzero(np.diff(users.only(asked).offsets))
-    for start in range(0, len(rows), USERS_PER_BLOCK):
-        block = users.take(rows[start : start + USERS_PER_BLOCK])
-        held_out = block.only((block.split == split) & (block.liked | (candidates == "rated")))
-        events = len(held_out.items)
+def eval_batches(
+    users: Sequences,
+    split: int,
+    candidates: str,
+    catalogue: Catalogue,
+    horizon: Horizon = Horizon(),  # noqa: B008
+) -> Iterator[EvalBatch]:
+    """Blocks of the requests that have something to find in this split."""
+    asked, start = (users.split == split) & (users.liked | (candidates == "rated")), horizon.start_of(split)
+    if start is not None and horizon.limit and users.times is not None:
+        asked &= users.times < start + horizon.limit
+    rows = {key: row for row, key in enumerate(users.keys.tolist())} if candidates == "sampled" else {}
+    for history, held_out in horizon.requests(users, users.split < split, asked, start, _MOST_VISITS):
+        events, sampled = len(held_out.items), None
         if candidates != "rated":
             first = np.zeros(events, bool)
             first[np.unique(Pairs.of(held_out).codes(), return_index=True)[1]] = True
             held_out = held_out.only(first)
-        sampled = _never_met(block, catalogue.trained, split) if candidates == "sampled" else None
-        yield EvalBatch(candidates, block.only(block.split < split), held_out, events, sampled)
+        if candidates == "sampled":
+            sampled = _never_met(
+                users.take([rows[key] for key in history.keys.tolist()]), catalogue.trained, split
+            )
+        yield EvalBatch(candidates, history, held_out, events, sampled)
 
 
 def _never_met(users: Sequences, trained: int, split: int) -> Pairs:

@@ -33,13 +33,17 @@ class Breakdown:
         """`is_known` says which users have an event that the model knows."""
         counted = results[MODEL].positives > 0
         ndcg = {name: _ndcg(result)[counted] for name, result in results.items()}
+        keys = batch.history.keys[counted]
+        users = np.cumsum(np.diff(keys, prepend=keys[:1]) != 0)
         likes = Pairs.of(batch.held_out.only(batch.held_out.liked))
         is_repeat = np.isin(likes.codes(), Pairs.of(batch.history).codes())
         for name, result in results.items():
-            lead = ndcg[MODEL] - ndcg[name]
-            self._leads.add([(name, (len(lead), lead.sum(), lead @ lead))])
-            for kind, users in (("known users", is_known[counted]), ("new users", ~is_known[counted])):
-                self._by_history.add([((kind, name), (users.sum(), ndcg[name][users].sum()))])
+            # A user's requests are not independent, so they count together.
+            lead, asked = np.bincount(users, ndcg[MODEL] - ndcg[name]), np.bincount(users)
+            sums = (len(lead), asked.sum(), lead.sum(), lead @ lead, lead @ asked, asked @ asked)
+            self._leads.add([(name, sums)])
+            for kind, rows in (("known users", is_known[counted]), ("new users", ~is_known[counted])):
+                self._by_history.add([((kind, name), (rows.sum(), ndcg[name][rows].sum()))])
             found = result.held_out_ranks[result.held_out_liked] <= LIST_LENGTH
             for kind, targets in (
                 () if config.excludes_seen else (("repeats", is_repeat), ("new items", ~is_repeat))
@@ -66,10 +70,14 @@ def _ndcg(result: RankingResult) -> NDArray[np.float64]:
     return values.double().numpy()
 
 
-def _interval(users: float, total: float, squares: float) -> dict[str, float]:
-    mean = float(total / users)
-    reach = float(stdtrit(users - 1, 0.975)) * math.sqrt(max(squares / users - mean**2, 0) / (users - 1))
-    return {"mean": mean, "low": mean - reach, "high": mean + reach}
+def _interval(
+    users: float, requests: float, total: float, squares: float, crossed: float, request_squares: float
+) -> dict[str, float]:
+    """The mean over requests, with the error of a ratio of two sums over users."""
+    mean = float(total / requests)
+    residuals = max(squares - 2 * mean * crossed + mean**2 * request_squares, 0)
+    reach = float(stdtrit(users - 1, 0.975)) * math.sqrt(residuals * users / (users - 1)) / float(requests)
+    return {"mean": mean, "low": mean - reach, "high": mean + reach, "requests": int(requests)}
 
 
 def _means(sums: Sums, unit: str, metric: str) -> dict[str, dict[str, Any]]:

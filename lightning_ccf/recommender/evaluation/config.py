@@ -66,6 +66,9 @@ class EvaluationConfig(Section):
     def excludes_seen(self) -> bool:
         return self.exclude_seen is not False
 
+    def what_validation_reads(self) -> dict[str, Any]:
+        return self.model_dump(include={"candidates", "k", "goal", "exclude_seen", "sample_users"})
+
     @property
     def cutoffs(self) -> list[int]:
         return sorted({LIST_LENGTH, *self.k})

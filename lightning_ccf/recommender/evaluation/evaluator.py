@@ -17,16 +17,18 @@ from lightning_ccf.data.writing import write_table
 from lightning_ccf.recommender.catalogue import IndexedLog, in_sample, sample_limits
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.evaluation import diagnostics, simpson
-from lightning_ccf.recommender.evaluation.batch import USERS_PER_BLOCK, EvalBatch, eval_batches
+from lightning_ccf.recommender.evaluation.batch import EvalBatch, eval_batches
 from lightning_ccf.recommender.evaluation.breakdown import MODEL, Breakdown
 from lightning_ccf.recommender.evaluation.causal_measures import CausalMeasures
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
 from lightning_ccf.recommender.evaluation.examples import examples
+from lightning_ccf.recommender.evaluation.horizon import USERS_PER_BLOCK, Horizon
 from lightning_ccf.recommender.evaluation.tally import Sums, Tally, per_user_metrics
 from lightning_ccf.recommender.network.batching.per_process import PerProcess
 from lightning_ccf.recommender.network.batching.ragged import owners
 from lightning_ccf.recommender.network.losses.config import LOSSES
 from lightning_ccf.recommender.network.plan import candidates_of
+from lightning_ccf.recommender.ranking.config import BOOSTING, COUNTS, FIRST_STAGE, NETWORK, POPULARITY
 from lightning_ccf.recommender.ranking.lists import RankingResult, rank, seen_pairs
 from lightning_ccf.recommender.ranking.rankers import Rankers, served_name
 from lightning_ccf.recommender.ranking.scorers import (
@@ -34,7 +36,6 @@ from lightning_ccf.recommender.ranking.scorers import (
     item_blocks,
 )
 from lightning_ccf.recommender.saved.model import SavedRecommender
-from lightning_ccf.recommender.signals.config import NETWORK, POPULARITY
 
 _SPLITS = {"validation": VALIDATION, "test": TEST}
 
@@ -66,7 +67,8 @@ def evaluate_split(
     out: Location | None,
 ) -> Evaluation:
     candidates = candidates_of(config, log)
-    job = _ShardJob(config, model, log, split, candidates, engine.device, out)
+    horizon = Horizon.of(config, log)
+    job = _ShardJob(config, model, log, split, candidates, horizon, engine.device, out)
     shards = list(sample_limits(log, config.evaluation.max_users).items())
     results = engine.map(job, shards, f"Scoring the {split} rows", on_device=True)
     totals = next(results)
@@ -81,21 +83,23 @@ def evaluate_split(
     details |= totals.breakdown.details() | {"examples": totals.examples} | _about(config, model, log)
     if totals.feedback and isinstance(totals.item_scores, np.ndarray):
         details["simpson"] = simpson.paradoxes(totals.feedback, totals.item_scores)
-    return Evaluation(metrics.pop(MODEL), rows, metrics, details)
+    parts = {name: metrics.pop(name) for name in (NETWORK, FIRST_STAGE, COUNTS) if name in metrics}
+    return Evaluation(metrics.pop(MODEL), rows, metrics, details, parts)
 
 
 def _about(config: RecommenderConfig, model: Location, log: PreparedLog) -> dict[str, Any]:
     """What a reader must know of the protocol and the model to judge the figures."""
-    manifest = SavedRecommender.open(model).manifest
-    weights = manifest["rankers"]
-    name = served_name(config, weights)
+    saved = SavedRecommender.open(model)
+    manifest, name = saved.manifest, served_name(config, saved)
     return {
         "split": log.manifest["split"],
         "events": {split: counts["events"] for split, counts in log.manifest["splits"].items()},
         "trained_through": SPLIT_NAMES[manifest["through"]],
         "exclude_seen": config.evaluation.excludes_seen,
         "ranker": name,
-        "weights": weights.get(name),
+        "weights": manifest["rankers"].get(name),
+        "learned": saved.learned and {key: each for key, each in saved.learned.items() if key != "features"},
+        "horizon": config.ranker.horizon,
     }
 
 
@@ -106,6 +110,7 @@ class _ShardJob:
     log: PreparedLog
     split: Split
     candidates: str
+    horizon: Horizon
     device: str
     out: Location | None
     loaded: PerProcess = field(default_factory=PerProcess)
@@ -126,7 +131,7 @@ class _Evaluator:
         if "signals" in saved.manifest and (
             job.split == "test" or not job.log.manifest["splits"]["test"]["likes"]
         ):
-            self._scorers |= {NETWORK: rankers.network, **rankers.baselines}
+            self._scorers |= {NETWORK: rankers.network, **rankers.parts, **rankers.baselines}
         self._truth = Truth.open(job.config.data.truth_path) if job.config.data.truth_path else None
         self._sample = sample_limits(job.log, self._config.sample_users)
         self._probed = sample_limits(job.log, self._config.probe_users or None)
@@ -141,7 +146,7 @@ class _Evaluator:
         sampled_keys = users.keys[in_sample(users, self._sample.get(shard, 0))]
         tables = defaultdict(list)
         for block, batch in enumerate(
-            eval_batches(users, _SPLITS[job.split], job.candidates, self._catalogue)
+            eval_batches(users, _SPLITS[job.split], job.candidates, self._catalogue, job.horizon)
         ):
             # Users are in the order of their hashes, so the first blocks are a random sample.
             probed = shard in self._probed and block * USERS_PER_BLOCK < (self._probed[shard] or len(users))
@@ -195,7 +200,9 @@ class _Evaluator:
             tally.add_groups(history.groups, columns)
         measured = self._diagnostics(name, batch, sampled) | self._causal.of_ranking(batch, result)
         measured |= self._causal.of_lists(self._scorers[name], batch)
-        measured |= self._causal.of_probes(self._scorers[name], batch, result, probed)
+        # A probe ranks five more times, which is too much for each further ranker.
+        if name not in (BOOSTING, FIRST_STAGE, COUNTS):
+            measured |= self._causal.of_probes(self._scorers[name], batch, result, probed)
         if name not in (MODEL, NETWORK):
             # A baseline's score is no chance of a like.
             measured.pop("do_error", None)

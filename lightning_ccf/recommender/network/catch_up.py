@@ -1,5 +1,6 @@
 """Stages that bring a chosen model up to date: a few epochs on newer events, without validation."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -11,9 +12,11 @@ from lightning_ccf.core.ranks import Share
 from lightning_ccf.core.seeds import derive_seed
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Goal, Schedule, StageWeights
-from lightning_ccf.data.log.prepared import TEST, VALIDATION
+from lightning_ccf.data.log.layout import SPLIT_NAMES
+from lightning_ccf.data.log.prepared import TEST, TRAIN, VALIDATION, PreparedLog
 from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.ccf.config import ConstraintConfig
+from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.network.batching.shard_groups import chunks_in
 from lightning_ccf.recommender.network.batching.source import RecommenderSource
 from lightning_ccf.recommender.network.batching.training_data import TrainingData
@@ -21,12 +24,16 @@ from lightning_ccf.recommender.network.building import module_of, source_of
 from lightning_ccf.recommender.network.first_weights import follow_popularity, grown_model, share_of_this_rank
 from lightning_ccf.recommender.network.model import RecommenderModel
 from lightning_ccf.recommender.network.plan import Plan
+from lightning_ccf.recommender.ranking.training.network_gain import adds
 from lightning_ccf.recommender.saved.model import SavedRecommender
-from lightning_ccf.recommender.stages import RecommenderStage, chosen_stage
+from lightning_ccf.recommender.stages import RecommenderStage, best_scores, chosen_stage
 from lightning_ccf.store.tensor_file import read_tensors
 
 if TYPE_CHECKING:
     from lightning_ccf.recommender.network.module import RecommenderModule
+
+# An epoch of `train.catch_up_epochs` is worth so many positions for each new event.
+_POSITIONS_PER_EVENT = 8
 
 
 class Origin(Protocol):
@@ -41,6 +48,9 @@ class Origin(Protocol):
     def constraint(self, earlier: StageWeights) -> ConstraintConfig: ...
 
     def trained(self, earlier: StageWeights) -> RecommenderModel: ...
+
+    def is_served(self, earlier: StageWeights) -> bool:
+        """False where the network adds nothing to the ranker, and so is not worth catching up."""
 
 
 @dataclass(frozen=True)
@@ -63,6 +73,9 @@ class Chosen:
     def trained(self, earlier: StageWeights) -> RecommenderModel:
         return chosen_stage(self.stages, earlier).trained(earlier)
 
+    def is_served(self, earlier: StageWeights) -> bool:
+        return adds(best_scores(self.stages, earlier))
+
 
 @dataclass(frozen=True)
 class Served:
@@ -84,6 +97,9 @@ class Served:
     def trained(self, earlier: StageWeights) -> RecommenderModel:
         saved = SavedRecommender.open(self.folder)
         return saved.model(saved.config.backbone)
+
+    def is_served(self, earlier: StageWeights) -> bool:
+        return SavedRecommender.open(self.folder).serves_network
 
 
 @dataclass(frozen=True)
@@ -116,8 +132,18 @@ class CatchUpStage:
     def constraint(self, earlier: StageWeights) -> ConstraintConfig:
         return self.origin.constraint(earlier)
 
+    def is_served(self, earlier: StageWeights) -> bool:
+        return self.origin.is_served(earlier)
+
+    def is_needed(self, earlier: StageWeights) -> bool:
+        return self.has_work and self.is_served(earlier)
+
     def schedule(self, earlier: StageWeights) -> Schedule:
-        return Schedule(self.epochs)
+        """Fewer epochs where new events are few among the histories that lead to them."""
+        new = self.data.log.manifest["splits"][SPLIT_NAMES[self.data.through]]["events"]
+        return Schedule(
+            math.ceil(self.epochs * min(1, _POSITIONS_PER_EVENT * max(1, new) / (self.data.targets or 1)))
+        )
 
     def module(self, earlier: StageWeights) -> "RecommenderModule":
         model = self._first_model(earlier, share_of_this_rank(self.plan))
@@ -149,18 +175,21 @@ class CatchUpStage:
         return RecommenderModel.from_weights(self.data.config.backbone, weights, self.plan.fields)
 
 
-def catch_ups_of(stages: Sequence[RecommenderStage]) -> list[CatchUpStage]:
-    """List the stages that catch up to the test's start, and then to the log's end.
+def model_ends(config: RecommenderConfig, log: PreparedLog) -> tuple[int, ...]:
+    """The last split that each of a run's models learns. A separate test log is never trained on."""
+    if not config.train.catch_up_epochs:
+        return (TRAIN,)
+    has_test = log.manifest["splits"]["test"]["events"] and not log.randomized_test
+    return (TRAIN, VALIDATION, TEST) if has_test else (TRAIN, VALIDATION)
 
-    A separate test log is never trained on.
-    """
+
+def catch_ups_of(stages: Sequence[RecommenderStage]) -> list[CatchUpStage]:
+    """List the stages that catch up to the test's start, and then to the log's end."""
     data, plan = stages[0].data, stages[0].plan
     config, log = data.config, data.log
-    names = {VALIDATION: "with-validation"}
-    if log.manifest["splits"]["test"]["events"] and not log.randomized_test:
-        names[TEST] = "with-test"
     later: list[CatchUpStage] = []
-    for through, name in names.items() if config.train.catch_up_epochs else ():
+    for through in model_ends(config, log)[1:]:
+        name = f"with-{SPLIT_NAMES[through]}"
         newer = TrainingData.of(config, log, plan.fields, data.inherited, through)
         later.append(
             CatchUpStage(

@@ -1,6 +1,6 @@
 """The recommender's LightningModule. It minimises a ranking loss plus a counterfactual penalty."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -23,6 +23,9 @@ from lightning_ccf.recommender.network.objective import Objective
 from lightning_ccf.recommender.network.plan import Plan
 from lightning_ccf.recommender.network.row_adam import RowAdam
 from lightning_ccf.recommender.network.step import RandomPools, Step
+from lightning_ccf.recommender.ranking.lists import RankingResult
+from lightning_ccf.recommender.ranking.network_scorer import ModelScorer
+from lightning_ccf.recommender.ranking.training.network_gain import SERVED, NetworkGain, adds
 
 # The step size of the dual ascent on an adaptive weight.
 ASCENT_RATE = 0.01
@@ -53,6 +56,9 @@ class RecommenderModule(TaskModule):
         self.catalogue, self.config = objective.loss.catalogue, config
         self.metrics = AccuracyMetrics(config.evaluation, with_auc=plan.candidates == "rated")
         self.validator = Validator(config.evaluation, self.catalogue, self.metrics)
+        self._plan = plan
+        # A stage sets this where a ranker will serve beside the network.
+        self.gain: NetworkGain | None = None
         self.row_adam = (
             RowAdam(model.table.shape, config.train.weight_decay, bool(config.train.compile))
             if plan.sparse_items
@@ -147,12 +153,30 @@ class RecommenderModule(TaskModule):
         self.item_table.forget_routes()
 
     def update_validation(self, batch: EvalBatch) -> None:
-        self.validator.add(batch, lambda: self.saved_model)
+        self._validate(batch)
+
+    def _validate(self, batch: EvalBatch) -> tuple[ModelScorer, RankingResult]:
+        scorer, result = self.validator.add(batch, lambda: self.saved_model)
+        if self.gain is not None:
+            self.gain.add(batch, scorer.scores(batch.history), result.items)
+        return scorer, result
 
     def finish_validation(self) -> dict[str, float]:
         # A rank that had no batch must keep in step with the others.
         self.average.catch_up(self.model)
-        return self.validator.finish()
+        return self.validator.finish() | (self.gain.finish(self.validates_together) if self.gain else {})
+
+    def judged_by(self, goal: str) -> str:
+        return SERVED if SERVED in self.validation_scores else goal
+
+    def last_progress(self, curve: Sequence[Mapping[str, float]], best: int) -> int:
+        """Beside a ranker, a better epoch is progress only if the network then adds to the served lists.
+
+        For the next event a network may take many epochs to pass the counts, so its own best counts too.
+        """
+        own = [row[f"validation/{self._plan.goal}"] for row in curve]
+        is_patient = self.gain is not None and self._plan.horizon.window is None
+        return max(best * adds(curve[best - 1]), is_patient * (1 + own.index(max(own))))
 
     @property
     def saved_model(self) -> RecommenderModel:

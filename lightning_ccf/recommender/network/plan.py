@@ -1,12 +1,13 @@
 """The settings that are left open until the data is known."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.data.log.prepared import TRAIN, PreparedLog
 from lightning_ccf.recommender.backbones.registry import backbone_class
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
+from lightning_ccf.recommender.evaluation.horizon import Horizon
 from lightning_ccf.recommender.network.fields.field_set import FieldSet
 from lightning_ccf.recommender.network.losses.config import LOSSES
 
@@ -25,6 +26,7 @@ class Plan:
     goal: str
     fields: FieldSet
     shard_items: bool = False
+    horizon: Horizon = field(default_factory=Horizon)
 
     @classmethod
     def of(cls, config: RecommenderConfig, log: PreparedLog) -> "Plan":
@@ -52,9 +54,9 @@ class Plan:
         if sharded is None:
             sharded = sparse and log.trained_items * (config.backbone.dim + 1) > _REPLICATED_UP_TO_FLOATS
         fields = _fields_of(config, log)
-        if loss == "graded" and not any(field.name == "grade" for field in fields):
+        if loss == "graded" and not any(each.name == "grade" for each in fields):
             raise InputError("loss.name=graded needs a log with ratings, and `grade` among backbone.fields.")
-        return cls(loss, sparse, candidates, goal, fields, sharded)
+        return cls(loss, sparse, candidates, goal, fields, sharded, Horizon.of(config, log))
 
 
 def _loss_of(config: RecommenderConfig, log: PreparedLog, rated: bool) -> str:

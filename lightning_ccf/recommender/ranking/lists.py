@@ -13,8 +13,10 @@ from lightning_ccf.recommender.evaluation.batch import EvalBatch, Pairs
 from lightning_ccf.recommender.evaluation.config import EvaluationConfig
 from lightning_ccf.recommender.network.batching.ragged import places
 from lightning_ccf.recommender.ranking.scorers import HasShortlist, Scorer, Scores, item_blocks
+from lightning_ccf.recommender.ranking.two_stages import RankedScores
 
 _PAIRS_PER_BLOCK = 2**15
+_LARGE_K, _GROUP = 64, 8
 
 
 @dataclass(frozen=True)
@@ -46,6 +48,9 @@ def top_items(
     product as their negatives', since another route could round a tie apart.
     """
     watched = watched or Pairs(*np.zeros((2, 0), np.int64))
+    if isinstance(scores, RankedScores):
+        ranked = scores.ranked(k, lambda source, count: top_items(source, size, count, hidden, allowed)[0])
+        return _of_candidates(*ranked, size, k, hidden, watched)
     if allowed is None and isinstance(scores, HasShortlist):
         passed_over = np.bincount(np.concatenate([hidden.rows, watched.rows])).max(initial=0)
         if (shortlist := scores.shortlist(k + int(passed_over))) is not None:
@@ -71,17 +76,43 @@ def top_items(
     return np.where(top > -math.inf, items if allowed is None else allowed[items], -1), top, watched_scores
 
 
+def _of_candidates(
+    items: NDArray[np.int64], values: NDArray[np.float32], size: int, k: int, hidden: Pairs, watched: Pairs
+) -> tuple[NDArray[np.int64], NDArray[np.float32], NDArray[np.float32]]:
+    """As `top_items`, from ranked candidates. A watched item that was passed over gets the lowest score."""
+    codes, asked = Pairs(np.arange(len(items))[:, None], items).codes(), watched.codes()
+    is_allowed = (watched.items < size) & ~np.isin(asked, hidden.codes())
+    watched_scores = np.where(is_allowed, np.finfo(np.float32).min, np.float32(-math.inf))
+    _, places_asked, cells = np.intersect1d(asked, codes, return_indices=True)
+    watched_scores[places_asked], values.flat[cells] = values.flat[cells], -math.inf
+    order = np.argsort(-values, axis=1, kind="stable")[:, :k]
+    items, values = np.take_along_axis(items, order, axis=1), np.take_along_axis(values, order, axis=1)
+    return np.where(values > -math.inf, items, -1), values, watched_scores
+
+
 def _merged(
     values: torch.Tensor, start: int, k: int, best: torch.Tensor | None, columns: torch.Tensor | None
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The top `k` values and their columns, of the `best` so far and of a block that begins at `start`."""
-    values, found = values.topk(min(k, values.shape[1]), dim=1)
+    values, found = _top(values, k)
     found += start
     if best is None or columns is None:
         return values, found
     values, found = torch.cat([best, values], 1), torch.cat([columns, found], 1)
     values, kept = values.topk(min(k, values.shape[1]), dim=1)
     return values, found.gather(1, kept)
+
+
+def _top(values: torch.Tensor, k: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """`topk`, which is slow on a CPU for a large k. The top k lie in the k groups with the highest maxima."""
+    groups = values.shape[1] // _GROUP
+    if values.is_cuda or not _LARGE_K <= k <= groups // 2:
+        return values.topk(min(k, values.shape[1]), dim=1)
+    best = values[:, : groups * _GROUP].unflatten(1, (_GROUP, groups)).amax(1).topk(k, sorted=False).indices
+    rest = torch.arange(groups * _GROUP, values.shape[1]).expand(len(values), -1)
+    columns = torch.cat([*(best + groups * member for member in range(_GROUP)), rest], 1)
+    top, kept = values.gather(1, columns).topk(k, dim=1)
+    return top, columns.gather(1, kept)
 
 
 class _Columns:

@@ -1,22 +1,34 @@
 """Everything that a saved model can rank with, by name."""
 
-from collections.abc import Container
 from dataclasses import dataclass, replace
 
 from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.progress import say
 from lightning_ccf.recommender.ccf.do_expectation import DoExpectation
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.network.host_rows import moved_rows
+from lightning_ccf.recommender.ranking.boosting import Trees
+from lightning_ccf.recommender.ranking.config import (
+    BOOSTING,
+    COUNTS,
+    FIRST_STAGE,
+    LEARNED,
+    MIXTURE,
+    NETWORK,
+    POPULARITY,
+)
+from lightning_ccf.recommender.ranking.features import Features, Names
 from lightning_ccf.recommender.ranking.network_scorer import ModelScorer
+from lightning_ccf.recommender.ranking.ranker import Ranker
 from lightning_ccf.recommender.ranking.scorers import Scorer
+from lightning_ccf.recommender.ranking.two_stages import FirstStage, TwoStages
 from lightning_ccf.recommender.saved.model import SavedRecommender
-from lightning_ccf.recommender.signals.config import MIXTURE, NETWORK, POPULARITY
 from lightning_ccf.recommender.signals.weighted import WeightedScorer
 
 _NEEDS = {
     "trending": "a log with times",
     "repeat": "a run that ranks seen items (evaluation.exclude_seen=false)",
-    MIXTURE: "ranker.name=mixture in training, where rated items are ranked",
+    LEARNED: "ranker.name=learned in training",
 }
 
 
@@ -24,11 +36,12 @@ _NEEDS = {
 class Rankers:
     """A saved model's scorers. `served` is the one that the config asks for, and `name` is its name.
 
-    `baselines` are all but the network and the mixture.
+    `parts` are the learned ranker without some of itself, and `baselines` are what it has to beat.
     """
 
     name: str
     network: ModelScorer
+    parts: dict[str, Scorer]
     baselines: dict[str, Scorer]
     served: Scorer
 
@@ -39,21 +52,40 @@ class Rankers:
         network = ModelScorer(model, saved.catalogue, do, moved_rows(model, device))
         weights = dict(saved.manifest["rankers"])
         own: dict[str, Scorer] = {NETWORK: network}
+        parts: dict[str, Scorer] = {}
         if MIXTURE in weights:
             own[MIXTURE] = WeightedScorer(saved.signals, weights.pop(MIXTURE), network)
         plain = replace(saved.signals, look_alikes=None)
         baselines: dict[str, Scorer] = {POPULARITY: WeightedScorer.of_popularity(saved.catalogue)}
         baselines |= {name: WeightedScorer(plain, each) for name, each in weights.items()}
-        name = served_name(config, own)
+        if about := saved.learned:
+            features, names = (
+                Features(saved.signals, about["repeats"], about["split"] == "time"),
+                Names(**about["features"]),
+            )
+            counts = TwoStages(features, Ranker.from_weights(names, saved.ranker_weights("ranker")))
+            own[LEARNED] = replace(counts, network=network) if saved.serves_network else counts
+            parts = {FIRST_STAGE: FirstStage(features), **({COUNTS: counts} if saved.serves_network else {})}
+            if trees := saved.ranker_weights("trees"):
+                baselines[BOOSTING] = TwoStages(features, Trees(**trees))
+        name = served_name(config, saved)
         if name not in own | baselines:
             needs = _NEEDS.get(name) if "signals" in saved.manifest else "ranker.signals=true in training"
-            raise InputError(
-                f"ranker.name={name} needs {needs}. This model has: {', '.join(own | baselines)}."
+            has = ", ".join(each for each in own | baselines if each != BOOSTING)
+            raise InputError(f"ranker.name={name} needs {needs}. This model has: {has}.")
+        if not saved.serves_network and (name == NETWORK or (do and name == LEARNED)):
+            say(
+                "Warning: this run's network added nothing, so it was stopped early and left out of the "
+                "ranker. To rank with it, train with ranker.name=network.",
+                once="idle network",
             )
-        return cls(name, network, baselines, (own | baselines)[name])
+        return cls(name, network, parts if name == LEARNED else {}, baselines, (own | baselines)[name])
 
 
-def served_name(config: RecommenderConfig, fitted: Container[str]) -> str:
-    if config.ranker.name != "auto":
-        return config.ranker.name
-    return MIXTURE if MIXTURE in fitted else NETWORK
+def served_name(config: RecommenderConfig, saved: SavedRecommender) -> str:
+    name = config.ranker.name
+    if name not in ("auto", MIXTURE):
+        return name
+    if MIXTURE in saved.manifest["rankers"]:
+        return MIXTURE
+    return LEARNED if saved.learned or name == MIXTURE else NETWORK

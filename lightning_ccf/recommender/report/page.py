@@ -4,12 +4,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from lightning_ccf.core.task import Curves
-from lightning_ccf.recommender.ccf.report import auto_sections, auto_verdicts
+from lightning_ccf.recommender.ccf.report import auto_sections
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.evaluation.breakdown import MODEL
 from lightning_ccf.recommender.evaluation.causal_measures import MEANINGS
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
-from lightning_ccf.recommender.report import verdict
+from lightning_ccf.recommender.ranking.config import NEXT
+from lightning_ccf.recommender.report import comparisons
+from lightning_ccf.recommender.report.verdict import goal_of, verdict
 from lightning_ccf.report.blocks import BarPlot, Block, LinePlot, Section, Series, Table, Text
 from lightning_ccf.report.curves import learning_curves, settings_table
 from lightning_ccf.report.data_wait import data_wait_notes
@@ -62,61 +64,69 @@ def render_report(config: RecommenderConfig, metrics: Mapping[str, Any], curves:
     split = "test" if metrics["test_rows"] else "validation"
     run = Section("The run", [_stages(metrics), settings_table(config.plain())])
     if not metrics[f"{split}_rows"]:
-        return render_page("Recommender report", ["No held-out like was there to be scored."], [run])
-    goal = config.evaluation.goal or ("auc" if "auc" in metrics[split] else _NDCG)
+        return render_page("Recommender report", verdict(config, metrics), [run])
+    goal = goal_of(config, metrics[split])
     details = metrics["details"][split]
     learning: list[Block] = [
         *learning_curves(
             curves,
             f"validation/{goal}",
-            f"Validation {goal}",
+            f"The network's own validation {goal}",
             goal,
             "A stage that stops early keeps its best epoch.",
         ),
-        *learning_curves(curves, "train/ranking_loss", "Ranking loss", "Mean loss of a target"),
+        *learning_curves(curves, "validation/added", "What the network adds to the ranker", _NDCG),
+        *learning_curves(curves, "train/list_loss", "The ranker's loss", "Mean loss of a liked candidate"),
+        *learning_curves(curves, "train/ranking_loss", "The network's loss", "Mean loss of a target"),
         *data_wait_notes(metrics, config.scaling),
     ]
     sections = [
-        Section("Against the baselines", verdict.against_baselines(metrics, split, goal)),
-        Section("Who and what it serves well", [*verdict.by_kind(details), *_by_popularity(details)]),
-        Section("A few users", verdict.example_lists(details)),
+        Section("Against the baselines", comparisons.against_baselines(metrics, split, goal)),
+        Section("What each part adds", comparisons.parts_table(metrics, split)),
+        Section("Who and what it serves well", [*comparisons.by_kind(details), *_by_popularity(details)]),
+        Section("A few users", comparisons.example_lists(details)),
         Section("Every metric", _scores(metrics, split)),
-        Section("What the ranking is made of", verdict.weights_table(details)),
+        Section("What the ranking is made of", comparisons.weights_table(details)),
         *auto_sections(curves),
         Section("Learning", learning),
-        Section("The constraint", _constraint(curves.get("constrained", []))),
+        Section(
+            "The constraint",
+            [*_constraint_summary(config, curves, goal), *_constraint(curves.get("constrained", []))],
+        ),
         Section("By user group", _by_group(details)),
         Section("Simpson's paradox", _paradoxes(details)),
         run,
     ]
-    summary = [*verdict.summary(config, metrics, split, goal), *_constraint_summary(config, curves, goal)]
-    return render_page("Recommender report", summary, sections)
+    return render_page("Recommender report", verdict(config, metrics), sections)
 
 
-def _constraint_summary(config: RecommenderConfig, curves: Curves, goal: str) -> list[str]:
+def _constraint_summary(config: RecommenderConfig, curves: Curves, goal: str) -> list[Block]:
     if "constrained" not in curves:
-        return auto_verdicts(curves)
+        return []
     key = f"validation/{goal}"
     best = {name: max(row[key] for row in rows) for name, rows in curves.items() if key in rows[0]}
     before = f", from the base model's {best['base']:.3f}" if "base" in best else ""
     return [
-        f"With the {config.constraint.name} constraint, the network's validation {goal} is "
-        f"{best['constrained']:.3f}{before}. "
-        "One run cannot tell whether the constraint helps; lccf compare tests that over seeds."
+        Text(
+            f"With the {config.constraint.name} constraint, the network's validation {goal} is "
+            f"{best['constrained']:.3f}{before}. "
+            "One run cannot tell whether the constraint helps; lccf compare tests that over seeds."
+        )
     ]
 
 
 def _scores(metrics: Mapping[str, Any], split: str) -> list[Block]:
     details = metrics["details"][split]
     columns = {"Validation": metrics["validation"], "Test": metrics["test"]}
-    columns |= {name: values for name, values in verdict.scorers(metrics, split).items() if name != MODEL}
+    columns |= {name: values for name, values in comparisons.scorers(metrics, split).items() if name != MODEL}
     rows = [
         (name, *(values.get(name) for values in columns.values()), _MEANINGS[name.partition("@")[0]])
         for name in metrics[split]
     ]
+    asked = "visits" if details["horizon"] == NEXT else "users"
     notes = [
         _PROTOCOLS[details["candidates"]],
-        f"{details['users']:,} users are scored, and a tie never favours a target.",
+        f"{details['users']:,} {asked} are scored, and a tie never favours a target.",
     ]
     if details["fallback_users"]:
         notes.append(f"For {details['fallback_users']:,} the model knows no earlier event.")

@@ -1,80 +1,130 @@
-"""The part of the report that a reviewer decides from: the split, and the model against the baselines."""
+"""A run's finding in sentences. Every figure in it is that of the served lists."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from scipy.special import stdtrit
+
 from lightning_ccf.recommender.config import RecommenderConfig
-from lightning_ccf.recommender.evaluation.breakdown import MODEL
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
-from lightning_ccf.recommender.signals.config import MIXTURE, NETWORK
-from lightning_ccf.recommender.signals.weighted import GROUP_NAMES
-from lightning_ccf.report.blocks import BarPlot, Block, Table
+from lightning_ccf.recommender.ranking.config import (
+    BOOSTING,
+    COUNTS,
+    LEARNED,
+    MIXTURE,
+    NETWORK,
+    NEXT,
+    spelled,
+)
+from lightning_ccf.recommender.report.comparisons import SCORERS
 
 Metrics = Mapping[str, Any]
 _NDCG, _RECALL = f"ndcg@{LIST_LENGTH}", f"recall@{LIST_LENGTH}"
-_SCORERS = {
-    MODEL: "what this run serves",
-    NETWORK: "the neural network alone",
-    "popularity": "the most liked items of all time",
-    "trending": "the most liked items of late",
-    "repeat": "the user's own items, by frequency and recency",
-    "item_knn": "items liked by the same people as the user's",
-    "ease": "a linear model from items to items",
-}
-_TERMS = {
-    NETWORK: "the network's score",
-    "popularity": "likes of all time",
-    "new": "the item has no event yet",
-    "age": "time since the item's first event",
-    "trend": "recent likes; a higher number forgets faster",
-    "segments": "liked by users with the same features",
-    "had": "the user has liked it before",
-    "had_often": "how often",
-    "had_staple": "how much all users come back to the item",
-    "had_among": "among how many other items",
-    "had_lately": "how lately; a higher number forgets faster",
-}
+# One day's lists win or lose by a few items, so no advice is given on fewer updates than this.
+_LEAST_UPDATES = 4
 
 
-def scorers(metrics: Metrics, split: str) -> dict[str, Mapping[str, float]]:
-    """Each scorer's metrics: the model's, the network's if it is only a part of that, and the baselines'."""
-    alone = NETWORK in metrics and metrics["details"][split]["ranker"] != NETWORK
-    return {MODEL: metrics[split], **({NETWORK: metrics[NETWORK]} if alone else {}), **metrics["baselines"]}
+def goal_of(config: RecommenderConfig, scores: Metrics) -> str:
+    return config.evaluation.goal or ("auc" if "auc" in scores else _NDCG)
 
 
-def summary(config: RecommenderConfig, metrics: Metrics, split: str, goal: str) -> list[str]:
-    details, own = metrics["details"][split], metrics[split][goal]
-    network = f"{config.backbone.name} network"
+def verdict(config: RecommenderConfig, metrics: Metrics) -> list[str]:
+    split = "test" if metrics["test_rows"] else "validation"
+    if not metrics[f"{split}_rows"]:
+        return ["No held-out like was there to be scored."]
+    details, goal = metrics["details"][split], goal_of(config, metrics[split])
+    own, network = metrics[split][goal], f"{config.backbone.name} network"
     model = {MIXTURE: f"mixture of the {network} and counts", NETWORK: network}.get(
         details["ranker"], f"{details['ranker']} ranker"
     )
-    others = {
-        name: values[goal] for name, values in metrics["baselines"].items() if name != details["ranker"]
-    }
+    others = {name: each[goal] for name, each in metrics["baselines"].items() if name != details["ranker"]}
     lines = [
         _protocol(details, split),
         f"On {metrics[f'{split}_rows']:,} {split} rows, the {model} reaches {goal} {own:.3f}.",
     ]
     if others:
         best = max(others, key=others.__getitem__)
-        lead = details["leads"].get(best) if goal == _NDCG else None
-        lines[-1] += f" The best baseline is {best} ({_SCORERS[best]}), with {others[best]:.3f}."
-        if own <= others[best]:
-            lines.append(f"The model does not win: it is no better than {best}, which is simpler.")
-            lines[-1] += f" To serve that, set ranker.name={best}."
-        elif lead is None:
-            lines.append("The model is ahead of every baseline.")
+        lines[-1] += f" The best baseline is {best} ({SCORERS[best]}), with {others[best]:.3f}."
+        if details["split"]["method"] == "update":
+            lines.append(_over_updates(details.get("recent_leads", []), list(others)))
         else:
-            close = [name for name in others if details["leads"][name]["low"] <= 0]
-            verdict = "is ahead of every baseline" if close else "beats every baseline"
-            verdict = f"cannot be told apart from {best}" if best in close else verdict
-            lines.append(
-                f"The model {verdict}. Its lead over {best} is {lead['mean']:.3f} "
-                f"(95% interval {lead['low']:.3f} to {lead['high']:.3f})."
-                + (f" Against {' and '.join(close)}, its lead may be chance." if close else "")
-            )
+            lines.append(_against(own, others, details["leads"] if goal == _NDCG else {}))
+    if details["ranker"] == LEARNED:
+        lines += _of_parts(details)
     if not details["exclude_seen"]:
         lines.append("Items that a user has had before are ranked too, since users may come back to them.")
+        found = (f"{each[_RECALL]['model']:.1%} of the {kind}" for kind, each in details["by_repeat"].items())
+        lines[-1] += f" The lists hold {' and '.join(found)} that users went on to like."
+    return lines
+
+
+def _against(own: float, others: Mapping[str, float], leads: Metrics) -> str:
+    best = max(others, key=others.__getitem__)
+    lead = leads.get(best)
+    if own <= others[best] and (lead is None or lead["high"] < 0):
+        return f"The model does not win: it is no better than {best}.{_how_to_serve(best)}"
+    if lead is None:
+        return "The model is ahead of every baseline."
+    close = [name for name in others if leads[name]["low"] <= 0]
+    finding = "is ahead of every baseline" if close else "beats every baseline"
+    finding = f"cannot be told apart from {best}" if best in close else finding
+    return (
+        f"The model {'does not win, and ' * (own <= others[best])}{finding}. Its lead over {best} is "
+        f"{lead['mean']:.3f} (95% interval {lead['low']:.3f} to {lead['high']:.3f})."
+        + (f" Against {' and '.join(close)}, its lead may be chance." if close and own > others[best] else "")
+    )
+
+
+def _how_to_serve(baseline: str) -> str:
+    return "" if baseline == BOOSTING else f" To serve that, set ranker.name={baseline}."
+
+
+def _over_updates(recent: Sequence[Metrics], baselines: Sequence[str]) -> str:
+    """A whole day's users meet the same few trending items, so an update counts as one observation."""
+    names = [name for name in baselines if all(name in leads for leads in recent)]
+    if len(recent) < _LEAST_UPDATES or not names:
+        return (
+            f"One update's scores are mostly chance. Baselines are judged on at least {_LEAST_UPDATES} "
+            f"updates together, and there {'is' if len(recent) == 1 else 'are'} {len(recent)} so far."
+        )
+    pooled = {name: _pooled([leads[name] for leads in recent]) for name in names}
+    best = min(pooled, key=pooled.__getitem__)
+    mean, reach = pooled[best]
+    finding = "cannot be told apart from" if abs(mean) <= reach else "beats" if mean > 0 else "loses to"
+    return (
+        f"Over the last {len(recent)} updates the model {finding} the best baseline, {best}. "
+        f"Its lead in {_NDCG} is {mean:.3f} (95% interval {mean - reach:.3f} to {mean + reach:.3f})."
+        + _how_to_serve(best)
+        * (mean < -reach)
+    )
+
+
+def _pooled(leads: Sequence[Metrics]) -> tuple[float, float]:
+    """The mean lead over all requests, and the half-width of its interval over the updates."""
+    count, requests = len(leads), sum(lead["requests"] for lead in leads)
+    mean = sum(lead["mean"] * lead["requests"] for lead in leads) / requests
+    squares = sum(((lead["mean"] - mean) * lead["requests"]) ** 2 for lead in leads)
+    return mean, float(stdtrit(count - 1, 0.975)) * math.sqrt(squares * count / (count - 1)) / requests
+
+
+def _of_parts(details: Metrics) -> list[str]:
+    about, lines = details["learned"], []
+    if not about["is_trained"]:
+        lines.append(
+            f"The log gave only {about['lists']:,} lists at {about['cut_offs']} past cut-offs, too few to "
+            "train a ranker on. A fixed sum of trend, neighbours and own items takes its place."
+        )
+    if not about["serves_network"]:
+        lines.append(
+            "The network added nothing to the validation lists, or no more than chance does, so it is not served. It was "
+            "stopped early, and neither tried under constraint.name=auto nor caught up."
+        )
+    elif added := details["leads"].get(COUNTS):
+        lines.append(
+            f"The network adds {added['mean']:.3f} to the served {_NDCG} "
+            f"(95% interval {added['low']:.3f} to {added['high']:.3f})."
+        )
     return lines
 
 
@@ -83,95 +133,21 @@ def _protocol(details: Metrics, split: str) -> str:
     if how["method"] == "update":
         return f"These are the earlier model's scores on the {events['test']:,} new events."
     sizes = ", ".join(f"{count:,} {name}" for name, count in events.items())
-    if how["method"] == "time":
-        dates = [
-            f"{key.removesuffix('_from')} from {how[key][:16].replace('T', ' ')}"
-            for key in how
-            if key != "method"
-        ]
-        text = f"The log is split by time, with {' and '.join(dates)} UTC (events: {sizes})."
-    else:
+    if how["method"] != "time":
         way = "at random" if how["method"] == "random" else "by holding out each user's last likes"
         text = f"The log is split {way} (events: {sizes})."
+    else:
+        starts = (key for key in how if key != "method")
+        dates = [f"{key.removesuffix('_from')} from {how[key][:16].replace('T', ' ')}" for key in starts]
+        text = f"The log is split by time, with {' and '.join(dates)} UTC (events: {sizes})."
+        if details["horizon"] == NEXT:
+            text += " Each list is for a user's next visit, and is made from all their events before it."
+        elif details["horizon"]:
+            text += (
+                f" Lists are for {details['horizon']}, and only that much of each held-out split is scored."
+            )
+        elif details["learned"]:
+            text += f" Lists are made to last {spelled(details['learned']['window'])}; see ranker.horizon."
     if split == "test" and details["trained_through"] == "validation":
         text += " Choices were made on the validation rows, which the model and the baselines then learned."
     return text
-
-
-def against_baselines(metrics: Metrics, split: str, goal: str) -> list[Block]:
-    found, leads = scorers(metrics, split), metrics["details"][split]["leads"]
-    order = sorted(found, key=lambda name: -found[name][goal])
-    rows = [
-        (
-            name,
-            found[name][goal],
-            *(leads.get(name, {}).get(key) for key in ("mean", "low", "high")),
-            _SCORERS[name],
-        )
-        for name in order
-    ]
-    caption = f"The lead is in {_NDCG}, on the same users, with its 95% interval over those users."
-    return [
-        BarPlot(
-            f"{goal} on the {split} rows",
-            "",
-            f"{goal} (higher is better)",
-            order,
-            {goal: [found[name][goal] for name in order]},
-            horizontal=True,
-        ),
-        Table(("Ranker", goal, "The model's lead", "At least", "At most", "What it is"), rows, caption),
-    ]
-
-
-def by_kind(details: Metrics) -> list[Block]:
-    """Compare new with known users, and repeats with items that are new to the user."""
-    plots: list[Block] = []
-    for key, unit, metric, title, caption in (
-        (
-            "by_history",
-            "users",
-            _NDCG,
-            "Known and new users",
-            "A new user has no earlier event that the model knows.",
-        ),
-        (
-            "by_repeat",
-            "targets",
-            _RECALL,
-            "Repeats and new items",
-            "Both kinds compete for the same ten places.",
-        ),
-    ):
-        if len(kinds := details[key]) > 1:
-            names = [name for name in next(iter(kinds.values()))[metric] if name != details["ranker"]]
-            series = {name: [each[metric][name] for each in kinds.values()] for name in names}
-            labels = [f"{kind} ({each[unit]:,})" for kind, each in kinds.items()]
-            plots.append(BarPlot(title, f"Kind ({unit})", metric, labels, series, caption))
-    return plots
-
-
-def example_lists(details: Metrics) -> list[Block]:
-    rows = [
-        (
-            each["user"],
-            "; ".join(each["latest"]),
-            "; ".join(item + " ✓" * hit for item, hit in zip(each["list"], each["hits"], strict=True)),
-        )
-        for each in details["examples"]
-    ]
-    caption = "Users taken at random. A tick marks an item that the user went on to like."
-    return (
-        [Table(("User", "Latest events, newest first", "The top of the list"), rows, caption)] if rows else []
-    )
-
-
-def weights_table(details: Metrics) -> list[Block]:
-    if details["ranker"] != MIXTURE:
-        return []
-    rows = [
-        (name, *(round(weight, 3) + 0.0 for weight in weights), (_SCORERS | _TERMS)[name.partition(":")[0]])
-        for name, weights in details["weights"].items()
-    ]
-    caption = "Each term's weight in the score, by the length of the history, as fitted on validation rows."
-    return [Table(("Term", *GROUP_NAMES, "Meaning"), rows, caption, folded=True)]

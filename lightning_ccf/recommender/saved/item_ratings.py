@@ -1,31 +1,27 @@
 """Each item's mean rating, which is saved with the model for a forecaster of ratings to read."""
 
-from functools import partial, reduce
-
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from lightning_ccf.core.task import Engine
 from lightning_ccf.data.log.prepared import PreparedLog
-from lightning_ccf.recommender.catalogue import Catalogue, IndexedLog, map_shard_groups
+from lightning_ccf.recommender.catalogue import Catalogue, IndexedLog
 
 
-def with_rating_sums(catalogue: Catalogue, log: PreparedLog, through: int, engine: Engine) -> pa.Table:
+def with_rating_sums(catalogue: Catalogue, log: PreparedLog, through: int) -> pa.Table:
     """The catalogue's table, with `ratings` (a count) and `rating_sum` up to the split `through`."""
     if not log.has_rating:
         return catalogue.table
-    sums = partial(_rating_sums, log, catalogue, through)
-    counts, totals = reduce(np.add, map_shard_groups(sums, log, engine, "Averaging ratings"))
+    counts, totals = _rating_sums(log, catalogue, through)
     return catalogue.table.append_column("ratings", [counts.astype(np.int64)]).append_column(
         "rating_sum", [totals]
     )
 
 
-def _rating_sums(log: PreparedLog, catalogue: Catalogue, through: int, shards: range) -> NDArray[np.float64]:
+def _rating_sums(log: PreparedLog, catalogue: Catalogue, through: int) -> NDArray[np.float64]:
     sums = np.zeros((2, len(catalogue)))
     indexed = IndexedLog(log, catalogue)
-    for users in (indexed.sequences(shard).learned(through) for shard in shards):
+    for users in (indexed.sequences(shard).learned(through) for shard in range(log.shards)):
         assert users.ratings is not None
         rated = np.isfinite(users.ratings)
         sums += [

@@ -23,12 +23,15 @@ from lightning_ccf.store.migrations.retired import RETIRED_BACKBONES
 from lightning_ccf.store.run_folder import RunFolder
 
 if TYPE_CHECKING:
+    from torch import Tensor
+
     from lightning_ccf.recommender.network.model import RecommenderModel
     from lightning_ccf.recommender.signals.signal_set import Signals
 
 _WEIGHTS = "weights.safetensors"
 _ITEMS = "items.parquet"
 _SIGNALS = "signals.safetensors"
+_RANKER = "ranker.safetensors"
 _ATTRIBUTES = "attributes.parquet"
 # Larger weights stay in their file, so that the scoring processes of a node share one copy.
 _MAPPED_FROM_BYTES = 2**28
@@ -54,6 +57,7 @@ class SavedRecommender:
         items: pa.Table,
         signals: "Signals | None",
         attributes: pa.Table | None = None,
+        ranker: Mapping[str, "Tensor"] | None = None,
     ) -> "SavedRecommender":
         """Write all files but the manifest, which gets `about`. The model opens only once it is published."""
         import torch
@@ -67,6 +71,9 @@ class SavedRecommender:
             manifest["signals"], arrays = signals.stored()
             write_tensors(folder / _SIGNALS, {name: torch.tensor(each) for name, each in arrays.items()})
             checksums[_SIGNALS] = zlib.crc32((folder / _SIGNALS).read_bytes())
+        if ranker:
+            write_tensors(folder / _RANKER, ranker)
+            checksums[_RANKER] = zlib.crc32((folder / _RANKER).read_bytes())
         for name, table in {_ITEMS: items, _ATTRIBUTES: attributes}.items():
             if table is not None:
                 pq.write_table(table, stream := pa.BufferOutputStream())
@@ -111,6 +118,27 @@ class SavedRecommender:
     def constraint(self) -> ConstraintConfig:
         """The constraint that these weights were trained under."""
         return validate(ConstraintConfig, self.manifest["constraint"])
+
+    @property
+    def learned(self) -> dict[str, Any] | None:
+        """What the manifest says of the learned ranker, if the model has one."""
+        return self.manifest.get("learned")
+
+    @property
+    def serves_network(self) -> bool:
+        """False if the network added nothing, and was therefore neither finished nor caught up."""
+        return self.learned is None or self.learned["serves_network"]
+
+    def ranker_weights(self, part: str) -> dict[str, "Tensor"]:
+        """The tensors of the `ranker`, or of the baseline's `trees`."""
+        from lightning_ccf.store.tensor_file import read_tensors
+
+        tensors = read_tensors(self.folder / _RANKER, MODEL)[0]
+        return {
+            name.removeprefix(f"{part}/"): each
+            for name, each in tensors.items()
+            if name.startswith(f"{part}/")
+        }
 
     @cached_property
     def catalogue(self) -> Catalogue:

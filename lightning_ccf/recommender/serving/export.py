@@ -1,5 +1,7 @@
 """A saved recommender for other systems: item vectors as Parquet, and the encoder as ONNX."""
 
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import torch
@@ -10,12 +12,14 @@ from lightning_ccf.recommender.backbones.base import Backbone
 from lightning_ccf.recommender.network.fields.field_set import FieldEncoder
 from lightning_ccf.recommender.network.model import RecommenderModel
 from lightning_ccf.recommender.ranking.network_scorer import ModelScorer
+from lightning_ccf.recommender.ranking.scorers import Scorer
+from lightning_ccf.recommender.ranking.two_stages import TwoStages
 from lightning_ccf.recommender.serving.signal_export import vectors
 from lightning_ccf.recommender.signals.weighted import WeightedScorer
 from lightning_ccf.store.onnx_file import as_onnx
 
 
-def item_table(network: ModelScorer, ranker: WeightedScorer | None) -> pa.Table:
+def item_table(network: ModelScorer, ranker: Scorer) -> pa.Table:
     """Features are part of the vectors. The network's score is `state . vector + bias`.
 
     `popularity` stands in for that score where a user has no history. `prior` is the ranker's.
@@ -24,10 +28,31 @@ def item_table(network: ModelScorer, ranker: WeightedScorer | None) -> pa.Table:
     table = pa.table(
         {"item": network.catalogue.ids, "vector": vectors(rows[:, :-1]), "bias": rows[:, -1].copy()}
     )
-    if ranker is None:
+    if ranker is network:
         return table
     table = table.append_column("popularity", [network.catalogue.log_popularity])
+    if isinstance(ranker, TwoStages):
+        items = ranker.features.items
+        return table.append_column("prior", [items.prior]).append_column("features", vectors(items.values))
+    assert isinstance(ranker, WeightedScorer)
     return table.append_column("prior", vectors(ranker.priors.numpy().T))
+
+
+class _OfPairs(nn.Module):
+    def __init__(self, ranker: Any) -> None:
+        super().__init__()
+        self.ranker = ranker
+
+    def forward(self, users: Tensor, items: Tensor, network: Tensor | None = None) -> Tensor:
+        return self.ranker(users, items[:, None], None if network is None else network[:, None])[:, 0]
+
+
+def ranker_onnx(scorer: TwoStages) -> bytes:
+    """From the features of pairs of a user and a candidate to their scores."""
+    names = scorer.features.names
+    inputs = {"users": torch.zeros(2, len(names.users)), "items": torch.zeros(2, len(names.items))}
+    inputs |= {"network": torch.zeros(2)} if scorer.network else {}
+    return as_onnx(_OfPairs(scorer.ranker), inputs, ["scores"], "pairs")
 
 
 class _Encoder(nn.Module):

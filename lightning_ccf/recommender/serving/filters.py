@@ -20,6 +20,7 @@ from lightning_ccf.data.log.item_features import CATEGORY_SEPARATOR, labels_of
 from lightning_ccf.data.reading.names import listing
 from lightning_ccf.data.reading.values import to_ids
 from lightning_ccf.recommender.ranking.scorers import Scores
+from lightning_ccf.recommender.ranking.two_stages import RankedScores
 
 Where = str | Iterable[str] | Mapping[str, Any]
 Mask = NDArray[np.bool_]
@@ -78,8 +79,17 @@ class AttributeFilter:
         return items, caseless(labels).dictionary_encode()
 
 
+def filtered(scores: Scores, allowed: Mask | None) -> Scores:
+    """A ranker's candidates are filtered where they are proposed, so that a list never runs short."""
+    if allowed is None:
+        return scores
+    if isinstance(scores, RankedScores):
+        return scores.from_sources(lambda source: _Filtered(source, allowed))
+    return _Filtered(scores, allowed)
+
+
 @dataclass(frozen=True)
-class Filtered:
+class _Filtered:
     """Scores of -inf for the items that are not `allowed`. If many are, picking them is slower."""
 
     scores: Scores

@@ -51,16 +51,26 @@ def given_events(
             events.column_names.index("item"), "item", id_array(events["item"].combine_chunks())
         )
     if "time" in events.column_names:
-        moments, missing, unreadable = times.parse(events["time"])
-        if len(bad := np.flatnonzero(missing | unreadable)):
-            raise InputError(
-                f"The history's time {events['time'][bad[0]].as_py()!r} cannot be read. Write it as the "
-                "log does, or as 2024-03-15T14:30:00Z."
-            )
+        moments = _moments(events["time"], times, "The history's time")
         events = events.set_column(events.column_names.index("time"), "time", [moments])
     if liked is not None and len(liked) != len(events):
         raise InputError(f"The history has {len(events)} items, and `liked` has {len(liked)} values.")
     return events if liked is None else events.append_column("liked", pa.array(np.asarray(liked, bool)))
+
+
+def moment_of(time: Any, times: TimeParser) -> int:
+    """A request's time, given as text, a number or a datetime."""
+    return int(_moments(pa.array([str(time)]), times, "The time")[0])
+
+
+def _moments(column: Any, times: TimeParser, what: str) -> np.ndarray:
+    moments, missing, unreadable = times.parse(column)
+    if len(bad := np.flatnonzero(missing | unreadable)):
+        raise InputError(
+            f"{what} {column[bad[0]].as_py()!r} cannot be read. Write it as the log does, or as "
+            "2024-03-15T14:30:00Z."
+        )
+    return moments
 
 
 def as_sequences(events: pa.Table, items: np.ndarray, config: LogConfig) -> Sequences:

@@ -1,7 +1,8 @@
 """An approximate index of a large catalogue, with FAISS. It proposes candidates, which are scored exactly.
 
-The served score is `scale * (state . vector + bias) + prior[group]`, plus terms for the commonest items and
-for the user's own. Its first part is one dot product, of `[scale * state, scale, group as 0s and a 1]` with
+Under the learned ranker, it finds the network's candidates. A stored mixture's score is
+`scale * (state . vector + bias) + prior[group]`, plus terms for the commonest items and for the user's own.
+Its first part is one dot product, of `[scale * state, scale, group as 0s and a 1]` with
 `[vector, bias, priors]`, and the index finds the rarer items for which that is largest. The commonest items
 and the user's own are always candidates.
 """
@@ -20,12 +21,13 @@ from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.recommender.evaluation.batch import Pairs
 from lightning_ccf.recommender.network.batching.ragged import places
+from lightning_ccf.recommender.ranking.config import COUNTS, LEARNED, MIXTURE, NETWORK
 from lightning_ccf.recommender.ranking.lists import score_pairs, top_items
 from lightning_ccf.recommender.ranking.network_scorer import NetworkScores
 from lightning_ccf.recommender.ranking.rankers import Rankers
 from lightning_ccf.recommender.ranking.scorers import Scores
-from lightning_ccf.recommender.serving.filters import Filtered, Mask
-from lightning_ccf.recommender.signals.config import MIXTURE, NETWORK
+from lightning_ccf.recommender.ranking.two_stages import RankedScores
+from lightning_ccf.recommender.serving.filters import Mask, filtered
 from lightning_ccf.recommender.signals.weighted import WeightedScorer, WeightedScores
 from lightning_ccf.store.formats import Format
 
@@ -63,6 +65,8 @@ class ItemIndex:
         faiss, size = _faiss(), len(rankers.network.catalogue)
         if size < _FEWEST_ITEMS:
             raise InputError(f"With {size} items, exact ranking is quicker than an index. Leave --index out.")
+        if rankers.name == LEARNED and COUNTS not in rankers.parts:
+            say("This run's network is not served, so the index will not make its lists any quicker.")
         common = min(_MOST_COMMON_ITEMS, size // 4)
         priors = [rankers.served.priors.T[common:]] if isinstance(rankers.served, WeightedScorer) else []
         vectors = _joined(rankers.network.rows[common:].cpu(), *priors)
@@ -80,7 +84,10 @@ class ItemIndex:
 
     def top_items(self, scores: Scores, k: int, hidden: Pairs, allowed: Mask | None = None) -> Lists:
         """Each user's best `k` items, -1 where there are too few, and their exact scores: [users, <= k]."""
-        ranked = scores if allowed is None else Filtered(scores, allowed)
+        if isinstance(scores, RankedScores):
+            items, values = scores.ranked(k, lambda source, n: self.top_items(source, n, hidden, allowed)[0])
+            return items[:, :k], values[:, :k]
+        ranked = filtered(scores, allowed)
         exact_below, own = self.common, Pairs(*np.zeros((2, 0), np.int64))
         if isinstance(scores, WeightedScores):
             if scores.network is None:
@@ -172,7 +179,7 @@ def _described(measured: dict[str, float]) -> str:
 
 def _require_dot_product(rankers: Rankers) -> None:
     network = rankers.network
-    if rankers.name not in (NETWORK, MIXTURE):
+    if rankers.name not in (NETWORK, LEARNED, MIXTURE):
         raise InputError(
             f"ranker.name={rankers.name} does not use item vectors, so it has no use for an index."
         )

@@ -13,7 +13,7 @@ from lightning_ccf.data.log.prepared import Sequences
 from lightning_ccf.recommender.evaluation.batch import Pairs
 from lightning_ccf.recommender.ranking.lists import top_items
 from lightning_ccf.recommender.ranking.scorers import Scores
-from lightning_ccf.recommender.serving.filters import Filtered
+from lightning_ccf.recommender.serving.filters import filtered
 from lightning_ccf.recommender.serving.index import ItemIndex
 
 _MOST_CANDIDATES = 256
@@ -60,7 +60,7 @@ def _widened(index: ItemIndex, recall: Callable[[ItemIndex], float]) -> ItemInde
 def _rare_recall(index: ItemIndex, scores: Scores, hidden: Pairs) -> Callable[[ItemIndex], float]:
     """With the commonest items filtered out, since they fill most lists and would hide misses."""
     rare = np.arange(index.size) >= index.common
-    exact = top_items(Filtered(scores, rare), index.size, _K, hidden)[0]
+    exact = top_items(filtered(scores, rare), index.size, _K, hidden)[0]
     return lambda widened: _recall(widened.top_items(scores, _K, hidden, rare)[0], exact)
 
 

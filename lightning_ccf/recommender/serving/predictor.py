@@ -13,15 +13,18 @@ from numpy.typing import NDArray
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
+from lightning_ccf.data.events.dates import DAY
 from lightning_ccf.data.log.prepared import PreparedLog, Sequences
 from lightning_ccf.recommender.catalogue import IndexedLog
 from lightning_ccf.recommender.config import RecommenderConfig
-from lightning_ccf.recommender.evaluation.batch import USERS_PER_BLOCK, Pairs
+from lightning_ccf.recommender.evaluation.batch import Pairs
+from lightning_ccf.recommender.evaluation.horizon import USERS_PER_BLOCK
+from lightning_ccf.recommender.ranking.config import LEARNED
 from lightning_ccf.recommender.ranking.lists import top_items
 from lightning_ccf.recommender.ranking.rankers import Rankers
 from lightning_ccf.recommender.ranking.scorers import Cosines, Scores
 from lightning_ccf.recommender.saved.model import SavedRecommender
-from lightning_ccf.recommender.serving.filters import AttributeFilter, Filtered, Mask, Where
+from lightning_ccf.recommender.serving.filters import AttributeFilter, Mask, Where, filtered
 from lightning_ccf.recommender.serving.histories import (
     Ids,
     as_sequences,
@@ -29,6 +32,7 @@ from lightning_ccf.recommender.serving.histories import (
     feature_row,
     given_events,
     id_array,
+    moment_of,
     with_basket,
 )
 from lightning_ccf.recommender.serving.index import ItemIndex
@@ -57,6 +61,7 @@ class Request:
     items: Ids | None = None
     exclude: Ids | None = None
     where: Where | None = None
+    at: Any = None
 
     @property
     def names_someone(self) -> bool:
@@ -104,6 +109,7 @@ class Recommender:
         items: Ids | None = None,
         exclude: Ids | None = None,
         where: Where | None = None,
+        at: Any = None,
     ) -> "pd.DataFrame":
         """The top `k` items as rows of `user, rank, item, score, fallback`.
 
@@ -117,10 +123,11 @@ class Recommender:
             items: An allow-list of item ids.
             exclude: Item ids to leave out.
             where: Conditions on item attributes, such as `["genre=Drama", "stock!=0"]` or a dict of values.
+            at: The time of the request. Unset: the end of the log.
 
         `fallback` is True where the model knows no event of the user.
         """
-        request = Request(users, history, liked, features, similar, k, items, exclude, where)
+        request = Request(users, history, liked, features, similar, k, items, exclude, where, at)
         return self.answer(request)[1].to_pandas(use_threads=False)
 
     def answer(self, request: Request) -> tuple[Sequences, pa.Table]:
@@ -130,7 +137,7 @@ class Recommender:
         if request.similar is not None:
             return self._similar(request)
         users, basket = self._events(request)
-        return users, self.table(users, request.k, self.allowed(request, basket))
+        return users, self.table(users, request.k, self.allowed(request, basket), self.moment(request))
 
     @cached_property
     def log(self) -> IndexedLog:
@@ -168,7 +175,29 @@ class Recommender:
             allowed[also_excluded] = False
         return allowed
 
-    def table(self, users: Sequences, k: int, allowed: Mask | None) -> pa.Table:
+    def moment(self, request: Request) -> int | None:
+        """The request's time in nanoseconds, if it names one."""
+        if request.at is None:
+            return None
+        trend, learned = self.saved.signals.trend, self.saved.learned
+        if self.rankers.name != LEARNED or not learned or learned["split"] != "time" or trend is None:
+            raise InputError(
+                "Only a learned ranker that was trained on a split by time reads a request's time. "
+                "Leave out --at."
+            )
+        moment = moment_of(request.at, self.saved.times)
+        # A date stands for its midnight, and may name the log's last day.
+        if moment < trend.now - DAY:
+            end = np.datetime64(trend.now, "ns").astype("datetime64[m]")
+            raise InputError(
+                f"The time {request.at} is before {end} UTC, "
+                "up to which the model has counted events. To see earlier lists, train on the earlier log."
+            )
+        return max(moment, trend.now)
+
+    def table(self, users: Sequences, k: int, allowed: Mask | None, moment: int | None = None) -> pa.Table:
+        if moment is not None:
+            users = replace(users, moments=np.full(len(users), moment))
         if len(users) <= USERS_PER_BLOCK:
             return self._block(users, k, allowed)
         blocks = np.array_split(np.arange(len(users)), range(USERS_PER_BLOCK, len(users), USERS_PER_BLOCK))
@@ -198,8 +227,7 @@ class Recommender:
         elif self._index is not None and len(users) and not isinstance(scores, Cosines):
             items, values = self._index.top_items(scores, k, hidden, allowed)
         else:
-            scores = scores if allowed is None else Filtered(scores, allowed)
-            items, values, _ = top_items(scores, len(catalogue), k, hidden)
+            items, values, _ = top_items(filtered(scores, allowed), len(catalogue), k, hidden)
         rows, places = np.nonzero(items >= 0)
         if len(np.unique(rows)) < len(users):
             say(
@@ -232,11 +260,11 @@ class Recommender:
                 order = baskets_in_order(events, indices, is_one_basket=users is not None)
                 events, indices = events.take(order), indices[order]
             given = as_sequences(events, indices, self.config.data).only(indices >= 0)
-            trend = self.saved.signals.trend
+            now = trend.now if (trend := self.saved.signals.trend) else None
             users, basket = (
                 (given, None)
                 if users is None
-                else (with_basket(users, given, trend.now if trend else None), given.items)
+                else (with_basket(users, given, self.moment(request) or now), given.items)
             )
         if request.features:
             segments = self.saved.signals.of_users.get("segments")
@@ -247,7 +275,7 @@ class Recommender:
         return users, basket
 
     def _similar(self, request: Request) -> tuple[Sequences, pa.Table]:
-        """The items whose vectors have the highest cosine with this one's."""
+        """The nearest items by their vectors or, if the network is not served, by who liked them."""
         (item,) = self.saved.catalogue.indices_of_few(id_array([str(request.similar)]))
         if item < 0:
             example = self.saved.catalogue.ids[0].as_py()
@@ -255,7 +283,10 @@ class Recommender:
                 f"The model does not know the item {request.similar!r}. Its ids look like {example!r}."
             )
         asked = self._events(Request(history=[str(request.similar)]))[0]
-        scores = Cosines(self._unit_vectors[item, None], self._unit_vectors)
+        scores: Scores = Cosines(self._unit_vectors[item, None], self._unit_vectors)
+        knn: Any = self.saved.signals.of_users.get("item_knn")
+        if not self.saved.serves_network and knn.similarities[item : item + 1].any():
+            scores = self.rankers.baselines["item_knn"].scores(asked)
         return asked, self._lists(scores, asked, request.k, Pairs.of(asked), self.allowed(request))
 
     @cached_property

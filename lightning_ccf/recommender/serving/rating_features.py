@@ -13,7 +13,8 @@ from lightning_ccf.core.progress import say
 from lightning_ccf.core.registry import require_consent
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.log.prepared import TEST, VALIDATION, PreparedLog, Sequences
-from lightning_ccf.recommender.evaluation.batch import USERS_PER_BLOCK, Pairs
+from lightning_ccf.recommender.evaluation.batch import Pairs
+from lightning_ccf.recommender.evaluation.horizon import USERS_PER_BLOCK
 from lightning_ccf.recommender.network.batching.per_process import PerProcess
 from lightning_ccf.recommender.network.batching.ragged import owners
 from lightning_ccf.recommender.ranking.lists import score_pairs

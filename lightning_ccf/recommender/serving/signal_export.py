@@ -1,13 +1,19 @@
 """The signals and their weights as plain tables, from which another system can repeat the ranking."""
 
+from collections.abc import Container
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from scipy import sparse
 
 from lightning_ccf.data.features import level_count
+from lightning_ccf.recommender.ranking.features import FIRST_STAGE_WEIGHTS
+from lightning_ccf.recommender.ranking.two_stages import CANDIDATES, NETWORK_CANDIDATES, TwoStages
 from lightning_ccf.recommender.signals import neighbours, repeats
+from lightning_ccf.recommender.signals.signal_set import Signals
 from lightning_ccf.recommender.signals.weighted import GROUP_STARTS, WeightedScorer
 
 
@@ -28,25 +34,45 @@ def ranker_description(scorer: WeightedScorer) -> dict[str, Any]:
     }
 
 
-def signal_tables(scorer: WeightedScorer) -> dict[str, pa.Table]:
+def learned_description(scorer: TwoStages) -> dict[str, Any]:
+    """What another system needs, beside the tables, to find the candidates and their features."""
+    features, trend = scorer.features, scorer.features.signals.trend
+    return {
+        "features": asdict(features.names),
+        "candidates": {"first_stage": CANDIDATES, "network": NETWORK_CANDIDATES if scorer.network else 0},
+        "first_stage": FIRST_STAGE_WEIGHTS,
+        "now": trend.now if trend and features.by_time else None,
+        "half_lives": trend.half_lives if trend else [],
+        "signals": {
+            name: each.settings for name, each in features.signals.of_users.items() if name == "segments"
+        },
+    }
+
+
+def signal_tables(all_signals: Signals, used: Container[str]) -> dict[str, pa.Table]:
     """By file name. A list of weights has one for each of the first items of items.parquet, in order."""
-    ids, tables = scorer.catalogue.ids, {}
-    signals: dict[str, Any] = dict(scorer.signals.of_users)
-    if (new := scorer.signals.look_alikes) is not None:
+    ids, tables = all_signals.catalogue.ids, {}
+    signals: dict[str, Any] = dict(all_signals.of_users)
+    if "likeness" in used and (attributes := all_signals.attributes) is not None:
+        cells = sparse.hstack([sparse.csr_array(attributes.dense), attributes.coded]).tocoo()
+        tables["attributes"] = pa.table(
+            {"item": ids.take(cells.row), "attribute": cells.col, "weight": cells.data}
+        )
+    if (new := all_signals.look_alikes) is not None:
         tables["look_alikes"] = pa.table(
             {"item": ids.take(new.items), "donor": ids.take(new.donors[:, 0]), "share": new.lent}
         )
-    if "had" in scorer.weights:
+    if "had" in used:
         tables["had"] = pa.table({"item": ids, "loyalty": signals["had"].loyalty})
-    if "item_knn" in scorer.weights:
+    if "item_knn" in used:
         cells = signals["item_knn"].weights.tocoo()
         tables["item_knn"] = pa.table(
             {"item": ids.take(cells.row), "neighbour": ids.take(cells.col), "weight": cells.data}
         )
-    if "ease" in scorer.weights:
+    if "ease" in used:
         weights = signals["ease"].weights
         tables["ease"] = pa.table({"item": ids[: len(weights)], "weights": vectors(weights)})
-    if "segments" in scorer.weights:
+    if "segments" in used:
         columns = signals["segments"].settings["columns"].items()
         names, levels = zip(
             *((name, level + 1) for name, each in columns for level in range(level_count(each))), strict=True

@@ -7,15 +7,17 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
-from lightning_ccf.data.log.prepared import TRAIN, VALIDATION
+from lightning_ccf.data.log.prepared import VALIDATION
 from lightning_ccf.recommender.catalogue import IndexedLog, sample_limits
 from lightning_ccf.recommender.evaluation.batch import EvalBatch, eval_batches
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH, EvaluationConfig
+from lightning_ccf.recommender.evaluation.horizon import Horizon
 from lightning_ccf.recommender.evaluation.tally import per_user_metrics
+from lightning_ccf.recommender.ranking.config import POPULARITY
 from lightning_ccf.recommender.ranking.lists import rank
 from lightning_ccf.recommender.ranking.scorers import Scorer
-from lightning_ccf.recommender.signals.config import POPULARITY
-from lightning_ccf.recommender.signals.neighbours import Ease, ItemKnn, sampled_likes
+from lightning_ccf.recommender.signals.counting import Counts
+from lightning_ccf.recommender.signals.neighbours import Ease, ItemKnn
 from lightning_ccf.recommender.signals.repeats import Repeats
 from lightning_ccf.recommender.signals.signal_set import Signals
 from lightning_ccf.recommender.signals.terms import UserSignal
@@ -39,11 +41,13 @@ class Validation:
     config: EvaluationConfig
 
     @classmethod
-    def of(cls, log: IndexedLog, candidates: str, config: EvaluationConfig) -> "Validation":
+    def of(cls, log: IndexedLog, candidates: str, config: EvaluationConfig, horizon: Horizon) -> "Validation":
         batches = (
             batch
             for shard, limit in sample_limits(log.log, config.sample_users).items()
-            for batch in eval_batches(log.sequences(shard, limit), VALIDATION, candidates, log.catalogue)
+            for batch in eval_batches(
+                log.sequences(shard, limit), VALIDATION, candidates, log.catalogue, horizon
+            )
         )
         return cls(list(islice(batches, _MOST_BATCHES)), config)
 
@@ -65,41 +69,40 @@ class Validation:
         return best
 
 
-def choose_baselines(
-    signals: Signals, log: IndexedLog, validation: Validation, ease_items: int
-) -> tuple[Signals, dict[str, Weights]]:
-    """The signals with those of the baselines added, and each baseline's weights."""
-    catalogue, likes = signals.catalogue, sampled_likes(log, TRAIN)
+def choose_baselines(counts: Counts, validation: Validation) -> tuple[Signals, dict[str, Weights]]:
+    """All signals, with the settings that suit their baselines best, and each baseline's weights."""
+    signals, everyone = counts.signals({"item_knn": {}}), POPULARITY
     baselines: dict[str, Weights] = {}
-    # A baseline does without what new items borrow.
-    plain, everyone = replace(signals, look_alikes=None), POPULARITY
     if signals.trend is not None:
-        trends = (name for name in plain.item_terms if name.startswith("trend:"))
+        trends = (name for name in signals.item_terms if name.startswith("trend:"))
         baselines["trending"] = validation.best(
-            WeightedScorer(plain, for_all({name: 1})) for name in trends
+            WeightedScorer(signals, for_all({name: 1})) for name in trends
         ).weights
         (everyone,) = baselines["trending"]
     chosen: dict[str, UserSignal] = {}
 
     def choose(baseline: str, name: str, options: Iterable[tuple[UserSignal, dict[str, float]]]) -> None:
         best = validation.best(
-            WeightedScorer(replace(plain, of_users={name: signal}), for_all(weights | {everyone: _TIE_BREAK}))
+            WeightedScorer(
+                replace(signals, of_users={name: signal}), for_all(weights | {everyone: _TIE_BREAK})
+            )
             for signal, weights in options
         )
         baselines[baseline], chosen[name] = best.weights, best.signals.of_users[name]
 
     if not validation.config.excludes_seen:
         half_lives = signals.trend.half_lives[:_REPEAT_HALF_LIVES] if signals.trend else []
-        repeats = Repeats.fit(likes, len(catalogue), {"half_lives": half_lives})
+        repeats = Repeats.of(signals.catalogue, counts.activity, {"half_lives": half_lives})
         terms = ["had_often", *(f"had_lately:{number}" for number in range(len(half_lives)))]
         choose("repeat", "had", ((repeats, {"had": 1.0, term: 1.0}) for term in terms))
-    knn = ItemKnn.fit(likes, catalogue.trained, {})
+    knn = signals.of_users["item_knn"]
+    assert isinstance(knn, ItemKnn)
     choose(
         "item_knn",
         "item_knn",
         ((replace(knn, settings={"memory": each}), {"item_knn": 1.0}) for each in _MEMORIES),
     )
-    fits = Ease.fits(likes, min(ease_items, catalogue.trained), [{"ridge": ridge} for ridge in _RIDGES])
+    fits = (Ease.fit(counts.gram, {"ridge": ridge}) for ridge in _RIDGES)
     options = (replace(fit, settings=fit.settings | {"memory": each}) for fit in fits for each in _MEMORIES)
     choose("ease", "ease", ((each, {"ease": 1.0}) for each in options))
     return replace(signals, of_users={**signals.of_users, **chosen}), baselines

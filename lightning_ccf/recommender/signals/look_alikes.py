@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy import sparse
 
 from lightning_ccf.recommender.network.model import RecommenderModel
 from lightning_ccf.recommender.network.products import dot_rows
 from lightning_ccf.recommender.ranking.scorers import item_blocks
+from lightning_ccf.recommender.signals.attributes import Attributes
 
 _LOOK_ALIKES = 5
 # The commonest items are searched, as many as this many comparisons allow.
@@ -32,13 +32,15 @@ class LookAlikes:
     closeness: NDArray[np.float32]
 
     @classmethod
-    def find(cls, model: RecommenderModel, trained: int, described: NDArray[np.int64]) -> "LookAlikes | None":
-        """`described` are the items that have attributes. Rare attributes count for more than common ones."""
+    def find(
+        cls, attributes: Attributes | None, trained: int, described: NDArray[np.int64]
+    ) -> "LookAlikes | None":
+        """`described` are the items that have attributes."""
         items = np.sort(described[described >= trained])
-        if not len(items) or not model.features.shape[1]:
+        if not len(items) or attributes is None:
             return None
         searched = min(trained, max(_LEAST_SEARCHED, _COMPARISONS // len(items)))
-        dense, coded = _unit_attributes(model)
+        dense, coded = torch.from_numpy(attributes.dense), attributes.coded
         tops, donors = [], coded[:searched].T.tocsr()
         for block in item_blocks(len(items), max(1, _BLOCK_FLOATS // searched)):
             cosines = dot_rows(dense[items[block]], dense[:searched])
@@ -82,17 +84,3 @@ class LookAlikes:
         places = np.searchsorted(self.items, items[which]).clip(max=len(self.items) - 1)
         is_new = self.items[places] == items[which]
         return which[is_new], self.donors[places[is_new], 0], self.lent[places[is_new]]
-
-
-def _unit_attributes(model: RecommenderModel) -> tuple[torch.Tensor, sparse.csr_array]:
-    """Each item's features and codes, weighted by their rarity and scaled to length 1 together."""
-    count = len(model.features)
-    dense = model.features * (1 + count / model.features.count_nonzero(0).clamp(min=1)).log().sqrt()
-    codes = model.codes.numpy() if hasattr(model, "codes") else np.zeros((count, 0), np.int32)
-    rows, flat = np.nonzero(codes)[0], codes[codes > 0]
-    weights = np.sqrt(np.log1p(count / np.bincount(flat)[flat]))
-    lengths = np.sqrt(dense.square().sum(1).numpy() + np.bincount(rows, weights**2, count)).clip(1e-6)
-    coded = sparse.csr_array(
-        ((weights / lengths[rows]).astype(np.float32), (rows, flat)), (count, flat.max(initial=0) + 1)
-    )
-    return dense / torch.from_numpy(lengths).float().unsqueeze(1), coded

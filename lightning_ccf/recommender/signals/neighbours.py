@@ -1,8 +1,9 @@
 """Item-to-item weights from who liked what: nearest neighbours by cosine, and EASE (Steck 2019)."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,11 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from lightning_ccf.data.log.prepared import Sequences
-from lightning_ccf.recommender.catalogue import IndexedLog
-from lightning_ccf.recommender.evaluation.batch import Pairs
 from lightning_ccf.recommender.ranking.scorers import item_blocks
+from lightning_ccf.recommender.signals.own_items import OwnItems
 from lightning_ccf.recommender.signals.terms import Floats, HeadTerm
 
-# These bound time and memory on any log. Users are hashed to shards, so the first shards are a random sample.
+# These bound the time and memory that nearest neighbours take on any log.
 MOST_LIKES = 3_000_000
 MOST_KNN_ITEMS = 20_000
 _CACHED_FLOATS = 2**16
@@ -26,30 +26,25 @@ KNEE = 0.2
 _BLOCK_FLOATS = 2**22
 
 
-def sampled_likes(log: IndexedLog, through: int) -> Sequences:
-    """The likes up to and including the split `through`, of as many shards' users as MOST_LIKES allows."""
-    parts: list[Sequences] = []
-    for shard in range(log.log.shards):
-        users = log.sequences(shard).learned(through)
-        parts.append(users.only(users.liked))
-        if sum(len(part.items) for part in parts) >= MOST_LIKES:
-            break
-    return Sequences.join(parts)
-
-
-def like_matrix(users: Sequences, items: int, memory: float | None = None) -> sparse.csr_array:
+def like_matrix(
+    users: Sequences, items: int, memory: float | None = None, own: OwnItems | None = None
+) -> sparse.csr_array:
     """[users, items]: log2(1 + likes), halved for every `memory` events since the latest of them."""
-    events = Pairs.of(users)
-    latest_first = np.flatnonzero(users.liked & (users.items < items))[::-1]
-    _, first, counts = np.unique(events.codes()[latest_first], return_index=True, return_counts=True)
-    chosen = latest_first[first]
-    rows = events.rows[chosen]
-    fading = np.exp2((chosen + 1 - users.offsets[rows + 1]) / (memory or np.inf))
-    weights = (np.log2(1 + counts) * fading).astype(np.float32)
+    own = own or OwnItems.among(users, items)
+    kept = own.items < items
+    rows = own.rows[kept]
+    fading = np.exp2((own.last[kept] + 1 - users.offsets[rows + 1]) / (memory or np.inf))
+    weights = (np.log2(1 + own.likes[kept]) * fading).astype(np.float32)
     starts = np.searchsorted(rows, np.arange(len(users) + 1))
     # With wider indices, a product would first copy those of its other matrix.
-    indices = (each.astype(np.int32) for each in (events.items[chosen], starts))
+    indices = (each.astype(np.int32) for each in (own.items[kept], starts))
     return sparse.csr_array((weights, *indices), (len(users), items))
+
+
+def gram_of(users: Sequences, own: OwnItems, items: int) -> Floats:
+    """X'X [items, items] for the `like_matrix` X. It is a sum over users."""
+    matrix = like_matrix(users, items, own=own)
+    return (matrix.T @ matrix).toarray()
 
 
 def squashed(scores: Floats) -> HeadTerm:
@@ -79,13 +74,16 @@ class ItemKnn:
         by_user = (
             by_user @ sparse.diags_array(np.maximum((by_user * by_user).sum(axis=0), 1) ** -0.5)
         ).tocsr()
-        by_item, tops = by_user.T.tocsr(), []
+        by_item, width = by_user.T.tocsr(), min(NEIGHBOURS, size)
+        nearest, similarities = np.zeros((size, width), np.int32), np.zeros((size, width), np.float32)
         for block in item_blocks(size, max(1, _BLOCK_FLOATS // size)):
-            cosines = torch.from_numpy((by_item[block] @ by_user).toarray())
-            cosines.diagonal(block.start).zero_()
-            tops.append(cosines.topk(min(NEIGHBOURS, size), dim=1, sorted=False))
-        similarities, nearest = (torch.cat(part).numpy() for part in zip(*tops, strict=True))
-        return cls(settings, nearest.astype(np.int32), similarities.astype(np.float32))
+            cosines = by_item[block] @ by_user
+            for item, (start, stop) in enumerate(pairwise(cosines.indptr), block.start):
+                others = cosines.indices[start:stop]
+                values = cosines.data[start:stop] * (others != item)
+                top = np.argpartition(values, -width)[-width:] if len(values) > width else slice(None)
+                nearest[item, : len(values)], similarities[item, : len(values)] = others[top], values[top]
+        return cls(settings, nearest, similarities)
 
     @classmethod
     def restored(cls, settings: dict[str, Any], arrays: Mapping[str, NDArray[Any]]) -> "ItemKnn":
@@ -106,9 +104,12 @@ class ItemKnn:
         weights.eliminate_zeros()
         return weights
 
+    def scores(self, likes: sparse.csr_array) -> Floats:
+        return (likes[:, : len(self.nearest)] @ self.weights).toarray()
+
     def terms(self, history: Sequences) -> dict[str, HeadTerm]:
         likes = like_matrix(history, len(self.nearest), self.settings["memory"])
-        return {"item_knn": squashed((likes @ self.weights).toarray())}
+        return {"item_knn": squashed(self.scores(likes))}
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,15 +123,12 @@ class Ease:
     weights: Floats
 
     @classmethod
-    def fits(cls, likes: Sequences, items: int, settings: Sequence[dict[str, Any]]) -> Iterator["Ease"]:
-        """One for each of the settings."""
-        matrix = like_matrix(likes, items)
-        gram = torch.from_numpy((matrix.T @ matrix).toarray())
-        for each in settings:
-            inverse = torch.cholesky_inverse(torch.linalg.cholesky(gram + each["ridge"] * torch.eye(items)))
-            weights = (inverse / -inverse.diagonal()).fill_diagonal_(0)
-            # Rounded as it is stored, so that a saved model scores as this one does.
-            yield cls(each, weights.half().float().contiguous().numpy())
+    def fit(cls, gram: Floats, settings: dict[str, Any]) -> "Ease":
+        ridged = torch.from_numpy(gram) + settings["ridge"] * torch.eye(len(gram))
+        inverse = torch.cholesky_inverse(torch.linalg.cholesky(ridged))
+        weights = (inverse / -inverse.diagonal()).fill_diagonal_(0)
+        # Rounded as it is stored, so that a saved model scores as this one does.
+        return cls(settings, weights.half().float().contiguous().numpy())
 
     @classmethod
     def restored(cls, settings: dict[str, Any], arrays: Mapping[str, NDArray[Any]]) -> "Ease":
@@ -139,6 +137,9 @@ class Ease:
     def arrays(self) -> dict[str, NDArray[Any]]:
         return {"weights": torch.from_numpy(self.weights).half().numpy()}
 
+    def scores(self, likes: sparse.csr_array) -> Floats:
+        return likes[:, : len(self.weights)] @ self.weights
+
     def terms(self, history: Sequences) -> dict[str, HeadTerm]:
         likes = like_matrix(history, len(self.weights), self.settings["memory"])
-        return {"ease": squashed(likes @ self.weights)}
+        return {"ease": squashed(self.scores(likes))}

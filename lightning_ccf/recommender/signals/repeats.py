@@ -8,7 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightning_ccf.data.log.prepared import VALIDATION, PreparedLog, Sequences
+from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.evaluation.batch import Pairs
+from lightning_ccf.recommender.signals.activity import Activity
+from lightning_ccf.recommender.signals.own_items import OwnItems
 from lightning_ccf.recommender.signals.terms import Floats, PairTerm
 
 # With this share of repeats among the likes, seen items are worth ranking.
@@ -44,10 +47,11 @@ class Repeats:
     loyalty: Floats
 
     @classmethod
-    def fit(cls, likes: Sequences, items: int, settings: dict[str, Any]) -> "Repeats":
-        users = np.bincount(np.unique(Pairs.of(likes).codes()) & 0xFFFFFFFF, minlength=items)
-        events = np.bincount(likes.items, minlength=items)
-        return cls(settings, np.log((events + _PRIOR_USERS) / (users + _PRIOR_USERS)).astype(np.float32))
+    def of(cls, catalogue: Catalogue, activity: Activity, settings: dict[str, Any]) -> "Repeats":
+        loyalty = np.log(
+            (np.asarray(catalogue.table["likes"]) + _PRIOR_USERS) / (activity.users + _PRIOR_USERS)
+        )
+        return cls(settings, loyalty.astype(np.float32))
 
     @classmethod
     def restored(cls, settings: dict[str, Any], arrays: Mapping[str, NDArray[Any]]) -> "Repeats":
@@ -57,19 +61,17 @@ class Repeats:
         return {"loyalty": self.loyalty}
 
     def terms(self, history: Sequences) -> dict[str, PairTerm]:
-        events, counted = Pairs.of(history), history.liked & (history.items < len(self.loyalty))
-        codes, pair = np.unique(events.codes()[counted], return_inverse=True)
-        pairs, counts = Pairs(codes >> 32, codes & 0xFFFFFFFF), np.bincount(pair, minlength=len(codes))
+        own = OwnItems.among(history, len(self.loyalty))
         values: dict[str, NDArray[Any]] = {
-            "had": np.ones(len(codes)),
-            "had_often": np.log(counts),
-            "had_staple": self.loyalty[pairs.items],
-            "had_among": np.log(np.bincount(pairs.rows)[pairs.rows]),
+            "had": np.ones(len(own.likes)),
+            "had_often": np.log(own.likes),
+            "had_staple": self.loyalty[own.items],
+            "had_among": np.log(np.bincount(own.rows)[own.rows]),
         }
-        ago = np.zeros(len(pair))
+        ago = np.zeros(len(own.events))
         if history.times is not None:
-            ago = np.maximum(history.times[history.offsets[events.rows + 1] - 1] - history.times, 0)[counted]
+            latest = history.times[history.offsets[np.repeat(own.rows, own.likes) + 1] - 1]
+            ago = np.maximum(latest - history.times[own.events], 0)
         for number, half_life in enumerate(self.settings["half_lives"]):
-            decayed = np.bincount(pair, np.exp2(-ago / half_life), len(codes))
-            values[f"had_lately:{number}"] = np.log1p(decayed / FLOOR)
-        return {name: PairTerm(pairs, each.astype(np.float32)) for name, each in values.items()}
+            values[f"had_lately:{number}"] = np.log1p(own.summed(np.exp2(-ago / half_life)) / FLOOR)
+        return {name: PairTerm(own, each.astype(np.float32)) for name, each in values.items()}

@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from lightning_ccf.data.log.prepared import Sequences
 from lightning_ccf.recommender.catalogue import Catalogue
+from lightning_ccf.recommender.signals.activity import Activity
+from lightning_ccf.recommender.signals.attributes import Attributes
 from lightning_ccf.recommender.signals.look_alikes import LookAlikes
 from lightning_ccf.recommender.signals.neighbours import Ease, ItemKnn
 from lightning_ccf.recommender.signals.repeats import Repeats
@@ -18,6 +20,7 @@ from lightning_ccf.recommender.signals.terms import HeadTerm, ItemTerm, PairTerm
 from lightning_ccf.recommender.signals.trend import Trend
 
 USER_SIGNALS: dict[str, Any] = {"had": Repeats, "item_knn": ItemKnn, "ease": Ease, "segments": Segments}
+_OF_ITEMS: dict[str, Any] = {"look_alikes": LookAlikes, "activity": Activity, "attributes": Attributes}
 _TREND_FLOOR = 0.1
 
 
@@ -29,6 +32,8 @@ class Signals:
     trend: Trend | None = None
     look_alikes: LookAlikes | None = None
     of_users: Mapping[str, UserSignal] = field(default_factory=dict)
+    activity: Activity | None = None
+    attributes: Attributes | None = None
 
     @cached_property
     def item_terms(self) -> dict[str, ItemTerm]:
@@ -64,8 +69,7 @@ class Signals:
         if self.trend is not None:
             settings["trend"] = {"half_lives": self.trend.half_lives, "now": self.trend.now}
             arrays["trend"] = {"decayed": self.trend.decayed, "first_seen": self.trend.first_seen}
-        if self.look_alikes is not None:
-            arrays["look_alikes"] = self.look_alikes.arrays()
+        arrays |= {name: each.arrays() for name in _OF_ITEMS if (each := getattr(self, name)) is not None}
         return settings, {
             f"{name}/{key}": each for name, named in arrays.items() for key, each in named.items()
         }
@@ -80,10 +84,10 @@ class Signals:
         return cls(
             catalogue,
             Trend(**settings["trend"], **part("trend")) if "trend" in settings else None,
-            LookAlikes(**part("look_alikes")) if part("look_alikes") else None,
-            {
+            of_users={
                 name: kind.restored(settings[name], part(name))
                 for name, kind in USER_SIGNALS.items()
                 if name in settings
             },
+            **{name: kind(**part(name)) for name, kind in _OF_ITEMS.items() if part(name)},
         )

@@ -1,21 +1,18 @@
 """Each item's recent trend and its age. No single user decides either, nor the moment that they are for."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial, reduce
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from lightning_ccf.core.task import Engine
 from lightning_ccf.data.events.dates import DAY
 from lightning_ccf.data.log.counting import occurrences_before
 from lightning_ccf.data.log.prepared import TRAIN, PreparedLog, Sequences
-from lightning_ccf.recommender.catalogue import Catalogue, IndexedLog, map_shard_groups
-from lightning_ccf.recommender.evaluation.batch import Pairs
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
 from lightning_ccf.recommender.network.batching.ragged import owners
+from lightning_ccf.recommender.signals.own_items import OwnItems
 
 NEVER = np.iinfo(np.int64).max
 _HALF_LIVES = 8
@@ -33,7 +30,8 @@ def now_of(users: Sequences) -> int:
     if not len(users.times):
         return 0
     latest = np.sort(np.maximum.reduceat(users.times, users.offsets[:-1][np.diff(users.offsets) > 0]))[::-1]
-    days = np.unique(np.stack([users.times // DAY, owners(users)]), axis=1)[0]
+    days = users.times // DAY
+    days = days[(np.diff(days, prepend=0) != 0) | (np.diff(owners(users), prepend=-1) != 0)]
     usual = np.median(np.unique(days, return_counts=True)[1])
     witnesses = max(_LEAST_WITNESSES, round(min(usual / 4, _MOST_WITNESSES * len(latest))))
     return int(latest[:witnesses][-1])
@@ -42,7 +40,8 @@ def now_of(users: Sequences) -> int:
 def half_lives_of(log: PreparedLog) -> list[float]:
     """In nanoseconds, from half the span of the training events down to about a thousandth of it."""
     sample = log.sequences(0).learned(TRAIN)
-    assert sample.times is not None
+    if sample.times is None:
+        return []
     # The first users to come, and not the first events, which may all be one user's.
     starts = np.sort(sample.times[sample.offsets[:-1][np.diff(sample.offsets) > 0]])[:_LEAST_WITNESSES]
     span = now_of(sample) - max(np.quantile(sample.times, 0.01), starts[-1]) if len(starts) else 0.0
@@ -54,29 +53,13 @@ class Trend:
     """decayed[h, item] = sum over users of 2^(-max(now - their last like of it, 0) / half_lives[h]).
 
     A half-life that holds too few users for a whole list moves towards the next longer one.
-    `first_seen` [items] is when an item had its second user, or else its only one, or NEVER.
+    `first_seen` [items] is when an item had its second liker, or else its only one, or NEVER.
     """
 
-    half_lives: Sequence[float]
+    half_lives: list[float]
     now: int
     decayed: NDArray[np.float32]
     first_seen: NDArray[np.int64]
-
-    @classmethod
-    def of(
-        cls, log: PreparedLog, catalogue: Catalogue, half_lives: Sequence[float], through: int, engine: Engine
-    ) -> "Trend":
-        """Of the events up to and including the split `through`."""
-        # Users are hashed to shards, so the first is a random sample of them.
-        now = now_of(log.sequences(0).learned(through))
-        count = partial(_count, log, catalogue, half_lives, through, now)
-        counts = reduce(_Counts.plus, map_shard_groups(count, log, engine, "Counting trends"))
-        decayed = counts.decayed.astype(np.float32)
-        for longer, shorter in pairwise(decayed):
-            has, offered = (np.sort(each)[-LIST_LENGTH:][0] for each in (shorter, longer))
-            shorter += (longer - shorter) * np.interp(_LEAST_USERS, [has, offered], [0, 1], left=0)
-        first, second = counts.met
-        return cls(half_lives, now, decayed, np.where(second < NEVER, second, first))
 
     def ages(self) -> NDArray[np.float64]:
         """In shortest half-lives. An item without events has the age 0."""
@@ -84,33 +67,32 @@ class Trend:
 
 
 @dataclass(frozen=True)
-class _Counts:
+class TrendCounts:
     """Of some users: `decayed` [half-lives, items], and when each item `met` its first two, as [2, items]."""
 
     decayed: NDArray[np.float64]
     met: NDArray[np.int64]
 
-    def plus(self, other: "_Counts") -> "_Counts":
-        return _Counts(
-            self.decayed + other.decayed, np.sort(np.concatenate([self.met, other.met]), axis=0)[:2]
-        )
-
-
-def _count(
-    log: PreparedLog, catalogue: Catalogue, half_lives: Sequence[float], through: int, now: int, shards: range
-) -> _Counts:
-    def counts_of(users: Sequences) -> _Counts:
+    @classmethod
+    def of(
+        cls, users: Sequences, own: OwnItems, size: int, half_lives: list[float], now: int
+    ) -> "TrendCounts":
         assert users.times is not None
-        codes, size = Pairs.of(users).codes(), len(catalogue)
-        likes = np.flatnonzero(users.liked)[::-1]
-        last = likes[np.unique(codes[likes], return_index=True)[1]]
-        ago = np.maximum(now - users.times[last].astype(np.float64), 0)
-        decayed = [np.bincount(users.items[last], np.exp2(-ago / each), size) for each in half_lives]
-        first = np.unique(codes, return_index=True)[1]
-        first = first[np.argsort(users.times[first], kind="stable")]
+        ago = np.maximum(now - users.times[own.last].astype(np.float64), 0)
+        decayed = [np.bincount(own.items, np.exp2(-ago / each), size) for each in half_lives]
+        first = own.first[np.argsort(users.times[own.first])]
         place, met = occurrences_before(users.items[first]), np.full((2, size), NEVER)
         met[place[place < 2], users.items[first[place < 2]]] = users.times[first[place < 2]]
-        return _Counts(np.stack(decayed), met)
+        return cls(np.stack(decayed), met)
 
-    indexed = IndexedLog(log, catalogue)
-    return reduce(_Counts.plus, (counts_of(indexed.sequences(shard).learned(through)) for shard in shards))
+    def plus(self, other: Any) -> "TrendCounts":
+        met = np.sort(np.concatenate([self.met, other.met]), axis=0)[:2]
+        return TrendCounts(self.decayed + other.decayed, met)
+
+    def trend(self, half_lives: list[float], now: int) -> Trend:
+        decayed = self.decayed.astype(np.float32)
+        for longer, shorter in pairwise(decayed):
+            has, offered = (np.sort(each)[-LIST_LENGTH:][0] for each in (shorter, longer))
+            shorter += (longer - shorter) * np.interp(_LEAST_USERS, [has, offered], [0, 1], left=0)
+        first, second = self.met
+        return Trend(half_lives, now, decayed, np.where(second < NEVER, second, first))

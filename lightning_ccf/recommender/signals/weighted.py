@@ -13,8 +13,8 @@ from torch import Tensor
 from lightning_ccf.data.log.prepared import Sequences
 from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.evaluation.batch import Pairs
+from lightning_ccf.recommender.ranking.config import NETWORK, POPULARITY
 from lightning_ccf.recommender.ranking.scorers import Scorer, Scores, block_items
-from lightning_ccf.recommender.signals.config import NETWORK, POPULARITY
 from lightning_ccf.recommender.signals.look_alikes import LookAlikes
 from lightning_ccf.recommender.signals.signal_set import Signals
 from lightning_ccf.recommender.signals.terms import HeadTerm, PairTerm
@@ -112,7 +112,9 @@ class WeightedScores:
 
     @property
     def block_items(self) -> int:
-        return self.network.block_items if self.network else block_items(len(self.groups))
+        if self.network:
+            return self.network.block_items
+        return max(block_items(len(self.groups)), self.head.shape[1])
 
     def shortlist(self, count: int) -> NDArray[np.int64] | None:
         """Without the network, an item that has no term for the user can lead only by its prior."""

@@ -15,7 +15,6 @@ from pytorch_lightning.plugins.environments import LightningEnvironment
 
 from lightning_ccf.core.data_module import BatchDataModule
 from lightning_ccf.core.seeds import derive_seed
-from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Scheduled, Stage, StageWeights, Stream
 from lightning_ccf.runtime.job import BEST_WEIGHTS, STAGE_RESULT, FitJob, Observer
 from lightning_ccf.runtime.lightning.prefetch import in_threads, prefetching
@@ -43,21 +42,19 @@ def fit_stages(
 
     `observer` is called on rank 0, and `on_epoch` on every rank.
     """
-    earlier: dict[str, Location] = {}
     steps_found: int | None = 0
-    for stage in job.stages:
+    for stage, earlier in job.needed():
         folder = job.folder(stage)
         if not (folder / STAGE_RESULT).exists():
             with _training_process():
                 batches = stream(stage) if stream else None
-                _fit_stage(job, stage, dict(earlier), observer, on_epoch, batches, cluster(), steps_found)
+                _fit_stage(job, stage, earlier, observer, on_epoch, batches, cluster(), steps_found)
             steps_found = None
             if (folder / BEST_WEIGHTS).info().size > _LARGE_MODEL_BYTES:
                 # The Trainer's reference cycles would keep model and optimiser through the next stage.
                 gc.collect()
         elif steps_found is not None and folder.parent != job.shared:
             steps_found += (folder / STAGE_RESULT).read_json()["steps"]
-        earlier[stage.name] = folder / BEST_WEIGHTS
 
 
 def _fit_stage(

@@ -93,14 +93,15 @@ class StageControl(pl.Callback):
 
     def on_train_epoch_end(self, trainer: pl.Trainer, _: pl.LightningModule) -> None:
         position, goal = self.position, self._stage.goal
-        key = f"validation/{goal.metric}"
+        key = f"validation/{self._module.judged_by(goal.metric)}"
         seconds = time.monotonic() - self._started_at
         scores = {"epoch": position.epoch + 1, "step": position.total_steps, "seconds": seconds}
         scores |= self._scores()
         self._require_finite({key: scores[key]} if self.validates else {})
         best = position.best_epoch
         position.curve.append(scores)
-        if best is None or self._schedule or goal.prefers(scores[key], position.curve[best - 1][key]):
+        so_far = position.curve[best - 1].get(key) if best else None
+        if best is None or so_far is None or self._schedule or goal.prefers(scores[key], so_far):
             best = position.best_epoch = position.epoch + 1
             # The old copy goes first, unless it is still being written.
             self._best = Held()
@@ -115,9 +116,10 @@ class StageControl(pl.Callback):
         waited, stop_wanted, overdue = summed([self.data.seconds_waited, self._stop_wanted, overdue])
         position.seconds_waited += float(waited) / trainer.world_size
         self.data.seconds_waited = 0.0
+        progress = best if self._schedule else self._module.last_progress(position.curve, best)
         trainer.should_stop = (
             bool(stop_wanted)
-            or position.epoch - best >= self._train.patience
+            or position.epoch - progress >= self._train.patience
             or position.epoch >= self.max_epochs
         )
         due = overdue or position.epoch % self._train.checkpoint_epochs == 0

@@ -1,7 +1,7 @@
 """The arms of a comparison: tuned on validation rows, then trained under each seed and scored."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -10,11 +10,11 @@ from lightning_ccf.core.config_loading import flatten
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
-from lightning_ccf.core.task import Split, all_stages
+from lightning_ccf.core.task import Split
 from lightning_ccf.recommender.ccf.compare_config import DOUBLY_ROBUST, STANDARD_ARMS, Arm, CompareConfig
 from lightning_ccf.recommender.network.losses.config import LOSSES
 from lightning_ccf.runtime.finishing import scores
-from lightning_ccf.runtime.job import TrainingEngine
+from lightning_ccf.runtime.job import FitJob, TrainingEngine
 from lightning_ccf.runtime.local import LocalEngine
 from lightning_ccf.search.tuning.space import Space, changed, is_shipped, load_space
 from lightning_ccf.search.tuning.trials import StageCache, engine_within, stage_digests
@@ -131,7 +131,10 @@ def runs_of(arms: Sequence[TunedArm], seeds: int, folder: Location) -> list[Run]
 def train_runs(runs: Sequence[Run], cache: StageCache, engine: TrainingEngine) -> None:
     """Runs that start with the same stage wait for the shortest of them, which trains it for all."""
     left = [run for run in runs if not (run.folder / _METRICS).exists()]
-    stages = {run.folder: stage_digests(cache.job(task_for(run.config), run.folder)) for run in left}
+    stages = {}
+    for run in left:
+        (job := cache.job(task_for(run.config), run.folder)).lay_groundwork(engine)
+        stages[run.folder] = stage_digests(job)[len(job.groundwork.stages) if job.groundwork else 0 :]
     leaders: dict[str, Run] = {}
     for run in sorted(left, key=lambda run: len(stages[run.folder])):
         leaders.setdefault(stages[run.folder][0], run)
@@ -147,7 +150,7 @@ def train_runs(runs: Sequence[Run], cache: StageCache, engine: TrainingEngine) -
 def _train_and_score(cache: StageCache, run: Run) -> Run:
     task = task_for(run.config)
     validated = cache.job(task, run.folder)
-    job = replace(validated, stages=all_stages(task, cache.prepared))
+    job = FitJob.of(task, cache.prepared, run.folder, cache.shared)
     splits: dict[Split, Location | None] = {"validation": None, "test": run.folder}
     with engine_within(run.config.scaling) as engine:
         cache.train(task, job, engine, lambda progress: None)

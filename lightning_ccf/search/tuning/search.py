@@ -78,6 +78,8 @@ class Search:
             return
         if done := len(self.best_first()):
             say(f"{done} of {self.size} trials have ended already.")
+        # The whole cluster makes what the trials share, and not the first of them alone.
+        self.job(self._opening[0]).lay_groundwork(engine)
         with _quiet_optuna():
             for trial in self.trials.values():
                 for rung in trial.rungs:

@@ -26,7 +26,7 @@ from lightning_ccf.search.tuning.deaths import DeathCount
 from lightning_ccf.search.tuning.halving import Rung, is_rung
 from lightning_ccf.search.tuning.space import HalvingRule, changed
 from lightning_ccf.store.config_files import config_yaml
-from lightning_ccf.store.formats import MANIFEST, Format
+from lightning_ccf.store.formats import Format
 from lightning_ccf.tasks import task_for
 
 TRIAL = Format("trial", 1, "Remove that trial's folder, and it is run again.")
@@ -79,20 +79,17 @@ class StageCache:
     shared: Location
 
     def job(self, task: Task, folder: Location) -> FitJob:
-        return FitJob(task.config, task.stages(self.prepared), folder, self.shared)
+        return FitJob.of(task, self.prepared, folder, self.shared, whole=False)
 
     def train(self, task: Task, job: FitJob, engine: TrainingEngine, observer: Observer) -> None:
         """Ends with a saved model in the job's folder."""
-        model = job.out / "model"
-        if not job.has_ended:
-            engine.fit(job, observer)
-        if not (model / MANIFEST).exists():
-            task.save(self.prepared, job.weights(), model, engine)
+        job.run(engine, observer)
+        job.save(task, self.prepared, job.out / "model", engine)
         # With this, the verbs that take a run find the folder's data.
         (job.out / "config.yaml").write_bytes(
             config_yaml(changed(task.config, {"data.path": str(self.prepared)}).plain())
         )
-        for stage in job.stages:
+        for stage, _ in list(job.needed()):
             self._shelve(job, stage)
 
     def _shelve(self, job: FitJob, stage: Stage) -> None:

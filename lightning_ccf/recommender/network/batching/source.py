@@ -179,6 +179,10 @@ class _Loaded:
             batch
             for shard, limit in sample_limits(data.log, data.config.evaluation.sample_users).items()
             for batch in eval_batches(
-                data.indexed.sequences(shard, limit), VALIDATION, candidates, data.catalogue
+                data.indexed.sequences(shard, limit),
+                VALIDATION,
+                candidates,
+                data.catalogue,
+                self._plan.horizon,
             )
         ]

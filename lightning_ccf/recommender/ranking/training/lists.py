@@ -1,0 +1,143 @@
+"""The ranker's training lists: candidates at a past cut-off, and which of them were then liked."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from lightning_ccf.core.batches import Array, Arrays, map_leaves
+from lightning_ccf.core.seeds import mix, uniform
+from lightning_ccf.core.storage import Location
+from lightning_ccf.data.log.layout import SPLIT_NAMES
+from lightning_ccf.data.log.prepared import Sequences
+from lightning_ccf.recommender.evaluation.batch import Pairs
+from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
+from lightning_ccf.recommender.evaluation.horizon import Horizon
+from lightning_ccf.recommender.network.batching.ragged import owners, places
+from lightning_ccf.recommender.ranking.features import Features
+from lightning_ccf.recommender.ranking.lists import top_items
+from lightning_ccf.recommender.ranking.two_stages import CANDIDATES
+from lightning_ccf.recommender.signals.cut_off import CutOff
+from lightning_ccf.recommender.signals.own_items import OwnItems
+from lightning_ccf.recommender.signals.terms import PairTerm
+from lightning_ccf.store.tensor_file import read_tensors, write_tensors
+
+# A list keeps the first stage's best and up to so many other liked candidates, and a sample of the rest.
+_LENGTH, _ALWAYS_KEPT, _LIKED_KEPT = 72, 16, 24
+_NEVER = len(SPLIT_NAMES)
+PADDING = -1e4
+# Where histories roll, a user makes up to so many requests after one cut-off.
+_MOST_VISITS = 8
+# The NDCG of a list is its hits' discounts over this, by the number of items that there were to find.
+IDEAL = np.append(1, np.cumsum(1 / np.log2(np.arange(LIST_LENGTH) + 2))).astype(np.float32)
+
+
+@dataclass
+class Lists(Arrays):
+    """L lists of n candidates.
+
+    Attributes:
+        users: The features [L, Fu] of the users.
+        items: The features [L, n, Fi] of the candidates, in half precision.
+        log_weights: [L, n], the log of how many candidates each one stands for.
+        liked_in: [L, n], the split in which the user first liked it, or a later number.
+        targets: [L, splits], how many items they had liked by the end of each split, candidates or not.
+    """
+
+    users: Array
+    items: Array
+    log_weights: Array
+    liked_in: Array
+    targets: Array
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    @classmethod
+    def join(cls, parts: Sequence["Lists"]) -> "Lists":
+        return cls(*(np.concatenate([getattr(part, each.name) for part in parts]) for each in fields(cls)))
+
+    def take(self, rows: NDArray[np.integer]) -> "Lists":
+        return map_leaves(self, lambda array: array[rows])
+
+    def usable(self, through: int) -> NDArray[np.int64]:
+        """The rows with a liked candidate, for a model that may learn the splits up to `through`."""
+        return np.flatnonzero((self.liked_in <= through).any(axis=1))
+
+    def gains(self, through: int) -> NDArray[np.float32]:
+        """[L, n]: what each candidate, and those that it stands for, would add to the NDCG in first place.
+
+        A list's gains sum to 1 at most, as its NDCG does. Else a few users who like everything would rule.
+        """
+        liked = (self.liked_in <= through) * np.exp(self.log_weights, dtype=np.float32)
+        gains = liked / IDEAL[self.targets[:, through, None].clip(max=LIST_LENGTH)]
+        return gains / gains.sum(axis=1, keepdims=True).clip(1)
+
+    def write(self, file: Location) -> None:
+        write_tensors(file, {name: torch.from_numpy(each) for name, each in vars(self).items()})
+
+    @classmethod
+    def read(cls, file: Location) -> "Lists":
+        return cls(**{name: each.numpy() for name, each in read_tensors(file, mapped=True)[0].items()})
+
+
+def requests_at(
+    users: Sequences, cut: CutOff, end: int | None, horizon: Horizon, most: int
+) -> Iterator[tuple[Sequences, Sequences]]:
+    """About `most` histories at the cut-off, each with the likes that followed it before the time `end`."""
+    salt = cut.moment or cut.last_likes or cut.draw
+
+    def divided(users: Sequences) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+        earlier = cut.is_earlier(users)
+        asked = ~earlier & users.liked & (users.split <= cut.through)
+        asked &= True if users.counted is None else users.counted
+        if end is not None and users.times is not None:
+            asked &= users.times < end
+        if cut.last_likes:
+            asked[asked] = places(owners(users)[asked]) == 0
+        return earlier, asked
+
+    active = np.unique(owners(users)[divided(users)[1]])
+    users = users.take(np.sort(active[np.argsort(mix(users.keys[active], salt), kind="stable")[:most]]))
+    visits = min(_MOST_VISITS, -(-most // max(1, len(users))))
+    return horizon.requests(users, *divided(users), cut.moment, visits)
+
+
+def lists_of(features: Features, history: Sequences, later: Sequences) -> Lists:
+    """The lists of those requests for which a candidate was liked `later`. It alone is read of the future."""
+    made, rows = features.of(history), np.arange(len(history))[:, None]
+    seen = Pairs.of(history.only(np.full(len(history.items), not features.repeats)))
+    items = top_items(made.first_stage, len(features.catalogue), CANDIDATES, seen)[0]
+    items = np.pad(items, ((0, 0), (0, max(0, _LENGTH - items.shape[1]))), constant_values=-1)
+    liked = OwnItems.among(later, np.iinfo(np.int32).max)
+    splits = later.split[liked.first]
+    liked_in = _NEVER - PairTerm(liked, (_NEVER - splits).astype(np.float32)).at(rows, items).astype(np.int8)
+    draws = uniform(history.keys[:, None], np.diff(history.offsets)[:, None], np.arange(items.shape[1]))
+    kept, log_weights = _thinned(items >= 0, liked_in < _NEVER, draws)
+    items, liked_in, log_weights = items[rows, kept], liked_in[rows, kept], log_weights[rows, kept]
+    lists = Lists(
+        made.users,
+        made.with_items(items.clip(0)).astype(np.float16),
+        log_weights.astype(np.float16),
+        liked_in,
+        np.stack(
+            [np.bincount(liked.rows[splits <= each], minlength=len(history)) for each in range(_NEVER)], 1
+        ),
+    )
+    return lists.take(lists.usable(_NEVER - 1))
+
+
+def _thinned(
+    is_real: NDArray[np.bool_], is_liked: NDArray[np.bool_], draws: NDArray[np.float64]
+) -> tuple[NDArray[np.int64], NDArray[np.float64]]:
+    """The columns that each list keeps, and the log of how many candidates every column stands for."""
+    is_kept = is_real & (np.arange(is_real.shape[1]) < _ALWAYS_KEPT)
+    log_weights, rest = np.where(is_kept, 0, PADDING), is_real & ~is_kept
+    for kind, length in ((rest & is_liked, _ALWAYS_KEPT + _LIKED_KEPT), (rest & ~is_liked, _LENGTH)):
+        count, room = kind.sum(axis=1, keepdims=True), length - is_kept.sum(axis=1, keepdims=True)
+        drawn = kind & (np.where(kind, draws, 1).argsort(axis=1).argsort(axis=1) < room)
+        log_weights = np.where(drawn, np.log((count / room).clip(1)), log_weights)
+        is_kept = is_kept | drawn
+    return np.argsort(~is_kept, axis=1, kind="stable")[:, :_LENGTH], log_weights

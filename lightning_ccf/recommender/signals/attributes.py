@@ -1,0 +1,50 @@
+"""Items' attributes as vectors of length 1, in which a rare attribute counts for more than a common one."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from lightning_ccf.recommender.catalogue import IndexedLog
+from lightning_ccf.recommender.signals.terms import Floats
+
+
+@dataclass(frozen=True, eq=False)
+class Attributes:
+    """An item's vector is its row of `dense`, and then its `weights` at its `codes` [items, slots]."""
+
+    dense: Floats
+    codes: NDArray[np.int32]
+    weights: Floats
+
+    @classmethod
+    def of(cls, log: IndexedLog) -> "Attributes | None":
+        features, codes = log.log.item_features(), log.log.item_codes()
+        if features is None:
+            return None
+        codes = np.zeros((len(features), 0), np.int32) if codes is None else codes
+        # Rarity is taken from the item table, so it is the same at every cut-off.
+        dense = features * np.sqrt(np.log1p(len(features) / np.count_nonzero(features, axis=0).clip(1)))
+        weights = np.sqrt(np.log1p(len(features) / np.bincount(codes.ravel())[codes])) * (codes > 0)
+        lengths = np.sqrt((dense**2).sum(axis=1) + (weights**2).sum(axis=1)).clip(1e-6)[:, None]
+        dense, weights = (log.spread((each / lengths).astype(np.float32)) for each in (dense, weights))
+        return cls(dense, log.spread(codes), weights)
+
+    def arrays(self) -> dict[str, NDArray[Any]]:
+        return {"dense": self.dense, "codes": self.codes, "weights": self.weights}
+
+    @cached_property
+    def coded(self) -> sparse.csr_array:
+        """[items, codes]: the part of the vectors that is mostly 0."""
+        rows, slots = np.nonzero(self.codes)
+        shape = (len(self.codes), self.codes.max(initial=0) + 1)
+        return sparse.csr_array((self.weights[rows, slots], (rows, self.codes[rows, slots])), shape)
+
+    def likeness(self, likes: sparse.csr_array, items: NDArray[np.int64]) -> Floats:
+        """The mean cosine of `items` [users, n] with each user's own, weighted by `likes` [users, items]."""
+        dense = (self.dense[items] @ (likes @ self.dense)[:, :, None])[..., 0]
+        coded = (likes @ self.coded).toarray()[np.arange(len(items))[:, None, None], self.codes[items]]
+        return (dense + (coded * self.weights[items]).sum(axis=2)) / likes.sum(axis=1).clip(1e-6)[:, None]

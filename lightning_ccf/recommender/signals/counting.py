@@ -1,0 +1,78 @@
+"""Counts a log's signals at a cut-off, a shard at a time."""
+
+from collections.abc import Iterator, Mapping
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from lightning_ccf.data.log.prepared import PreparedLog, Sequences
+from lightning_ccf.recommender.catalogue import Catalogue, IndexedLog
+from lightning_ccf.recommender.signals.activity import Activity
+from lightning_ccf.recommender.signals.attributes import Attributes
+from lightning_ccf.recommender.signals.cut_off import CutOff
+from lightning_ccf.recommender.signals.neighbours import MOST_LIKES, Ease, ItemKnn, gram_of
+from lightning_ccf.recommender.signals.own_items import OwnItems
+from lightning_ccf.recommender.signals.repeats import Repeats
+from lightning_ccf.recommender.signals.segments import Segments
+from lightning_ccf.recommender.signals.signal_set import Signals
+from lightning_ccf.recommender.signals.terms import Floats, UserSignal
+from lightning_ccf.recommender.signals.trend import TrendCounts, now_of
+
+
+def catalogue_at(log: PreparedLog, cut: CutOff, inherited: Catalogue | None = None) -> Catalogue:
+    """The items that are known at the cut-off, the commonest at that time first."""
+    counts = np.zeros((2, log.manifest["items"]), np.int64)
+    for users in map(cut.counted, map(log.sequences, range(log.shards))):
+        counts += [
+            np.bincount(users.items, each, counts.shape[1]).astype(int) for each in (None, users.liked)
+        ]
+    return Catalogue.of(log, inherited, counts)
+
+
+class Counts:
+    """The sums over all shards that the signals are made from. Their size does not depend on the events.
+
+    Nearest neighbours and segments are taken from `sample`, the likes of the first shards' users.
+    """
+
+    def __init__(self, log: IndexedLog, cut: CutOff, half_lives: list[float], ease_items: int) -> None:
+        self._log, self._half_lives = log, half_lives
+        size, self._head = len(log.catalogue), min(ease_items, log.catalogue.trained)
+        self.gram: Floats = np.zeros((self._head, self._head), np.float32)
+        sample: list[Sequences] = []
+
+        def shards() -> Iterator[tuple[Activity, TrendCounts | None]]:
+            for shard in range(log.log.shards):
+                users = cut.counted(log.sequences(shard))
+                if not shard:
+                    # Users are hashed to shards, so the first is a random sample of them.
+                    self._now = now_of(users) if half_lives else 0
+                own = OwnItems.among(users, size)
+                self.gram += gram_of(users, own, self._head)
+                if sum(len(part.items) for part in sample) < MOST_LIKES:
+                    sample.append(users.only(users.liked))
+                trend = TrendCounts.of(users, own, size, half_lives, self._now) if half_lives else None
+                yield Activity.of(users, own, size, half_lives, self._now), trend
+
+        self.activity, self._trend = reduce(
+            lambda a, b: (a[0].plus(b[0]), a[1] and a[1].plus(b[1])), shards()
+        )
+        self.sample = Sequences.join(sample)
+
+    def signals(self, settings: Mapping[str, Any]) -> Signals:
+        """Of `had`, `item_knn` and `ease`, those are made that the `settings` name."""
+        catalogue, of_users = self._log.catalogue, dict[str, UserSignal]()
+        if self.sample.features is not None:
+            of_users["segments"] = Segments.fit(self.sample, self._head)
+        if "had" in settings:
+            of_users["had"] = Repeats.of(catalogue, self.activity, settings["had"])
+        if "item_knn" in settings:
+            # In a long tail, an item with one event has only that user's other items for neighbours.
+            of_users["item_knn"] = ItemKnn.fit(
+                self.sample, max(self._head, int((catalogue.events > 1).sum())), settings["item_knn"]
+            )
+        if "ease" in settings:
+            of_users["ease"] = Ease.fit(self.gram, settings["ease"])
+        trend = self._trend.trend(self._half_lives, self._now) if self._trend else None
+        return Signals(catalogue, trend, None, of_users, self.activity, Attributes.of(self._log))
