@@ -117,7 +117,7 @@ def _of_parts(details: Metrics) -> list[str]:
         )
     if not about["serves_network"]:
         lines.append(
-            "The network added nothing to the validation lists, or no more than chance does, so it is not served. It was "
+            "The network added no more than chance to the validation lists, so it is not served. It was "
             "stopped early, and neither tried under constraint.name=auto nor caught up."
         )
     elif added := details["leads"].get(COUNTS):
