@@ -14,7 +14,7 @@ import lightning_ccf
 from benchmarks.markdown import header, row
 
 NDCG = "ndcg@10"
-BASELINES = ("popularity", "trending", "repeat", "item_knn", "ease")
+BASELINES = ("popularity", "trending", "repeat", "item_knn", "ease", "boosting")
 LAST_OUT = {"data.split": "leave_one_out"}
 
 
@@ -76,29 +76,6 @@ def accuracy(name, settings, seeds, work):
     )
 
 
-def update(log, work):
-    """A run on the first 88% of the log, updated with the next 2%, against a new run on all 90%."""
-    log = log.sort_values("time", kind="stable")
-    part = np.searchsorted(
-        log["time"].iloc[[len(log) * 88 // 100, len(log) * 9 // 10]], log["time"], side="right"
-    )
-    measured(lightning_ccf.train, work / "update-old", "recommender", data=log[part == 0])
-    runs = {
-        "old": None,
-        "updated": measured(
-            lightning_ccf.update, work / "update-updated", work / "update-old", data=log[part == 1]
-        ),
-        "new": measured(lightning_ccf.train, work / "update-new", "recommender", data=log[part < 2]),
-    }
-    header("Model", "NDCG@10 on the last tenth", "CPU seconds")
-    for name, run in runs.items():
-        # An update's test scores are those of the run that it starts from.
-        later = measured(
-            lightning_ccf.update, work / f"update-after-{name}", work / f"update-{name}", data=log[part == 2]
-        )
-        row(name, f"{later['test'][NDCG]:.4f}", f"{run['cpu_seconds']:.0f}" if run else "")
-
-
 def serving(work, items=100_000, requests=200):
     random, users = np.random.default_rng(0), np.repeat(np.arange(5000), 60)
     chosen = (
@@ -135,20 +112,15 @@ def main():
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--set", nargs="*", default=[], metavar="KEY=VALUE", help="Overrides for the logs.")
-    parser.add_argument("studies", nargs="*", help="Names of logs, `update` or `serving`. Unset: all.")
+    parser.add_argument("studies", nargs="*", help="Names of logs, or `serving`. Unset: all.")
     options = parser.parse_args()
     work, data = options.work, Path(os.environ["LCCF_DATA_DIR"])
     work.mkdir(parents=True, exist_ok=True)
     known = logs(data, work)
-    studies = options.studies or [*known, "update", "serving"]
+    studies = options.studies or [*known, "serving"]
     header("Log", "Seeds", "Model", "Network", *BASELINES, "Lead over the best baseline", "CPU minutes")
-    for name in (each for each in studies if each not in ("update", "serving")):
+    for name in (each for each in studies if each != "serving"):
         accuracy(name, known[name]() | dict(each.split("=") for each in options.set), options.seeds, work)
-    if "update" in studies:
-        columns = ["user", "item", "rating", "time"]
-        update(
-            pd.read_csv(data / "movietweetings/ratings.dat", sep="::", names=columns, engine="python"), work
-        )
     if "serving" in studies:
         serving(work)
 
