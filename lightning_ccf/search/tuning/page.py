@@ -70,7 +70,7 @@ def _curves(search: Search) -> list[LinePlot]:
     series, metric = [], ""
     for trial in [trial for trial in search.best_first() if trial.status != "failed"][:_MOST_CURVES]:
         job = search.job(trial)
-        last = job.stages[-1]
+        *_, (last, _) = job.needed()
         curve, metric = job.results()[last.name]["curve"], last.goal.metric
         epochs, scores = ([row[key] for row in curve] for key in ("epoch", f"validation/{metric}"))
         series.append(Series(f"trial {trial.number}", epochs, scores))
