@@ -40,6 +40,8 @@ SMALL = {
         "backbone.max_history": 8,
         "train.catch_up_epochs": 1,
         "evaluation.probe_users": 0,
+        # Beside a ranker, so small a network adds nothing, and its later stages would be skipped.
+        "ranker.signals": False,
     },
     # At the usual learning rate, another CPU's rounding decides which epoch is best.
     "forecaster": {
@@ -51,10 +53,12 @@ SMALL = {
     },
 }
 _PLAIN = {"constraint.name": "none"}
+_RANKED = {"ranker.signals": True}
 
 CASES = {
     "recommender": {
-        "default": {},
+        "default": _RANKED,
+        "auto": {},
         "gru4rec-continued": {
             **_PLAIN,
             "backbone.name": "gru4rec",
@@ -68,7 +72,7 @@ CASES = {
             **_SAMPLED,
             "loss.name": "in_batch_softmax",
         },
-        "stamp": {**_PLAIN, "backbone.name": "stamp", "data.split": "leave_one_out"},
+        "stamp": {**_PLAIN, **_RANKED, "backbone.name": "stamp", "data.split": "leave_one_out"},
         "pooled-pointwise": {**_PLAIN, "backbone.name": "pooled", **_RATED},
         "mf-graded": {
             **_PLAIN,
