@@ -87,6 +87,9 @@ def main(version):
         }
         data["data.user_features"] = log["data.user_groups"]
         sparse = {
+            # Here the ranker is trained and the network served, so the answers rest on every stored part.
+            "ranker.horizon": "next",
+            "seed": 0,
             "train.catch_up_epochs": 2,
             "backbone.dim": 4,
             "backbone.max_history": 8,
@@ -95,6 +98,8 @@ def main(version):
             "constraint.select": True,
         }
         make("recommender", data, sparse | {"constraint.name": "discrete"}, scratch, out / "recommender")
+        learned = json.loads((out / "recommender/model" / MANIFEST).read_text())["learned"]
+        assert learned["is_trained"] and learned["serves_network"], "try another seed"
         random = np.random.default_rng(0)
         table = pd.DataFrame(
             {"id": range(400), "size": random.normal(size=400), "kind": random.choice(["x", "y"], 400)}

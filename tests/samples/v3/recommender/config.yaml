@@ -115,6 +115,7 @@ constraint:
   options: {}
 ranker:
   name: auto
+  horizon: next
   signals: true
   ease_items: 3000
 evaluation:
