@@ -1,7 +1,7 @@
 """Fits the few weights by which the network's score joins the ranker's, on lists that neither has learned."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import torch
@@ -53,6 +53,10 @@ class BlendLists:
     def take(self, rows: Tensor) -> "BlendLists":
         return BlendLists(*(getattr(self, each.name)[rows] for each in fields(self)))
 
+    def without_network(self) -> "BlendLists":
+        """The control, since weighing the other terms anew gains on these lists too."""
+        return replace(self, terms=self.terms.index_fill(2, torch.tensor(1), 0))
+
     @torch.inference_mode(False)
     @torch.enable_grad()
     def fitted(self) -> Tensor:
@@ -75,9 +79,9 @@ class BlendLists:
             optimizer.step(loss)
         return blend.detach()
 
-    def ndcg(self, blend: Tensor | None = None) -> Tensor:
-        """Each list's NDCG@10 [L], under the blend or without the network."""
-        scores = self.terms[..., 0] if blend is None else blended(self.terms, self.context, blend)
+    def ndcg(self, blend: Tensor) -> Tensor:
+        """Each list's NDCG@10 [L] under the blend."""
+        scores = blended(self.terms, self.context, blend)
         top = (scores + self.log_weights).topk(min(LIST_LENGTH, scores.shape[1])).indices
         return self.gains.gather(1, top) @ (1 / torch.arange(2.0, 2 + top.shape[1]).log2())
 

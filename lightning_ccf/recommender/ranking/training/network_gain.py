@@ -88,7 +88,9 @@ class NetworkGain:
         lists = lists.take(lists.keys.argsort(stable=True))
         served = lists.crossed_ndcg()
         # A user's requests are not independent, so the error is taken over users.
-        gains = np.bincount(np.unique(lists.keys, return_inverse=True)[1], served - lists.ndcg())
+        gains = np.bincount(
+            np.unique(lists.keys, return_inverse=True)[1], served - lists.without_network().crossed_ndcg()
+        )
         error = math.sqrt(max(gains @ gains - gains.sum() ** 2 / requests, 0)) / requests
         added = float(gains.sum()) / requests
         scores = {SERVED: float(served.sum()) / requests, ADDED: added, ADDED_ERROR: error}
