@@ -16,7 +16,6 @@ from lightning_ccf.core.task import Schedule
 from lightning_ccf.recommender.serving.predictor import Recommender
 from lightning_ccf.runtime.job import FitJob
 from lightning_ccf.runtime.local import LocalEngine
-from lightning_ccf.store.formats import MODEL
 from lightning_ccf.store.run_folder import RunFolder
 from lightning_ccf.tasks import load_config, task_for
 from tests.gloo import fit_on_these_ranks, on_ranks
@@ -124,20 +123,19 @@ def workers(logs: Logs) -> None:
 
 
 def index(logs: Logs) -> None:
-    """The mixture is what the run serves. The network alone leaves more to the index."""
+    """The learned ranker is what the run serves. The network alone leaves more to the index."""
     settings, out = _one_worker(logs)
     task, run = task_for(load_config("recommender", settings)), RunFolder(Location.of(out))
     data = Location.of(settings["data.path"])
-    job, engine = FitJob(task.config, task.stages(data), run.root), LocalEngine()
-    engine.fit(job, lambda at: None)
-    if not MODEL.is_at(run.model):
-        task.save(data, job.weights(), run.model, engine)
-    for name in ("mixture", "network"):
+    job, engine = FitJob.of(task, data, run.root), LocalEngine()
+    job.run(engine, lambda at: None)
+    job.save(task, data, run.model, engine)
+    for name in ("learned", "network"):
         model = Recommender(run.model, data, load_config("recommender", settings | {"ranker.name": name}))
         built, found = model.measured_index()
         search = f"{built.probes} of {built.cells.nlist} cells, up to {built.candidates} candidates an item"
         for measure, key in (
-            (f"The index's recall@10 for the {name}; {built.size:,} items, {search}", "recall@10"),
+            (f"The index's recall@10 for `{name}`; {built.size:,} items, {search}", "recall@10"),
             (f"The same, without the {built.common:,} commonest items", "rare_recall@10"),
         ):
             row(measure, f"{found[key]:.3f}", "", "", "0.95 or more")

@@ -13,6 +13,8 @@ RECOMMENDER = [
     "backbone.dim=8",
     "backbone.max_history=10",
     "constraint.name=discrete",
+    # With a ranker, so small a network would be stopped early and not caught up.
+    "ranker.name=network",
     "train.max_epochs=8",
     "train.patience=8",
     "train.batch_size=16",

@@ -71,7 +71,10 @@ def test_the_demo_runs_from_an_installed_package(origin, wheel, source, tmp_path
     )
 
     metrics = json.loads((tmp_path / "demo/recommender/metrics.json").read_text())
-    assert (metrics["workers"], list(metrics["stages"])[:3]) == (2, ["base", "mild", "strong"])
+    assert (metrics["workers"], list(metrics["stages"])[:4]) == (
+        2,
+        ["ranker", "ranker-with-validation", "ranker-with-test", "base"],
+    )
     assert metrics["test"]["ndcg@10"] > max(each["ndcg@10"] for each in metrics["baselines"].values())
     plain, causal = (
         json.loads((tmp_path / f"demo/{run}/metrics.json").read_text()) for run in ("plain", "causal")

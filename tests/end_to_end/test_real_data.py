@@ -40,6 +40,7 @@ def test_movielens_100k_under_the_papers_protocol(data_dir, tmp_path):
 
 def test_ncr_learns_from_the_history(data_dir, tmp_path):
     settings = {"constraint.name": "none", "backbone.name": "ncr", "train.max_epochs": 7}
+    settings |= {"ranker.signals": False}
     scores = lightning_ccf.train("ml-100k-paper", settings, out=tmp_path).attrs
     assert scores["test"]["ndcg@10"] > 1.2 * scores["baselines"]["popularity"]["ndcg@10"]
 

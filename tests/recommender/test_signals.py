@@ -1,7 +1,5 @@
 """The signals against their formulas, worked out densely."""
 
-from dataclasses import dataclass, replace
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -12,21 +10,18 @@ from sklearn.metrics.pairwise import cosine_similarity
 import lightning_ccf
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.log import buckets
-from lightning_ccf.data.log.prepared import PreparedLog
-from lightning_ccf.recommender.catalogue import Catalogue
-from lightning_ccf.recommender.evaluation.batch import Pairs, eval_batches
-from lightning_ccf.recommender.evaluation.config import EvaluationConfig
+from lightning_ccf.data.log.prepared import TEST, PreparedLog
+from lightning_ccf.recommender.catalogue import Catalogue, IndexedLog
+from lightning_ccf.recommender.evaluation.batch import Pairs
 from lightning_ccf.recommender.ranking.lists import top_items
-from lightning_ccf.recommender.signals.choosing import Validation
-from lightning_ccf.recommender.signals.mixture import fit_mixture
-from lightning_ccf.recommender.signals.neighbours import Ease, ItemKnn, like_matrix
+from lightning_ccf.recommender.signals.counting import Counts
+from lightning_ccf.recommender.signals.cut_off import CutOff
+from lightning_ccf.recommender.signals.neighbours import Ease, ItemKnn, gram_of, like_matrix
+from lightning_ccf.recommender.signals.own_items import OwnItems
 from lightning_ccf.recommender.signals.repeats import repeat_share
 from lightning_ccf.recommender.signals.segments import Segments
 from lightning_ccf.recommender.signals.signal_set import Signals
-from lightning_ccf.recommender.signals.terms import HeadTerm
-from lightning_ccf.recommender.signals.trend import Trend
 from lightning_ccf.recommender.signals.weighted import WeightedScorer, for_all
-from lightning_ccf.runtime.local import LocalEngine
 from tests.recommenders import sequences
 from tests.shops import shop_log, side_tables
 
@@ -46,9 +41,10 @@ def likes():
 def test_trends_merge_across_shards_and_count_each_user_once(tmp_path, monkeypatch):
     monkeypatch.setattr(buckets, "EVENTS_PER_SHARD", 500)
     events = shop_log()
-    log, days = prepared(events, tmp_path, {"data.positive_from": 3}), [30, 2]
+    log, days = prepared(events, tmp_path, {"data.positive_from": 3}), [30] * 7 + [2]
     catalogue = Catalogue.of(log)
-    trend = Trend.of(log, catalogue, [each * 86400e9 for each in days], 2, LocalEngine())
+    counts = Counts(IndexedLog(log, catalogue), CutOff(TEST), [each * 86400e9 for each in days], 10)
+    trend = counts.signals({}).trend
     first_shard = events[events["user"].isin(log.sequences(0).users.to_pylist())]
     now = first_shard.groupby("user")["time"].max().nlargest(3).iloc[-1]
     ago, ids = ((now - events["time"]) / pd.Timedelta(days=1)).clip(0), catalogue.ids.to_pylist()
@@ -58,17 +54,19 @@ def test_trends_merge_across_shards_and_count_each_user_once(tmp_path, monkeypat
         expected = (
             (0.5 ** (ago / half_life) * (events["rating"] >= 3)).groupby(pairs).max().groupby("item").sum()
         )
-        if half_life == days[1]:
+        if half_life == days[-1]:
             # Two days hold too few likes, so they move towards 30 until the tenth item has about six.
             tenth, longer = expected.nlargest(10).iloc[-1], pd.Series(trend.decayed[0], ids)
             expected += (longer - expected) * (6 - tenth) / (longer.nlargest(10).iloc[-1] - tenth)
         np.testing.assert_allclose(found, expected[ids], rtol=1e-4, atol=1e-6)
-    ages = ago.groupby(pairs).max().groupby("item").agg(lambda each: each.nlargest(2).iloc[-1])
+    first_likes = ago[events["rating"] >= 3].groupby(pairs).max()
+    ages = first_likes.groupby("item").agg(lambda each: each.nlargest(2).iloc[-1])
     np.testing.assert_allclose(trend.ages() * days[-1], ages[ids])
 
 
 def test_ease_is_a_ridge_regression_of_each_item_on_the_others(likes):
-    (ease,), matrix = Ease.fits(likes, 10, [{"ridge": 3}]), like_matrix(likes, 10).toarray()
+    ease = Ease.fit(gram_of(likes, OwnItems.among(likes, 10), 10), {"ridge": 3})
+    matrix = like_matrix(likes, 10).toarray()
     for item in range(10):
         expected = Ridge(3, fit_intercept=False).fit(np.delete(matrix, item, 1), matrix[:, item]).coef_
         np.testing.assert_allclose(ease.weights[:, item], np.insert(expected, item, 0), atol=1e-3)
@@ -109,27 +107,6 @@ def test_a_shortlist_gives_the_same_top_as_scoring_everything(likes, prepared_lo
     )
     whole[seen.rows, seen.items] = -np.inf
     np.testing.assert_allclose(top_items(scores, len(catalogue), 10, seen)[1], whole.topk(10).values)
-
-
-def test_the_mixture_joins_two_members_that_each_know_half_of_the_truth(prepared_log):
-    random, catalogue = np.random.default_rng(0), Catalogue.of(PreparedLog.open(Location.of(prepared_log)))
-    signals, users = Signals(catalogue), 1500
-    tastes = random.normal(size=(users, len(catalogue))).astype(np.float32)
-    logits = 2 * tastes + 1.5 * signals.item_terms["popularity"].values
-    liked = (logits + random.gumbel(size=logits.shape)).argmax(axis=1)
-    log = sequences(*liked[:, None], splits=[[1]] * users)
-    validation = Validation(list(eval_batches(log, 1, "catalogue", catalogue)), EvaluationConfig())
-    network = WeightedScorer(replace(signals, of_users={"taste": Tastes(tastes)}), for_all({"taste": 1}))
-    weights = fit_mixture(signals, network, {"popularity": for_all({"popularity": 1})}, validation)
-    assert (weights["network"][0], weights["popularity"][0]) == pytest.approx((2, 1.5), rel=0.15)
-
-
-@dataclass
-class Tastes:
-    by_user: np.ndarray
-
-    def terms(self, history):
-        return {"taste": HeadTerm(self.by_user[history.keys])}
 
 
 def test_rare_categories_and_whole_numbers_become_codes(tmp_path):

@@ -37,7 +37,10 @@ def test_the_same_command_prints_a_finished_runs_results(run, then):
 
 
 @pytest.mark.parametrize("run", HALF_DONE)
-def test_the_same_command_resumes(run, then):
+def test_the_same_command_resumes(run, then, monkeypatch):
+    # So small a network adds nothing to the ranker, and its later stages would be skipped.
+    for module in ("stages", "network.catch_up"):
+        monkeypatch.setattr(f"lightning_ccf.recommender.{module}.adds", lambda scores: True)
     assert give_command(run).attrs.get("resumed_from_step") == then[run]["resumed_from_step"]
     for stage, curve in then[run]["curves"].items():
         now = json.loads(Path(run, "checkpoints", stage, "result.json").read_text())["curve"]

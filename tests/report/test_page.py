@@ -44,8 +44,8 @@ def test_a_runs_report_has_its_findings_and_needs_no_network(recommender_run):
     assert not re.search(r"""(src|href)="(?!data:)""", page)
     drawn = " ".join(text for plot in plots_of(page) for text in plot.itertext())
     for label in (
-        "Validation ndcg@10",
-        "Ranking loss",
+        "The network's own validation ndcg@10",
+        "The network's loss",
         "Penalty",
         "Violations",
         "Edits selected",

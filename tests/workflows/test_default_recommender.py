@@ -47,7 +47,7 @@ def contents(folder):
     return {file.relative_to(folder): file.read_bytes() for file in folder.rglob("*") if file.is_file()}
 
 
-def test_every_baseline_is_scored_and_the_mixture_leads(metrics):
+def test_every_baseline_is_scored_and_the_ranker_leads(metrics):
     scores = {name: each["ndcg@10"] for name, each in metrics["baselines"].items()}
     assert list(scores) == ["popularity", "trending", "repeat", "item_knn", "ease"]
     assert scores["repeat"] > max(scores["trending"], scores["popularity"])
@@ -206,17 +206,23 @@ def test_an_open_basket_joins_the_history_and_is_not_recommended(recommender):
     assert recommender.recommend(history=earlier, k=3)["item"].isin(earlier["item"]).all()
 
 
-def test_the_exported_files_alone_repeat_the_scores(run, recommender, tmp_path):
-    lightning_ccf.export(run, out=tmp_path)
-    items, ranker = (
-        pd.read_parquet(tmp_path / "items.parquet"),
-        json.loads((tmp_path / "ranker.json").read_text()),
-    )
+def exported_as(name, run, folder, onnx):
+    """Export a copy of the run that serves `name`, and give h3's history with each event's row of items."""
+    copy = shutil.copytree(run, folder / "run")
+    manifest = json.loads((file := copy / "model/manifest.json").read_text())
+    manifest["config"]["ranker"]["name"] = name
+    file.write_text(json.dumps(manifest))
+    lightning_ccf.export(copy, out=folder / "out", onnx=onnx)
+    items = pd.read_parquet(folder / "out/items.parquet")
     history = OLD[OLD["user"] == "h3"].drop(columns="user").reset_index(drop=True)
+    own = lightning_ccf.recommend(copy, history=history.sample(frac=1, random_state=0), k=91)
     history["place"] = pd.Index(items["item"]).get_indexer(history["item"])
-    history = history.sort_values(["time", "place"])
-    places = history.pop("place").to_numpy()
-    group = np.searchsorted(ranker["group_starts"], len(history), side="right") - 1
+    ranker = json.loads((folder / "out/ranker.json").read_text())
+    return items, ranker, history.sort_values(["time", "place"]), own.set_index("item")["score"]
+
+
+def test_the_exported_files_alone_repeat_the_networks_scores(run, tmp_path):
+    items, ranker, history, own = exported_as("network", run, tmp_path, onnx=True)
     nanoseconds = history["time"].astype("datetime64[ns]").astype("int64").to_numpy()
     fields, gaps = ranker["fields"], np.diff(nanoseconds, prepend=0) / 1e9
     levels = {
@@ -227,47 +233,29 @@ def test_the_exported_files_alone_repeat_the_scores(run, recommender, tmp_path):
     }
     latest = slice(-ranker["max_history"], None)
     inputs = {name: each[None, latest] for name, each in levels.items()}
-    inputs["vectors"] = np.stack(items["vector"])[None, places[latest]]
-    (vectors,) = onnxruntime.InferenceSession(tmp_path / "fields.onnx").run(None, inputs)
+    inputs["vectors"] = np.stack(items["vector"])[None, history["place"].to_numpy()[latest]]
+    (vectors,) = onnxruntime.InferenceSession(tmp_path / "out/fields.onnx").run(None, inputs)
     inputs = {"vectors": vectors, "signs": np.ones((1, 10), np.float32), "lengths": np.array([10])}
-    ((state,),) = onnxruntime.InferenceSession(tmp_path / "encoder.onnx").run(None, inputs)
-    counts = np.bincount(places, minlength=len(items))
-    terms = {
-        "network": np.stack(items["vector"]) @ state + items["bias"],
-        "had": counts > 0,
-        "had_often": np.log(counts.clip(1)),
-        "had_staple": (counts > 0) * pd.read_parquet(tmp_path / "signals/had.parquet")["loyalty"].to_numpy(),
-        "had_among": (counts > 0) * np.log(np.count_nonzero(counts)),
-    }
-    for number, half_life in enumerate(ranker["signals"]["had"]["half_lives"]):
-        decayed = np.bincount(places, 2 ** ((nanoseconds - nanoseconds[-1]) / half_life), len(items))
-        terms[f"had_lately:{number}"] = np.log1p(decayed / ranker["floor"])
-    knn, ease, segments = (
-        pd.read_parquet(tmp_path / f"signals/{n}.parquet") for n in ("item_knn", "ease", "segments")
-    )
-    matrices = {
-        "item_knn": knn.pivot(index="item", columns="neighbour", values="weight"),
-        "ease": pd.DataFrame(np.stack(ease["weights"]), ease["item"], ease["item"]),
-    }
-    for name, matrix in matrices.items():
-        likes = np.zeros(len(items))
-        likes[places] = 2 ** (-np.arange(len(places))[::-1] / (ranker["signals"][name]["memory"] or np.inf))
-        raw = (likes * np.log2(1 + counts)) @ matrix.reindex(
-            index=items["item"], columns=items["item"]
-        ).fillna(0).to_numpy()
-        terms[name] = np.sign(raw) * np.log1p(np.abs(raw) / (ranker["knee"] * raw.max()))
-    level = ranker["signals"]["segments"]["columns"]["home"]["categories"].index("kind0") + 1
-    lifts = segments.set_index(["column", "level"]).loc[("home", level), "weights"]
-    terms["segments"] = np.pad(lifts, (0, len(items) - len(lifts)))
-    ((new, donor, share),) = pd.read_parquet(tmp_path / "signals/look_alikes.parquet").to_numpy()
-    for name in ("item_knn", "ease", "segments"):
-        terms[name][items["item"] == new] = share * terms[name][items["item"] == donor]
-    scores = np.stack(items["prior"])[:, group] + sum(
-        w[group] * terms[name] for name, w in ranker["weights"].items()
-    )
-    own = recommender.recommend(
-        history=history.sample(frac=1, random_state=0), features={"home": "kind0"}, k=91
-    ).set_index("item")["score"]
+    ((state,),) = onnxruntime.InferenceSession(tmp_path / "out/encoder.onnx").run(None, inputs)
+    scores = np.stack(items["vector"]) @ state + items["bias"]
+    np.testing.assert_allclose(scores, own[items["item"]], atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["item_knn", "ease"])
+def test_the_exported_files_alone_repeat_a_baselines_scores(name, run, tmp_path):
+    items, ranker, history, own = exported_as(name, run, tmp_path, onnx=False)
+    places, table = history["place"].to_numpy(), pd.read_parquet(tmp_path / f"out/signals/{name}.parquet")
+    if name == "ease":
+        matrix = pd.DataFrame(np.stack(table["weights"]), table["item"], table["item"])
+    else:
+        matrix = table.pivot(index="item", columns="neighbour", values="weight")
+    likes = np.zeros(len(items))
+    likes[places] = 2 ** (-np.arange(len(places))[::-1] / (ranker["signals"][name]["memory"] or np.inf))
+    likes *= np.log2(1 + np.bincount(places, minlength=len(items)))
+    raw = likes @ matrix.reindex(index=items["item"], columns=items["item"]).fillna(0).to_numpy()
+    term = np.sign(raw) * np.log1p(np.abs(raw) / (ranker["knee"] * raw.max()))
+    group = np.searchsorted(ranker["group_starts"], len(history), side="right") - 1
+    scores = np.stack(items["prior"])[:, group] + ranker["weights"][name][group] * term
     np.testing.assert_allclose(scores, own[items["item"]], atol=1e-3)
 
 

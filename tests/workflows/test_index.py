@@ -14,25 +14,28 @@ from lightning_ccf.recommender.ranking import scorers
 from tests.recommenders import TINY, module_and_batches
 
 
-@pytest.fixture(scope="module", params=["mixture", "network"])
+@pytest.fixture(scope="module", params=["learned", "mixture", "network"])
 def exported(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("indexed")
     log = lightning_ccf.simulate(6000, users=200, items=2000, out=folder / "log")
     settings = TINY | {"data.path": log["data.path"], "train.max_epochs": 1, "train.catch_up_epochs": 0}
     settings |= {
         "ranker.name": request.param,
-        "ranker.signals": request.param == "mixture",
+        "ranker.signals": request.param != "network",
         "ranker.ease_items": 50,
     }
     with pytest.MonkeyPatch.context() as patch:
         # As in a large catalogue, most items are then left to the index.
         patch.setattr("lightning_ccf.recommender.signals.neighbours.MOST_KNN_ITEMS", 50)
         patch.setattr("lightning_ccf.recommender.serving.index._MOST_COMMON_ITEMS", 10)
+        # So short a training would not earn the network its place.
+        patch.setattr("lightning_ccf.recommender.network.catch_up.adds", lambda scores: True)
         lightning_ccf.train("recommender", settings, out=folder / "run")
         if request.param == "mixture":
-            # So short a training earns the network no weight.
+            # Release 0.2.0 stored such weights.
             manifest = json.loads((file := folder / "run/model/manifest.json").read_text())
-            manifest["rankers"]["mixture"]["network"] = [0, 0.5, 0.8]
+            weights = {"network": [0, 0.5, 0.8], "popularity": [1, 0.5, 0.2], "ease": [0, 1, 1]}
+            manifest["rankers"]["mixture"], manifest["learned"] = weights, None
             file.write_text(json.dumps(manifest))
         lightning_ccf.export(folder / "run", out=folder / "export", onnx=False, index=True)
     return folder / "run", folder / "export"
@@ -76,7 +79,8 @@ def test_items_too_alike_for_the_index_to_order_get_more_candidates(exported):
     rows[:-200, -1] -= 100
     rows[-200:] *= 0.02
     index, measured = model.measured_index()
-    assert index.candidates > 4
+    # The learned ranker asks the index for 50 items and not 10, which reaches all 200 as it is.
+    assert index.candidates > 4 or model.rankers.name == "learned"
     assert min(measured["recall@10"], measured["rare_recall@10"]) >= 0.95
 
 

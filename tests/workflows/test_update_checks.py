@@ -23,8 +23,9 @@ def next_day(rows=200, **options):
     return day.assign(user=day["user"].str[1:].str.zfill(6), order=range(5000, 5000 + rows))
 
 
-def trained(folder, log):
-    lightning_ccf.train("recommender", QUICK, data=log, out=folder / "run")
+def trained(folder, log, ranked=False):
+    """Only a test that looks at the lists needs the ranker, which takes most of the time."""
+    lightning_ccf.train("recommender", QUICK | {"ranker.signals": ranked}, data=log, out=folder / "run")
     return folder / "run"
 
 
@@ -94,7 +95,7 @@ def test_a_stray_time_that_a_run_holds_is_healed(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         # A stored log from before the health check may hold such a row.
         patch.setattr("lightning_ccf.data.health.Census.usual_times", lambda *arguments: None)
-        run = trained(tmp_path, pd.concat([LOG, stray]))
+        run = trained(tmp_path, pd.concat([LOG, stray]), ranked=True)
     assert updated(run, next_day(), tmp_path / "next") == (200, {"stray time": 1})
     times = PreparedLog.open(Location.of(tmp_path / "next/prepared")).sequences(0).times
     assert pd.Timestamp(times.max()) < pd.Timestamp("2025-04-21")
@@ -147,7 +148,8 @@ def fashions():
 
 
 def test_a_flood_of_bots_fails_the_update_and_a_real_change_of_taste_does_not(fashions, tmp_path):
-    run, flood = trained(tmp_path, fashions), pd.concat([next_day(60, first_item=40), bots()])
+    run = trained(tmp_path, fashions, ranked=True)
+    flood = pd.concat([next_day(60, first_item=40), bots()])
     with pytest.raises(InputError, match=r"(?s)no model is saved.*item 'p1[01]\d'.*150 new.*2025-04-20T23"):
         lightning_ccf.update(run, data=flood, out=tmp_path / "flooded")
     with pytest.raises(InputError, match="no saved model"):
@@ -161,4 +163,4 @@ def test_a_flood_of_bots_fails_the_update_and_a_real_change_of_taste_does_not(fa
 
 def test_a_flood_in_the_last_rows_of_a_log_fails_its_training(fashions, tmp_path):
     with pytest.raises(InputError, match=r"(?s)no model is saved.*item 'p1[01]\d'"):
-        trained(tmp_path, pd.concat([fashions, bots(25)]))
+        trained(tmp_path, pd.concat([fashions, bots(25)]), ranked=True)

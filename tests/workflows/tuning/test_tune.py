@@ -112,6 +112,16 @@ def test_the_folder_takes_only_the_same_search(searched, settings, lccf):
         assert (refused.status, "holds a different run" in refused.err) == (2, True)
 
 
+def test_a_search_ends_although_its_trials_skip_their_last_stages(settings, tmp_path, monkeypatch):
+    monkeypatch.setattr("lightning_ccf.recommender.stages.adds", lambda scores: False)
+    space = json.dumps({"keys": {"train.learning_rate": [0.02]}, "control": {}})
+    words = [settings[0], *SMALL, "train.max_epochs=1", "tune.trials=2", f"tune.space={space}"]
+    trials = lightning_ccf.tune("recommender", words, out=tmp_path)
+    assert trials["status"].tolist() == ["finished", "finished"]
+    assert "mild" not in trials.attrs["metrics"]["stages"]
+    assert lightning_ccf.load(tmp_path).rankers.name == "learned"
+
+
 def test_a_trial_that_cannot_train_is_noted_and_the_search_goes_on(settings, tmp_path):
     space = {"keys": {"train.learning_rate": [1e30]}}
     words = [*settings, "constraint.name=none", "tune.trials=3", f"tune.space={json.dumps(space)}"]
