@@ -123,8 +123,11 @@ class Horizon:
         first = borders[visits]
         order = np.argsort(mix(users.keys[owner[first]], first - users.offsets[owner[first]]), kind="stable")
         visits = np.sort(visits[order][occurrences_before(owner[first][order]) < most])
-        for start in range(0, len(visits), USERS_PER_BLOCK):
-            first, end = (borders[visits[start : start + USERS_PER_BLOCK] + side] for side in (0, 1))
+        # A user's requests stay in one block, since the intervals sum them there.
+        whose = owner[borders[visits]]
+        cuts = np.unique(np.searchsorted(whose, whose[::USERS_PER_BLOCK]))[1:]
+        for part in np.split(visits, cuts) if len(visits) else ():
+            first, end = (borders[part + side] for side in (0, 1))
             block = users.take(owner[first])
             request = owners(block)
             event = np.arange(len(request)) + (users.offsets[owner[first]] - block.offsets[:-1])[request]

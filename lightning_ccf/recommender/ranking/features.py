@@ -1,6 +1,6 @@
 """What the ranker reads of a user, of an item, and of the two together, at the moment of a request."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -85,10 +85,12 @@ class UserFeatures:
 
     def __init__(self, features: Features, history: Sequences) -> None:
         self._signals, self._items, size = features.signals, features.items, len(features.catalogue)
-        own = OwnItems.among(history, size)
+        own, clock = OwnItems.among(history, size), _Clock(history, self._signals, features.by_time)
+        # All of a basket's items are equally recent, whatever the order of its lines.
+        by_basket = replace(own, last=clock.ends_of_visits[own.last]) if features.by_time else own
         self._likes = {
             "": like_matrix(history, size, own=own),
-            "_recent": like_matrix(history, size, RECENT_EVENTS, own),
+            "_recent": like_matrix(history, size, RECENT_EVENTS, by_basket),
         }
         self._heads = {
             name + suffix: signal.scores(likes)  # type: ignore[attr-defined]
@@ -99,7 +101,6 @@ class UserFeatures:
         if segments := self._signals.of_users.get("segments"):
             self._heads["segments"] = segments.terms(history)["segments"].values
         self._best = {name: each.max(axis=1, initial=1e-6) for name, each in self._heads.items()}
-        clock = _Clock(history, self._signals, features.by_time)
         self.of_users = self._of_users(history, own, clock)
         self.users = np.stack(list(self.of_users.values()), axis=1, dtype=np.float32)
         self._pairs, self._own = own, _of_own_items(own, clock) if features.repeats else {}
@@ -189,6 +190,7 @@ class _Clock:
         self.tenure = np.append(self.ago, 0)[starts] * has_events
         visit = offsets_of((np.diff(times, prepend=0) != 0) | (np.diff(owner, prepend=-1) != 0))
         self.visits, self.visits_since = visit[ends] - visit[starts], visit[ends][owner] - visit[1:]
+        self.ends_of_visits = np.searchsorted(visit[1:], visit[1:], side="right") - 1
 
 
 def _of_own_items(own: OwnItems, clock: _Clock) -> Columns:

@@ -92,7 +92,9 @@ class Ranker(nn.Module):
 
 
 def blended(terms: Tensor, context: Tensor, blend: Tensor) -> Tensor:
-    return terms[..., 0] + (terms @ (context @ blend.T)[..., None])[..., 0]
+    # For users unlike the validation ones, a line in the context could turn either score upside down.
+    lowest = torch.tensor([-1.0, 0.0, *[-1e4] * (len(blend) - 2)])
+    return terms[..., 0] + (terms @ (context @ blend.T).clamp(min=lowest)[..., None])[..., 0]
 
 
 def list_loss(scores: Tensor, gains: Tensor, log_weights: Tensor) -> Tensor:

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 
 import lightning_ccf
+from lightning_ccf.recommender.serving.predictor import Request
 from tests.recommender.ranker.logs import metrics_of, nanoseconds, ordered_log
 
 
@@ -46,7 +47,7 @@ class Export:
         half_lives, times = self.about["half_lives"], np.unique(events["time"])
         events = events.assign(
             ago=now - events["time"],
-            later_events=np.arange(len(events))[::-1],
+            later_events=len(events) - np.searchsorted(events["time"], events["time"], side="right"),
             later_visits=len(times) - 1 - np.searchsorted(times, events["time"]),
         )
         likes = events[events["liked"]]
@@ -188,10 +189,14 @@ def test_the_files_repeat_a_shops_lists(user, home, at, shop, shop_events):
     assert_same(found, recommender.recommend(history=history, features=features, at=at, k=k))
 
 
-def test_the_files_repeat_the_list_of_a_user_who_is_asked_for_by_id(shop, shop_events):
-    export, recommender = shop
-    events = shop_events[shop_events["user"] == "h3"].assign(liked=lambda rows: rows["rating"] >= 2)
-    assert_same(export.top(10, events, "kind0"), recommender.recommend("h3"))
+def test_the_order_of_a_basket_changes_no_feature(shop, shop_events):
+    _, recommender = shop
+    events = shop_events[shop_events["user"] == "h3"].drop(columns="user")
+    stored, _ = recommender.answer(Request("h3"))
+    given, _ = recommender.answer(Request(history=events, features={"home": "kind0"}))
+    assert (stored.items != given.items).any()
+    features, items = recommender.rankers.served.features, np.arange(80)[None]
+    np.testing.assert_allclose(*(features.of(each).with_items(items) for each in (stored, given)), atol=1e-5)
 
 
 @pytest.mark.exhaustive

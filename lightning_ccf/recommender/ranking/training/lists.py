@@ -109,13 +109,15 @@ def lists_of(features: Features, history: Sequences, later: Sequences) -> Lists:
     """The lists of those requests for which a candidate was liked `later`. It alone is read of the future."""
     made, rows = features.of(history), np.arange(len(history))[:, None]
     seen = Pairs.of(history.only(np.full(len(history.items), not features.repeats)))
-    items = top_items(made.first_stage, len(features.catalogue), CANDIDATES, seen)[0]
+    items = top_items(made.first_stage, features.catalogue.trained, CANDIDATES, seen)[0]
     items = np.pad(items, ((0, 0), (0, max(0, _LENGTH - items.shape[1]))), constant_values=-1)
     liked = OwnItems.among(later, np.iinfo(np.int32).max)
     splits = later.split[liked.first]
     liked_in = _NEVER - PairTerm(liked, (_NEVER - splits).astype(np.float32)).at(rows, items).astype(np.int8)
     draws = uniform(history.keys[:, None], np.diff(history.offsets)[:, None], np.arange(items.shape[1]))
-    kept, log_weights = _thinned(items >= 0, liked_in < _NEVER, draws)
+    # Only a list's earliest split decides what is kept, so that later ones do not shape an earlier model's.
+    earliest = liked_in.min(axis=1, keepdims=True).clip(max=_NEVER - 1)
+    kept, log_weights = _thinned(items >= 0, liked_in <= earliest, draws)
     items, liked_in, log_weights = items[rows, kept], liked_in[rows, kept], log_weights[rows, kept]
     lists = Lists(
         made.users,
