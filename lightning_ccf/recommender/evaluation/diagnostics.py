@@ -19,17 +19,23 @@ from lightning_ccf.recommender.ranking.scorers import Scorer, block_items
 
 
 def stability(
-    network: ModelScorer, history: Sequences, seen: Pairs, scorer: Scorer | None = None
+    network: ModelScorer,
+    history: Sequences,
+    seen: Pairs,
+    scorer: Scorer | None = None,
+    lists: NDArray[np.int64] | None = None,
 ) -> NDArray[np.float64]:
     """The share of each user's top 10 that stays when one event is edited; NaN for users with no history.
 
-    The lists are the `scorer`'s, where the network is only a part of what ranks.
+    The lists are the `scorer`'s, where the network is only a part of what ranks. `lists` are those
+    of the unedited histories, if they have been made already.
     """
     scorer = scorer or network
-    before, after = (
-        top_items(scores, len(scorer.catalogue), LIST_LENGTH, seen)[0]
-        for scores in (scorer.scores(history), scorer.scores(network.with_one_edit(history)))
-    )
+
+    def lists_of(users: Sequences) -> NDArray[np.int64]:
+        return top_items(scorer.scores(users), len(scorer.catalogue), LIST_LENGTH, seen)[0]
+
+    before, after = lists_of(history) if lists is None else lists, lists_of(network.with_one_edit(history))
     listed = before >= 0
     stayed = (before[:, :, None] == after[:, None, :]).any(axis=2) & listed
     return np.where(

@@ -35,6 +35,7 @@ from lightning_ccf.recommender.ranking.scorers import (
     Scorer,
     item_blocks,
 )
+from lightning_ccf.recommender.ranking.two_stages import TwoStages
 from lightning_ccf.recommender.saved.model import SavedRecommender
 
 _SPLITS = {"validation": VALIDATION, "test": TEST}
@@ -198,7 +199,7 @@ class _Evaluator:
         tally.add_targets(likes.items, found, self._inverse_propensities(likes), self._catalogue)
         if history.groups is not None:
             tally.add_groups(history.groups, columns)
-        measured = self._diagnostics(name, batch, sampled) | self._causal.of_ranking(batch, result)
+        measured = self._diagnostics(name, batch, result, sampled) | self._causal.of_ranking(batch, result)
         measured |= self._causal.of_lists(self._scorers[name], batch)
         # A probe ranks five more times, which is too much for each further ranker.
         if name not in (BOOSTING, FIRST_STAGE, COUNTS):
@@ -213,13 +214,18 @@ class _Evaluator:
             table[f"group:{column}"] = history.groups[column]  # type: ignore[index]
         return pa.table(table)
 
-    def _diagnostics(self, name: str, batch: EvalBatch, sampled: NDArray[np.int64]) -> dict[str, NDArray]:
+    def _diagnostics(
+        self, name: str, batch: EvalBatch, result: RankingResult, sampled: NDArray[np.int64]
+    ) -> dict[str, NDArray]:
         history = batch.history.take(sampled)
         seen = seen_pairs(replace(batch, history=history), self._config)
         measures = {}
         if name == MODEL:
+            # A ranker's lists are dear, and have no ties that a held-out item could have lost.
+            is_made = batch.candidates == "catalogue" and isinstance(self._scorers[name], TwoStages)
+            lists = result.items[sampled, :LIST_LENGTH] if is_made else None
             measures["stability"] = lambda: diagnostics.stability(
-                self._network, history, seen, self._scorers[name]
+                self._network, history, seen, self._scorers[name], lists
             )
         if (truth := self._truth) is not None:
             measures["regret"] = lambda: diagnostics.regret(self._scorers[name], history, seen, truth)

@@ -12,6 +12,7 @@ from lightning_ccf.recommender.signals.terms import Floats
 
 # A share is shrunk as if the item had this many more users, out of this many more.
 _PRIOR_USERS, _PRIOR_TOTAL = 0.3, 30
+_PRIOR_AUDIENCE = 3
 # The place among the half-lives of the trend that is read as it is. The others are read as steps from it.
 _TREND = 3
 
@@ -40,7 +41,10 @@ class ItemFeatures:
 
         likes, events = np.asarray(table["likes"]), np.asarray(table["events"])
         popularity = share(activity.users)
+        recent, sizes = activity.audience
         rates = {
+            "audience": (sizes + _PRIOR_AUDIENCE * sizes.sum() / (recent.sum() + 1))
+            / (recent + _PRIOR_AUDIENCE),
             "return_rate": (activity.returns + 0.2) / (activity.users + 2),
             "likes_per_user": np.log((likes + 2) / (activity.users + 2)),
             "like_rate": (likes + 1) / (events + 1),

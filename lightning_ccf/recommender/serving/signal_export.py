@@ -58,6 +58,8 @@ def signal_tables(all_signals: Signals, used: Container[str]) -> dict[str, pa.Ta
         tables["attributes"] = pa.table(
             {"item": ids.take(cells.row), "attribute": cells.col, "weight": cells.data}
         )
+    if "taste" in used and (tastes := all_signals.tastes) is not None:
+        tables["tastes"] = pa.table({"item": ids[: len(tastes.vectors)], "vector": vectors(tastes.vectors)})
     if (new := all_signals.look_alikes) is not None:
         tables["look_alikes"] = pa.table(
             {"item": ids.take(new.items), "donor": ids.take(new.donors[:, 0]), "share": new.lent}

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightning_ccf.data.log.prepared import Sequences
-from lightning_ccf.recommender.network.batching.ragged import owners
 from lightning_ccf.recommender.signals.own_items import OwnItems
 
 # These are places among the trend's half-lives. A user is a newcomer for as long as the first.
@@ -23,6 +22,7 @@ class Activity:
         returns: How many of them liked it again.
         newcomers: Its trend among users who had only just come, at two half-lives.
         equals: Its trend when a user with n items counts 1 / sqrt(n) for each.
+        audience: That trend with each user counted once, and counted by the log of their number of items.
         idle: The time since its last like, in nanoseconds.
     """
 
@@ -30,6 +30,7 @@ class Activity:
     returns: NDArray[np.float32]
     newcomers: NDArray[np.float32]
     equals: NDArray[np.float32]
+    audience: NDArray[np.float32]
     idle: NDArray[np.float32]
 
     @classmethod
@@ -37,20 +38,17 @@ class Activity:
         def total(weights: NDArray[Any] | None) -> NDArray[np.float32]:
             return np.bincount(own.items, weights, size).astype(np.float32)
 
-        equal, idle = np.bincount(own.rows)[own.rows] ** -0.5, np.full(size, np.inf, np.float32)
-        if users.times is None:
-            return cls(total(None), total(own.likes > 1), np.zeros((0, size), np.float32), total(equal), idle)
-        times = users.times[own.last]
-        ago = np.maximum(now - times, 0)
-        np.minimum.at(idle, own.items, ago.astype(np.float32))
-        is_new = times - users.times[users.offsets[owners(users)[own.last]]] <= half_lives[_NEWCOMER_FOR]
-        return cls(
-            total(None),
-            total(times > users.times[own.first]),
-            np.stack([total(is_new * np.exp2(-ago / half_lives[each])) for each in _OF_NEWCOMERS]),
-            total(equal * np.exp2(-ago / half_lives[_OF_EQUALS])),
-            idle,
-        )
+        sizes, idle = np.bincount(own.rows)[own.rows], np.full(size, np.inf, np.float32)
+        returned, newcomers, recency = own.likes > 1, np.zeros((0, size), np.float32), np.ones(len(sizes))
+        if users.times is not None:
+            times = users.times[own.last]
+            ago, returned = np.maximum(now - times, 0), times > users.times[own.first]
+            np.minimum.at(idle, own.items, ago.astype(np.float32))
+            is_new = times - users.times[users.offsets[own.rows]] <= half_lives[_NEWCOMER_FOR]
+            newcomers = np.stack([total(is_new * np.exp2(-ago / half_lives[each])) for each in _OF_NEWCOMERS])
+            recency = np.exp2(-ago / half_lives[_OF_EQUALS])
+        audience = np.stack([total(recency), total(recency * np.log1p(sizes))])
+        return cls(total(None), total(returned), newcomers, total(recency / np.sqrt(sizes)), audience, idle)
 
     def plus(self, other: "Activity") -> "Activity":
         sums = {name: each + getattr(other, name) for name, each in self.arrays().items()}

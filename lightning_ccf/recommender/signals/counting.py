@@ -16,6 +16,7 @@ from lightning_ccf.recommender.signals.own_items import OwnItems
 from lightning_ccf.recommender.signals.repeats import Repeats
 from lightning_ccf.recommender.signals.segments import Segments
 from lightning_ccf.recommender.signals.signal_set import Signals
+from lightning_ccf.recommender.signals.tastes import Tastes
 from lightning_ccf.recommender.signals.terms import Floats, UserSignal
 from lightning_ccf.recommender.signals.trend import TrendCounts, now_of
 
@@ -75,4 +76,6 @@ class Counts:
         if "ease" in settings:
             of_users["ease"] = Ease.fit(self.gram, settings["ease"])
         trend = self._trend.trend(self._half_lives, self._now) if self._trend else None
-        return Signals(catalogue, trend, None, of_users, self.activity, Attributes.of(self._log))
+        return Signals(
+            catalogue, trend, None, of_users, self.activity, Attributes.of(self._log), Tastes.of(self.gram)
+        )

@@ -16,11 +16,17 @@ from lightning_ccf.recommender.signals.look_alikes import LookAlikes
 from lightning_ccf.recommender.signals.neighbours import Ease, ItemKnn
 from lightning_ccf.recommender.signals.repeats import Repeats
 from lightning_ccf.recommender.signals.segments import Segments
+from lightning_ccf.recommender.signals.tastes import Tastes
 from lightning_ccf.recommender.signals.terms import HeadTerm, ItemTerm, PairTerm, UserSignal
 from lightning_ccf.recommender.signals.trend import Trend
 
 USER_SIGNALS: dict[str, Any] = {"had": Repeats, "item_knn": ItemKnn, "ease": Ease, "segments": Segments}
-_OF_ITEMS: dict[str, Any] = {"look_alikes": LookAlikes, "activity": Activity, "attributes": Attributes}
+_OF_ITEMS: dict[str, Any] = {
+    "look_alikes": LookAlikes,
+    "activity": Activity,
+    "attributes": Attributes,
+    "tastes": Tastes,
+}
 _TREND_FLOOR = 0.1
 
 
@@ -34,6 +40,7 @@ class Signals:
     of_users: Mapping[str, UserSignal] = field(default_factory=dict)
     activity: Activity | None = None
     attributes: Attributes | None = None
+    tastes: Tastes | None = None
 
     @cached_property
     def item_terms(self) -> dict[str, ItemTerm]:

@@ -92,6 +92,15 @@ class Export:
         weights = {"": np.log2(1 + count)}
         weights["_recent"] = weights[""] * 2 ** (-own["later_events"].min() / 5)
         self.add_neighbours(pairs, {k: w.reindex(self.ids, fill_value=0) for k, w in weights.items()}, home)
+        tastes = pd.DataFrame(np.stack(self.signals["tastes"]["vector"]), self.signals["tastes"]["item"])
+        own_taste = weights[""].reindex(tastes.index, fill_value=0) @ tastes
+        cosines = (
+            tastes @ own_taste / (np.linalg.norm(tastes, axis=1) + 1e-5) / (np.linalg.norm(own_taste) + 1e-5)
+        )
+        pairs["taste"] = cosines.reindex(self.ids, fill_value=0)
+        if (new := self.signals.get("look_alikes")) is not None:
+            pairs.loc[new["item"], "taste"] = pairs.loc[new["donor"], "taste"].to_numpy()
+        pairs["audience_gap"] = (pairs["audience"] - user["items"]).abs()
         return user, pairs
 
     def add_neighbours(self, pairs, weights, home):

@@ -142,7 +142,8 @@ class Counting:
             if cut.moment is not None and self.horizon.window is not None:
                 end = cut.moment + self.horizon.window
             parts += [
-                lists_of(features, *each) for each in requests_at(numbered, cut, end, self.horizon, most)
+                lists_of(features, *each, self.horizon.window)
+                for each in requests_at(numbered, cut, end, self.horizon, most)
             ]
         if not parts:
             return [0] * len(SPLIT_NAMES)

@@ -27,6 +27,8 @@ from lightning_ccf.store.tensor_file import read_tensors, write_tensors
 # A list keeps the first stage's best and up to so many other liked candidates, and a sample of the rest.
 _LENGTH, _ALWAYS_KEPT, _LIKED_KEPT = 72, 16, 24
 _NEVER = len(SPLIT_NAMES)
+# A like at the end of its window counts this much, since it follows more from news that no feature has.
+_AT_THE_END = 0.25
 PADDING = -1e4
 # Where histories roll, a user makes up to so many requests after one cut-off.
 _MOST_VISITS = 8
@@ -43,6 +45,7 @@ class Lists(Arrays):
         items: The features [L, n, Fi] of the candidates, in half precision.
         log_weights: [L, n], the log of how many candidates each one stands for.
         liked_in: [L, n], the split in which the user first liked it, or a later number.
+        promptness: [L, n], what that like counts for, by how soon it came.
         targets: [L, splits], how many items they had liked by the end of each split, candidates or not.
     """
 
@@ -50,6 +53,7 @@ class Lists(Arrays):
     items: Array
     log_weights: Array
     liked_in: Array
+    promptness: Array
     targets: Array
 
     def __len__(self) -> int:
@@ -73,6 +77,7 @@ class Lists(Arrays):
         """
         liked = (self.liked_in <= through) * np.exp(self.log_weights, dtype=np.float32)
         gains = liked / IDEAL[self.targets[:, through, None].clip(max=LIST_LENGTH)]
+        gains *= self.promptness
         return gains / gains.sum(axis=1, keepdims=True).clip(1)
 
     def write(self, file: Location) -> None:
@@ -105,7 +110,7 @@ def requests_at(
     return horizon.requests(users, *divided(users), cut.moment, visits)
 
 
-def lists_of(features: Features, history: Sequences, later: Sequences) -> Lists:
+def lists_of(features: Features, history: Sequences, later: Sequences, window: int | None = None) -> Lists:
     """The lists of those requests for which a candidate was liked `later`. It alone is read of the future."""
     made, rows = features.of(history), np.arange(len(history))[:, None]
     seen = Pairs.of(history.only(np.full(len(history.items), not features.repeats)))
@@ -119,11 +124,16 @@ def lists_of(features: Features, history: Sequences, later: Sequences) -> Lists:
     earliest = liked_in.min(axis=1, keepdims=True).clip(max=_NEVER - 1)
     kept, log_weights = _thinned(items >= 0, liked_in <= earliest, draws)
     items, liked_in, log_weights = items[rows, kept], liked_in[rows, kept], log_weights[rows, kept]
+    waits = np.zeros(items.shape, np.float32)
+    if window is not None and later.times is not None and history.moments is not None:
+        waited = (later.times[liked.first] - history.moments[liked.rows]) / window
+        waits = PairTerm(liked, waited.astype(np.float32)).at(rows, items)
     lists = Lists(
         made.users,
         made.with_items(items.clip(0)).astype(np.float16),
         log_weights.astype(np.float16),
         liked_in,
+        (_AT_THE_END**waits).astype(np.float16),
         np.stack(
             [np.bincount(liked.rows[splits <= each], minlength=len(history)) for each in range(_NEVER)], 1
         ),
