@@ -95,11 +95,13 @@ class UpdateTask(RecommenderTask):
     def evaluate(
         self, model: Location, prepared: Location, split: Split, engine: Engine, out: Location | None = None
     ) -> Evaluation:
-        """The test's `details` also get the `recent_leads` of this update and of those before it."""
+        """The test's `details` also get the ranker's `recent_leads`, of this update and those before it."""
         scored = super().evaluate(model, prepared, split, engine, out)
         if split == "test":
             before = self.earlier.metrics()["details"]["test"] if self.earlier.metrics_file.exists() else {}
-            recent = [*before.get("recent_leads", []), *filter(None, [scored.details.get("leads")])]
+            is_same = before.get("ranker") == scored.details.get("ranker", before.get("ranker"))
+            scored.details.setdefault("ranker", before.get("ranker"))
+            recent = [*before.get("recent_leads", []) * is_same, *filter(None, [scored.details.get("leads")])]
             scored.details["recent_leads"] = recent[-_UPDATES_POOLED:]
         return scored
 

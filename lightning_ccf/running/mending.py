@@ -83,7 +83,9 @@ def _mend_stage(folder: Location, is_needed: bool = True) -> bool:
         if step in (steps[each] for each in cut):
             file.delete()
     damaged = [file for file in files if file not in steps and not is_sound(file)]
-    damaged += [weights] if is_needed and not weights.exists() else []
+    # A groundwork has no curve, and no weights.
+    has_weights = bool(damaged) or "curve" in result.read_json()
+    damaged += [weights] if is_needed and has_weights and not weights.exists() else []
     for file in damaged:
         _tell(file, "Its stage is trained again if it is needed, from a checkpoint if it has one")
         result.delete()

@@ -26,7 +26,7 @@ __all__ = ["STAGE_RESULT", "FitJob", "Observer", "Progress", "Stream", "Training
 CHECKPOINTS = "checkpoints"
 TUNE_EXPERIMENTS = "logs/ray-tune"
 BEST_WEIGHTS = "best.safetensors"
-# In the folder of a groundwork: its files, and the mark that they are all there.
+# In the folder of a groundwork: its files, and the list of them, which is written last.
 _FILES, _LAID = "files", "laid.json"
 
 
@@ -78,9 +78,10 @@ class FitJob:
     def lay_groundwork(self, engine: Engine) -> None:
         if self.groundwork is not None:
             folder = self.folder(self.groundwork)
-            if not ((folder / _LAID).exists() and (folder / STAGE_RESULT).exists()):
+            is_laid = (folder / _LAID).exists() and (folder / STAGE_RESULT).exists()
+            if not is_laid or not set((folder / _LAID).read_json()) <= set(_names(folder / _FILES)):
                 (folder / STAGE_RESULT).write_json(self.groundwork.lay(folder / _FILES, engine))
-                (folder / _LAID).write_json({})
+                (folder / _LAID).write_json(_names(folder / _FILES))
 
     def run(self, engine: "TrainingEngine", observer: Observer) -> None:
         """Do what is left of the job."""
@@ -117,6 +118,10 @@ class FitJob:
     def results(self) -> dict[str, dict]:
         """For each stage: `curve`, `best_epoch`, `best` (its scores), `steps` and `resumed_from_step`."""
         return {stage.name: (self.folder(stage) / STAGE_RESULT).read_json() for stage, _ in self.needed()}
+
+
+def _names(folder: Location) -> list[str]:
+    return [file.name for file in folder.children() if not file.name.startswith(".")]
 
 
 def clear_groundwork(stages: Location) -> None:

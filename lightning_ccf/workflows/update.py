@@ -9,6 +9,7 @@ from lightning_ccf.core.storage import Location
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.update_task import UpdateTask, settings_after
 from lightning_ccf.running.opening import Place, open_config, open_run
+from lightning_ccf.store.migrations.configs import stamped
 from lightning_ccf.store.run_folder import UPDATES, RunFolder
 from lightning_ccf.workflows.prepare import given_prepared
 from lightning_ccf.workflows.train import run_to_the_end
@@ -38,7 +39,9 @@ def update(
         )
     folder, is_path = RunFolder(Location.of(out)), isinstance(data, str | os.PathLike)
     settings = with_overrides(settings_after(earlier), {"data.path": data if is_path else None})
-    config: Any = open_config(settings, overrides, None if is_path else data, folder.root, settings).config
+    config: Any = open_config(
+        stamped(settings), overrides, None if is_path else data, folder.root, settings
+    ).config
     task = UpdateTask(config, earlier=earlier)
     if given_prepared(task):
         raise InputError(f"{data} is a prepared data set. Give --data the new events as they were logged.")

@@ -66,7 +66,7 @@ class Features:
 
     @cached_property
     def items(self) -> ItemFeatures:
-        return ItemFeatures.of(self.signals)
+        return ItemFeatures.of(self.signals, self.repeats)
 
     @cached_property
     def names(self) -> Names:
@@ -87,7 +87,8 @@ class UserFeatures:
         self._signals, self._items, size = features.signals, features.items, len(features.catalogue)
         own, clock = OwnItems.among(history, size), _Clock(history, self._signals, features.by_time)
         # All of a basket's items are equally recent, whatever the order of its lines.
-        by_basket = replace(own, last=clock.ends_of_visits[own.last]) if features.by_time else own
+        has_baskets = features.by_time and history.times is not None
+        by_basket = replace(own, last=clock.ends_of_visits[own.last]) if has_baskets else own
         self._likes = {
             "": like_matrix(history, size, own=own),
             "_recent": like_matrix(history, size, RECENT_EVENTS, by_basket),

@@ -26,7 +26,7 @@ class ItemFeatures:
     prior: Floats
 
     @classmethod
-    def of(cls, signals: Signals) -> "ItemFeatures":
+    def of(cls, signals: Signals, repeats: bool) -> "ItemFeatures":
         activity, trend, new, table = (
             signals.activity,
             signals.trend,
@@ -45,10 +45,12 @@ class ItemFeatures:
         rates = {
             "audience": (sizes + _PRIOR_AUDIENCE * sizes.sum() / (recent.sum() + 1))
             / (recent + _PRIOR_AUDIENCE),
-            "return_rate": (activity.returns + 0.2) / (activity.users + 2),
-            "likes_per_user": np.log((likes + 2) / (activity.users + 2)),
             "like_rate": (likes + 1) / (events + 1),
         }
+        # Where users hardly ever return, one who does would make an item look unlike any other.
+        if repeats:
+            rates["return_rate"] = (activity.returns + 0.2) / (activity.users + 2)
+            rates["likes_per_user"] = np.log((likes + 2) / (activity.users + 2))
         shares, levels = {"popularity": popularity}, [popularity]
         if trend is not None:
             levels += map(share, trend.decayed)

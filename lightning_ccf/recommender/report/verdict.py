@@ -38,6 +38,8 @@ def verdict(config: RecommenderConfig, metrics: Metrics) -> list[str]:
     model = {MIXTURE: f"mixture of the {network} and counts", NETWORK: network}.get(
         details["ranker"], f"{details['ranker']} ranker"
     )
+    if details["ranker"] == LEARNED and not details["learned"]["is_trained"]:
+        model = "first stage"
     others = {name: each[goal] for name, each in metrics["baselines"].items() if name != details["ranker"]}
     lines = [
         _protocol(details, split),
@@ -117,8 +119,8 @@ def _of_parts(details: Metrics) -> list[str]:
         )
     if not about["serves_network"]:
         lines.append(
-            "The network added no more than chance to the validation lists, so it is not served. It was "
-            "stopped early, and neither tried under constraint.name=auto nor caught up."
+            "The network added too little to the validation lists, so it is not served, and no constraint "
+            "bears on them. It is not trained any further."
         )
     elif added := details["leads"].get(COUNTS):
         lines.append(

@@ -28,7 +28,13 @@ def catalogue_at(log: PreparedLog, cut: CutOff, inherited: Catalogue | None = No
         counts += [
             np.bincount(users.items, each, counts.shape[1]).astype(int) for each in (None, users.liked)
         ]
-    return Catalogue.of(log, inherited, counts)
+    catalogue = Catalogue.of(log, inherited, counts)
+    if cut == CutOff(cut.through):
+        return catalogue
+    # The log's own numbers follow later counts, and so must not break ties.
+    return Catalogue(
+        catalogue.table.sort_by([("events", "descending"), ("id", "ascending")]).combine_chunks()
+    )
 
 
 class Counts:

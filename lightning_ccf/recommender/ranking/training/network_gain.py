@@ -28,6 +28,8 @@ _SURPLUS = "added_surplus"
 # For a window, counts are hard to beat, and the best of several epochs would often pass a lower margin by
 # chance. For the next event the network is the stronger part, and any gain will do.
 _STANDARD_ERRORS_FOR_A_WINDOW = 2
+# It must then also add this share, to be worth its further epochs and catch-ups.
+_LEAST_SHARE = 0.01
 # The network could lift hardly any of the ranker's other candidates into a list.
 _BEST_CANDIDATES = 50
 
@@ -53,7 +55,7 @@ class NetworkGain:
     def __init__(
         self, features: Features, ranker: Ranker, config: EvaluationConfig, horizon: Horizon
     ) -> None:
-        self._margin = _STANDARD_ERRORS_FOR_A_WINDOW if horizon.window else 0
+        self._is_for_a_window = horizon.window is not None
         self._features, self._ranker, self._config = features, ranker, config
         self._ranked: list[_Ranked] = []
         self._lists: list[BlendLists] = []
@@ -94,7 +96,8 @@ class NetworkGain:
         error = math.sqrt(max(gains @ gains - gains.sum() ** 2 / requests, 0)) / requests
         added = float(gains.sum()) / requests
         scores = {SERVED: float(served.sum()) / requests, ADDED: added, ADDED_ERROR: error}
-        return scores | {_SURPLUS: added - self._margin * error}
+        margin = max(_STANDARD_ERRORS_FOR_A_WINDOW * error, _LEAST_SHARE * scores[SERVED])
+        return scores | {_SURPLUS: added - margin * self._is_for_a_window}
 
     def _rank(self, batch: EvalBatch) -> _Ranked:
         scores = TwoStages(self._features, self._ranker).scores(batch.history)

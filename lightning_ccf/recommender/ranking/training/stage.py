@@ -101,7 +101,7 @@ class ListSource:
         for part in rows.slices:
             lists, usable = files[part.shard]
             parts.append(lists.take(usable[part.rows()]))
-            keys.append(part.shard << 32 | usable[part.rows()])
+            keys.append(part.shard << 32 | np.arange(len(usable))[part.rows()])
         lists = Lists.join(parts)
         draws = uniform(self.seed, rows.epoch, np.concatenate(keys)[:, None], np.arange(lists.users.shape[1]))
         arrays = {"users": lists.users, "items": lists.items, "log_weights": lists.log_weights}
