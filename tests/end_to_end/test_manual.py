@@ -51,7 +51,7 @@ def test_every_key_that_is_named_exists(page):
     assert {
         name
         for name in named - KEYS
-        if not name.endswith((".py", ".yaml", ".csv", ".parquet", ".md", ".json", ".onnx"))
+        if not name.endswith((".py", ".yaml", ".csv", ".parquet", ".md", ".json", ".onnx", ".safetensors"))
     } == set()
 
 

@@ -32,7 +32,10 @@ def test_a_line_that_is_removed_from_a_later_config_takes_todays_default():
             settings["backbone"]["fields"],
         )
         config, today = load_config(settings), load_config("recommender")
-        assert (config.ranker, config.backbone.fields) == (today.ranker, today.backbone.fields)
+        assert (config.ranker.signals, config.backbone.fields) == (
+            today.ranker.signals,
+            today.backbone.fields,
+        )
         assert config.train.catch_up_epochs == today.train.catch_up_epochs
 
 

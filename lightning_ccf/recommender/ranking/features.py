@@ -157,8 +157,6 @@ class UserFeatures:
             columns[FIRST_STAGE] += FIRST_STAGE_WEIGHTS[name] * columns[f"{name}_relative"]
         assert self._signals.tastes is not None
         columns["taste"] = self._signals.tastes.cosines(self._likes[""], donors)
-        audience = self._items.values[items, self._items.names.index("audience")]
-        columns["audience_gap"] = np.abs(audience - self.of_users["items"][:, None])
         if self._signals.attributes is not None:
             for suffix, likes in self._likes.items():
                 columns[f"likeness{suffix}"] = self._signals.attributes.likeness(likes, items)

@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from lightning_ccf.recommender.signals.signal_set import Signals
 from lightning_ccf.recommender.signals.terms import Floats
 
-# A share is shrunk as if the item had this many more users, out of this many more.
-_PRIOR_USERS, _PRIOR_TOTAL = 0.3, 30
-_PRIOR_AUDIENCE = 3
+# A share is shrunk as if the item had this many more users, out of this many more, so that one user
+# makes no rise.
+_PRIOR_USERS, _PRIOR_TOTAL = 2, 200
 # The place among the half-lives of the trend that is read as it is. The others are read as steps from it.
 _TREND = 3
 
@@ -41,12 +41,7 @@ class ItemFeatures:
 
         likes, events = np.asarray(table["likes"]), np.asarray(table["events"])
         popularity = share(activity.users)
-        recent, sizes = activity.audience
-        rates = {
-            "audience": (sizes + _PRIOR_AUDIENCE * sizes.sum() / (recent.sum() + 1))
-            / (recent + _PRIOR_AUDIENCE),
-            "like_rate": (likes + 1) / (events + 1),
-        }
+        rates = {"like_rate": (likes + 1) / (events + 1)}
         # Where users hardly ever return, one who does would make an item look unlike any other.
         if repeats:
             rates["return_rate"] = (activity.returns + 0.2) / (activity.users + 2)

@@ -10,6 +10,8 @@ from lightning_ccf.recommender.ranking.config import FIRST_STAGE
 from lightning_ccf.recommender.ranking.features import Names
 
 _WIDTH = 64
+# Features are logs or shares. One that hardly varies must not be blown up, or one user could rule it.
+_LEAST_SPREAD = 0.2
 # An untrained ranker keeps the first stage's order, at about the scale of a trained one.
 _FIRST_STAGE_WEIGHT = 3.0
 # The blend weighs the network's score and these features anew, by an amount that follows those of the user.
@@ -29,7 +31,7 @@ class Scale(nn.Module):
 
     def fit(self, rows: Tensor) -> None:
         self.ends = torch.stack([rows.amin(0), rows.amax(0)])
-        self.moments = torch.stack([rows.mean(0), 1 / (rows.std(0) + 0.01)])
+        self.moments = torch.stack([rows.mean(0), 1 / (rows.std(0) + _LEAST_SPREAD)])
 
     def forward(self, values: Tensor) -> Tensor:
         return (

@@ -22,7 +22,6 @@ class Activity:
         returns: How many of them liked it again.
         newcomers: Its trend among users who had only just come, at two half-lives.
         equals: Its trend when a user with n items counts 1 / sqrt(n) for each.
-        audience: That trend with each user counted once, and counted by the log of their number of items.
         idle: The time since its last like, in nanoseconds.
     """
 
@@ -30,7 +29,6 @@ class Activity:
     returns: NDArray[np.float32]
     newcomers: NDArray[np.float32]
     equals: NDArray[np.float32]
-    audience: NDArray[np.float32]
     idle: NDArray[np.float32]
 
     @classmethod
@@ -47,8 +45,7 @@ class Activity:
             is_new = times - users.times[users.offsets[own.rows]] <= half_lives[_NEWCOMER_FOR]
             newcomers = np.stack([total(is_new * np.exp2(-ago / half_lives[each])) for each in _OF_NEWCOMERS])
             recency = np.exp2(-ago / half_lives[_OF_EQUALS])
-        audience = np.stack([total(recency), total(recency * np.log1p(sizes))])
-        return cls(total(None), total(returned), newcomers, total(recency / np.sqrt(sizes)), audience, idle)
+        return cls(total(None), total(returned), newcomers, total(recency / np.sqrt(sizes)), idle)
 
     def plus(self, other: "Activity") -> "Activity":
         sums = {name: each + getattr(other, name) for name, each in self.arrays().items()}

@@ -100,7 +100,6 @@ class Export:
         pairs["taste"] = cosines.reindex(self.ids, fill_value=0)
         if (new := self.signals.get("look_alikes")) is not None:
             pairs.loc[new["item"], "taste"] = pairs.loc[new["donor"], "taste"].to_numpy()
-        pairs["audience_gap"] = (pairs["audience"] - user["items"]).abs()
         return user, pairs
 
     def add_neighbours(self, pairs, weights, home):

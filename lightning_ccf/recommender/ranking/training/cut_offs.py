@@ -5,9 +5,10 @@ import numpy as np
 from lightning_ccf.data.log.prepared import PreparedLog
 from lightning_ccf.recommender.evaluation.horizon import Horizon
 from lightning_ccf.recommender.signals.cut_off import CutOff
+from lightning_ccf.recommender.signals.trend import now_of
 
 _EVENTS_PER_LIST, _LISTS = 25, (20_000, 100_000)
-_EVENTS_PER_CUT_OFF, _CUT_OFFS_IN_TIME = 2000, (4, 28)
+_EVENTS_PER_CUT_OFF, _CUT_OFFS_IN_TIME = 2000, (8, 28)
 _OTHER_CUT_OFFS = (2, 8)
 # Earlier than this share of the events, too little is known. Later, too little follows.
 _FIRST, _LAST = 0.2, 0.985
@@ -25,8 +26,10 @@ def cut_offs(log: PreparedLog, horizon: Horizon, through: int) -> list[CutOff]:
             return [CutOff(through, last_likes=number) for number in numbers]
         return [CutOff(through, draw=number) for number in numbers]
     # Users are hashed to shards, so the first is a random sample of them.
-    times = log.sequences(0).learned(through).times
-    assert times is not None
+    users = log.sequences(0).learned(through)
+    assert users.times is not None
+    # One user's wrong clock must not move the cut-offs, nor put one where nobody else has been.
+    times = users.times[users.times <= now_of(users)]
     count = np.clip(_events(log) // _EVENTS_PER_CUT_OFF, *_CUT_OFFS_IN_TIME)
     moments = np.unique(np.sort(times)[(np.linspace(_FIRST, _LAST, count) * len(times)).astype(int)])
     return [CutOff(through, moment) for moment in moments[moments > times.min()].tolist()]

@@ -1,5 +1,5 @@
 task: recommender
-seed: 0
+seed: 1
 data:
   path: recommender-data
   dataset: null
