@@ -89,7 +89,7 @@ def main(version):
         sparse = {
             # Here the ranker is trained and the network served, so the answers rest on every stored part.
             "ranker.horizon": "next",
-            "seed": 1,
+            "seed": 3,
             "train.catch_up_epochs": 2,
             "backbone.dim": 4,
             "backbone.max_history": 8,

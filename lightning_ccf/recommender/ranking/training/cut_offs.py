@@ -8,7 +8,7 @@ from lightning_ccf.recommender.signals.cut_off import CutOff
 from lightning_ccf.recommender.signals.trend import now_of
 
 _EVENTS_PER_LIST, _LISTS = 25, (20_000, 100_000)
-_EVENTS_PER_CUT_OFF, _CUT_OFFS_IN_TIME = 2000, (8, 28)
+_EVENTS_PER_CUT_OFF, _CUT_OFFS_IN_TIME = 2000, (4, 28)
 _OTHER_CUT_OFFS = (2, 8)
 # Earlier than this share of the events, too little is known. Later, too little follows.
 _FIRST, _LAST = 0.2, 0.985

@@ -1,5 +1,5 @@
 task: recommender
-seed: 1
+seed: 3
 data:
   path: recommender-data
   dataset: null
