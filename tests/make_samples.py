@@ -80,7 +80,7 @@ def main(version):
         if version.startswith("index"):
             make_index(scratch, out)
             return
-        log = lightning_ccf.simulate(1200, users=60, items=40, out=scratch / "simulated")
+        log = lightning_ccf.simulate(1800, users=80, items=40, out=scratch / "simulated")
         data = {
             key: log[key]
             for key in ("data.path", "data.positive_from", "data.item_features", "data.user_groups")
@@ -89,7 +89,7 @@ def main(version):
         sparse = {
             # Here the ranker is trained and the network served, so the answers rest on every stored part.
             "ranker.horizon": "next",
-            "seed": 3,
+            "seed": 0,
             "train.catch_up_epochs": 2,
             "backbone.dim": 4,
             "backbone.max_history": 8,

@@ -1,5 +1,5 @@
 task: recommender
-seed: 3
+seed: 0
 data:
   path: recommender-data
   dataset: null

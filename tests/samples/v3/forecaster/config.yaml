@@ -1,0 +1,90 @@
+task: forecaster
+seed: 0
+data:
+  path: forecaster-data
+  dataset: null
+  separator: null
+  encoding: null
+  header: null
+  skip_rows: null
+  decimal: null
+  sheet: null
+  max_rejected_share: 0.05
+  check_size: true
+  test_path: null
+  recommender: null
+  target: null
+  id: null
+  user: null
+  positive: null
+  time: null
+  split: auto
+  weight: null
+  bounds: auto
+  day_first: null
+  time_zone: null
+  match_case: false
+  hidden: []
+  ignore: []
+  categorical: []
+  legitimate: []
+  target_kind: auto
+  validation_share: 0.15
+  test_share: 0.2
+  fill_missing: false
+train:
+  max_epochs: 2
+  batch_size: 256
+  learning_rate: 0.01
+  weight_decay: 0.0
+  patience: 10
+  checkpoint_epochs: 1
+  checkpoint_seconds: 600.0
+scaling:
+  workers: 1
+  use_gpu: false
+  engine: auto
+  address: null
+  threads: null
+  placement: pack
+  max_failures: 2
+  wait_minutes: 20.0
+  worker_nodes: null
+  data_nodes: null
+  data_resources: null
+  data_tasks: null
+logging:
+  tensorboard: false
+  mlflow_uri: null
+  mlflow_experiment: lightning_ccf
+tune:
+  trials: 12
+  space: null
+  fixed: []
+  limit: null
+  parallel: null
+  searcher: null
+  scheduler: null
+forecaster:
+  name: dial
+  alpha: 0.1
+  a: null
+  worst_group: null
+  recalibration: global
+  group: null
+  repair: true
+  repair_groups: []
+  repair_depth: 4
+  repair_rate: 0.15
+  refit: true
+  members: 2
+  width: 4
+  depth: 3
+  dropout: 0.1
+evaluation:
+  groups: []
+  epsilon: 0.1
+  confidence: 0.95
+  threshold: null
+  tolerated_chance: 0.25
+version: 3
