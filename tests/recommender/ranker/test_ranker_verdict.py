@@ -14,7 +14,7 @@ from lightning_ccf.tasks import load_config
 from tests.recommender.ranker.logs import ORDERED_ITEMS, QUICK, metrics_of
 from tests.shops import visits
 
-TASTELESS = visits(5000, users=500, items=600)
+TASTELESS = visits(5000, users=500, items=600, seed=1)
 LAST_DAYS = TASTELESS["time"] >= "2025-04-18"
 MOST_EPOCHS = 12
 
