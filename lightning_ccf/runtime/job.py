@@ -78,7 +78,7 @@ class FitJob:
     def lay_groundwork(self, engine: Engine) -> None:
         if self.groundwork is not None:
             folder = self.folder(self.groundwork)
-            is_laid = (folder / _LAID).exists() and (folder / STAGE_RESULT).exists()
+            is_laid = (folder / _LAID).exists() and self._has_ended(self.groundwork)
             if not is_laid or not set((folder / _LAID).read_json()) <= set(_names(folder / _FILES)):
                 (folder / STAGE_RESULT).write_json(self.groundwork.lay(folder / _FILES, engine))
                 (folder / _LAID).write_json(_names(folder / _FILES))
@@ -97,7 +97,7 @@ class FitJob:
 
     def needed(self) -> Iterator[tuple[Stage, dict[str, Location]]]:
         """Each stage that is not skipped, with what came before it. It must end before the next is read."""
-        earlier = {self.groundwork.name: self.folder(self.groundwork) / _FILES} if self.groundwork else {}
+        earlier = self._groundwork_files()
         for stage in self.stages:
             if not isinstance(stage, Skippable) or self._has_ended(stage) or stage.is_needed(earlier):
                 yield stage, dict(earlier)
@@ -112,8 +112,11 @@ class FitJob:
         return is_counted and all(self._has_ended(stage) for stage, _ in self.needed())
 
     def weights(self) -> dict[str, Location]:
-        files = {self.groundwork.name: self.folder(self.groundwork) / _FILES} if self.groundwork else {}
-        return files | {stage.name: self.folder(stage) / BEST_WEIGHTS for stage, _ in self.needed()}
+        trained = {stage.name: self.folder(stage) / BEST_WEIGHTS for stage, _ in self.needed()}
+        return self._groundwork_files() | trained
+
+    def _groundwork_files(self) -> dict[str, Location]:
+        return {self.groundwork.name: self.folder(self.groundwork) / _FILES} if self.groundwork else {}
 
     def results(self) -> dict[str, dict]:
         """For each stage: `curve`, `best_epoch`, `best` (its scores), `steps` and `resumed_from_step`."""

@@ -9,9 +9,9 @@ from lightning_ccf.recommender.evaluation.early_exit import top_items_or_misses
 from lightning_ccf.recommender.evaluation.metric_sets import AccuracyMetrics
 from lightning_ccf.recommender.evaluation.sharded import RowsAcrossRanks
 from lightning_ccf.recommender.network.model import RecommenderModel
-from lightning_ccf.recommender.ranking.lists import RankingResult, rank
+from lightning_ccf.recommender.ranking.lists import RankingResult, rank_by
 from lightning_ccf.recommender.ranking.network_scorer import ModelScorer
-from lightning_ccf.recommender.ranking.scorers import Scorer
+from lightning_ccf.recommender.ranking.scorers import Scorer, Scores
 
 
 class Validator:
@@ -24,16 +24,17 @@ class Validator:
 
     def add(
         self, batch: EvalBatch, model: Callable[[], RecommenderModel]
-    ) -> tuple[ModelScorer, RankingResult]:
+    ) -> tuple[ModelScorer, Scores, RankingResult]:
         """Rank one block. `model` is called once in each validation, for the weights to score."""
         if self._scorer is None:
             self._scorer = self.scorer_of(model())
-        result = self.ranked(self._scorer, self._scorer, batch)
+        scores = self._scorer.scores(batch.history)
+        result = self._ranked_by(self._scorer, scores, batch)
         self._blocks_ranked += 1
         # With a sharded table every rank has the result, and one counts it.
         if self._scorer.model.share.owns(self._blocks_ranked):
             self._metrics.add(result)
-        return self._scorer, result
+        return self._scorer, scores, result
 
     def finish(self) -> dict[str, float]:
         self._scorer = None
@@ -45,7 +46,10 @@ class Validator:
 
     def ranked(self, network: ModelScorer, scorer: Scorer, batch: EvalBatch) -> RankingResult:
         """Rank by a `scorer` that reads the rows of `network`, which may lie across the ranks."""
+        return self._ranked_by(network, scorer.scores(batch.history), batch)
+
+    def _ranked_by(self, network: ModelScorer, scores: Scores, batch: EvalBatch) -> RankingResult:
         top_items = (
             network.rows.top_items if isinstance(network.rows, RowsAcrossRanks) else top_items_or_misses
         )
-        return rank(scorer, batch, self._config, top_items)
+        return rank_by(scores, len(self._catalogue), batch, self._config, top_items)

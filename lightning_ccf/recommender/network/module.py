@@ -156,9 +156,9 @@ class RecommenderModule(TaskModule):
         self._validate(batch)
 
     def _validate(self, batch: EvalBatch) -> tuple[ModelScorer, RankingResult]:
-        scorer, result = self.validator.add(batch, lambda: self.saved_model)
+        scorer, scores, result = self.validator.add(batch, lambda: self.saved_model)
         if self.gain is not None:
-            self.gain.add(batch, scorer.scores(batch.history), result.items)
+            self.gain.add(batch, scores, result.items)
         return scorer, result
 
     def finish_validation(self) -> dict[str, float]:

@@ -13,7 +13,7 @@ from lightning_ccf.recommender.evaluation.batch import EvalBatch, Pairs
 from lightning_ccf.recommender.evaluation.config import EvaluationConfig
 from lightning_ccf.recommender.network.batching.ragged import places
 from lightning_ccf.recommender.ranking.scorers import HasShortlist, Scorer, Scores, item_blocks
-from lightning_ccf.recommender.ranking.two_stages import RankedScores
+from lightning_ccf.recommender.ranking.two_stages import RankedScores, Retrieve
 
 _PAIRS_PER_BLOCK = 2**15
 _LARGE_K, _GROUP = 64, 8
@@ -49,7 +49,7 @@ def top_items(
     """
     watched = watched or Pairs(*np.zeros((2, 0), np.int64))
     if isinstance(scores, RankedScores):
-        ranked = scores.ranked(k, lambda source, count: top_items(source, size, count, hidden, allowed)[0])
+        ranked = scores.ranked(k, exactly(size, hidden, allowed))
         return _of_candidates(*ranked, size, k, hidden, watched)
     if allowed is None and isinstance(scores, HasShortlist):
         passed_over = np.bincount(np.concatenate([hidden.rows, watched.rows])).max(initial=0)
@@ -74,6 +74,11 @@ def top_items(
     assert best is not None and columns is not None
     items, top = columns.cpu().numpy(), best.float().cpu().numpy()
     return np.where(top > -math.inf, items if allowed is None else allowed[items], -1), top, watched_scores
+
+
+def exactly(size: int, hidden: Pairs, allowed: NDArray[np.int64] | None = None) -> Retrieve:
+    """Finds a source's candidates by scoring every item."""
+    return lambda source, count: top_items(source, size, count, hidden, allowed)[0]
 
 
 def _of_candidates(
@@ -147,11 +152,14 @@ def seen_pairs(batch: EvalBatch, config: EvaluationConfig) -> Pairs:
     return Pairs.of(history if config.excludes_seen else history.only(np.zeros(len(history.items), bool)))
 
 
-def rank(
-    scorer: Scorer, batch: EvalBatch, config: EvaluationConfig, top_items: Callable[..., Any] = top_items
+def rank(scorer: Scorer, batch: EvalBatch, config: EvaluationConfig) -> RankingResult:
+    return rank_by(scorer.scores(batch.history), len(scorer.catalogue), batch, config, top_items)
+
+
+def rank_by(
+    scores: Scores, size: int, batch: EvalBatch, config: EvaluationConfig, top_items: Callable[..., Any]
 ) -> RankingResult:
-    scores, size, k = scorer.scores(batch.history), len(scorer.catalogue), max(config.cutoffs)
-    users, held_out = len(batch.history), Pairs.of(batch.held_out)
+    users, held_out, k = len(batch.history), Pairs.of(batch.held_out), max(config.cutoffs)
     if batch.candidates == "catalogue":
         top, top_scores, own_scores = top_items(scores, size, k, seen_pairs(batch, config), watched=held_out)
         negatives, negative_scores = (

@@ -73,6 +73,9 @@ class Rankers:
             needs = _NEEDS.get(name) if "signals" in saved.manifest else "ranker.signals=true in training"
             has = ", ".join(each for each in own | baselines if each != BOOSTING)
             raise InputError(f"ranker.name={name} needs {needs}. This model has: {has}.")
+        if name in baselines and LEARNED in own:
+            # Whoever turned to a baseline must hear when the ranker is ahead again.
+            baselines[LEARNED] = own[LEARNED]
         if not saved.serves_network and (name == NETWORK or (do and name == LEARNED)):
             say(
                 "Warning: this run's network added nothing, so it was stopped early and left out of the "

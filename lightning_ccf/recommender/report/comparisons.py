@@ -5,7 +5,7 @@ from typing import Any
 
 from lightning_ccf.recommender.evaluation.breakdown import MODEL
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
-from lightning_ccf.recommender.ranking.config import BOOSTING, COUNTS, FIRST_STAGE, MIXTURE, NETWORK
+from lightning_ccf.recommender.ranking.config import BOOSTING, COUNTS, FIRST_STAGE, LEARNED, MIXTURE, NETWORK
 from lightning_ccf.recommender.signals.weighted import GROUP_NAMES
 from lightning_ccf.report.blocks import BarPlot, Block, Table
 
@@ -13,6 +13,7 @@ Metrics = Mapping[str, Any]
 _NDCG, _RECALL = f"ndcg@{LIST_LENGTH}", f"recall@{LIST_LENGTH}"
 SCORERS = {
     MODEL: "what this run serves",
+    LEARNED: "the learned ranker",
     NETWORK: "the neural network alone",
     BOOSTING: "boosted trees on the ranker's candidates and features",
     "popularity": "the most liked items of all time",

@@ -23,6 +23,15 @@ Metrics = Mapping[str, Any]
 _NDCG, _RECALL = f"ndcg@{LIST_LENGTH}", f"recall@{LIST_LENGTH}"
 # One day's lists win or lose by a few items, so no advice is given on fewer updates than this.
 _LEAST_UPDATES = 4
+IDLE_NETWORK = (
+    "The network adds nothing to the ranker on this log and is not served, so its settings have no effect "
+    "on the lists. To study the network itself, set ranker.name=network."
+)
+
+
+def serves_network(metrics: Metrics) -> bool:
+    learned = metrics["details"]["validation"].get("learned")
+    return not learned or learned["serves_network"]
 
 
 def goal_of(config: RecommenderConfig, scores: Metrics) -> str:

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import StageWeights
 from lightning_ccf.data.log.layout import SPLIT_NAMES
@@ -50,12 +49,6 @@ def save_run(
         scorer = TwoStages(counting.features(signals), ranker, ModelScorer(model, data.catalogue))
         validation = Validation.of(data.indexed, "catalogue", data.config.evaluation, counting.horizon)
         writer.blend = fitted_blend(scorer, ranker, validation)
-    if not writer.serves_network and writer.constraint.name != "none":
-        say(
-            "Warning: the network adds nothing to the ranker, so its constraint has no effect on the lists. "
-            "To compare or tune constraints on the network itself, set ranker.name=network.",
-            once="idle constraint",
-        )
     before, scored = {}, None
     for stage in later:
         split = SPLIT_NAMES[stage.data.through]

@@ -19,6 +19,7 @@ from lightning_ccf.core.task import Scheduled, Stage, StageWeights, Stream
 from lightning_ccf.runtime.job import BEST_WEIGHTS, STAGE_RESULT, FitJob, Observer
 from lightning_ccf.runtime.lightning.prefetch import in_threads, prefetching
 from lightning_ccf.runtime.lightning.stage_control import EpochListener, StageControl
+from lightning_ccf.store.migrations.runs import layouts_in_checkpoint
 from lightning_ccf.store.run_folder import RunFolder
 
 # Buffers start equal and stay equal on all ranks, and a large item table is one of them.
@@ -89,9 +90,8 @@ def _fit_stage(
         control.max_epochs,
     )
     data.trainer = trainer
-    if position.step and not position.layouts:
-        # Version 1 of the checkpoint was only ever written by the workers that the run began with.
-        position.layouts = [[0, RunFolder(job.out).first_workers(config), *data.sampler.layout[1:]]]
+    if position.step:
+        position.layouts = layouts_in_checkpoint(position.layouts, RunFolder(job.out), config, data.sampler)
     position.continue_with(data.sampler)
     data.layouts = list(position.layouts)
     control.data = data

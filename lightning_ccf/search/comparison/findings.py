@@ -11,6 +11,7 @@ import pyarrow as pa
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.writing import write_table
 from lightning_ccf.recommender.ccf.compare_config import POPULARITY
+from lightning_ccf.recommender.report.verdict import IDLE_NETWORK, serves_network
 from lightning_ccf.search.comparison.arms import Run, TunedArm
 from lightning_ccf.search.comparison.page import comparison_page
 from lightning_ccf.search.comparison.user_scores import resampled_metrics, weights_for
@@ -43,6 +44,8 @@ def write_findings(
     table = verdict_table(samples, control, list(dict.fromkeys([*main, *samples[control]])))
     write_table(pa.Table.from_pandas(table, preserve_index=False), folder / "comparison.parquet")
     words = summary(table, main, controls, len(runs_by_arm[control]))
+    if not any(arm["serves_network"] for arm in given.values()):
+        words.insert(0, f"The arms do not differ. {IDLE_NETWORK}")
     table.attrs = {"summary": words, "control": control, "main_metrics": main, "arms": given}
     (folder / "report.html").write_bytes(comparison_page(table, settings).encode())
     (folder / "verdict.json").write_json(VERDICT.stamp(table.attrs))
@@ -56,6 +59,7 @@ def _account(arm: TunedArm, runs: Sequence[Run], goal: str) -> dict[str, Any]:
         "trials": arm.trials,
         "search_epochs": arm.epochs,
         "epochs": round(fmean(run["epochs"] for run in metrics)),
+        "serves_network": sum(map(serves_network, metrics)),
         "validation": fmean(run["validation"][goal] for run in metrics),
     }
 

@@ -8,6 +8,7 @@ import pyarrow as pa
 
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.writing import write_table
+from lightning_ccf.recommender.report.verdict import IDLE_NETWORK, serves_network
 from lightning_ccf.search.tuning.choosing import front
 from lightning_ccf.search.tuning.page import search_page
 from lightning_ccf.search.tuning.search import Search
@@ -75,6 +76,8 @@ def _summary(search: Search, metrics: Mapping[str, Any]) -> list[str]:
             f"On the test rows, which the search never read, the best trial has {scores(metrics['test'])}. "
             "Its validation figure flatters it, since it was chosen by that figure."
         )
+    if not serves_network(metrics):
+        lines.append(IDLE_NETWORK)
     if failed := [trial for trial in trials if trial.status == "failed"]:
         lines.append(f"{len(failed)} failed; the column `error` of trials.parquet says why.")
     return lines

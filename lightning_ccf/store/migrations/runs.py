@@ -3,8 +3,10 @@
 from contextlib import suppress
 from typing import Any
 
+from lightning_ccf.core.config import RunConfig
 from lightning_ccf.core.config_loading import with_overrides
 from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.sampler import ShardSampler
 from lightning_ccf.store.formats import MANIFEST, PREPARED
 from lightning_ccf.store.migrations.configs import DEFAULTS_SINCE, VERSION, VERSION_KEY, version_of_defaults
 from lightning_ccf.store.run_folder import SEARCH_VERBS, UPDATES, RunFolder
@@ -13,6 +15,13 @@ from lightning_ccf.store.run_folder import SEARCH_VERBS, UPDATES, RunFolder
 def had_a_laxer_reader(run: RunFolder) -> bool:
     """Whether today's reader may refuse the input that this run was prepared from."""
     return run.version_of_defaults < VERSION
+
+
+def layouts_in_checkpoint(
+    stored: list[list[int]], run: RunFolder, config: RunConfig, sampler: ShardSampler
+) -> list[list[int]]:
+    """Version 1 stored none, since only the workers that the run began with could write it."""
+    return stored or [[0, run.first_workers(config), *sampler.layout[1:]]]
 
 
 def first_settings(run: RunFolder) -> dict[str, Any] | None:

@@ -85,6 +85,21 @@ def test_an_update_trains_a_new_ranker_and_gives_no_advice_at_first(tasteless_ru
     assert "there is 1 so far" in " ".join(metrics["verdict"])
 
 
+def test_an_update_that_serves_a_baseline_is_judged_against_the_ranker(tasteless_run, updated_run, tmp_path):
+    lightning_ccf.update(tasteless_run, {"ranker.name": "ease"}, data=TASTELESS[LAST_DAYS], out=tmp_path)
+    own, of_ranker = metrics_of(tmp_path), metrics_of(updated_run)
+    assert own["baselines"]["learned"]["ndcg@10"] == pytest.approx(of_ranker["test"]["ndcg@10"])
+    lead = own["details"]["test"]["recent_leads"][0]["learned"]["mean"]
+    assert lead == pytest.approx(-of_ranker["details"]["test"]["leads"]["ease"]["mean"])
+
+
+def test_a_comparison_of_networks_that_are_not_served_opens_with_that(tmp_path):
+    arms = {"compare.arms": "base,discrete", "compare.trials": 1, "compare.seeds": 2, "train.max_epochs": 1}
+    table = lightning_ccf.compare("recommender", QUICK | arms, data=TASTELESS[~LAST_DAYS], out=tmp_path)
+    assert table.attrs["summary"][0].startswith("The arms do not differ. The network adds nothing")
+    assert table.query("arm == 'discrete' and metric == 'ndcg@10'")["difference"].item() == 0
+
+
 def verdict_after(run, leads, requests):
     """Of updates with these leads over `trending`, the last of which that baseline won by far."""
     metrics = copy.deepcopy(metrics_of(run))

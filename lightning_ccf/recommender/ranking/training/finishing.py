@@ -8,7 +8,7 @@ from torch import Tensor
 
 from lightning_ccf.core.seeds import uniform
 from lightning_ccf.recommender.ranking.boosting import Trees, booster_of, joined
-from lightning_ccf.recommender.ranking.lists import seen_pairs, top_items
+from lightning_ccf.recommender.ranking.lists import exactly, seen_pairs
 from lightning_ccf.recommender.ranking.ranker import Ranker
 from lightning_ccf.recommender.ranking.training.blending import BlendLists
 from lightning_ccf.recommender.ranking.training.lists import Lists
@@ -24,7 +24,7 @@ def fitted_blend(scorer: TwoStages, ranker: Ranker, validation: Validation) -> T
     parts = []
     for batch in validation.batches:
         scores, seen = scorer.scores(batch.history), seen_pairs(batch, validation.config)
-        items = scores.candidates(0, lambda source, count: top_items(source, scores.size, count, seen)[0])  # noqa: B023
+        items = scores.candidates(0, exactly(scores.size, seen))
         users, features, network = scores.inputs(items)
         terms = ranker.terms(ranker.counts(users, features), network, features)
         parts.append(BlendLists.of(batch, items, terms, ranker.context(users)))

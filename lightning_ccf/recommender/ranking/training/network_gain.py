@@ -15,7 +15,7 @@ from lightning_ccf.recommender.evaluation.batch import EvalBatch
 from lightning_ccf.recommender.evaluation.config import EvaluationConfig
 from lightning_ccf.recommender.evaluation.horizon import Horizon
 from lightning_ccf.recommender.ranking.features import Features
-from lightning_ccf.recommender.ranking.lists import seen_pairs, top_items
+from lightning_ccf.recommender.ranking.lists import exactly, seen_pairs
 from lightning_ccf.recommender.ranking.ranker import Ranker
 from lightning_ccf.recommender.ranking.scorers import Scores
 from lightning_ccf.recommender.ranking.training.blending import BlendLists
@@ -101,8 +101,7 @@ class NetworkGain:
 
     def _rank(self, batch: EvalBatch) -> _Ranked:
         scores = TwoStages(self._features, self._ranker).scores(batch.history)
-        seen = seen_pairs(batch, self._config)
-        items, values = scores.ranked(0, lambda source, count: top_items(source, scores.size, count, seen)[0])
+        items, values = scores.ranked(0, exactly(scores.size, seen_pairs(batch, self._config)))
         counts = torch.from_numpy(np.where(items < 0, 0, values))
         lowest = torch.from_numpy(np.where(items < 0, np.inf, values).min(axis=1)).nan_to_num(posinf=0)
         items, counts = items[:, :_BEST_CANDIDATES], counts[:, :_BEST_CANDIDATES]
