@@ -10,6 +10,8 @@ from dataclasses import dataclass
 import psutil
 
 _INTERVAL = 0.5
+# Reading the memory of many large processes is slow, and must not take the time that is measured.
+_PAUSE_PER_SECOND_OF_READING = 50
 
 
 @dataclass(frozen=True)
@@ -32,14 +34,15 @@ def measured(*arguments: object) -> Usage:
     environment = {"OMP_NUM_THREADS": "1", **os.environ}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as child:
         while True:
-            memory = [0]
+            memory, reading_from = [0], time.process_time()
             for process in _family(child.pid):
                 with suppress(psutil.Error):
                     cpu[process] = sum(process.cpu_times()[:2])
                     memory.append(process.memory_full_info().pss)
             peak, largest = max(peak, sum(memory)), max(largest, *memory)
             with suppress(subprocess.TimeoutExpired):
-                output = child.communicate(timeout=_INTERVAL)[0]
+                pause = _PAUSE_PER_SECOND_OF_READING * (time.process_time() - reading_from)
+                output = child.communicate(timeout=max(_INTERVAL, pause))[0]
                 break
     if child.returncode:
         raise SystemExit(f"Exit status {child.returncode} from: {' '.join(command)}")
