@@ -7,7 +7,8 @@ import psutil
 import pytest
 
 from tests.distributed.clusters import LCCF, is_alive, wait_until
-from tests.distributed.small_runs import metrics_of
+from tests.distributed.small_runs import TWO_NODES, metrics_of
+from tests.shops import visits
 
 pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1200)]
 
@@ -107,3 +108,28 @@ def test_kills_cost_only_the_steps_since_the_last_checkpoint(
     assert disturbed["resumed_from_step"] > 0
     for key in ("validation", "test", "stages"):
         assert disturbed[key] == undisturbed[key]
+
+
+def test_a_worker_killed_while_the_ranker_trains_costs_only_a_few_steps(ray_cluster, tmp_path):
+    visits(4000, users=400, items=200).to_csv(tmp_path / "log.csv", index=False)
+    small = ["backbone.dim=8", "constraint.name=none", "train.max_epochs=1", "train.catch_up_epochs=0"]
+    command = ["train", "recommender", f"data.path={tmp_path / 'log.csv'}", *small, *TWO_NODES]
+    runs = []
+    for name in ("undisturbed", "disturbed"):
+        (tmp_path / name).mkdir()
+        training = Training([*command, "train.checkpoint_seconds=0.1"], ray_cluster, tmp_path / name)
+        try:
+            if name == "disturbed":
+                training.wait_for_checkpoint("ranker", past=20)
+                training.kill_worker()
+                assert not (training.run / "checkpoints/ranker/result.json").exists(), "the kill came too late"
+            assert training.driver.wait(500) == 0, training.log.read_text()
+        finally:
+            training.driver.kill()
+        runs.append(training.run)
+
+    assert training.log.read_text().count("A worker was lost") == 1
+    undisturbed, disturbed = map(metrics_of, runs)
+    assert 20 < disturbed["resumed_from_step"] < undisturbed["stages"]["ranker"]["steps"]
+    assert len({(run / "checkpoints/ranker/best.safetensors").read_bytes() for run in runs}) == 1
+    assert disturbed["test"] == undisturbed["test"]
