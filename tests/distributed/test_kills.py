@@ -122,7 +122,9 @@ def test_a_worker_killed_while_the_ranker_trains_costs_only_a_few_steps(ray_clus
             if name == "disturbed":
                 training.wait_for_checkpoint("ranker", past=20)
                 training.kill_worker()
-                assert not (training.run / "checkpoints/ranker/result.json").exists(), "the kill came too late"
+                assert not (training.run / "checkpoints/ranker/result.json").exists(), (
+                    "the kill came too late"
+                )
             assert training.driver.wait(500) == 0, training.log.read_text()
         finally:
             training.driver.kill()

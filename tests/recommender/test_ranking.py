@@ -14,7 +14,7 @@ from lightning_ccf.recommender.evaluation import early_exit
 from lightning_ccf.recommender.evaluation.batch import eval_batches
 from lightning_ccf.recommender.evaluation.config import EvaluationConfig
 from lightning_ccf.recommender.network.model import RecommenderModel
-from lightning_ccf.recommender.ranking.lists import rank, top_items
+from lightning_ccf.recommender.ranking.lists import rank, rank_by, top_items
 from lightning_ccf.recommender.ranking.network_scorer import ModelScorer, NetworkScores
 from tests.recommenders import sequences
 
@@ -87,7 +87,7 @@ def test_leaving_off_at_a_sure_miss_changes_no_hit(share, monkeypatch):
     (batch,) = eval_batches(log, 1, "catalogue", scorer.catalogue)
     allowed = None if share == slice(None) else np.arange(size)[share]
     exact, quick = (
-        rank(scorer, batch, EvaluationConfig(), partial(each, allowed=allowed))
+        rank_by(scorer.scores(batch.history), size, batch, EvaluationConfig(), partial(each, allowed=allowed))
         for each in (top_items, early_exit.top_items_or_misses)
     )
     assert exact.relevant.sum() > 10
