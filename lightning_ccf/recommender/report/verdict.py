@@ -24,8 +24,8 @@ _NDCG, _RECALL = f"ndcg@{LIST_LENGTH}", f"recall@{LIST_LENGTH}"
 # One day's lists win or lose by a few items, so no advice is given on fewer updates than this.
 _LEAST_UPDATES = 4
 IDLE_NETWORK = (
-    "The network adds nothing to the ranker on this log and is not served, so its settings have no effect "
-    "on the lists. To study the network itself, set ranker.name=network."
+    "A network that adds nothing to the ranker is left out, so its settings have no effect on the lists. "
+    "To study the network itself, set ranker.name=network."
 )
 
 

@@ -45,7 +45,7 @@ def write_findings(
     write_table(pa.Table.from_pandas(table, preserve_index=False), folder / "comparison.parquet")
     words = summary(table, main, controls, len(runs_by_arm[control]))
     if not any(arm["serves_network"] for arm in given.values()):
-        words.insert(0, f"The arms do not differ. {IDLE_NETWORK}")
+        words.insert(0, f"No arm serves its network. {IDLE_NETWORK}")
     table.attrs = {"summary": words, "control": control, "main_metrics": main, "arms": given}
     (folder / "report.html").write_bytes(comparison_page(table, settings).encode())
     (folder / "verdict.json").write_json(VERDICT.stamp(table.attrs))

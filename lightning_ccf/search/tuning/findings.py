@@ -77,7 +77,7 @@ def _summary(search: Search, metrics: Mapping[str, Any]) -> list[str]:
             "Its validation figure flatters it, since it was chosen by that figure."
         )
     if not serves_network(metrics):
-        lines.append(IDLE_NETWORK)
+        lines.append(f"The best trial serves no network. {IDLE_NETWORK}")
     if failed := [trial for trial in trials if trial.status == "failed"]:
         lines.append(f"{len(failed)} failed; the column `error` of trials.parquet says why.")
     return lines

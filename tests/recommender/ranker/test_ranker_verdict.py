@@ -96,7 +96,7 @@ def test_an_update_that_serves_a_baseline_is_judged_against_the_ranker(tasteless
 def test_a_comparison_of_networks_that_are_not_served_opens_with_that(tmp_path):
     arms = {"compare.arms": "base,discrete", "compare.trials": 1, "compare.seeds": 2, "train.max_epochs": 1}
     table = lightning_ccf.compare("recommender", QUICK | arms, data=TASTELESS[~LAST_DAYS], out=tmp_path)
-    assert table.attrs["summary"][0].startswith("The arms do not differ. The network adds nothing")
+    assert table.attrs["summary"][0].startswith("No arm serves its network. A network that adds")
     assert table.query("arm == 'discrete' and metric == 'ndcg@10'")["difference"].item() == 0
 
 
