@@ -34,3 +34,10 @@ class OwnEmbedding(Backbone):
 
     def encode(self, events):
         return events.cumsum(1)
+
+
+class ByDistance(OwnEmbedding):
+    """Its score is no dot product."""
+
+    def score(self, states, candidates):
+        return -(states.unsqueeze(-2) - candidates.unsqueeze(-3)).square().sum(-1)

@@ -13,6 +13,7 @@ from lightning_ccf.core.tensors import to_device
 from lightning_ccf.data.log.prepared import PreparedLog
 from lightning_ccf.recommender.ccf.continuous import in_ball
 from lightning_ccf.recommender.network.batching.batch import SequenceBatch, Targets
+from lightning_ccf.recommender.network.losses import blocked_softmax
 from lightning_ccf.recommender.network.plan import Plan
 from lightning_ccf.tasks import load_config
 from tests.recommenders import module_and_batches
@@ -47,7 +48,7 @@ def slow_loss(name, scores, target, index, batch, seen):
     return torch.cat([scores[target, None], others]).logsumexp(0) - scores[target]
 
 
-@pytest.mark.parametrize("backbone", ["pooled", "ncr"])
+@pytest.mark.parametrize("backbone", ["pooled", "ncr", "tests.custom_backbone:ByDistance"])
 @pytest.mark.parametrize("name", ["softmax", "sampled_softmax", "pairwise", "pointwise"])
 def test_ranking_losses_and_their_gradients(name, backbone, prepared_log, tmp_path):
     settings = PLAIN | {"loss.name": name, "loss.ips": True, "loss.negatives": 20, "backbone.name": backbone}
@@ -84,8 +85,12 @@ def peers_of(index, batch):
     return group[(chunks[group] != chunks[index]) & (items[group] != items[index])]
 
 
-def test_the_in_batch_softmax_and_its_gradient(prepared_log, tmp_path):
-    module, batches = module_and_batches(prepared_log, tmp_path, IN_BATCH | {"loss.ips": True})
+@pytest.mark.parametrize("block_floats", [1, 2**17], ids=["group by group", "all groups at once"])
+@pytest.mark.parametrize("backbone", ["pooled", "tests.custom_backbone:ByDistance"])
+def test_the_in_batch_softmax_and_its_gradient(backbone, block_floats, prepared_log, tmp_path, monkeypatch):
+    monkeypatch.setitem(blocked_softmax._BLOCK_FLOATS, "cpu", block_floats)
+    settings = IN_BATCH | {"loss.ips": True, "backbone.name": backbone}
+    module, batches = module_and_batches(prepared_log, tmp_path, settings)
     batch = next(each for each in batches if len(each.targets.items) % each.negatives.groups)
     total, drawn, targets = module.terms(batch)["ranking_loss"].total, batch.negatives, batch.targets.items
     (gradient,) = torch.autograd.grad(total, module.model.table)

@@ -16,7 +16,7 @@ from lightning_ccf.recommender.backbones.base import Backbone
 from lightning_ccf.recommender.backbones.config import BackboneConfig
 from lightning_ccf.recommender.backbones.registry import backbone_class
 from lightning_ccf.recommender.network.fields.field_set import SIGN, FieldEncoder, FieldSet
-from lightning_ccf.recommender.network.products import dot_rows
+from lightning_ccf.recommender.network.products import ROW_MULTIPLE, dot_rows
 
 _ROWS_DRAWN_AT_ONCE = 2**16
 
@@ -111,15 +111,17 @@ class RecommenderModel(nn.Module):
     def score_all(self, states: Tensor, rows: Tensor) -> Tensor:
         """Score all states [..., N, D] against all rows [..., M, D + 1], as [..., N, M]."""
         if self.backbone.scores_by_dot_product():
-            if rows.dim() == 2 and not torch.is_grad_enabled():
-                return dot_rows(with_ones(states), rows)
+            if rows.dim() == states.dim() == 2 and not torch.is_grad_enabled():
+                padding = -len(states) % ROW_MULTIPLE * (len(states) > 1)
+                return dot_rows(nn.functional.pad(with_ones(states), (0, 0, 0, padding)), rows)[: len(states)]
             return with_ones(states) @ rows.transpose(-1, -2)
         return self.backbone.score(states, rows[..., :-1]) + rows[..., -1].unsqueeze(-2)
 
     def score_pairs(self, states: Tensor, rows: Tensor) -> Tensor:
         """Score each state [..., D] against its own row [..., D + 1]. The leading shapes broadcast."""
         if self.backbone.scores_by_dot_product():
-            return (with_ones(states) * rows).sum(-1)
+            vectors, biases = rows.split([rows.shape[-1] - 1, 1], -1)
+            return (states * vectors).sum(-1) + biases.squeeze(-1)
         shape = torch.broadcast_shapes(states.shape[:-1], rows.shape[:-1])
         states, rows = (part.expand(*shape, -1).unsqueeze(-2) for part in (states, rows))
         return self.score_all(states, rows)[..., 0, 0]

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from lightning_ccf.data.log.prepared import Sequences
 from lightning_ccf.recommender.catalogue import Catalogue
+from lightning_ccf.recommender.network.products import ROW_MULTIPLE
 
 _BLOCK_FLOATS = {"cpu": 2**21, "cuda": 2**27}
 
@@ -45,7 +46,8 @@ def item_blocks(count: int, size: int) -> Iterator[slice]:
 
 
 def block_items(users: int, floats_per_score: int = 1, device: str = "cpu") -> int:
-    return max(1, _BLOCK_FLOATS[device] // (max(users, 1) * floats_per_score))
+    padded = users + -users % ROW_MULTIPLE if users > 1 else 1
+    return max(1, _BLOCK_FLOATS[device] // (padded * floats_per_score))
 
 
 @dataclass(frozen=True)

@@ -10,17 +10,17 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn import functional
 
 from lightning_ccf.core.batches import Array
 from lightning_ccf.core.seeds import uniform
 from lightning_ccf.recommender.network.batching.batch import SequenceBatch
 from lightning_ccf.recommender.network.batching.draws import Draws
-from lightning_ccf.recommender.network.losses.blocked_softmax import LEFT_OUT
+from lightning_ccf.recommender.network.losses.blocked_softmax import InBatch
 from lightning_ccf.recommender.network.losses.softmax import SharedNegatives, Softmax
-from lightning_ccf.recommender.network.model import RecommenderModel, look_up
+from lightning_ccf.recommender.network.model import look_up
 
 _POPULARITY_POWER = 0.75
 _WEIGHTLESS = 1e4
@@ -30,11 +30,10 @@ _WEIGHTLESS = 1e4
 class Peers(SharedNegatives):
     """Target t is in group t % G, and competes with the group's targets that are of other chunks and items.
 
-    `chunks` and `peer_log_q` are [T]. The latter is the log of the expected draws of each target's item.
+    `peer_log_q` [T] is the log of the expected draws of each target's item.
     """
 
     groups: int = 1
-    chunks: Array = None
     peer_log_q: Array = None
 
 
@@ -60,21 +59,15 @@ class SampledSoftmax(Softmax):
         if not self._has_peers:
             return shared
         of_peers = np.log(self._expected_draws(batch.targets.items, batch)).astype(np.float32)
-        return Peers(**vars(shared), groups=self._groups(batch), chunks=_chunks(batch), peer_log_q=of_peers)
+        return Peers(**vars(shared), groups=self._groups(batch), peer_log_q=of_peers)
 
-    def total(self, model: RecommenderModel, states: Tensor, rows: Tensor, batch: SequenceBatch) -> Tensor:
-        if not self._has_peers:
-            return super().total(model, states, rows, batch)
-        own_rows = look_up(rows, batch.targets.items)
-        own = model.score_pairs(states, own_rows)
-        with_peers = torch.logaddexp(own, _log_sum_of_peers(model, states, own_rows, batch))
-        # The loss is log(e^own + peers + shared) - own, here in two parts.
-        against_shared = self._against_shared(model, states, with_peers, rows, batch)
-        return against_shared + (with_peers - own) @ batch.targets.weights
+    def _shared_rows(self, rows: Tensor, drawn: SharedNegatives) -> Tensor:
+        return _lowered(look_up(rows, drawn.items), drawn.log_q)
 
-    def _negative_rows(self, rows: Tensor, drawn: SharedNegatives) -> Tensor:
-        sampled = look_up(rows, drawn.items)
-        return torch.cat([sampled[:, :-1], sampled[:, -1:] - drawn.log_q.unsqueeze(1)], 1)
+    def _in_batch(self, own_rows: Tensor, drawn: SharedNegatives) -> InBatch | None:
+        return (
+            InBatch(drawn.groups, _lowered(own_rows, drawn.peer_log_q)) if isinstance(drawn, Peers) else None
+        )
 
     @property
     def _has_peers(self) -> bool:
@@ -116,24 +109,8 @@ class SampledSoftmax(Softmax):
         return self._draws / self.catalogue.trained + shares * pairs / max(len(chunks), 1)
 
 
-def _log_sum_of_peers(
-    model: RecommenderModel, states: Tensor, own_rows: Tensor, batch: SequenceBatch
-) -> Tensor:
-    """For each target [T], log(sum_j e^(s_j - log Q_j)) over its peers j."""
-    peers = batch.negatives
-
-    def grouped(values: Tensor, fill: float = 0) -> Tensor:
-        """Deal values [T, ...] into the groups, as [G, n, ...]."""
-        padding = values.new_full((-len(values) % peers.groups, *values.shape[1:]), fill)
-        return torch.cat([values, padding]).unflatten(0, (-1, peers.groups)).transpose(0, 1)
-
-    def is_shared(values: Tensor) -> Tensor:
-        return (each := grouped(values)).unsqueeze(1) == each.unsqueeze(2)
-
-    logits = model.score_all(grouped(states), grouped(own_rows))
-    logits = logits - grouped(peers.peer_log_q, -LEFT_OUT).unsqueeze(1)
-    logits = logits.masked_fill(is_shared(peers.chunks) | is_shared(batch.targets.items), LEFT_OUT)
-    return logits.logsumexp(2).T.flatten()[: len(states)]
+def _lowered(rows: Tensor, log_q: Tensor) -> Tensor:
+    return rows - functional.pad(log_q[:, None], (rows.shape[1] - 1, 0))
 
 
 def _columns(items: NDArray[np.int64], sorted_negatives: NDArray[np.int64], absent: int) -> NDArray[np.int64]:

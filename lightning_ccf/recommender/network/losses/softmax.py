@@ -10,7 +10,7 @@ from lightning_ccf.core.batches import Array, Arrays
 from lightning_ccf.recommender.network.batching.batch import ITEMS, SequenceBatch
 from lightning_ccf.recommender.network.batching.draws import Draws
 from lightning_ccf.recommender.network.losses.base import Loss
-from lightning_ccf.recommender.network.losses.blocked_softmax import LeftOut, softmax_loss
+from lightning_ccf.recommender.network.losses.blocked_softmax import InBatch, LeftOut, softmax_loss
 from lightning_ccf.recommender.network.model import RecommenderModel, look_up
 
 
@@ -40,19 +40,19 @@ class Softmax(Loss):
         )
 
     def total(self, model: RecommenderModel, states: Tensor, rows: Tensor, batch: SequenceBatch) -> Tensor:
-        own = model.score_pairs(states, look_up(rows, batch.targets.items))
-        return self._against_shared(model, states, own, rows, batch)
-
-    def _against_shared(
-        self, model: RecommenderModel, states: Tensor, own: Tensor, rows: Tensor, batch: SequenceBatch
-    ) -> Tensor:
         targets, drawn = batch.targets, batch.negatives
-        negatives = self._negative_rows(rows, drawn)
-        left_out = LeftOut.of(drawn.own_columns, drawn.seen_columns, targets.positions, len(negatives))
-        return softmax_loss(model, states, own, negatives, left_out, targets.weights)
+        own_rows, shared = look_up(rows, targets.items), self._shared_rows(rows, drawn)
+        own, in_batch = model.score_pairs(states, own_rows), self._in_batch(own_rows, drawn)
+        left_out = LeftOut.of(
+            drawn.own_columns, drawn.seen_columns, targets.positions, targets.items, len(shared)
+        )
+        return softmax_loss(model, states, own, shared, left_out, targets.weights, in_batch)
 
-    def _negative_rows(self, rows: Tensor, drawn: SharedNegatives) -> Tensor:
+    def _shared_rows(self, rows: Tensor, drawn: SharedNegatives) -> Tensor:
         return rows
+
+    def _in_batch(self, own_rows: Tensor, drawn: SharedNegatives) -> InBatch | None:
+        return None
 
     def _left_out(self, seen_columns: NDArray[np.int64], count: int) -> NDArray[np.int64]:
         # Where seen items never compete in a ranking, learning to push them down would be wasted.
