@@ -1,8 +1,11 @@
+import copy
+
 import numpy as np
 import pytest
 import torch
 
 from lightning_ccf.recommender.backbones.config import BackboneConfig
+from lightning_ccf.recommender.backbones.gated import Gated
 from lightning_ccf.recommender.backbones.gru_steps import run_gru
 from lightning_ccf.recommender.backbones.mf import LEAST_RIDGE, MF
 from lightning_ccf.recommender.backbones.ncr import NCR
@@ -20,6 +23,34 @@ def test_the_fast_gru_has_the_values_and_gradients_of_torchs(layers, length):
     torch.testing.assert_close(*results)
     torch.testing.assert_close(
         *(torch.autograd.grad(out, [inputs, *gru.parameters()], upstream) for out in results)
+    )
+
+
+def test_the_gated_matrix_form_has_the_values_and_gradients_of_its_recurrence():
+    torch.manual_seed(0)
+    backbone = Gated(BackboneConfig(name="gated", dim=32, heads=3))
+    torch.nn.init.normal_(backbone.blocks[0].gates.weight, std=0.2)
+    # So many rows take the CPU's own products, and need padding.
+    events, upstream = torch.randn(30, 21, 32, requires_grad=True), torch.randn(30, 21, 32)
+    exact, exact_events = copy.deepcopy(backbone).double(), events.detach().double().requires_grad_()
+    block, total, weight, states = exact.blocks[0], 0, 0, []
+    for event in block.event_norm(exact_events).unbind(1):
+        importance, keep = block.gates(event).T[..., None].chunk(2)
+        keep = (keep + block.keeps[..., None]).sigmoid()
+        total, weight = keep * total + importance.exp() * event, keep * weight + importance.exp()
+        summed = block.sum_norm(event + (block.scales * total / weight).sum(0))
+        states.append(exact.norm(summed + block.narrow(block.widen(summed).relu())))
+
+    def with_gradients(result, inputs, model):
+        learned = [inputs, *model.blocks.parameters()]
+        return result, *torch.autograd.grad(result, learned, upstream.to(result.dtype))
+
+    torch.testing.assert_close(
+        with_gradients(backbone.encode(events), events, backbone),
+        with_gradients(torch.stack(states, 1), exact_events, exact),
+        atol=1e-3,
+        rtol=1e-3,
+        check_dtype=False,
     )
 
 

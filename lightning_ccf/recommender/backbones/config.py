@@ -16,8 +16,8 @@ class BackboneConfig(Section):
     dim: int = Field(64, ge=2, description="The size of item vectors and states.")
     max_history: int = Field(50, ge=1, description="The latest events that a score reads; a chunk's length.")
     dropout: float = Field(0.4, ge=0, lt=1, description="Dropout on embedded events and on states.")
-    layers: int = Field(1, ge=1, description="Layers of `hybrid`, `gru4rec`, `sasrec` and `hstu`.")
-    heads: int = Field(2, ge=1, description="Attention heads of `sasrec` and `hstu`.")
+    layers: int = Field(1, ge=1, description="Layers of `hybrid`, `gated`, `gru4rec`, `sasrec` and `hstu`.")
+    heads: int = Field(2, ge=1, description="Heads of `gated`, `sasrec` and `hstu`.")
     fields: tuple[str, ...] = Field(
         ("rating", "gap", "context"),
         description="What the network reads of an event beside its item and sign, where the log has it. "
@@ -43,7 +43,7 @@ class BackboneConfig(Section):
             raise ValueError(f"{self.name} takes no options; they are for a backbone of your own")
         if (
             self.layers > 1
-            and self.name not in ("gru4rec", "sasrec", "hstu", "hybrid")
+            and self.name not in ("gru4rec", "sasrec", "hstu", "hybrid", "gated")
             and not is_custom(self.name)
         ):
             raise ValueError(f"{self.name} has no layers to stack; leave layers at 1")

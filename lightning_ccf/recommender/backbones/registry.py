@@ -8,6 +8,7 @@ from lightning_ccf.store.migrations.retired import RETIRED_BACKBONES
 BACKBONES = Registry(
     "backbone.name",
     {
+        "gated": "lightning_ccf.recommender.backbones.gated:Gated",
         "gru4rec": "lightning_ccf.recommender.backbones.gru4rec:GRU4Rec",
         "hstu": "lightning_ccf.recommender.backbones.hstu:HSTU",
         "hybrid": "lightning_ccf.recommender.backbones.hybrid:Hybrid",
