@@ -66,7 +66,10 @@ class ScalingConfig(Section):
         "Only those that select counterfactuals reserve `GPU`.",
     )
     data_tasks: int | None = Field(
-        None, ge=1, description="Processes that make one worker's batches. Unset: by the spare CPUs, up to 4."
+        None,
+        ge=1,
+        description="Processes that make one worker's batches. Unset: the spare CPUs, up to 4; with none "
+        "to spare, the worker itself.",
     )
 
     @property

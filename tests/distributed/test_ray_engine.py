@@ -168,11 +168,17 @@ def test_sessions_nest_and_refuse_what_can_never_fit(engine):
     assert ray.is_initialized()
 
 
+def test_workers_with_no_cpu_to_spare_make_their_own_batches(engine, tmp_path):
+    engine.fit(job := toy_job(tmp_path, epochs=2, **SPREAD), lambda at: None)
+    assert set(noted(job, "fetch")) == set(noted(job, "train"))
+    assert len(noted(job, "train")) == 2
+
+
 def test_workers_that_hold_every_cpu_get_their_batches_and_obey_the_observer(engine, tmp_path):
     class Enough(Exception):
         pass
 
-    job = toy_job(tmp_path / "ray", epochs=50, **SPREAD)
+    job = toy_job(tmp_path / "ray", epochs=50, **SPREAD, data_tasks=1)
     seen = []
 
     def observer(at):

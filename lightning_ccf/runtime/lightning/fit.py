@@ -35,7 +35,7 @@ def _one_process() -> dict[str, Any]:
 def fit_stages(
     job: FitJob,
     observer: Observer,
-    stream: Callable[[Stage], Stream] | None = None,
+    stream: Callable[[Stage], Stream | None] | None = None,
     cluster: Callable[[], dict[str, Any]] = _one_process,
     on_epoch: EpochListener = lambda stage, scores: None,
 ) -> None:

@@ -58,9 +58,9 @@ def data_needs(scaling: ScalingConfig) -> Needs | None:
 
 
 def data_tasks(scaling: ScalingConfig, workers: int, workers_here: int, cpus_here: float) -> int:
-    """How many processes make one worker's batches."""
+    """How many processes make one worker's batches. With none, its node has no CPU to spare."""
     if scaling.data_tasks:
         return scaling.data_tasks
     needs = data_needs(scaling)
     spare = needs.room() // workers if needs else int(cpus_here) // workers_here - (scaling.threads or 1)
-    return min(max(1, spare), _MOST_DATA_TASKS)
+    return min(max(bool(needs), spare), _MOST_DATA_TASKS)

@@ -67,10 +67,13 @@ def _fit(job: FitJob, relay: Any) -> None:
     reporter.finish()
 
 
-def _stream(job: FitJob, stage: Stage) -> Stream:
+def _stream(job: FitJob, stage: Stage) -> Stream | None:
     scaling, context = job.config.scaling, ray.train.get_context()
     cpus = this_node()["Resources"]["CPU"]
     tasks = data_tasks(scaling, context.get_world_size(), context.get_local_world_size(), cpus)
+    if not tasks:
+        # Ray Data's tasks would take the workers' own CPUs, and stall all ranks each time that they did.
+        return None
     rank = context.get_world_rank()
     stats = job.out / "logs" / stage.name / f"ray-data-rank{rank}.txt"
     stream = BatchStream(stage.name, tasks, data_needs(scaling), stats, rank)
