@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
-from lightning_ccf.core.config import RunConfig
+from lightning_ccf.core.config import RunConfig, TrainConfig
 from lightning_ccf.core.section import Section
 from lightning_ccf.data.events.config import EventConfig
 from lightning_ccf.data.reading.config import SourceConfig
@@ -21,7 +21,7 @@ _NOT_OF_PREPARATION = {"path", "test_path", "recommender", "dataset", "fill_miss
 _DEFAULTS: dict[str, dict[str, dict[str, Any]]] = {
     "dial": {
         "forecaster": {},
-        "train": {"max_epochs": 60, "patience": 10, "batch_size": 256, "learning_rate": 0.01},
+        "train": {"max_epochs": 60, "learning_rate": 0.01},
     },
     "paic": {
         "forecaster": {"width": 100, "depth": 3, "dropout": 0.5},
@@ -223,9 +223,22 @@ class AuditConfig(Section):
     )
 
 
+class ForecasterTrainConfig(TrainConfig):
+    batch_size: int | None = Field(  # type: ignore[assignment]
+        None, ge=1, description="Rows in a step, over all workers. Unset: from 256 up, by the table's size."
+    )
+    patience: int | None = Field(  # type: ignore[assignment]
+        None,
+        ge=1,
+        description="A stage stops after this many epochs without progress. Unset: from 10 down to 3, by the "
+        "table's size.",
+    )
+
+
 class ForecasterConfig(RunConfig):
     task: Literal["forecaster"] = Field("forecaster", description="`recommender` or `forecaster`.")
     data: TableConfig = TableConfig()
+    train: ForecasterTrainConfig = ForecasterTrainConfig()
     forecaster: ModelConfig = ModelConfig()
     evaluation: AuditConfig = AuditConfig()
 

@@ -20,6 +20,9 @@ _STARTING_ROWS = 4096
 # With fewer rows than this in a batch that are not on the commonest target, steps shrink in proportion.
 _STEADY_OUTCOMES = 8.0
 _LEAST_STEPS, _USUAL_BATCH = 12, 256
+# A larger table gets larger steps, up to so many rows for each worker, and less patience.
+_STEPS_KEPT, _MOST_ROWS = 64, {"cpu": 2048, "cuda": 16_384}
+_ROWS_WAITED_FOR, _PATIENCES = 300_000, (3, 10)
 
 
 @dataclass(frozen=True)
@@ -61,11 +64,7 @@ class ForecasterStage:
         if not settings.is_ensemble or shape is None:
             return TableFeed(self.prepared, self.config.seed)
         # Epochs of a step or two would end the patience before anything is learned.
-        passes = -(
-            -_LEAST_STEPS
-            * min(self.config.train.batch_size, _USUAL_BATCH)
-            // self.prepared.rows("train").count
-        )
+        passes = -(-_LEAST_STEPS * min(self._train.batch_size, _USUAL_BATCH) // self._rows)
         return TableFeed(self.prepared, self.config.seed, shape, passes)
 
     def module(self, earlier: StageWeights) -> "ForecasterModule":
@@ -78,7 +77,7 @@ class ForecasterStage:
         settings, target = self.config.forecaster, self.prepared.profile.target
         network = build_network(settings, self.prepared.profile)
         if settings.name == "paic":
-            return module.PaicModule(network, self.config.train, target, settings.alpha)
+            return module.PaicModule(network, self._train, target, settings.alpha)
         rows = self.feed(earlier).shard("train", 0)
         if isinstance(network, OutcomeNetwork):
             network.start_at_base_rate(torch.from_numpy(rows["y"]), torch.from_numpy(rows["weight"]))
@@ -86,11 +85,26 @@ class ForecasterStage:
         self._start(network, rows)
         if isinstance(network, MixtureNetwork):
             return module.MixtureModule(network, self._paced(), target)
-        return RETIRED_MODULES.load(str(settings.network))(network, self.config.train, target)
+        return RETIRED_MODULES.load(str(settings.network))(network, self._train, target)
+
+    @property
+    def _rows(self) -> int:
+        return self.prepared.rows("train").count
+
+    @property
+    def _train(self) -> TrainConfig:
+        """The `train.*` keys, with those that are unset sized from the table."""
+        train, scaling, (least, most) = self.config.train, self.config.scaling, _PATIENCES
+        largest = _MOST_ROWS["cuda" if scaling.use_gpu else "cpu"] * scaling.max_workers
+        rows = max(min(self._rows // _STEPS_KEPT, largest), _USUAL_BATCH, scaling.max_workers)
+        patience = max(min(round(_ROWS_WAITED_FOR / self._rows), most), least)
+        return train.model_copy(
+            update={"batch_size": train.batch_size or rows, "patience": train.patience or patience}
+        )
 
     def _paced(self) -> TrainConfig:
         """Adam takes full steps even where batches hold no rare outcome, and would drive its chance to 0."""
-        train = self.config.train
+        train = self._train
         in_a_batch = (1 - self.prepared.profile.target.tied) * train.batch_size
         pace = min(1.0, in_a_batch / _STEADY_OUTCOMES)
         return train.model_copy(update={"learning_rate": pace * train.learning_rate})

@@ -10,7 +10,7 @@ from scipy import stats
 import lightning_ccf
 from benchmarks.simulated_tables import hidden_group
 from lightning_ccf.core.tensors import to_device
-from lightning_ccf.tasks import load_config, task_for
+from lightning_ccf.tasks import load_config, task_for, task_for
 from tests.forecasters import TINY, fitted, mixed_table, task_on
 
 PAIC = {"forecaster.name": "paic"}
@@ -38,6 +38,30 @@ def test_the_paic_loss_is_the_papers(tmp_path):
         forecast, y = stats.norm(gaussian.location * scale, gaussian.scale * scale), batch["y"] * scale
         expected = 0.7 * np.abs(forecast.cdf(y) - batch["r"].numpy()).mean() - 0.3 * forecast.logpdf(y).mean()
         assert float(module.training_step(batch)) == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("rows", "settings", "batch_size", "patience"),
+    [
+        (300, {}, 256, 10),
+        (64_000, {}, 1000, 5),
+        (10**7, {}, 2048, 3),
+        (10**7, {"scaling.workers": 4}, 8192, 3),
+        (10**7, {"train.batch_size": 7, "train.patience": 9}, 7, 9),
+    ],
+)
+def test_steps_and_patience_follow_the_table(rows, settings, batch_size, patience, tmp_path, monkeypatch):
+    _, prepared = task_on(mixed_table(300), tmp_path, {})
+    [stage] = task_for(load_config("forecaster", settings)).stages(prepared)
+    monkeypatch.setattr(type(stage), "_rows", rows)
+    train = stage.module({}).train_config
+    assert (train.batch_size, train.patience) == (batch_size, patience)
+
+
+def test_only_gains_that_add_up_to_something_renew_the_patience(tmp_path):
+    module, _ = module_and_batch(mixed_table(300), tmp_path, {})
+    curve = [{"validation/loss": loss} for loss in (0.5, 0.4, 0.3997, 0.3994, 0.3993, 0.3992)]
+    assert [module.last_progress(curve[:count], count) for count in range(1, 7)] == [1, 2, 2, 4, 4, 4]
 
 
 def test_paic_has_its_authors_settings_unless_they_are_set():

@@ -57,9 +57,9 @@ def test_an_updated_run_is_updated_again_and_knows_its_last_delivery(then):
     assert (manifest["rows"], manifest["rejected"]) == (720 + 2 * len(day), {"given twice": len(day)})
 
 
-def test_a_command_with_fewer_keys_is_another_run(then):
-    with pytest.raises(lightning_ccf.InputError, match=r"backbone\.dim: was 4, now 64"):
-        lightning_ccf.train("recommender", {"data.path": "inputs/week.csv"}, out="shop")
+def test_a_command_with_another_value_is_another_run(then):
+    with pytest.raises(lightning_ccf.InputError, match=r"backbone\.dim: was 4, now 8"):
+        lightning_ccf.train("recommender", {"data.path": "inputs/week.csv", "backbone.dim": 8}, out="shop")
 
 
 def test_a_run_resumes_although_todays_reader_refuses_its_input(then):

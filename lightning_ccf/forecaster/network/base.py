@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import embedding_bag
 
 from lightning_ccf.forecaster.distributions.maps import Map
 from lightning_ccf.forecaster.table.profile import Profile
@@ -61,7 +62,11 @@ class FirstLayer(nn.Module):
         if self.categories is not None:
             if self.training:
                 codes = codes * (torch.rand(codes.shape, device=codes.device) >= _UNSEEN_RATE)
-            parts.append(self.categories(codes + self.offsets).sum(1))
+            if torch.onnx.is_in_onnx_export():
+                # ONNX would loop over the bags.
+                parts.append(self.categories(codes + self.offsets).sum(1))
+            else:
+                parts.append(embedding_bag(codes + self.offsets, self.categories.weight, mode="sum"))
         return sum(parts[1:], parts[0])
 
 

@@ -13,7 +13,7 @@ from lightning_ccf.forecaster.table.keys import ROW_KEY
 from lightning_ccf.forecaster.table.prepared import PreparedTable
 from lightning_ccf.forecaster.table.profile import Shape, finite_or_not
 
-_VALIDATION_BATCH = 8192
+_VALIDATION_BATCH = 4096
 # In spreads of the target. A validation row may lie further out than float32 can square.
 _FARTHEST = 1e12
 

@@ -28,6 +28,8 @@ _LONGEST_MEMORY = 2000
 # small a chance to be one. Its weights are evened out unless the validation rows object by `_DOUBT` nats.
 _ADJUSTMENTS = list(product((-1.0, -0.65, -0.35, -0.15, 0.0, 0.2, 0.5, 0.9), (1.0, 0.8)))
 _DOUBT = 4.0
+# In nats a row. A large table's loss goes on falling by less than this for many epochs.
+_LEAST_GAIN = 0.0005
 # The width of an unrounded target's cell, in its spreads. Its chance over its width is the density.
 _THIN_CELL = 1e-5
 
@@ -122,6 +124,13 @@ class LikelihoodModule(ForecasterModule):
         training would stop as soon as that sets in, while the locations are still improving.
         """
         return self.trainer.state.fn == TrainerFn.FITTING and not self.trainer.sanity_checking
+
+    def last_progress(self, curve: Sequence[Mapping[str, float]], best: int) -> int:
+        """The last epoch that gained `_LEAST_GAIN` on the one that made progress before it."""
+        losses, last = [row["validation/loss"] for row in curve], 0
+        for epoch, loss in enumerate(losses):
+            last = epoch if loss < losses[last] - _LEAST_GAIN else last
+        return last + 1
 
     def on_before_optimizer_step(self, optimizer: Any) -> None:
         # Before the step and not after it, so that no checkpoint can fall between the two.

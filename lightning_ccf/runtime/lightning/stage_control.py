@@ -119,7 +119,7 @@ class StageControl(pl.Callback):
         progress = best if self._schedule else self._module.last_progress(position.curve, best)
         trainer.should_stop = (
             bool(stop_wanted)
-            or position.epoch - progress >= self._train.patience
+            or position.epoch - progress >= self._module.train_config.patience
             or position.epoch >= self.max_epochs
         )
         due = overdue or position.epoch % self._train.checkpoint_epochs == 0

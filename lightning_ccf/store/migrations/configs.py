@@ -13,7 +13,7 @@ from lightning_ccf.store.migrations.retired import SUCCESSORS, retired_choices
 VERSION_KEY, VERSION = "version", 3
 _FIRST_STAMPED = 3
 # The commands of runs that began from older defaults than this version's would now mean other settings.
-DEFAULTS_SINCE = 2
+DEFAULTS_SINCE = 3
 
 # Digests of the names of version 1's keys, for the recommender and the forecaster.
 _KEYS_OF_VERSION_1 = ("29b31c502b85d853", "274cfd296a676657")
