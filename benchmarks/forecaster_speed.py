@@ -7,6 +7,8 @@ its best config, up to its best tree. Its last trees gain little, so its time to
 """
 
 import argparse
+import json
+import os
 import tempfile
 import time
 from pathlib import Path
@@ -18,7 +20,9 @@ import lightning_ccf
 import lightning_ccf.forecaster.network.module
 import lightning_ccf.runtime.lightning.fit
 from benchmarks.calibration import table_settings
-from benchmarks.forecaster_peers import run_ngboost
+from benchmarks.forecaster_peers import run_lightgbm, run_ngboost, split_rows
+from benchmarks.markdown import row
+from benchmarks.scale_meter import lccf
 from benchmarks.simulated_tables import friedman
 from lightning_ccf.core.storage import Location
 from lightning_ccf.runtime.job import FitJob, Progress
@@ -57,9 +61,7 @@ def race(table: str, seconds: float, repeats: int, folder: Path) -> dict[str, An
     else:
         settings = table_settings(table)[1]
     large = table.isdecimal() and int(table) > 50_000
-    settings |= {"logging.tensorboard": False, "forecaster.refit": False} | (
-        {"train.batch_size": 1024} if large else {}
-    )
+    settings |= {"logging.tensorboard": False, "forecaster.refit": False}
     prepared = Path(lightning_ccf.prepare("forecaster", settings, out=folder / "prepared"))
     peer = run_ngboost(prepared, _LARGE if large else _SMALL, seconds)
     # The first fit in a process imports more of torch.
@@ -76,6 +78,21 @@ def race(table: str, seconds: float, repeats: int, folder: Path) -> dict[str, An
         "our CPU seconds": f"{own_seconds:.2f} ({runs[0][0]:.2f} to {runs[-1][0]:.2f})",
         "times faster": f"{peer['seconds'] / own_seconds:.1f} ({near / own_seconds:.1f})",
     }
+
+
+def beside_lightgbm(folder: Path) -> None:
+    """The whole `train` command, with its refit and audit, against LightGBM's fits alone."""
+    data = Path(os.environ["LCCF_DATA_DIR"])
+    for table, method, keys in (
+        ("bemtpl97/policies.parquet", "counts", ("data.target=nclaims", "data.ignore=amount")),
+        ("uci-protein/data.txt", "quantiles", ("data.target=-1",)),
+    ):
+        run = folder / (name := Path(table).parts[0])
+        own = lccf("train", "forecaster", f"data.path={data / table}", *keys, "--out", run).cpu_seconds
+        other = run_lightgbm(method, split_rows(run / "prepared"))["seconds"][0]
+        nll = json.loads((run / "metrics.json").read_text())["baselines"]["unrandomized"]["nll"]
+        measure = f"The forecaster's CPU s on `{name}` (test NLL {nll:.3f}), against LightGBM's {method}"
+        row(measure, f"{own:.1f}", f"{other:.1f}", f"{own / other:.1f} times", "at most 8")
 
 
 def main() -> None:

@@ -1,4 +1,4 @@
-"""Runs in the peers' own environment: python lightgbm_peer.py quantiles|probability|mcgrad FOLDER
+"""Runs in the peers' own environment: python lightgbm_peer.py quantiles|probability|counts|mcgrad FOLDER
 
 FOLDER holds train, validation and test as Parquet files, whose target is `y`. The forecasts for the test rows
 are written there as forecasts.parquet.
@@ -51,6 +51,10 @@ def probability(splits: dict[str, pd.DataFrame]) -> dict[str, np.ndarray]:
     return {"probability": boosted(splits, objective="binary").predict(features(splits["test"]))}
 
 
+def counts(splits: dict[str, pd.DataFrame]) -> dict[str, np.ndarray]:
+    return {"mean": boosted(splits, objective="poisson").predict(features(splits["test"]))}
+
+
 def mcgrad(splits: dict[str, pd.DataFrame]) -> dict[str, np.ndarray]:
     """Multicalibrates the column `probability`, with its own defaults."""
     from mcgrad.methods import MCGrad
@@ -74,7 +78,9 @@ def main(method: str, folder: str) -> None:
         kind = pd.CategoricalDtype(sorted(splits["train"][name].dropna().unique()))
         splits = {split: table.astype({name: kind}) for split, table in splits.items()}
     started = time.process_time()
-    columns = {"quantiles": quantiles, "probability": probability, "mcgrad": mcgrad}[method](splits)
+    columns = {"quantiles": quantiles, "probability": probability, "counts": counts, "mcgrad": mcgrad}[
+        method
+    ](splits)
     forecasts = pd.DataFrame(columns).assign(seconds=time.process_time() - started)
     forecasts.to_parquet(Path(folder) / "forecasts.parquet")
 

@@ -10,7 +10,18 @@ from pathlib import Path
 from benchmarks.markdown import header, row
 
 PARTS = (
-    *("rectools", "recbole", "steps", "matrix", "compile", "ray", "launch", "start-up", "forecaster"),
+    *(
+        "rectools",
+        "recbole",
+        "steps",
+        "matrix",
+        "compile",
+        "ray",
+        "launch",
+        "start-up",
+        "forecaster",
+        "lightgbm",
+    ),
     *("workers", "index", "memory", "growth"),
 )
 _WIDE = [{"backbone.name": name, "backbone.dim": 256} for name in ("sasrec", "hstu")]
@@ -41,7 +52,8 @@ def main():
 def install(parts):
     from benchmarks import peer_setups
 
-    for part, name in (("rectools", "rectools"), ("recbole", "recbole"), ("forecaster", "ngboost")):
+    peers = {"rectools": "rectools", "recbole": "recbole", "forecaster": "ngboost", "lightgbm": "lightgbm"}
+    for part, name in peers.items():
         if part in parts:
             getattr(peer_setups, f"{name}_python")()
 
@@ -68,12 +80,20 @@ def measure(parts, folder, work):
     import torch
 
     import lightning_ccf
-    from benchmarks import scale, scale_memory, scale_workers, speed_peers, speed_steps, speed_workers
+    from benchmarks import (
+        forecaster_speed,
+        scale,
+        scale_memory,
+        scale_workers,
+        speed_peers,
+        speed_steps,
+        speed_workers,
+    )
     from benchmarks.scale_logs import Logs
 
     torch.set_num_threads(1)
     movies = cache(lambda: lightning_ccf.prepare("ml-100k", out=folder / "prepared"))
-    models = [{}, {"backbone.name": "gru4rec"}, _WIDE[0]]
+    models = [{}, {"backbone.name": "gated", "backbone.layers": 2}, _WIDE[0]]
     actions = {
         "rectools": lambda: speed_peers.rectools(movies(), folder),
         "recbole": lambda: speed_peers.recbole(movies(), folder),
@@ -83,6 +103,7 @@ def measure(parts, folder, work):
         "ray": lambda: speed_workers.one_ray_worker(movies()),
         "launch": lambda: speed_workers.launch(movies()),
         "start-up": speed_steps.start_up,
+        "lightgbm": lambda: forecaster_speed.beside_lightgbm(folder),
         "workers": lambda: scale_workers.workers(Logs(work)),
         "index": lambda: scale_workers.index(Logs(work)),
         "memory": lambda: scale_memory.memory(Logs(work)),
