@@ -10,7 +10,7 @@ from scipy import stats
 import lightning_ccf
 from benchmarks.simulated_tables import hidden_group
 from lightning_ccf.core.tensors import to_device
-from lightning_ccf.tasks import load_config, task_for, task_for
+from lightning_ccf.tasks import load_config, task_for
 from tests.forecasters import TINY, fitted, mixed_table, task_on
 
 PAIC = {"forecaster.name": "paic"}
