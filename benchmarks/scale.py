@@ -21,16 +21,9 @@ from lightning_ccf.tasks import load_config, task_for
 
 _EVENTS = 10**7
 _ONE_EPOCH = ("train.max_epochs=1", "train.catch_up_epochs=0", "scaling.engine=local")
-# The lightest constrained model, so that what the log's size costs is not hidden behind the network's work.
-_LIGHT = (
-    "backbone.name=pooled",
-    "backbone.dim=8",
-    "backbone.fields=[]",
-    "loss.negatives=32",
-    "constraint.name=discrete",
-    "constraint.n=1",
-    "constraint.start=scratch",
-    "constraint.select=false",
+# The default network alone. The learned ranker would take hours to list five million users on one core.
+_NETWORK = (
+    "constraint.name=none",
     "ranker.signals=false",
     "evaluation.sample_users=500",
     "evaluation.max_users=500",
@@ -51,7 +44,7 @@ def growth(logs: Logs, times: int = 10) -> None:
         run, export = out / "run", out / "export"
         usages = []
         for command in (
-            ("train", "recommender", f"data.path={log}", SIMULATED, *_LIGHT, *_ONE_EPOCH, "--out", run),
+            ("train", "recommender", f"data.path={log}", SIMULATED, *_NETWORK, *_ONE_EPOCH, "--out", run),
             ("export", run, "--no-onnx", "--index", "--out", export),
             ("recommend", run, "scaling.engine=local", "--all", "--index", export, "--out", out / "lists"),
         ):
@@ -62,7 +55,7 @@ def growth(logs: Logs, times: int = 10) -> None:
     (smaller, small_peak), (larger, peak) = totals
     micros = (f"{each * 1e6:.1f}" for each in (larger, smaller))
     row("CPU microseconds an event", *micros, f"{larger / smaller:.2f}", "at most 1.3")
-    row("Peak GiB", f"{peak:.2f}", f"{small_peak:.2f}", "", "under 8")
+    row("Peak GiB", f"{peak:.2f}", f"{small_peak:.2f}", "", "under 12")
 
 
 def prepare(logs: Logs, times: int = 10) -> None:

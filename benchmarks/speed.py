@@ -12,6 +12,7 @@ from benchmarks.markdown import header, row
 PARTS = (
     *(
         "rectools",
+        "network",
         "recbole",
         "steps",
         "matrix",
@@ -85,6 +86,7 @@ def measure(parts, folder, work):
         scale,
         scale_memory,
         scale_workers,
+        speed_network,
         speed_peers,
         speed_steps,
         speed_workers,
@@ -93,9 +95,10 @@ def measure(parts, folder, work):
 
     torch.set_num_threads(1)
     movies = cache(lambda: lightning_ccf.prepare("ml-100k", out=folder / "prepared"))
-    models = [{}, {"backbone.name": "gated", "backbone.layers": 2}, _WIDE[0]]
+    models = [{}, {"backbone.dim": 128}, _WIDE[0]]
     actions = {
         "rectools": lambda: speed_peers.rectools(movies(), folder),
+        "network": lambda: speed_network.beside_hybrid(work),
         "recbole": lambda: speed_peers.recbole(movies(), folder),
         "steps": lambda: speed_steps.steps(movies(), {}),
         "matrix": lambda: speed_steps.matrix_rates(movies(), {}, models, [False], steps=12),

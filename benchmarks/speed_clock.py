@@ -9,6 +9,7 @@ from statistics import median
 
 import torch
 
+import lightning_ccf.recommender.ccf.candidate_module  # noqa: F401 (no clock is to count the import)
 from benchmarks.markdown import row
 from lightning_ccf.core.sampler import ShardSampler
 from lightning_ccf.core.storage import Location
@@ -47,7 +48,9 @@ class Timed(Wrapped):
     notes: str
 
     def module(self, earlier):
+        started = now()
         module, marks = self.stage.module(earlier), {}
+        building = now() - started
 
         def start():
             marks.update(work=now(module.on_gpu), wall=time.time())
@@ -60,7 +63,14 @@ class Timed(Wrapped):
             if module.global_rank == 0:
                 with open(self.notes, "a") as notes:
                     print(
-                        json.dumps({"stage": self.name, "first_step": marks["first_step"], **note}),
+                        json.dumps(
+                            {
+                                "stage": self.name,
+                                "first_step": marks["first_step"],
+                                "building": building,
+                                **note,
+                            }
+                        ),
                         file=notes,
                     )
 

@@ -50,10 +50,9 @@ def rectools(prepared, folder):
     bests = [max(run["curve"], key=lambda point: point[1]) for run in runs]
     print(f"RecTools' (CPU s, best validation NDCG@10) by config: {bests}", file=sys.stderr)
     seconds, goal = max(bests, key=lambda point: point[1])
-    for backbone, target in (("hybrid", 40), ("gru4rec", 20)):
-        times = [seconds_to(goal, prepared, {"backbone.name": backbone, "seed": seed}) for seed in _SEEDS]
-        measure = f"`{backbone}` to RecTools' best validation NDCG@10, {goal:.3f}"
-        ratio_row(measure, times, [seconds], f"{target} times faster", faster=True)
+    times = [seconds_to(goal, prepared, {"seed": seed}) for seed in _SEEDS]
+    measure = f"The default network to RecTools' best validation NDCG@10, {goal:.3f}"
+    ratio_row(measure, times, [seconds], "40 times faster", faster=True)
     settings = ONE_THREAD | {"data.path": prepared, "train.max_epochs": 1, "ranker.name": "network"}
     lightning_ccf.train("recommender", settings, out=folder / "run")
     marks = []
@@ -67,12 +66,14 @@ def rectools(prepared, folder):
 
 
 def seconds_to(goal, prepared, settings):
-    """Training time up to the first epoch at the goal; infinite if none gets there."""
+    """Training time, with that of the first weights, up to the first epoch at the goal; infinite if none gets there."""
     key = "validation/ndcg@10"
-    (epochs,) = timed_epochs(
-        prepared, settings | {"train.max_epochs": 16}, lambda scores: scores[key] >= goal
-    ).values()
-    return sum(epoch["work"] for epoch in epochs) if epochs[-1][key] >= goal else float("inf")
+    (epochs,) = timed_epochs(prepared, settings, lambda scores: scores[key] >= goal).values()
+    return (
+        epochs[0]["building"] + sum(epoch["work"] for epoch in epochs)
+        if epochs[-1][key] >= goal
+        else float("inf")
+    )
 
 
 def recbole(prepared, folder):

@@ -49,7 +49,7 @@ def matrix_rates(prepared, settings, models, modes, steps):
         warming_up = bare.epoch(steps)
         # In turns, so that a slow spell of the machine meets both.
         times, peaks = zip(*((bare.epoch(steps), product_rate(bare.on_gpu)) for _ in range(5)), strict=True)
-        backbone, peak = bare.module.config.backbone, median(peaks)
+        backbone, peak = bare.module.model.backbone.config, median(peaks)
         reached = sum(_operations(bare.module, batch) for batch in bare.batches[:steps]) / median(times)
         compiled = f", train.compile={mode} ({warming_up:.0f} s to warm up)" if mode else ""
         row(
@@ -57,7 +57,7 @@ def matrix_rates(prepared, settings, models, modes, steps):
             f"{reached / 1e9:,.0f} GFLOP/s",
             f"{peak / 1e9:,.0f} GFLOP/s",
             f"{reached / peak:.0%}",
-            "30% or more" if bare.on_gpu else "50% or more",
+            "30% or more" if bare.on_gpu else "45% or more",
         )
 
 

@@ -13,6 +13,8 @@ from lightning_ccf.core.progress import say
 
 _USER = 1000
 _GIB = 2**30
+# Only a table that is small beside the processes gets wider than this by itself.
+_LARGE_TABLE_DIM = 64
 _ASSUMED_ITEMS = 1_000_000
 # Ray's object store and daemons, on every pod.
 _STORE_BYTES = 2 * _GIB
@@ -45,9 +47,9 @@ class JobMemory:
 
     @classmethod
     def of(cls, config: RunConfig | None, items: int | None) -> "JobMemory":
-        width = flatten(config.plain()).get("backbone.dim") if config else None
-        if not isinstance(width, int):
+        if config is None or config.task != "recommender":
             return cls(0)
+        width = flatten(config.plain())["backbone.dim"] or _LARGE_TABLE_DIM
         if items is None:
             say(f"The pods' memory is sized for {_ASSUMED_ITEMS:,} items. Give your number with --items.")
         return cls((items or _ASSUMED_ITEMS) * (width + 1) * 4)

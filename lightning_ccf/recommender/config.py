@@ -7,7 +7,7 @@ from pydantic import Field, model_validator
 from lightning_ccf.core.config import RunConfig, TrainConfig
 from lightning_ccf.core.registry import Registry, is_custom
 from lightning_ccf.data.log.config import LogConfig
-from lightning_ccf.recommender.backbones.config import BackboneConfig
+from lightning_ccf.recommender.backbones.config import BackboneKeys
 from lightning_ccf.recommender.backbones.registry import BACKBONES
 from lightning_ccf.recommender.ccf.compare_config import CompareConfig
 from lightning_ccf.recommender.ccf.config import CONSTRAINTS, RULES, ConstraintConfig
@@ -18,6 +18,15 @@ from lightning_ccf.recommender.ranking.config import RankerConfig
 
 
 class RecommenderTrainConfig(TrainConfig):
+    max_epochs: int | None = Field(  # type: ignore[assignment]
+        None,
+        ge=1,
+        description="The most epochs of each stage, at a flat rate. Unset: from the log's size for `gated`, "
+        "else 50; and the rate falls to 0 over their last third.",
+    )
+    learning_rate: float | None = Field(  # type: ignore[assignment]
+        None, gt=0, description="AdamW's step size. Unset: from the log's size for `gated`, else 0.005."
+    )
     batch_size: int | None = Field(  # type: ignore[assignment]
         None,
         ge=1,
@@ -56,7 +65,7 @@ class RecommenderConfig(RunConfig):
     task: Literal["recommender"] = Field("recommender", description="`recommender` or `forecaster`.")
     data: LogConfig = LogConfig()
     train: RecommenderTrainConfig = RecommenderTrainConfig()
-    backbone: BackboneConfig = BackboneConfig()
+    backbone: BackboneKeys = BackboneKeys()
     loss: LossConfig = LossConfig()
     constraint: ConstraintConfig = ConstraintConfig()
     ranker: RankerConfig = RankerConfig()

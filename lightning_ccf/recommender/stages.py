@@ -21,8 +21,8 @@ from lightning_ccf.recommender.network.batching.training_data import TrainingDat
 from lightning_ccf.recommender.network.building import module_of, source_of, step_size_of
 from lightning_ccf.recommender.network.first_weights import (
     blank_model,
-    fresh_model,
     grown_model,
+    new_model,
     share_of_this_rank,
 )
 from lightning_ccf.recommender.network.model import RecommenderModel
@@ -83,7 +83,9 @@ class RecommenderStage:
         steps_before = HORIZON_DIVISOR * epoch if self.from_base else 0
         first = partial(self._first_model, earlier)
         beside = first if self.name in CANDIDATES else None
-        module = module_of(self.data, self.plan, self.constraint, first(), steps_before, beside)
+        module = module_of(
+            self.data, self.plan, self.constraint, first(), self.schedule(earlier), steps_before, beside
+        )
         if COUNTING in earlier and learns_to_rank(self.config, self.plan.candidates) and not beside:
             made, config = Made.among(earlier), self.config.evaluation
             features = Features(
@@ -115,7 +117,7 @@ class RecommenderStage:
             model.load_whole(read_tensors(earlier[BASE], mapped=True)[0])
             return model
         if self.data.inherited is None:
-            return fresh_model(self.data, self.plan, share_of_this_rank(self.plan))
+            return new_model(self.data, self.plan, share_of_this_rank(self.plan))
         old = SavedRecommender.open(self.data.inherited)
         return grown_model(
             self.data,
@@ -129,7 +131,7 @@ class RecommenderStage:
     def _frozen(self, earlier: StageWeights, name: str) -> RecommenderModel:
         # Mapped, so that all processes of a node that select edits share one copy.
         tensors, _ = read_tensors(earlier[name], mapped=True)
-        return RecommenderModel.from_weights(self.config.backbone, tensors, self.plan.fields)
+        return RecommenderModel.from_weights(self.data.backbone, tensors, self.plan.fields)
 
 
 def stages_of(config: RecommenderConfig, log: PreparedLog) -> list[RecommenderStage]:

@@ -63,16 +63,14 @@ class RecommenderTask:
 
         # These would otherwise come to light in a worker, or only after training.
         log = PreparedLog.open(prepared)
-        if self.config.train.warm_start:
-            warm_start_of(self.config)
-            if not held_out_rows_are_new(self.config, log):
-                say(
-                    "Warning: the model of train.warm_start may have been trained on rows that are held out "
-                    "here, which makes the scores too high. Split both logs by time to rule that out."
-                )
+        config = self._settled(log)
+        if config.train.warm_start and not held_out_rows_are_new(config, log):
+            say(
+                "Warning: the model of train.warm_start may have been trained on rows that are held out "
+                "here, which makes the scores too high. Split both logs by time to rule that out."
+            )
         if self.config.data.truth_path:
             Truth.open(self.config.data.truth_path)
-        config = self._settled(log)
         if config.ranker.name == "trending" and not log.has_time:
             raise InputError("ranker.name=trending needs a log with times. Name their column with data.time.")
         if config.ranker.name == "repeat" and config.evaluation.excludes_seen:
@@ -135,7 +133,7 @@ class RecommenderTask:
         log, saved = PreparedLog.open(prepared), SavedRecommender.open(model)
         # No model has trained on a separate test log.
         unaware = saved if split == "test" and log.randomized_test else saved.before(split)
-        return evaluate_split(self._settled(log), unaware.folder, log, split, engine, out)
+        return evaluate_split(self._for_scoring(log), unaware.folder, log, split, engine, out)
 
     def verdict(self, metrics: Mapping[str, Any]) -> list[str]:
         from lightning_ccf.recommender.report.verdict import verdict
@@ -153,7 +151,12 @@ class RecommenderTask:
         return Recommender(model, prepared, self.config).pinned()
 
     def _settled(self, log: PreparedLog) -> RecommenderConfig:
-        """The config with `evaluation.exclude_seen` decided, as the saved model then holds it."""
+        """The config with the sizes and `evaluation.exclude_seen` decided, as the saved model holds it."""
+        from lightning_ccf.recommender.network.sizes import with_sizes
+
+        return with_sizes(self._for_scoring(log), log)
+
+    def _for_scoring(self, log: PreparedLog) -> RecommenderConfig:
         from lightning_ccf.recommender.signals.repeats import LEAST_REPEAT_SHARE, repeat_share
 
         if self.config.evaluation.exclude_seen is not None:

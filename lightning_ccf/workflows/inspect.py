@@ -89,7 +89,7 @@ def _log_facts(config: RecommenderConfig) -> dict[str, Any]:
         raise InputError(f"{error}\nIf this is a table to forecast from, set data.target.") from error
     split = split_method(config.data, log.has_time)
     summary = summarise(log)
-    item_table = summary["items"] * (config.backbone.dim + 1) * 4
+    item_table = summary["items"] * (config.backbone.filled().dim + 1) * 4
     return {
         **_source_facts(config, log.source, log.guesses),
         "columns": log.columns,

@@ -36,6 +36,7 @@ SMALL = {
     "recommender": {
         **_SHORT,
         "data.positive_from": 4,
+        "backbone.name": "hybrid",
         "backbone.dim": 8,
         "backbone.max_history": 8,
         "train.catch_up_epochs": 1,
@@ -57,7 +58,7 @@ _RANKED = {"ranker.signals": True}
 
 CASES = {
     "recommender": {
-        "default": _RANKED,
+        "default": {**_RANKED, "backbone.name": "gated"},
         "auto": {},
         "gru4rec-continued": {
             **_PLAIN,

@@ -18,6 +18,8 @@ class Backbone(nn.Module, ABC):
     # True promises that `encode` draws nothing at random, so factual and counterfactual histories can share
     # one pass. Otherwise each gets its own, from the same random state.
     deterministic = False
+    # True starts items that come together in the log from like vectors, in place of `first_vectors`.
+    starts_from_neighbours = False
 
     def __init__(self, config: BackboneConfig) -> None:
         super().__init__()

@@ -1,4 +1,4 @@
-"""A gated linear recurrence in matrix form. It has no loop over positions."""
+"""The default backbone: a gated linear recurrence in matrix form. It has no loop over positions."""
 
 import numpy as np
 import torch
@@ -19,6 +19,7 @@ class Gated(Backbone):
     """Each head is a running mean of the events, in which an event sets its own weight and fades the rest."""
 
     deterministic = True
+    starts_from_neighbours = True
 
     def __init__(self, config: BackboneConfig) -> None:
         super().__init__(config)

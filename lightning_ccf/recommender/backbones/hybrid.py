@@ -1,4 +1,4 @@
-"""This project's default backbone: the last event, a fading mean of the earlier ones, and a GRU."""
+"""The sum of the last event, a fading mean of the earlier ones, and a GRU."""
 
 import torch
 from torch import Tensor, nn

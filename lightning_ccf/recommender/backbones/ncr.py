@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cosine_similarity, normalize
 
 from lightning_ccf.recommender.backbones.base import Backbone
-from lightning_ccf.recommender.config import BackboneConfig
+from lightning_ccf.recommender.backbones.config import BackboneConfig
 
 SCORE_SCALE = 10.0
 _LOGIC_WEIGHT = 0.1

@@ -1,10 +1,13 @@
 """Puts a stage's LightningModule and its source of batches together."""
 
+import math
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lightning_ccf.core.task import Schedule
 from lightning_ccf.recommender.ccf.config import ConstraintConfig
 from lightning_ccf.recommender.ccf.constraint import constraint_class
 from lightning_ccf.recommender.network.batching.shard_groups import chunks_in
@@ -15,6 +18,7 @@ from lightning_ccf.recommender.network.losses.config import LOSSES
 from lightning_ccf.recommender.network.model import RecommenderModel
 from lightning_ccf.recommender.network.objective import Objective
 from lightning_ccf.recommender.network.plan import Plan
+from lightning_ccf.recommender.network.sizes import size_of
 
 if TYPE_CHECKING:
     from lightning_ccf.recommender.network.module import RecommenderModule
@@ -25,8 +29,9 @@ _STEPS_MADE_AT_ONCE = 16
 def step_size_of(data: TrainingData, plan: Plan) -> StepSize:
     """Choose a stage's step size. It stays the same when an elastic run's number of workers changes."""
     train, scaling, catalogue = data.config.train, data.config.scaling, data.catalogue
+    rate = train.learning_rate or size_of(data.config, data.log).learning_rate
     if train.batch_size:
-        return StepSize(train.batch_size, train.learning_rate)
+        return StepSize(train.batch_size, rate)
     events = int(catalogue.events.sum())
     likes = np.asarray(catalogue.table["likes"]).sum()
     share = 1.0 if LOSSES.load(plan.loss).learns_from_dislikes else likes / events
@@ -34,7 +39,7 @@ def step_size_of(data: TrainingData, plan: Plan) -> StepSize:
     # A user's first event is no target.
     targets = share * max(data.targets or events - data.log.users, chunks)
     device = "cuda" if scaling.use_gpu else "cpu"
-    return sized_step(targets, chunks, scaling.max_workers, device, train.learning_rate)
+    return sized_step(targets, chunks, scaling.max_workers, device, rate)
 
 
 def module_of(
@@ -42,6 +47,7 @@ def module_of(
     plan: Plan,
     constraint: ConstraintConfig,
     model: RecommenderModel,
+    schedule: Schedule | None = None,
     steps_before: int = 0,
     beside: Callable[[], RecommenderModel] | None = None,
 ) -> "RecommenderModule":
@@ -49,14 +55,12 @@ def module_of(
     from lightning_ccf.recommender.ccf.candidate_module import CandidateModule
     from lightning_ccf.recommender.network.module import RecommenderModule
 
-    parts = (
-        model,
-        Objective.of(data, plan, constraint),
-        data.config,
-        plan,
-        step_size_of(data, plan),
-        steps_before,
-    )
+    config, size = data.config, step_size_of(data, plan)
+    if config.train.max_epochs is None:
+        epochs = schedule.epochs if schedule else size_of(config, data.log).epochs
+        size = replace(size, steps=epochs * math.ceil(sum(chunks_in(data.groups)) / size.chunks))
+        config = config.model_copy(update={"train": config.train.model_copy(update={"max_epochs": epochs})})
+    parts = (model, Objective.of(data, plan, constraint), config, plan, size, steps_before)
     return (
         RecommenderModule(*parts) if beside is None else CandidateModule(*parts, goal=plan.goal, base=beside)
     )

@@ -147,7 +147,7 @@ class CatchUpStage:
 
     def module(self, earlier: StageWeights) -> "RecommenderModule":
         model = self._first_model(earlier, share_of_this_rank(self.plan))
-        return module_of(self.data, self.plan, self.constraint(earlier), model)
+        return module_of(self.data, self.plan, self.constraint(earlier), model, self.schedule(earlier))
 
     def feed(self, earlier: StageWeights) -> RecommenderSource:
         return source_of(self.data, self.plan, self.constraint(earlier), partial(self._frozen_first, earlier))
@@ -172,7 +172,7 @@ class CatchUpStage:
         return self._frozen(self._first_model(earlier, None).state_dict())
 
     def _frozen(self, weights: dict[str, torch.Tensor]) -> RecommenderModel:
-        return RecommenderModel.from_weights(self.data.config.backbone, weights, self.plan.fields)
+        return RecommenderModel.from_weights(self.data.backbone, weights, self.plan.fields)
 
 
 def model_ends(config: RecommenderConfig, log: PreparedLog) -> tuple[int, ...]:

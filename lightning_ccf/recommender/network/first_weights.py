@@ -6,6 +6,7 @@ import torch
 from lightning_ccf.core.ranks import Share
 from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.network.batching.training_data import TrainingData
+from lightning_ccf.recommender.network.first_vectors import neighbour_vectors
 from lightning_ccf.recommender.network.losses.config import LOSSES
 from lightning_ccf.recommender.network.model import RecommenderModel
 from lightning_ccf.recommender.network.plan import Plan
@@ -20,7 +21,7 @@ def blank_model(data: TrainingData, plan: Plan, share: Share | None) -> Recommen
     """A model of the right shape, with the items' attributes and an empty table."""
     log, items = data.log, len(data.catalogue)
     model = RecommenderModel(
-        data.config.backbone, items, len(log.manifest["item_features"]), plan.sparse_items, plan.fields, share
+        data.backbone, items, len(log.manifest["item_features"]), plan.sparse_items, plan.fields, share
     )
     if (features := log.item_features()) is not None:
         model.features.copy_(torch.from_numpy(data.indexed.spread(features)))
@@ -32,6 +33,17 @@ def blank_model(data: TrainingData, plan: Plan, share: Share | None) -> Recommen
 def fresh_model(data: TrainingData, plan: Plan, share: Share | None) -> RecommenderModel:
     model = blank_model(data, plan, share)
     model.initialise(data.catalogue.trained, _first_biases(data.catalogue, plan))
+    return model
+
+
+def new_model(data: TrainingData, plan: Plan, share: Share | None) -> RecommenderModel:
+    """The model that a run starts from, where it has no earlier one."""
+    model = fresh_model(data, plan, share)
+    # Which items come together tells of exposure, and not of which are liked.
+    if model.backbone.starts_from_neighbours and not LOSSES.load(plan.loss).learns_from_dislikes:
+        items, vectors = neighbour_vectors(data.log, data.backbone.dim)
+        biases = torch.from_numpy(_first_biases(data.catalogue, plan))[items, None]
+        model.set_rows(items, torch.cat([vectors, biases], 1))
     return model
 
 

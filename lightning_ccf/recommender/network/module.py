@@ -72,7 +72,7 @@ class RecommenderModule(TaskModule):
             averaged_buffers=["table"],
             kept_buffers=["features", "codes"],
         )
-        self.pools = RandomPools(config.backbone, config.seed)
+        self.pools = RandomPools(model.backbone.config, config.seed)
         self.register_buffer(
             "weight", torch.tensor(self.constraint.config.weight if self.constraint else 0.0)
         )
@@ -140,7 +140,9 @@ class RecommenderModule(TaskModule):
         self.item_table.update_sparse_rows(self._rate)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        if self.average.steps - self._steps_before <= self.size.warm_up:
+        # Outside these steps the rate is left alone, so that a scheduler of the user's own can set it.
+        step = self.average.steps - self._steps_before
+        if self.size.rate_at(step - 1) < self.size.learning_rate or self._rate < self.size.learning_rate:
             for group in optimizer.param_groups:
                 group["lr"] = self._rate
 

@@ -24,5 +24,5 @@ class Objective:
         settings = config.loss.model_copy(update={"name": plan.loss})
         loss = LOSSES.load(plan.loss)(settings, data.catalogue, config.evaluation.excludes_seen)
         return cls(
-            loss, kind(constraint, data.catalogue, data.fields, config.backbone.dim, loss) if kind else None
+            loss, kind(constraint, data.catalogue, data.fields, data.backbone.dim, loss) if kind else None
         )

@@ -52,7 +52,9 @@ class Plan:
             )
         sharded = config.train.shard_items
         if sharded is None:
-            sharded = sparse and log.trained_items * (config.backbone.dim + 1) > _REPLICATED_UP_TO_FLOATS
+            sharded = (
+                sparse and log.trained_items * (config.backbone.filled().dim + 1) > _REPLICATED_UP_TO_FLOATS
+            )
         fields = _fields_of(config, log)
         if loss == "graded" and not any(each.name == "grade" for each in fields):
             raise InputError("loss.name=graded needs a log with ratings, and `grade` among backbone.fields.")

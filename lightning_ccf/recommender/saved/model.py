@@ -14,7 +14,7 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.events.times import TimeParser
 from lightning_ccf.data.log.prepared import PreparedLog
-from lightning_ccf.recommender.backbones.config import BackboneConfig
+from lightning_ccf.recommender.backbones.config import BackboneKeys
 from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.ccf.config import ConstraintConfig
 from lightning_ccf.recommender.config import RecommenderConfig
@@ -174,13 +174,13 @@ class SavedRecommender:
             raise MODEL.damaged(self.folder, f"{name} is missing or changed")
         return pq.ParquetFile(pa.BufferReader(content)).read(use_threads=False).combine_chunks()
 
-    def model(self, backbone: BackboneConfig) -> "RecommenderModel":
-        """Load the network. The caller passes the backbone's config, once its code may be imported."""
+    def model(self, keys: BackboneKeys) -> "RecommenderModel":
+        """Load the network. The caller passes the backbone's keys, once its code may be imported."""
         from lightning_ccf.recommender.network.fields.field_set import FieldSet
         from lightning_ccf.recommender.network.model import RecommenderModel
         from lightning_ccf.store.tensor_file import read_tensors
 
-        file = self.folder / _WEIGHTS
+        file, backbone = self.folder / _WEIGHTS, keys.filled(self.config.backbone.filled())
         weights, _ = read_tensors(file, MODEL, mapped=(file.info().size or 0) > _MAPPED_FROM_BYTES)
         try:
             model = RecommenderModel.from_weights(backbone, weights, FieldSet(self.manifest["fields"]))
@@ -202,10 +202,8 @@ def warm_start_of(config: RecommenderConfig) -> SavedRecommender:
             f"The backbone of {config.train.warm_start} is retired, so no new run can start from it. "
             "Go on with `lccf update`, or leave train.warm_start out."
         )
-    shapes = (
-        backbone.model_dump(exclude={"dropout", "fields"})
-        for backbone in (earlier.config.backbone, config.backbone)
-    )
+    old = earlier.config.backbone.filled()
+    shapes = (each.model_dump(exclude={"dropout", "fields"}) for each in (old, config.backbone.filled(old)))
     if changes := differences(*({"backbone": shape} for shape in shapes)):
         raise InputError("train.warm_start needs the earlier model's backbone:\n" + "\n".join(changes))
     return earlier

@@ -40,7 +40,7 @@ class StageControl(pl.Callback):
         schedule: Schedule | None = None,
     ) -> None:
         self._schedule = schedule
-        self.max_epochs = schedule.epochs if schedule else job.config.train.max_epochs
+        self.max_epochs = schedule.epochs if schedule else module.train_config.max_epochs
         self.validates = schedule is None or schedule.validated
         self._stage = stage
         self._module = module

@@ -172,7 +172,7 @@ class TrialRunner:
             if rule is not None and trial.kind != "control" and _VALIDATION + goal.metric in scores:
                 score = scores[_VALIDATION + goal.metric] * (1 if goal.mode == "max" else -1)
                 best[at.stage] = max(score, best.get(at.stage, score))
-                if is_rung(at.epoch, rule.first_epoch) and at.epoch < job.config.train.max_epochs:
+                if is_rung(at.epoch, rule.first_epoch) and at.epoch != job.config.train.max_epochs:
                     lane = digest([at.stage, *(settings[key] for key in rule.within)])
                     trial.rungs.append(Rung(lane, at.epoch, best[at.stage]))
                     trial.write(job.out)

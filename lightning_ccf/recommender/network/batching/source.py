@@ -65,7 +65,7 @@ class RecommenderSource:
 
     @property
     def rows_per_fetch(self) -> int:
-        return max(_EVENTS_PER_FETCH // self.data.config.backbone.max_history, self.least_rows_per_fetch)
+        return max(_EVENTS_PER_FETCH // self.data.backbone.max_history, self.least_rows_per_fetch)
 
     @property
     def train_batches(self) -> Pipeline:
@@ -125,7 +125,7 @@ class RecommenderSource:
             self.loaded.get(_Loaded, self),
             derive_seed(self.data.config.seed, "chunks", fetch.epoch),
         )
-        width, parts, places, before = self.data.config.backbone.max_history, [], [], 0
+        width, parts, places, before = self.data.backbone.max_history, [], [], 0
         for dealt in fetch.slices:
             rows, group = dealt.rows(), self.data.groups[dealt.shard]
             for piece, users in zip(group, loaded.training_events(group), strict=True):

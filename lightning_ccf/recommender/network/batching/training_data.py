@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.log.prepared import TRAIN, PreparedLog, Sequences
+from lightning_ccf.recommender.backbones.config import BackboneConfig
 from lightning_ccf.recommender.catalogue import Catalogue, IndexedLog
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.network.batching.ragged import owners
@@ -43,7 +44,7 @@ class TrainingData:
         inherited: Location | None,
         through: int = TRAIN,
     ) -> "TrainingData":
-        width = config.backbone.max_history
+        width = config.backbone.filled().max_history
         if through == TRAIN:
             return cls(
                 config,
@@ -68,6 +69,10 @@ class TrainingData:
         groups = shard_groups_of(map(lengths, range(log.shards)), width)
         return cls(config, log, fields, inherited, groups, through, counts, sum(targets))
 
+    @property
+    def backbone(self) -> BackboneConfig:
+        return self.config.backbone.filled()
+
     @cached_property
     def catalogue(self) -> Catalogue:
         inherited = SavedRecommender.open(self.inherited).catalogue if self.inherited else None
@@ -82,11 +87,7 @@ class TrainingData:
         # The log numbers its items as the training split's catalogue does.
         users = self.log.sequences(shard) if self.through == TRAIN else self.indexed.sequences(shard)
         users = self.fields.added_to(users.learned(self.through))
-        return (
-            users
-            if self.through == TRAIN
-            else _leading_to(users, self.through, self.config.backbone.max_history)
-        )
+        return users if self.through == TRAIN else _leading_to(users, self.through, self.backbone.max_history)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: value for name, value in vars(self).items() if name not in ("catalogue", "indexed")}

@@ -34,10 +34,10 @@ data:
   fill_missing: false
 train:
   max_epochs: 2
-  batch_size: 256
+  batch_size: null
   learning_rate: 0.01
   weight_decay: 0.0
-  patience: 10
+  patience: null
   checkpoint_epochs: 1
   checkpoint_seconds: 600.0
 scaling:

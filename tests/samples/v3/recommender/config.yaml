@@ -44,7 +44,7 @@ data:
 train:
   max_epochs: 2
   batch_size: null
-  learning_rate: 0.005
+  learning_rate: null
   weight_decay: 0.1
   patience: 5
   checkpoint_epochs: 1
@@ -81,11 +81,11 @@ tune:
   searcher: null
   scheduler: null
 backbone:
-  name: hybrid
+  name: gated
   dim: 4
   max_history: 8
-  dropout: 0.4
-  layers: 1
+  dropout: null
+  layers: null
   heads: 2
   fields:
   - rating
