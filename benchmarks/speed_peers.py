@@ -66,7 +66,7 @@ def rectools(prepared, folder):
 
 
 def seconds_to(goal, prepared, settings):
-    """Training time, with that of the first weights, up to the first epoch at the goal; infinite if none gets there."""
+    """The time for first weights and training, up to the first epoch at the goal; infinite if none is."""
     key = "validation/ndcg@10"
     (epochs,) = timed_epochs(prepared, settings, lambda scores: scores[key] >= goal).values()
     return (

@@ -24,6 +24,8 @@ _SIZES = {
     25_000: Size(64, 0.4, 0.01, 20),
     0: Size(64, 0.4, 0.01, 50),
 }
+# However large a log is, the network learns its rare items by heart if each has only a few events.
+_LARGE_FROM_EVENTS, _FEW_EVENTS_AN_ITEM = 250_000, 20
 _OF_OTHER_BACKBONES = Size(64, 0.4, 0.005, 50)
 # In a larger catalogue the item table decides a run's memory and a list's cost, so it stays narrow.
 _WIDE_UP_TO_ITEMS = 100_000
@@ -34,7 +36,10 @@ _LONG_HISTORY, _LONG_HISTORY_FROM_EVENTS = 100, 750_000
 def size_of(config: RecommenderConfig, log: PreparedLog) -> Size:
     if config.backbone.name != SIZED_BACKBONE:
         return _OF_OTHER_BACKBONES
-    return next(size for least, size in _SIZES.items() if _events(log) >= least)
+    size = next(size for least, size in _SIZES.items() if _events(log) >= least)
+    if _events(log) >= _LARGE_FROM_EVENTS and _events(log) < _FEW_EVENTS_AN_ITEM * log.trained_items:
+        return size._replace(dropout=0.5, learning_rate=0.005)
+    return size
 
 
 def with_sizes(config: RecommenderConfig, log: PreparedLog) -> RecommenderConfig:
