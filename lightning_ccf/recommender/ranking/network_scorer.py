@@ -100,21 +100,38 @@ class ModelScorer:
 
     @torch.no_grad()
     def _states(self, items: NDArray[np.int64], fields: Values, last: NDArray[np.int64]) -> Tensor:
-        last = np.maximum(last, 0)
-        if len(last) <= _USERS_ENCODED_AT_ONCE or self.rows.device.type != "cpu":
-            return self._encoded(items, fields, last)
+        last, share = np.maximum(last, 0), self.model.share
+        if share.ranks == 1:
+            return self._by_length(self.rows, items, fields, last)
+        # With a sharded table all ranks get the same users. They fetch the rows once, and divide the users.
+        wanted, places = np.unique(items, return_inverse=True)
+        rows = self.rows.index_select(0, torch.from_numpy(wanted).to(self.rows.device))
+        states, own = rows.new_zeros(len(last), rows.shape[1] - 1), slice(share.rank, None, share.ranks)
+        if len(last[own]):
+            values = {name: each[own] for name, each in fields.items()}
+            states[own] = self._by_length(rows, places[own], values, last[own])
+        torch.distributed.all_reduce(states)
+        return states
+
+    def _by_length(
+        self, rows: Tensor, items: NDArray[np.int64], fields: Values, last: NDArray[np.int64]
+    ) -> Tensor:
+        if len(last) <= _USERS_ENCODED_AT_ONCE or rows.device.type != "cpu":
+            return self._encoded(rows, items, fields, last)
         # Users with histories of like length share a pass, which then has little padding.
         order, parts = np.argsort(last, kind="stable"), []
         for users in np.array_split(order, -(-len(order) // _USERS_ENCODED_AT_ONCE)):
             cells = (users, slice(last[users[-1]] + 1))
             own = {name: values[cells] for name, values in fields.items()}
-            parts.append(self._encoded(items[cells], own, last[users]))
+            parts.append(self._encoded(rows, items[cells], own, last[users]))
         return torch.cat(parts)[torch.from_numpy(np.argsort(order))]
 
-    def _encoded(self, items: NDArray[np.int64], fields: Values, last: NDArray[np.int64]) -> Tensor:
+    def _encoded(
+        self, rows: Tensor, items: NDArray[np.int64], fields: Values, last: NDArray[np.int64]
+    ) -> Tensor:
         arrays = {"items": items, "fields": fields, "users": np.arange(len(last)), "last": last}
         moved: dict = to_device(arrays, self.rows.device)
-        events = self.model.embed(self.rows, moved["items"], moved["fields"])
+        events = self.model.embed(rows, moved["items"], moved["fields"])
         return self.model.backbone.encode(events)[moved["users"], moved["last"]]
 
 
