@@ -1,6 +1,7 @@
 """Two workers against one on a large log, and the index of a large model."""
 
 import json
+from itertools import pairwise
 
 from benchmarks.markdown import row
 from benchmarks.scale_logs import SIMULATED, Logs, emptied, prepared
@@ -15,22 +16,27 @@ from lightning_ccf.tasks import load_config, task_for
 _SETTINGS = {"constraint.name": "none", "train.max_epochs": 2, "train.catch_up_epochs": 0}
 
 
-def second_epoch(logs: Logs, count: int) -> tuple[float, float]:
-    """Its wall seconds, with its validation and the first one's checkpoint, and the validation NDCG@10."""
+def quickest_epoch(logs: Logs, count: int) -> tuple[float, float]:
+    """Its wall seconds, with validation and checkpoint, and the best validation NDCG@10.
+
+    A shared machine has slow spells of a minute, which would decide a ratio of single epochs.
+    """
     data = prepared(logs.simulated(3 * 10**6, 3 * 10**5), SIMULATED)
     run = emptied(data.with_name(f"workers-{count}"))
     settings = _SETTINGS | {"data.path": data, "scaling.engine": "ray", "scaling.workers": count}
+    settings |= {"train.max_epochs": 4}
     settings |= {"ranker.signals": "false", "evaluation.max_users": 500, "evaluation.probe_users": 0}
     lccf("train", "recommender", *(f"{key}={value}" for key, value in settings.items()), "--out", run)
-    first, second = json.loads((run / "checkpoints/base/result.json").read_text())["curve"]
-    return second["seconds"] - first["seconds"], second["validation/ndcg@10"]
+    curve = json.loads((run / "checkpoints/base/result.json").read_text())["curve"]
+    seconds = [later["seconds"] - earlier["seconds"] for earlier, later in pairwise(curve)]
+    return min(seconds), max(epoch["validation/ndcg@10"] for epoch in curve)
 
 
 def workers(logs: Logs) -> None:
-    seconds, scores = zip(*(second_epoch(logs, count) for count in (2, 1)), strict=True)
+    seconds, scores = zip(*(quickest_epoch(logs, count) for count in (2, 1)), strict=True)
     measure, ratio = "Wall seconds of an epoch on Ray, two workers against one", seconds[1] / seconds[0]
     row(measure, *(f"{each:.1f}" for each in seconds), f"{ratio:.2f} times faster", "1.7 times faster")
-    row("Validation NDCG@10 after it", *(f"{each:.5f}" for each in scores), "", "the same")
+    row("The best validation NDCG@10", *(f"{each:.5f}" for each in scores), "", "the same")
 
 
 def index(logs: Logs) -> None:
