@@ -20,8 +20,14 @@ from benchmarks.ccf_arms import (
 from benchmarks.markdown import header, row
 
 AUTO = {"constraint.name": "auto"}
-# The network alone, stopped a little sooner than by default.
-NETWORK = {"ranker.signals": False, "train.catch_up_epochs": 0, "train.patience": 2, "train.max_epochs": 15}
+# The `hybrid` network alone, stopped a little sooner than by default.
+NETWORK = {
+    "backbone.name": "hybrid",
+    "ranker.signals": False,
+    "train.catch_up_epochs": 0,
+    "train.patience": 2,
+    "train.max_epochs": 15,
+}
 
 
 def data_set(name: str) -> tuple[str, Settings]:

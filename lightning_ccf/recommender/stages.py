@@ -83,9 +83,7 @@ class RecommenderStage:
         steps_before = HORIZON_DIVISOR * epoch if self.from_base else 0
         first = partial(self._first_model, earlier)
         beside = first if self.name in CANDIDATES else None
-        module = module_of(
-            self.data, self.plan, self.constraint, first(), self.schedule(earlier), steps_before, beside
-        )
+        module = module_of(self.data, self.plan, self.constraint, first(), steps_before, beside)
         if COUNTING in earlier and learns_to_rank(self.config, self.plan.candidates) and not beside:
             made, config = Made.among(earlier), self.config.evaluation
             features = Features(

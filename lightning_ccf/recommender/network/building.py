@@ -1,13 +1,10 @@
 """Puts a stage's LightningModule and its source of batches together."""
 
-import math
 from collections.abc import Callable
-from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lightning_ccf.core.task import Schedule
 from lightning_ccf.recommender.ccf.config import ConstraintConfig
 from lightning_ccf.recommender.ccf.constraint import constraint_class
 from lightning_ccf.recommender.network.batching.shard_groups import chunks_in
@@ -47,7 +44,6 @@ def module_of(
     plan: Plan,
     constraint: ConstraintConfig,
     model: RecommenderModel,
-    schedule: Schedule | None = None,
     steps_before: int = 0,
     beside: Callable[[], RecommenderModel] | None = None,
 ) -> "RecommenderModule":
@@ -55,11 +51,9 @@ def module_of(
     from lightning_ccf.recommender.ccf.candidate_module import CandidateModule
     from lightning_ccf.recommender.network.module import RecommenderModule
 
-    config, size = data.config, step_size_of(data, plan)
-    if config.train.max_epochs is None:
-        epochs = schedule.epochs if schedule else size_of(config, data.log).epochs
-        size = replace(size, steps=epochs * math.ceil(sum(chunks_in(data.groups)) / size.chunks))
-        config = config.model_copy(update={"train": config.train.model_copy(update={"max_epochs": epochs})})
+    epochs = data.config.train.max_epochs or size_of(data.config, data.log).epochs
+    train, size = data.config.train.model_copy(update={"max_epochs": epochs}), step_size_of(data, plan)
+    config = data.config.model_copy(update={"train": train})
     parts = (model, Objective.of(data, plan, constraint), config, plan, size, steps_before)
     return (
         RecommenderModule(*parts) if beside is None else CandidateModule(*parts, goal=plan.goal, base=beside)

@@ -147,7 +147,7 @@ class CatchUpStage:
 
     def module(self, earlier: StageWeights) -> "RecommenderModule":
         model = self._first_model(earlier, share_of_this_rank(self.plan))
-        return module_of(self.data, self.plan, self.constraint(earlier), model, self.schedule(earlier))
+        return module_of(self.data, self.plan, self.constraint(earlier), model)
 
     def feed(self, earlier: StageWeights) -> RecommenderSource:
         return source_of(self.data, self.plan, self.constraint(earlier), partial(self._frozen_first, earlier))

@@ -133,16 +133,15 @@ class RecommenderModule(TaskModule):
 
     @property
     def _rate(self) -> float:
-        return self.size.rate_at(self.average.steps - self._steps_before)
+        return self.size.rate_at(self.average.steps - self._steps_before, self.planned_steps)
 
     def on_after_backward(self) -> None:
         super().on_after_backward()
         self.item_table.update_sparse_rows(self._rate)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        # Outside these steps the rate is left alone, so that a scheduler of the user's own can set it.
-        step = self.average.steps - self._steps_before
-        if self.size.rate_at(step - 1) < self.size.learning_rate or self._rate < self.size.learning_rate:
+        # A user's own Trainer plans no steps, and may have a scheduler of its own.
+        if self.planned_steps or self.average.steps - self._steps_before <= self.size.warm_up:
             for group in optimizer.param_groups:
                 group["lr"] = self._rate
 

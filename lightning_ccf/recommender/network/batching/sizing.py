@@ -15,7 +15,7 @@ _FEWEST_STEPS = 32
 _MOST_RATE_FACTOR = 4.0
 _WARM_UP_STEPS_PER_DOUBLING = 25
 _FALLING_SHARE = 1 / 3
-# An elastic run, or a user's own Trainer, may take more steps than were planned.
+# An elastic run may take a few more steps than were planned.
 _LEAST_RATE_SHARE = 0.02
 
 
@@ -23,18 +23,16 @@ _LEAST_RATE_SHARE = 0.02
 class StepSize:
     """A step's number of `chunks` over all workers, and its learning rate.
 
-    Over `warm_up` steps the rate rises from 0 to `learning_rate`. If the stage's `steps` are planned, it
-    falls again over their last third.
+    Over `warm_up` steps the rate rises from 0 to `learning_rate`.
     """
 
     chunks: int
     learning_rate: float
     warm_up: int = 0
-    steps: int | None = None
 
-    def rate_at(self, step: int) -> float:
-        """The learning rate at `step`, which counts from 1."""
-        left = (1 - (step - 1) / self.steps) / _FALLING_SHARE if self.steps else 1.0
+    def rate_at(self, step: int, steps: int | None = None) -> float:
+        """The learning rate at `step`, which counts from 1. It falls over the last third of `steps`."""
+        left = (1 - (step - 1) / steps) / _FALLING_SHARE if steps else 1.0
         return self.learning_rate * min(1.0, step / max(self.warm_up, 1), max(left, _LEAST_RATE_SHARE))
 
 
