@@ -28,8 +28,8 @@ class TaskModule(pl.LightningModule, ABC):
     observes = False
     # Whether every rank must be given every validation batch, because each holds only part of the model.
     validates_together = False
-    # The stage's steps, where `train.max_epochs` is unset and the rate is to fall towards their end.
-    planned_steps: int | None = None
+    # The share of the stage's epochs that is done, where `train.max_epochs` is unset and the rate is to fall.
+    share_done: float | None = None
 
     def __init__(self, model: nn.Module, train: TrainConfig) -> None:
         super().__init__()

@@ -5,13 +5,16 @@ import numpy as np
 import pandas as pd
 import pytest
 import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
 
 import lightning_ccf
+from lightning_ccf.core.storage import Location
 from lightning_ccf.data.log.prepared import PreparedLog
-from lightning_ccf.recommender.network.batching.sizing import StepSize
 from lightning_ccf.recommender.network.first_vectors import neighbour_vectors
 from lightning_ccf.recommender.network.sizes import with_sizes
-from lightning_ccf.tasks import load_config
+from lightning_ccf.runtime.job import FitJob
+from lightning_ccf.runtime.local import LocalEngine
+from lightning_ccf.tasks import load_config, task_for
 
 ALONE = {"constraint.name": "none", "ranker.signals": False, "evaluation.probe_users": 0}
 
@@ -42,11 +45,6 @@ def test_given_keys_win_and_other_backbones_keep_one_size():
     log = (988_000, 6040, 3700)
     assert sized(*log, **{"backbone.dropout": 0, "backbone.dim": 8}) == (8, 2, 100, 0, 0.003)
     assert sized(*log, **{"backbone.name": "stamp"}) == (64, 1, 50, 0.4, 0.005)
-
-
-def test_the_rate_falls_over_the_last_third_of_planned_steps():
-    rates = [StepSize(1, 0.01).rate_at(step, 300) for step in (1, 201, 251, 400)]
-    assert rates == pytest.approx([0.01, 0.01, 0.005, 0.0002])
 
 
 def two_shops(length, users=200):
@@ -105,3 +103,24 @@ def test_unset_epochs_differ_from_given_ones_only_in_their_last_third(tmp_path):
     assert len(falling) == len(flat) == 50
     assert falling[:34] == flat[:34]
     assert falling[-1] != flat[-1]
+
+
+def test_the_rate_falls_by_epochs_in_a_run_that_goes_on_with_larger_steps(tmp_path):
+    """More workers take larger steps, and so fewer of them."""
+    data = lightning_ccf.prepare("recommender", data=two_shops(6, users=40), out=tmp_path / "data")
+    keys = ALONE | {"data.path": data, "backbone.dim": 4, "train.catch_up_epochs": 0, "train.patience": 50}
+
+    def fit(batch_size, last_epoch):
+        def observe(progress):
+            if progress.epoch > last_epoch:
+                raise InterruptedError
+
+        task = task_for(load_config("recommender", keys | {"train.batch_size": batch_size}))
+        LocalEngine().fit(FitJob.of(task, Location.of(data), Location.of(tmp_path / "run")), observe)
+
+    with pytest.raises(InterruptedError):
+        fit(8, last_epoch=20)
+    rates = []
+    with register_optimizer_step_post_hook(lambda adam, *_: rates.append(adam.param_groups[0]["lr"])):
+        fit(1000, last_epoch=50)
+    assert rates[-25:] == pytest.approx([0.01 * min(1, 3 * (1 - done / 50)) for done in range(25, 50)])

@@ -133,15 +133,15 @@ class RecommenderModule(TaskModule):
 
     @property
     def _rate(self) -> float:
-        return self.size.rate_at(self.average.steps - self._steps_before, self.planned_steps)
+        return self.size.rate_at(self.average.steps - self._steps_before, self.share_done or 0.0)
 
     def on_after_backward(self) -> None:
         super().on_after_backward()
         self.item_table.update_sparse_rows(self._rate)
 
     def on_before_optimizer_step(self, optimizer: torch.optim.Optimizer) -> None:
-        # A user's own Trainer plans no steps, and may have a scheduler of its own.
-        if self.planned_steps or self.average.steps - self._steps_before <= self.size.warm_up:
+        # A user's own Trainer tells no share, and may have a scheduler of its own.
+        if self.share_done or self.average.steps - self._steps_before <= self.size.warm_up:
             for group in optimizer.param_groups:
                 group["lr"] = self._rate
 

@@ -95,8 +95,6 @@ def _fit_stage(
     position.continue_with(data.sampler)
     data.layouts = list(position.layouts)
     control.data = data
-    if config.train.max_epochs is None:
-        module.planned_steps = control.max_epochs * data.sampler.steps_per_epoch
     try:
         trainer.fit(module, datamodule=data)
     except SystemExit:

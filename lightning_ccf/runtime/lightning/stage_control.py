@@ -63,6 +63,12 @@ class StageControl(pl.Callback):
         self._saved_at = time.monotonic()
         self._started_at = self._saved_at - self.position.seconds
 
+    def on_train_batch_start(self, *_: Any) -> None:
+        # Steps cannot measure this, since a run may go on with other workers and steps of another size.
+        if self._train.max_epochs is None:
+            epochs = self.position.epoch + self.position.step / self.data.steps_in_epoch
+            self._module.share_done = epochs / self.max_epochs
+
     def on_train_batch_end(self, trainer: pl.Trainer, *_: Any, **__: Any) -> None:
         self.position.step += 1
         self.position.total_steps += 1

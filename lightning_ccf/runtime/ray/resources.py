@@ -63,4 +63,4 @@ def data_tasks(scaling: ScalingConfig, workers: int, workers_here: int, cpus_her
         return scaling.data_tasks
     needs = data_needs(scaling)
     spare = needs.room() // workers if needs else int(cpus_here) // workers_here - (scaling.threads or 1)
-    return min(max(bool(needs), spare), _MOST_DATA_TASKS)
+    return min(max(1 if needs else 0, spare), _MOST_DATA_TASKS)

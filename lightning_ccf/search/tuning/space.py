@@ -1,12 +1,12 @@
 """A search space: dotted keys with the values to try, and what makes one trial better than another."""
 
 from collections.abc import Collection, Iterator, Mapping
-from typing import Any, Literal, Self
+from typing import Any, Literal, Self, get_args
 
 from pydantic import Field, ValidationError, field_validator, model_validator
 
 from lightning_ccf.core.config import RunConfig
-from lightning_ccf.core.config_loading import PRESETS, flatten, read_yaml, with_overrides
+from lightning_ccf.core.config_loading import PRESETS, dotted_keys, flatten, read_yaml, with_overrides
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.section import Section
 from lightning_ccf.core.storage import Location
@@ -145,14 +145,17 @@ def _check(space: Space, config: RunConfig) -> None:
         if key not in known:
             raise InputError(f"The search space's halving.within names {key}, which is not a key.")
     for key, dimension in space.keys.items():
-        for condition in dimension.when:
+        for condition, wanted in dimension.when.items():
             if condition in later or condition not in known:
                 raise InputError(f"{key} depends on {condition}, which is not a key or is drawn after it.")
+            is_unset = known[condition] is None and condition not in space.keys
+            if is_unset and wanted is not None and _number_type(config, condition):
+                raise InputError(f"{key} depends on {condition}, which is unset. Set it, or search it.")
         later.remove(key)
         ends = (dimension.low, dimension.high)
-        if type(known.get(key)) is int and any(isinstance(end, float) for end in ends):
+        if _number_type(config, key) is int and any(isinstance(end, float) for end in ends):
             raise InputError(f"{key} takes whole numbers. Write the ends of its range without a point.")
-        if type(known.get(key)) is float and all(isinstance(end, int) for end in ends):
+        if _number_type(config, key) is float and all(isinstance(end, int) for end in ends):
             raise InputError(f"That range of {key} holds whole numbers only. Write its ends with a point.")
     for settings in _probes(space, config):
         try:
@@ -160,6 +163,13 @@ def _check(space: Space, config: RunConfig) -> None:
         except InputError as error:
             tried = " ".join(f"{key}={value}" for key, value in settings.items())
             raise InputError(f"The search space would try {tried}, and cannot:\n{error}") from None
+
+
+def _number_type(config: RunConfig, key: str) -> type | None:
+    """By the key's declaration, since an unset key has no value to tell it."""
+    field = dotted_keys(type(config)).get(key)
+    declared = (field.annotation, *get_args(field.annotation)) if field else ()
+    return next((kind for kind in (float, int) if kind in declared), None)
 
 
 def _probes(space: Space, config: RunConfig) -> Iterator[dict[str, Any]]:

@@ -15,7 +15,6 @@ _FEWEST_STEPS = 32
 _MOST_RATE_FACTOR = 4.0
 _WARM_UP_STEPS_PER_DOUBLING = 25
 _FALLING_SHARE = 1 / 3
-# An elastic run may take a few more steps than were planned.
 _LEAST_RATE_SHARE = 0.02
 
 
@@ -30,9 +29,9 @@ class StepSize:
     learning_rate: float
     warm_up: int = 0
 
-    def rate_at(self, step: int, steps: int | None = None) -> float:
-        """The learning rate at `step`, which counts from 1. It falls over the last third of `steps`."""
-        left = (1 - (step - 1) / steps) / _FALLING_SHARE if steps else 1.0
+    def rate_at(self, step: int, share_done: float = 0.0) -> float:
+        """The learning rate at `step`, which counts from 1. It falls over the last third of a stage."""
+        left = (1 - share_done) / _FALLING_SHARE
         return self.learning_rate * min(1.0, step / max(self.warm_up, 1), max(left, _LEAST_RATE_SHARE))
 
 
