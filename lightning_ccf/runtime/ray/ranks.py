@@ -5,6 +5,7 @@ import socket
 import sys
 import tempfile
 import uuid
+from contextlib import suppress
 from typing import Any
 
 import psutil
@@ -34,7 +35,18 @@ def join_ranks(use_gpu: bool) -> None:
     else:
         host, port = broadcast_from_rank_zero(None)
         store = dist.TCPStore(host, port, ranks)
+    if not use_gpu:
+        _stop_preempting()
     dist.init_process_group("nccl" if use_gpu else "gloo", store=store, rank=rank, world_size=ranks)
+
+
+def _stop_preempting() -> None:
+    """Threads that this one starts will no longer take a busy core when they wake. Only Linux offers that.
+
+    With no spare core, gloo's threads would interrupt each other, and each exchange would lose milliseconds.
+    """
+    with suppress(AttributeError, OSError):
+        os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
 
 
 def interface_with(address: str) -> str | None:
