@@ -1,6 +1,7 @@
 """Puts a stage's LightningModule and its source of batches together."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -46,6 +47,7 @@ def module_of(
     model: RecommenderModel,
     steps_before: int = 0,
     beside: Callable[[], RecommenderModel] | None = None,
+    rate_share: float = 1.0,
 ) -> "RecommenderModule":
     """Build a stage's LightningModule. `beside` loads a base model for validation to compare it with."""
     from lightning_ccf.recommender.ccf.candidate_module import CandidateModule
@@ -53,6 +55,7 @@ def module_of(
 
     epochs = data.config.train.max_epochs or size_of(data.config, data.log).epochs
     train, size = data.config.train.model_copy(update={"max_epochs": epochs}), step_size_of(data, plan)
+    size = replace(size, learning_rate=size.learning_rate * rate_share)
     config = data.config.model_copy(update={"train": train})
     parts = (model, Objective.of(data, plan, constraint), config, plan, size, steps_before)
     return (

@@ -34,6 +34,8 @@ if TYPE_CHECKING:
 
 # An epoch of `train.catch_up_epochs` is worth so many positions for each new event.
 _POSITIONS_PER_EVENT = 8
+# The full rate undoes the averaging of the origin's weights, and a tenth of it learns new items too slowly.
+_RATE_SHARE = 0.3
 
 
 class Origin(Protocol):
@@ -147,7 +149,7 @@ class CatchUpStage:
 
     def module(self, earlier: StageWeights) -> "RecommenderModule":
         model = self._first_model(earlier, share_of_this_rank(self.plan))
-        return module_of(self.data, self.plan, self.constraint(earlier), model)
+        return module_of(self.data, self.plan, self.constraint(earlier), model, rate_share=_RATE_SHARE)
 
     def feed(self, earlier: StageWeights) -> RecommenderSource:
         return source_of(self.data, self.plan, self.constraint(earlier), partial(self._frozen_first, earlier))
