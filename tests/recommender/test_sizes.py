@@ -10,6 +10,7 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 import lightning_ccf
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.log.prepared import PreparedLog
+from lightning_ccf.recommender.network.batching.sizing import StepSize
 from lightning_ccf.recommender.network.first_vectors import neighbour_vectors
 from lightning_ccf.recommender.network.sizes import with_sizes
 from lightning_ccf.runtime.job import FitJob
@@ -45,6 +46,11 @@ def test_given_keys_win_and_other_backbones_keep_one_size():
     log = (988_000, 6040, 3700)
     assert sized(*log, **{"backbone.dropout": 0, "backbone.dim": 8}) == (8, 2, 100, 0, 0.003)
     assert sized(*log, **{"backbone.name": "stamp"}) == (64, 1, 50, 0.4, 0.005)
+
+
+def test_the_rate_falls_over_the_last_third_of_a_stage_to_a_floor():
+    rates = [StepSize(1, 0.01).rate_at(1, share_done) for share_done in (0, 2 / 3, 5 / 6, 0.999)]
+    assert rates == pytest.approx([0.01, 0.01, 0.005, 0.0002])
 
 
 def two_shops(length, users=200):
