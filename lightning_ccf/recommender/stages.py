@@ -32,7 +32,6 @@ from lightning_ccf.recommender.ranking.features import Features
 from lightning_ccf.recommender.ranking.training.made import COUNTING, RANKER, Made
 from lightning_ccf.recommender.ranking.training.network_gain import ADDED, NetworkGain, adds
 from lightning_ccf.recommender.saved.model import SavedRecommender, warm_start_of
-from lightning_ccf.recommender.signals.cut_off import CutOff
 from lightning_ccf.store.tensor_file import read_tensors
 
 if TYPE_CHECKING:
@@ -86,9 +85,7 @@ class RecommenderStage:
         module = module_of(self.data, self.plan, self.constraint, first(), steps_before, beside)
         if COUNTING in earlier and learns_to_rank(self.config, self.plan.candidates) and not beside:
             made, config = Made.among(earlier), self.config.evaluation
-            features = Features(
-                made.signals(CutOff(TRAIN)), not config.excludes_seen, self.plan.horizon.by_time
-            )
+            features = Features(made.signals(TRAIN), not config.excludes_seen, self.plan.horizon.by_time)
             module.gain = NetworkGain(features, made.ranker(earlier.get(RANKER)), config, self.plan.horizon)
         return module
 

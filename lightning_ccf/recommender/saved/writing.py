@@ -24,7 +24,6 @@ from lightning_ccf.recommender.saved.item_ratings import with_rating_sums
 from lightning_ccf.recommender.saved.model import SavedRecommender
 from lightning_ccf.recommender.saved.served_check import check_served
 from lightning_ccf.recommender.signals.choosing import Validation
-from lightning_ccf.recommender.signals.cut_off import CutOff
 from lightning_ccf.recommender.signals.look_alikes import LookAlikes
 from lightning_ccf.recommender.signals.signal_set import Signals
 from lightning_ccf.recommender.stages import RecommenderStage, best_scores
@@ -103,7 +102,7 @@ class _Writer:
         """The signals that go with the network `model`, in which new items get their look-alikes' rows."""
         if self.counting is None:
             return None
-        signals = Made.among(self.weights).signals(CutOff(data.through))
+        signals = Made.among(self.weights).signals(data.through)
         assert signals.catalogue.ids.equals(data.catalogue.ids)
         if look_alikes := LookAlikes.find(signals.attributes, data.catalogue.trained, data.indexed.featured):
             look_alikes.lend_rows(model)

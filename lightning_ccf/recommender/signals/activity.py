@@ -31,25 +31,33 @@ class Activity:
     equals: NDArray[np.float32]
     idle: NDArray[np.float32]
 
-    @classmethod
-    def of(cls, users: Sequences, own: OwnItems, size: int, half_lives: list[float], now: int) -> "Activity":
-        def total(weights: NDArray[Any] | None) -> NDArray[np.float32]:
-            return np.bincount(own.items, weights, size).astype(np.float32)
-
-        sizes, idle = np.bincount(own.rows)[own.rows], np.full(size, np.inf, np.float32)
-        returned, newcomers, recency = own.likes > 1, np.zeros((0, size), np.float32), np.ones(len(sizes))
-        if users.times is not None:
-            times = users.times[own.last]
-            ago, returned = np.maximum(now - times, 0), times > users.times[own.first]
-            np.minimum.at(idle, own.items, ago.astype(np.float32))
-            is_new = times - users.times[users.offsets[own.rows]] <= half_lives[_NEWCOMER_FOR]
-            newcomers = np.stack([total(is_new * np.exp2(-ago / half_lives[each])) for each in _OF_NEWCOMERS])
-            recency = np.exp2(-ago / half_lives[_OF_EQUALS])
-        return cls(total(None), total(returned), newcomers, total(recency / np.sqrt(sizes)), idle)
-
-    def plus(self, other: "Activity") -> "Activity":
-        sums = {name: each + getattr(other, name) for name, each in self.arrays().items()}
-        return Activity(**sums | {"idle": np.minimum(self.idle, other.idle)})
-
     def arrays(self) -> dict[str, NDArray[Any]]:
         return {each.name: getattr(self, each.name) for each in fields(self)}
+
+
+class ActivityCounts:
+    """Sums the `Activity` of `size` items, at a cost that follows the events added and not the items."""
+
+    def __init__(self, size: int, half_lives: list[float], now: int) -> None:
+        self._half_lives, self._now = half_lives, now
+        self._users, self._returns, self._equals = np.zeros((3, size))
+        self._newcomers = np.zeros((len(_OF_NEWCOMERS) if half_lives else 0, size))
+        self._idle = np.full(size, np.inf)
+
+    def add(self, users: Sequences, own: OwnItems) -> None:
+        returned, recency, half_lives = own.likes > 1, np.ones(len(own.likes)), self._half_lives
+        if users.times is not None:
+            times = users.times[own.last]
+            ago, returned = np.maximum(self._now - times, 0.0), times > users.times[own.first]
+            np.minimum.at(self._idle, own.items, ago)
+            is_new = times - users.times[users.offsets[own.rows]] <= half_lives[_NEWCOMER_FOR]
+            for sums, each in zip(self._newcomers, _OF_NEWCOMERS, strict=True):
+                np.add.at(sums, own.items[is_new], np.exp2(-ago[is_new] / half_lives[each]))
+            recency = np.exp2(-ago / half_lives[_OF_EQUALS])
+        np.add.at(self._users, own.items, 1.0)
+        np.add.at(self._returns, own.items[returned], 1.0)
+        np.add.at(self._equals, own.items, recency / np.sqrt(np.bincount(own.rows)[own.rows]))
+
+    def activity(self) -> Activity:
+        sums = (self._users, self._returns, self._newcomers, self._equals, self._idle)
+        return Activity(*(each.astype(np.float32) for each in sums))

@@ -1,14 +1,14 @@
 """Counts a log's signals at a cut-off, a shard at a time."""
 
-from collections.abc import Iterator, Mapping
-from functools import reduce
+from collections.abc import Mapping
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
 from lightning_ccf.data.log.prepared import PreparedLog, Sequences
 from lightning_ccf.recommender.catalogue import Catalogue, IndexedLog
-from lightning_ccf.recommender.signals.activity import Activity
+from lightning_ccf.recommender.signals.activity import ActivityCounts
 from lightning_ccf.recommender.signals.attributes import Attributes
 from lightning_ccf.recommender.signals.cut_off import CutOff
 from lightning_ccf.recommender.signals.neighbours import MOST_LIKES, Ease, ItemKnn, gram_of
@@ -25,9 +25,8 @@ def catalogue_at(log: PreparedLog, cut: CutOff, inherited: Catalogue | None = No
     """The items that are known at the cut-off, the commonest at that time first."""
     counts = np.zeros((2, log.manifest["items"]), np.int64)
     for users in map(cut.counted, map(log.sequences, range(log.shards))):
-        counts += [
-            np.bincount(users.items, each, counts.shape[1]).astype(int) for each in (None, users.liked)
-        ]
+        np.add.at(counts[0], users.items, 1)
+        np.add.at(counts[1], users.items[users.liked], 1)
     catalogue = Catalogue.of(log, inherited, counts)
     if cut == CutOff(cut.through):
         return catalogue
@@ -44,27 +43,24 @@ class Counts:
     """
 
     def __init__(self, log: IndexedLog, cut: CutOff, half_lives: list[float], ease_items: int) -> None:
-        self._log, self._half_lives = log, half_lives
+        self._log = log
         size, self._head = len(log.catalogue), min(ease_items, log.catalogue.trained)
         self.gram: Floats = np.zeros((self._head, self._head), np.float32)
+        shards = map(cut.counted, map(log.sequences, range(log.log.shards)))
+        # Users are hashed to shards, so the first is a random sample of them.
+        first = next(shards)
+        now = now_of(first) if half_lives else 0
+        activity, trend = ActivityCounts(size, half_lives, now), TrendCounts(size, half_lives, now)
         sample: list[Sequences] = []
-
-        def shards() -> Iterator[tuple[Activity, TrendCounts | None]]:
-            for shard in range(log.log.shards):
-                users = cut.counted(log.sequences(shard))
-                if not shard:
-                    # Users are hashed to shards, so the first is a random sample of them.
-                    self._now = now_of(users) if half_lives else 0
-                own = OwnItems.among(users, size)
-                self.gram += gram_of(users, own, self._head)
-                if sum(len(part.items) for part in sample) < MOST_LIKES:
-                    sample.append(users.only(users.liked))
-                trend = TrendCounts.of(users, own, size, half_lives, self._now) if half_lives else None
-                yield Activity.of(users, own, size, half_lives, self._now), trend
-
-        self.activity, self._trend = reduce(
-            lambda a, b: (a[0].plus(b[0]), a[1] and a[1].plus(b[1])), shards()
-        )
+        for users in chain([first], shards):
+            own = OwnItems.among(users, size)
+            self.gram += gram_of(users, own, self._head)
+            activity.add(users, own)
+            if half_lives:
+                trend.add(users, own)
+            if sum(len(part.items) for part in sample) < MOST_LIKES:
+                sample.append(users.only(users.liked))
+        self.activity, self._trend = activity.activity(), trend.trend() if half_lives else None
         self.sample = Sequences.join(sample)
 
     def signals(self, settings: Mapping[str, Any]) -> Signals:
@@ -81,7 +77,12 @@ class Counts:
             )
         if "ease" in settings:
             of_users["ease"] = Ease.fit(self.gram, settings["ease"])
-        trend = self._trend.trend(self._half_lives, self._now) if self._trend else None
         return Signals(
-            catalogue, trend, None, of_users, self.activity, Attributes.of(self._log), Tastes.of(self.gram)
+            catalogue,
+            self._trend,
+            None,
+            of_users,
+            self.activity,
+            Attributes.of(self._log),
+            Tastes.of(self.gram),
         )

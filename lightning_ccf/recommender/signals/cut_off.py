@@ -29,22 +29,23 @@ class CutOff:
     draw: int = 0
 
     def is_earlier(self, users: Sequences) -> NDArray[np.bool_]:
-        earlier, owner = users.split <= self.through, owners(users)
+        earlier = users.split <= self.through
         if self.moment is not None:
             assert users.times is not None
             earlier &= users.times < self.moment
         if self.last_likes:
-            likes = offsets_of(users.liked & earlier)
+            likes, owner = offsets_of(users.liked & earlier), owners(users)
             so_far, to_come = (
                 likes[1:] - likes[users.offsets[owner]],
                 likes[users.offsets[owner + 1]] - likes[1:],
             )
             earlier &= (to_come >= self.last_likes) | (so_far <= 1)
         if self.draw:
+            owner = owners(users)
             draws = uniform(derive_seed("cut-off", self.draw), users.keys[owner], places(owner))
             earlier &= draws >= _HIDDEN_SHARE
         return earlier
 
     def counted(self, users: Sequences) -> Sequences:
         """The events that signals count."""
-        return users.only(self.is_earlier(users)).learned(self.through)
+        return users.only(self.is_earlier(users) & (True if users.counted is None else users.counted))

@@ -2,16 +2,14 @@
 
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from lightning_ccf.data.events.dates import DAY
-from lightning_ccf.data.log.counting import occurrences_before
 from lightning_ccf.data.log.prepared import TRAIN, PreparedLog, Sequences
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
-from lightning_ccf.recommender.network.batching.ragged import owners
+from lightning_ccf.recommender.network.batching.ragged import distinct, owners
 from lightning_ccf.recommender.signals.own_items import OwnItems
 
 NEVER = np.iinfo(np.int64).max
@@ -22,6 +20,8 @@ _HALF_LIFE_RATIO = 2.5
 _LEAST_WITNESSES, _MOST_WITNESSES = 3, 0.03
 # The last place of a list should take this many users, or else one of them could fill it.
 _LEAST_USERS = 6
+# A lower power of two is 0 in float32 all the same, and is slow to compute.
+_LEAST_EXPONENT = -200
 
 
 def now_of(users: Sequences) -> int:
@@ -66,33 +66,32 @@ class Trend:
         return (self.now - np.minimum(self.first_seen, self.now).astype(np.float64)) / self.half_lives[-1]
 
 
-@dataclass(frozen=True)
 class TrendCounts:
-    """Of some users: `decayed` [half-lives, items], and when each item `met` its first two, as [2, items]."""
+    """Sums the `Trend` of `size` items, at a cost that follows the events added and not the items."""
 
-    decayed: NDArray[np.float64]
-    met: NDArray[np.int64]
+    def __init__(self, size: int, half_lives: list[float], now: int) -> None:
+        self._half_lives, self._now = half_lives, now
+        self._decayed = np.zeros((len(half_lives), size))
+        # These are the times at which each item met its first two users.
+        self._met: NDArray[np.int64] = np.full((2, size), NEVER)
 
-    @classmethod
-    def of(
-        cls, users: Sequences, own: OwnItems, size: int, half_lives: list[float], now: int
-    ) -> "TrendCounts":
+    def add(self, users: Sequences, own: OwnItems) -> None:
         assert users.times is not None
-        ago = np.maximum(now - users.times[own.last].astype(np.float64), 0)
-        decayed = [np.bincount(own.items, np.exp2(-ago / each), size) for each in half_lives]
-        first = own.first[np.argsort(users.times[own.first])]
-        place, met = occurrences_before(users.items[first]), np.full((2, size), NEVER)
-        met[place[place < 2], users.items[first[place < 2]]] = users.times[first[place < 2]]
-        return cls(np.stack(decayed), met)
+        ago = np.maximum(self._now - users.times[own.last].astype(np.float64), 0)
+        for sums, half_life in zip(self._decayed, self._half_lives, strict=True):
+            np.add.at(sums, own.items, np.exp2(np.maximum(-ago / half_life, _LEAST_EXPONENT)))
+        is_sooner = users.times[own.first] < self._met[1, own.items]
+        touched = distinct(own.items[is_sooner])[0]
+        items = np.concatenate([own.items[is_sooner], touched, touched])
+        times = np.append(users.times[own.first[is_sooner]], self._met[:, touched])
+        order = np.lexsort((times, items))
+        starts = np.searchsorted(items[order], touched)
+        self._met[:, touched] = times[order[np.stack([starts, starts + 1])]]
 
-    def plus(self, other: Any) -> "TrendCounts":
-        met = np.sort(np.concatenate([self.met, other.met]), axis=0)[:2]
-        return TrendCounts(self.decayed + other.decayed, met)
-
-    def trend(self, half_lives: list[float], now: int) -> Trend:
-        decayed = self.decayed.astype(np.float32)
+    def trend(self) -> Trend:
+        decayed = self._decayed.astype(np.float32)
         for longer, shorter in pairwise(decayed):
             has, offered = (np.sort(each)[-LIST_LENGTH:][0] for each in (shorter, longer))
             shorter += (longer - shorter) * np.interp(_LEAST_USERS, [has, offered], [0, 1], left=0)
-        first, second = self.met
-        return Trend(half_lives, now, decayed, np.where(second < NEVER, second, first))
+        first, second = self._met
+        return Trend(self._half_lives, self._now, decayed, np.where(second < NEVER, second, first))

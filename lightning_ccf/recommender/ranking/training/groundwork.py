@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
+from operator import call
 from typing import Any
 
 from lightning_ccf.core.seeds import digest
@@ -27,6 +28,7 @@ from lightning_ccf.recommender.signals.signal_set import Signals
 from lightning_ccf.recommender.signals.trend import half_lives_of
 
 _MOST_SHARDS_WITH_LISTS = 16
+_PARTS = "parts"
 # EASE costs the cube of its items, so with more cut-offs than this it covers a share of them there.
 _FEW_CUT_OFFS, _EASE_SHARE = 8, 0.5
 
@@ -77,15 +79,14 @@ class Counting:
         """Write the files that `Made` reads, and return their summary. The driver sees only that."""
         (chosen,) = engine.map(self._first_signals, [folder], "Counting signals")
         past = cut_offs(self.log, self.horizon, self.stages[-1].through) if self.learns else []
-        items = self.config.ranker.ease_items
-        fewer = items if len(past) <= _FEW_CUT_OFFS else max(2, round(items * _EASE_SHARE))
-        work = [(CutOff(end), items) for end in self.ends[1:]] + [(cut, fewer) for cut in past]
-        list(engine.map(partial(self._signals_at, folder, chosen), work, "Counting at past cut-offs"))
         shards = range(min(self.log.shards, _MOST_SHARDS_WITH_LISTS) if past else 0)
-        make = partial(
-            self._lists_of_shard, folder, past, -(-lists_wanted(self.log) // max(1, len(past) * len(shards)))
-        )
-        return chosen | {"cut_offs": len(past), "lists": list(engine.map(make, shards, "Making lists"))}
+        # A cut-off's signals are large, so its lists are made in the task that counts them.
+        tasks = [partial(self._later_signals, folder, chosen, CutOff(end)) for end in self.ends[1:]]
+        tasks += [partial(self._lists_at, folder, chosen, past, shards, n) for n in range(len(past))]
+        list(engine.map(call, tasks, "Making lists at past cut-offs"))
+        lists = list(engine.map(partial(_joined, folder, len(past)), shards, "Mixing the lists"))
+        (folder / _PARTS).delete()
+        return chosen | {"cut_offs": len(past), "lists": lists}
 
     def features(self, signals: Signals) -> Features:
         return Features(signals, not self.config.evaluation.excludes_seen, self.horizon.by_time)
@@ -106,7 +107,7 @@ class Counting:
             signals, baselines = choose_baselines(counts, validation)
         else:
             signals, baselines = counts.signals(old.manifest["signals"]), old.manifest["rankers"]
-        Made(folder).write_signals(cut, signals)
+        Made(folder).write_signals(cut.through, signals)
         return {
             "half_lives": half_lives,
             "signals": {name: signal.settings for name, signal in signals.of_users.items()},
@@ -114,11 +115,9 @@ class Counting:
             "features": asdict(self.features(signals).names) if self.learns else None,
         }
 
-    def _signals_at(self, folder: Location, chosen: Mapping[str, Any], work: tuple[CutOff, int]) -> None:
-        cut, ease_items = work
-        log = self._indexed(cut)
-        counts = Counts(log, cut, chosen["half_lives"], ease_items)
-        Made(folder).write_signals(cut, counts.signals(chosen["signals"]))
+    def _later_signals(self, folder: Location, chosen: Mapping[str, Any], cut: CutOff) -> None:
+        counts = Counts(self._indexed(cut), cut, chosen["half_lives"], self.config.ranker.ease_items)
+        Made(folder).write_signals(cut.through, counts.signals(chosen["signals"]))
 
     def _indexed(self, cut: CutOff) -> IndexedLog:
         is_past = cut != CutOff(cut.through)
@@ -129,23 +128,34 @@ class Counting:
             return IndexedLog(self.log, Catalogue.of(self.log, inherited))
         return IndexedLog(self.log, catalogue_at(self.log, cut, inherited))
 
-    def _lists_of_shard(self, folder: Location, past: Sequence[CutOff], most: int, shard: int) -> list[int]:
-        """Write one file with the shard's lists of all cut-offs, so that a batch can mix them.
+    def _lists_at(
+        self, folder: Location, chosen: Mapping[str, Any], past: Sequence[CutOff], shards: range, number: int
+    ) -> None:
+        cut, items, window = past[number], self.config.ranker.ease_items, self.horizon.window
+        items = items if len(past) <= _FEW_CUT_OFFS else max(2, round(items * _EASE_SHARE))
+        log = self._indexed(cut)
+        features = self.features(Counts(log, cut, chosen["half_lives"], items).signals(chosen["signals"]))
+        end = past[number + 1].moment if number + 1 < len(past) else None
+        if cut.moment is not None and window is not None:
+            end = cut.moment + window
+        most = -(-lists_wanted(self.log) // (len(past) * len(shards)))
+        for shard in shards:
+            requests = requests_at(log.sequences(shard), cut, end, self.horizon, most)
+            if parts := [lists_of(features, *each, window) for each in requests]:
+                Lists.join(parts).write(_part(folder, shard, number))
 
-        The result counts the usable lists for each split that a model may learn up to.
-        """
-        users, parts = self.log.sequences(shard), []
-        for cut, following in zip(past, [*past[1:], None], strict=True):
-            features = self.features(Made(folder).signals(cut))
-            numbered = IndexedLog(self.log, features.catalogue).renumbered(users)
-            end = following.moment if following else None
-            if cut.moment is not None and self.horizon.window is not None:
-                end = cut.moment + self.horizon.window
-            parts += [
-                lists_of(features, *each, self.horizon.window)
-                for each in requests_at(numbered, cut, end, self.horizon, most)
-            ]
-        if not parts:
-            return [0] * len(SPLIT_NAMES)
-        (lists := Lists.join(parts)).write(Made(folder).lists_file(shard))
-        return [len(lists.usable(through)) for through in range(len(SPLIT_NAMES))]
+
+def _part(folder: Location, shard: int, cut_off: int) -> Location:
+    return folder / _PARTS / f"{shard}-{cut_off}.safetensors"
+
+
+def _joined(folder: Location, cut_offs: int, shard: int) -> list[int]:
+    """Write one file with the shard's lists of all cut-offs, so that a batch can mix them.
+
+    The result counts the usable lists for each split that a model may learn up to.
+    """
+    files = (_part(folder, shard, number) for number in range(cut_offs))
+    if not (parts := [Lists.read(file) for file in files if file.exists()]):
+        return [0] * len(SPLIT_NAMES)
+    (lists := Lists.join(parts)).write(Made(folder).lists_file(shard))
+    return [len(lists.usable(through)) for through in range(len(SPLIT_NAMES))]

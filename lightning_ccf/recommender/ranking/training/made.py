@@ -14,7 +14,6 @@ from lightning_ccf.data.log.layout import write_table
 from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.ranking.features import Names
 from lightning_ccf.recommender.ranking.ranker import Ranker
-from lightning_ccf.recommender.signals.cut_off import CutOff
 from lightning_ccf.recommender.signals.signal_set import Signals
 from lightning_ccf.store.tensor_file import read_tensors, write_tensors
 
@@ -50,19 +49,20 @@ class Made:
         """The ranker that a stage ended with, or the untrained one if the stage was skipped."""
         return Ranker.from_weights(self.names, read_tensors(weights)[0] if weights else None)
 
-    def write_signals(self, cut: CutOff, signals: Signals) -> None:
+    def write_signals(self, through: int, signals: Signals) -> None:
         settings, arrays = signals.stored()
         tensors = {name: torch.tensor(each) for name, each in arrays.items()}
-        write_tensors(self._file(cut, "safetensors"), tensors, settings)
-        write_table(signals.catalogue.table, self._file(cut, "parquet"))
+        write_tensors(self._file(through, "safetensors"), tensors, settings)
+        write_table(signals.catalogue.table, self._file(through, "parquet"))
 
-    def signals(self, cut: CutOff) -> Signals:
-        tensors, settings = read_tensors(self._file(cut, "safetensors"))
-        items = pq.ParquetFile(pa.BufferReader(self._file(cut, "parquet").read_bytes())).read(
+    def signals(self, through: int) -> Signals:
+        """Those of the model that learns up to this split."""
+        tensors, settings = read_tensors(self._file(through, "safetensors"))
+        items = pq.ParquetFile(pa.BufferReader(self._file(through, "parquet").read_bytes())).read(
             use_threads=False
         )
         arrays = {name: each.numpy() for name, each in tensors.items()}
         return Signals.restored(Catalogue(items.combine_chunks()), settings, arrays)
 
-    def _file(self, cut: CutOff, suffix: str) -> Location:
-        return self.folder / f"signals-{cut.through}-{cut.moment}-{cut.last_likes}-{cut.draw}.{suffix}"
+    def _file(self, through: int, suffix: str) -> Location:
+        return self.folder / f"signals-{through}.{suffix}"
