@@ -158,3 +158,16 @@ def test_a_sample_of_users_bounds_the_scoring(prepared_log, tmp_path):
     table = train_tiny(prepared_log, tmp_path, {"evaluation.max_users": 40, "evaluation.sample_users": 10})
     users = pd.read_parquet(tmp_path / "per_user/test")
     assert 0 < users["stability@10"].count() <= 10 < table.attrs["details"]["test"]["users"] <= 40
+    assert "% of the users (evaluation.max_users)" in table.attrs["verdict"][1]
+
+
+def test_the_sample_of_users_does_not_thin_a_test_that_few_users_have(tmp_path):
+    users, items = np.repeat(np.arange(300), 8), np.random.default_rng(0).integers(40, size=2400)
+    pd.DataFrame({"user": users, "item": items}).to_csv(tmp_path / "log.csv", index=False)
+    pd.DataFrame({"user": range(30), "item": 7}).to_csv(tmp_path / "test.csv", index=False)
+    settings = {"data.test_path": tmp_path / "test.csv", "evaluation.max_users": 50}
+    table = train_tiny(tmp_path / "log.csv", tmp_path / "run", settings)
+    details = table.attrs["details"]
+    assert (details["test"]["users"], details["test"]["share_of_users"]) == (30, 1)
+    assert 35 <= details["validation"]["users"] <= 65
+    assert "random" not in table.attrs["verdict"][1]

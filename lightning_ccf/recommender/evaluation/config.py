@@ -34,7 +34,7 @@ class EvaluationConfig(Section):
         20_000, ge=1, description="About this many users serve early stopping, stability and regret."
     )
     max_users: int | None = Field(
-        None, ge=1, description="Score about this many users at the end. Unset: all."
+        100_000, ge=1, description="Score about this many users of each held-out split. `null`: all."
     )
     do_alpha: float = Field(
         1.0,

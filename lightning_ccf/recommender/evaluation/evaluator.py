@@ -70,7 +70,8 @@ def evaluate_split(
     candidates = candidates_of(config, log)
     horizon = Horizon.of(config, log)
     job = _ShardJob(config, model, log, split, candidates, horizon, engine.device, out)
-    shards = list(sample_limits(log, config.evaluation.max_users).items())
+    sampled = _sampled_users(log, _SPLITS[split], config.evaluation.max_users)
+    shards = list(sample_limits(log, sampled).items())
     results = engine.map(job, shards, f"Scoring the {split} rows", on_device=True)
     totals = next(results)
     for result in results:
@@ -80,12 +81,23 @@ def evaluate_split(
         return Evaluation({}, 0, {}, {"candidates": candidates})
     metrics = {name: tally.metrics() for name, tally in totals.tallies.items()}
     details = {"candidates": candidates, **totals.counts, **totals.tallies[MODEL].details()}
+    details["share_of_users"] = sampled / log.users
     details["popularity"] = totals.tallies["popularity"].details()
     details |= totals.breakdown.details() | {"examples": totals.examples} | _about(config, model, log)
     if totals.feedback and isinstance(totals.item_scores, np.ndarray):
         details["simpson"] = simpson.paradoxes(totals.feedback, totals.item_scores)
     parts = {name: metrics.pop(name) for name in (NETWORK, FIRST_STAGE, COUNTS) if name in metrics}
     return Evaluation(metrics.pop(MODEL), rows, metrics, details, parts)
+
+
+def _sampled_users(log: PreparedLog, split: int, most: int | None) -> int:
+    """How many of the log's users to take, so that about `most` of them have rows in the split."""
+    if most is None or log.users <= most:
+        return log.users
+    # Users are hashed to shards, so the first is a random sample of them.
+    users = log.sequences(0)
+    scored = np.count_nonzero(np.diff(users.only(users.split == split).offsets))
+    return min(log.users, most * len(users) // int(scored)) if scored else log.users
 
 
 def _about(config: RecommenderConfig, model: Location, log: PreparedLog) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from lightning_ccf.recommender.evaluation.batch import EvalBatch, Pairs
 from lightning_ccf.recommender.evaluation.config import EvaluationConfig
-from lightning_ccf.recommender.network.batching.ragged import places
+from lightning_ccf.recommender.network.batching.ragged import distinct, places
 from lightning_ccf.recommender.ranking.scorers import HasShortlist, Scorer, Scores, item_blocks
 from lightning_ccf.recommender.ranking.two_stages import RankedScores, Retrieve
 
@@ -54,7 +54,7 @@ def top_items(
     if allowed is None and isinstance(scores, HasShortlist):
         passed_over = np.bincount(np.concatenate([hidden.rows, watched.rows])).max(initial=0)
         if (shortlist := scores.shortlist(k + int(passed_over))) is not None:
-            allowed = np.union1d(shortlist, watched.items[watched.items < size])
+            allowed = distinct(np.append(shortlist, watched.items[watched.items < size]))[0]
     watched_scores = np.full(len(watched.items), -math.inf, np.float32)
     hidden_at, watched_at = _Columns(hidden, allowed), _Columns(watched, allowed)
     best = columns = None
@@ -126,8 +126,9 @@ class _Columns:
     def __init__(self, pairs: Pairs, allowed: NDArray[np.int64] | None) -> None:
         which, columns = np.arange(len(pairs.items)), pairs.items
         if allowed is not None:
-            which = which[np.isin(columns, allowed)]
-            columns = np.searchsorted(allowed, columns[which])
+            columns = np.searchsorted(allowed, pairs.items)
+            which = which[np.append(allowed, -1)[columns] == pairs.items]
+            columns = columns[which]
         order = np.argsort(columns)
         self._which, self._columns, self._rows = which[order], columns[order], pairs.rows[which[order]]
 

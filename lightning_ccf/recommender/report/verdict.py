@@ -50,9 +50,11 @@ def verdict(config: RecommenderConfig, metrics: Metrics) -> list[str]:
     if details["ranker"] == LEARNED and not details["learned"]["is_trained"]:
         model = "first stage"
     others = {name: each[goal] for name, each in metrics["baselines"].items() if name != details["ranker"]}
+    share = details.get("share_of_users", 1)
+    sample = f" of a random {100 * share:.3g}% of the users (evaluation.max_users)" * (share < 1)
     lines = [
         _protocol(details, split),
-        f"On {metrics[f'{split}_rows']:,} {split} rows, the {model} reaches {goal} {own:.3f}.",
+        f"On {metrics[f'{split}_rows']:,} {split} rows{sample}, the {model} reaches {goal} {own:.3f}.",
     ]
     if others:
         best = max(others, key=others.__getitem__)

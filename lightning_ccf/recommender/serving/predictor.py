@@ -44,6 +44,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _IDS_NAMED = 3
+# More users' neighbour scores would pass 32 MiB, above which the allocator maps fresh pages every time.
+_USERS_AT_ONCE = 256
 # With fewer allowed items than this share, only those are scored.
 _PICKED_SHARE = 0.1
 
@@ -198,9 +200,9 @@ class Recommender:
     def table(self, users: Sequences, k: int, allowed: Mask | None, moment: int | None = None) -> pa.Table:
         if moment is not None:
             users = replace(users, moments=np.full(len(users), moment))
-        if len(users) <= USERS_PER_BLOCK:
+        if len(users) <= _USERS_AT_ONCE:
             return self._block(users, k, allowed)
-        blocks = np.array_split(np.arange(len(users)), range(USERS_PER_BLOCK, len(users), USERS_PER_BLOCK))
+        blocks = np.array_split(np.arange(len(users)), range(_USERS_AT_ONCE, len(users), _USERS_AT_ONCE))
         return pa.concat_tables(self._block(users.take(rows), k, allowed) for rows in blocks)
 
     def measured_index(self) -> tuple[ItemIndex, dict[str, float]]:

@@ -20,8 +20,6 @@ _HALF_LIFE_RATIO = 2.5
 _LEAST_WITNESSES, _MOST_WITNESSES = 3, 0.03
 # The last place of a list should take this many users, or else one of them could fill it.
 _LEAST_USERS = 6
-# A lower power of two is 0 in float32 all the same, and is slow to compute.
-_LEAST_EXPONENT = -200
 
 
 def now_of(users: Sequences) -> int:
@@ -79,7 +77,7 @@ class TrendCounts:
         assert users.times is not None
         ago = np.maximum(self._now - users.times[own.last].astype(np.float64), 0)
         for sums, half_life in zip(self._decayed, self._half_lives, strict=True):
-            np.add.at(sums, own.items, np.exp2(np.maximum(-ago / half_life, _LEAST_EXPONENT)))
+            np.add.at(sums, own.items, np.exp2(-ago / half_life))
         is_sooner = users.times[own.first] < self._met[1, own.items]
         touched = distinct(own.items[is_sooner])[0]
         items = np.concatenate([own.items[is_sooner], touched, touched])

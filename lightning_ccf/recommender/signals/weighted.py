@@ -13,6 +13,7 @@ from torch import Tensor
 from lightning_ccf.data.log.prepared import Sequences
 from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.evaluation.batch import Pairs
+from lightning_ccf.recommender.network.batching.ragged import distinct
 from lightning_ccf.recommender.ranking.config import NETWORK, POPULARITY
 from lightning_ccf.recommender.ranking.scorers import Scorer, Scores, block_items
 from lightning_ccf.recommender.signals.look_alikes import LookAlikes
@@ -122,7 +123,7 @@ class WeightedScores:
         if self.network is not None or self.look_alikes is not None or 2 * width > size:
             return None
         best = self.priors[:, width:].topk(min(count, size - width)).indices.numpy().ravel() + width
-        return np.unique(np.concatenate([np.arange(width), self.own.pairs.items, best]))
+        return distinct(np.concatenate([np.arange(width), self.own.pairs.items, best]))[0]
 
     def against(self, items: slice | Tensor) -> Tensor:
         """Items that are given as a tensor must be sorted."""
