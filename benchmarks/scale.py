@@ -8,6 +8,8 @@ fresh process, and its figures cover everything that it starts.
 
 import argparse
 import json
+import os
+import shutil
 from pathlib import Path
 
 import numpy as np
@@ -21,13 +23,6 @@ from lightning_ccf.tasks import load_config, task_for
 
 _EVENTS = 10**7
 _ONE_EPOCH = ("train.max_epochs=1", "train.catch_up_epochs=0", "scaling.engine=local")
-# The default network alone. The learned ranker would take hours to list five million users on one core.
-_NETWORK = (
-    "constraint.name=none",
-    "ranker.signals=false",
-    "evaluation.sample_users=500",
-    "evaluation.max_users=500",
-)
 
 
 def cost(usage: Usage) -> list[str]:
@@ -35,27 +30,32 @@ def cost(usage: Usage) -> list[str]:
 
 
 def growth(logs: Logs, times: int = 10) -> None:
-    """From raw files to every user's recommendations, on 10 million events and on `times` as many."""
-    header("Events", "Command", "CPU s", "Peak GiB")
-    small, totals = logs.simulated(_EVENTS, 10**6), []
-    for copies in (1, times):
-        events, log = copies * _EVENTS, small if copies == 1 else logs.repeated(small, copies)
-        out = emptied(log.with_name("whole"))
-        run, export = out / "run", out / "export"
-        usages = []
-        for command in (
-            ("train", "recommender", f"data.path={log}", SIMULATED, *_NETWORK, *_ONE_EPOCH, "--out", run),
-            ("export", run, "--no-onnx", "--index", "--out", export),
-            ("recommend", run, "scaling.engine=local", "--all", "--index", export, "--out", out / "lists"),
-        ):
-            usages.append(lccf(*command))
-            row(f"{events:,}", f"`{command[0]}`", *cost(usages[-1]))
-        totals.append((sum(usage.cpu_seconds for usage in usages) / events, max(u.peak_gib for u in usages)))
-    header("Measure", "Larger log", "Smaller log", "Ratio", "Target")
-    (smaller, small_peak), (larger, peak) = totals
-    micros = (f"{each * 1e6:.1f}" for each in (larger, smaller))
-    row("CPU microseconds an event", *micros, f"{larger / smaller:.2f}", "at most 1.3")
-    row("Peak GiB", f"{peak:.2f}", f"{small_peak:.2f}", "", "under 12")
+    """From raw files to every user's list with the default model, on `times` ten million events."""
+    log = logs.repeated(logs.simulated(_EVENTS, 10**6), times)
+    out = emptied(log.with_name("whole"))
+    run, export = out / "run", out / "export"
+
+    def listed(run: Path) -> Usage:
+        lists = run.with_name(f"{run.name}-lists")
+        return lccf("recommend", run, "scaling.engine=local", "--all", "--index", export, "--out", lists)
+
+    header(f"Command on {times * _EVENTS:,} events", "CPU s", "Peak GiB", "Target")
+    train = lccf("train", "recommender", f"data.path={log}", SIMULATED, *_ONE_EPOCH, "--out", run)
+    row("`train`", *cost(train), "under 12 GiB")
+    row("`export --index`", *cost(lccf("export", run, "--no-onnx", "--index", "--out", export)), "the same")
+    row("`recommend --all`", *cost(listed(run)), "the same")
+    fewer = listed(_with_fewer_users(run, times))
+    row(f"`recommend --all` for 1/{times} of the users", *cost(fewer), "the memory of all users")
+
+
+def _with_fewer_users(run: Path, divisor: int) -> Path:
+    """The same model and items, beside only the first shards of users."""
+    copy = shutil.copytree(run, run.with_name("fewer"), copy_function=os.link)
+    file = copy / "prepared" / "manifest.json"
+    manifest = json.loads(file.read_text())
+    file.unlink()
+    file.write_text(json.dumps(manifest | {key: manifest[key] // divisor for key in ("shards", "users")}))
+    return copy
 
 
 def prepare(logs: Logs, times: int = 10) -> None:
