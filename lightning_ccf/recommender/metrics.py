@@ -90,9 +90,10 @@ class _Exposure(_Summed):
         super().__init__(f"exposure_at_{k}", (catalogue_size,), **options)
         self.k = k
 
-    def update(self, items: Tensor) -> None:
-        shown = items[:, : self.k].flatten()
-        self.sums.index_add_(0, shown.clamp(min=0), (shown >= 0).double())
+    def update(self, items: Tensor, times: Tensor | int = 1) -> None:
+        """`items` are lists [users, k], and `times` [users, 1] says how often each was shown."""
+        shown = items[:, : self.k]
+        self.sums.index_add_(0, shown.clamp(min=0).flatten(), ((shown >= 0) * times).double().flatten())
 
 
 class Coverage(_Exposure):

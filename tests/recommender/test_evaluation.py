@@ -2,6 +2,7 @@ import json
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 import torch
 from scipy.special import logsumexp
@@ -9,9 +10,13 @@ from sklearn.metrics import roc_auc_score
 
 import lightning_ccf
 from lightning_ccf.data.simulator.truth import Truth
+from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.ccf.do_expectation import DoExpectation
 from lightning_ccf.recommender.evaluation import diagnostics
 from lightning_ccf.recommender.evaluation.batch import Pairs
+from lightning_ccf.recommender.evaluation.config import EvaluationConfig
+from lightning_ccf.recommender.evaluation.tally import Tally
+from lightning_ccf.recommender.ranking.lists import RankingResult
 from tests.recommenders import TINY, sequences, train_tiny
 
 
@@ -152,6 +157,20 @@ def test_a_known_simpsons_reversal_is_counted_once(tmp_path):
     found = table.attrs["details"]["test"]["simpson"]["stone"]
     assert found["pairs"] == 1
     assert found["ordered_as_groups"] in (0, 1)
+
+
+def test_exposure_is_that_of_the_lists_of_all_shards():
+    lists, size = np.random.default_rng(0).integers(-1, 30, size=(2, 50, 12)), 40
+    table = pa.table({"id": list(map(str, range(size))), "events": [1] * size})
+    tallies = [Tally(EvaluationConfig(), "catalogue", Catalogue(table)) for _ in lists]
+    for tally, items in zip(tallies, lists, strict=True):
+        tally.add_lists(RankingResult(items, items == 0, np.ones(50, int), None, None, None))
+    tallies[0].merge(tallies[1])
+    shown = np.array([(lists[..., :10] == item).sum() for item in range(size)])
+    gini = np.abs(shown - shown[:, None]).sum() / (2 * size * shown.sum())
+    metrics = tallies[0].metrics()
+    found = [metrics[f"{name}@10"] for name in ("coverage", "gini", "long_tail")]
+    assert found == pytest.approx([30 / size, gini, shown[8:].sum() / shown.sum()])
 
 
 def test_a_sample_of_users_bounds_the_scoring(prepared_log, tmp_path):

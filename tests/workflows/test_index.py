@@ -84,6 +84,22 @@ def test_items_too_alike_for_the_index_to_order_get_more_candidates(exported):
     assert min(measured["recall@10"], measured["rare_recall@10"]) >= 0.95
 
 
+@pytest.mark.parametrize("exported", ["network"], indirect=True)
+def test_a_search_begins_narrowly_only_where_lists_lose_nothing_by_it(exported, monkeypatch):
+    monkeypatch.setattr("lightning_ccf.recommender.serving.index._MOST_COMMON_ITEMS", 100)
+    monkeypatch.setattr("lightning_ccf.recommender.serving.index._FEWEST_PROBES", 1)
+    model = lightning_ccf.load(exported[0])
+    model.scorer.rows.normal_(generator=torch.Generator().manual_seed(0))
+    found = []
+    # The commonest items take more and more of the lists. A narrow search misses a list's only rarer item.
+    for lead in (0, 2, 4, 8, 100):
+        model.scorer.rows[:100, -1] = lead
+        index, measured = model.measured_index()
+        assert min(measured["recall@10"], measured["rare_recall@10"]) >= 0.95
+        found.append(index.first_probes or index.probes)
+    assert found[-1] == 1 < min(max(found), index.probes)
+
+
 def test_long_lists_reach_the_items_that_only_the_index_proposes(exported):
     # Only the 50 commonest items are scored without it.
     assert compared(*exported, k=100)[0] >= 0.7

@@ -206,7 +206,7 @@ class _Evaluator:
         """Add a block's result to the tally, and return them a row a user."""
         history, likes = batch.history, batch.held_out.only(result.held_out_liked)
         columns = per_user_metrics(result, self._config)
-        tally.accuracy.add(result)
+        tally.add_lists(result)
         found = result.held_out_ranks[result.held_out_liked] <= LIST_LENGTH
         tally.add_targets(likes.items, found, self._inverse_propensities(likes), self._catalogue)
         if history.groups is not None:

@@ -1,13 +1,13 @@
 """The metrics of a split, by their names in metrics.json."""
 
 import warnings
+from collections import Counter
 
 import torch
 from torch import nn
 from torchmetrics import Metric
 
 from lightning_ccf.recommender import metrics
-from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH, EvaluationConfig
 from lightning_ccf.recommender.ranking.lists import RankingResult
 
@@ -15,16 +15,9 @@ RANKING_METRICS = {"ndcg": metrics.NDCG, "hit": metrics.HitRate, "recall": metri
 
 
 class AccuracyMetrics(nn.ModuleDict):
-    """With a catalogue, also how exposure is spread over it."""
-
-    def __init__(self, config: EvaluationConfig, with_auc: bool, catalogue: Catalogue | None = None) -> None:
+    def __init__(self, config: EvaluationConfig, with_auc: bool) -> None:
         named: dict[str, Metric] = {"auc": metrics.AUC()} if with_auc else {}
         named |= {f"{name}@{k}": RANKING_METRICS[name](k) for name, k in config.ranking_metrics}
-        if catalogue is not None:
-            size, k = len(catalogue), LIST_LENGTH
-            named[f"coverage@{k}"] = metrics.Coverage(size, k)
-            named[f"gini@{k}"] = metrics.ExposureGini(size, k)
-            named[f"long_tail@{k}"] = metrics.LongTailShare(size, catalogue.head, k)
         super().__init__(named)
 
     def _each(self) -> dict[str, Metric]:
@@ -32,12 +25,9 @@ class AccuracyMetrics(nn.ModuleDict):
 
     def add(self, result: RankingResult) -> None:
         for name, metric in self._each().items():
+            arrays: tuple = (result.relevant, result.positives)
             if name == "auc":
-                arrays: tuple = (result.held_out_scores, result.held_out_liked)
-            elif name.partition("@")[0] in RANKING_METRICS:
-                arrays = (result.relevant, result.positives)
-            else:
-                arrays = (result.items,)
+                arrays = (result.held_out_scores, result.held_out_liked)
             metric.update(*(torch.from_numpy(array).to(metric.device) for array in arrays))
 
     def merge(self, other: "AccuracyMetrics") -> None:
@@ -53,3 +43,16 @@ class AccuracyMetrics(nn.ModuleDict):
         for metric in self._each().values():
             metric.reset()
         return values
+
+
+def exposure_metrics(shown: Counter[int], size: int, head: int) -> dict[str, float]:
+    """How the places of the lists are spread over `size` items, from the number that each has had."""
+    named = {
+        "coverage": metrics.Coverage(size),
+        "gini": metrics.ExposureGini(size),
+        "long_tail": metrics.LongTailShare(size, head),
+    }
+    items, times = torch.tensor(list(shown.items()), dtype=torch.int64).view(-1, 2).split(1, dim=1)
+    for metric in named.values():
+        metric.update(items, times)
+    return {f"{name}@{LIST_LENGTH}": float(metric.compute()) for name, metric in named.items()}

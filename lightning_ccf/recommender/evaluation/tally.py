@@ -1,5 +1,6 @@
 """One scorer's results on a split, as sums that merge across shards."""
 
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
@@ -10,7 +11,11 @@ from numpy.typing import NDArray
 
 from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH, WEIGHT_PREFIX, EvaluationConfig
-from lightning_ccf.recommender.evaluation.metric_sets import RANKING_METRICS, AccuracyMetrics
+from lightning_ccf.recommender.evaluation.metric_sets import (
+    RANKING_METRICS,
+    AccuracyMetrics,
+    exposure_metrics,
+)
 from lightning_ccf.recommender.ranking.lists import RankingResult
 
 _BY_GROUP = (f"ndcg@{LIST_LENGTH}", f"recall@{LIST_LENGTH}")
@@ -39,10 +44,16 @@ def per_user_metrics(result: RankingResult, config: EvaluationConfig) -> dict[st
 
 class Tally:
     def __init__(self, config: EvaluationConfig, candidates: str, catalogue: Catalogue) -> None:
-        self.accuracy = AccuracyMetrics(
-            config, candidates == "rated", catalogue if candidates == "catalogue" else None
-        )
+        self.accuracy = AccuracyMetrics(config, candidates == "rated")
+        self._sizes = (len(catalogue), catalogue.head) if candidates == "catalogue" else None
+        # A tally travels to the driver, so it names the listed items and holds no array of all.
+        self.shown = Counter[int]()
         self.means, self.groups, self.bands, self.weighted = Sums(), Sums(), Sums(), Sums()
+
+    def add_lists(self, result: RankingResult) -> None:
+        self.accuracy.add(result)
+        if self._sizes:
+            self.shown.update(result.items[:, :LIST_LENGTH].ravel().tolist())
 
     def add_means(self, columns: dict[str, NDArray[np.float64]]) -> None:
         for name, values in columns.items():
@@ -79,11 +90,12 @@ class Tally:
 
     def merge(self, other: "Tally") -> None:
         self.accuracy.merge(other.accuracy)
+        self.shown.update(other.shown)
         for name in ("means", "groups", "bands", "weighted"):
             getattr(self, name).add(getattr(other, name).items())
 
     def metrics(self) -> dict[str, float]:
-        values = self.accuracy.finish()
+        values = self.accuracy.finish() | (exposure_metrics(self.shown, *self._sizes) if self._sizes else {})
         return values | {name: float(total / users) for name, (total, users) in self.means.items() if users}
 
     def details(self) -> dict[str, Any]:

@@ -42,6 +42,7 @@ _TRAINING_ROWS_PER_CELL = 40
 # A few more cells cost next to nothing, and a filter may leave more to them than the sampled users did.
 _FEWEST_PROBES = 16
 _STORED = ("common", "probes", "candidates")
+_WIDTHS = (*_STORED, "first_probes")
 
 Lists = tuple[NDArray[np.int64], NDArray[np.float32]]
 
@@ -50,7 +51,8 @@ Lists = tuple[NDArray[np.int64], NDArray[np.float32]]
 class ItemIndex:
     """`cells` groups the items from `common` on by their vectors, and a search visits `probes` of them.
 
-    A user whose list takes a rarer item is searched again, with `candidates` for each item of the list.
+    A first search visits `first_probes`, or else as many. A user whose list then takes a rarer item is
+    searched again, with `candidates` for each item of the list.
     """
 
     cells: Any
@@ -58,6 +60,7 @@ class ItemIndex:
     size: int
     probes: int
     candidates: int = _FEWEST_CANDIDATES
+    first_probes: int | None = None
 
     @classmethod
     def built(cls, rankers: Rankers) -> "ItemIndex":
@@ -94,17 +97,21 @@ class ItemIndex:
                 # The signals alone have an exact shortcut of their own.
                 return top_items(ranked, self.size, k, hidden)[:2]
             exact_below, own = max(self.common, scores.head.shape[1]), scores.own.pairs
-        common, common_scores, _ = top_items(ranked, exact_below, k, hidden)
-        queries, visits = _queries(scores), _faiss().SearchParametersIVF(nprobe=self.probes)
+        items, values, _ = top_items(ranked, exact_below, k, hidden)
+        # A filter may leave few of the first cells' items, and those would not show who needs more.
+        queries, first = _queries(scores), self.first_probes if allowed is None else None
         wanted = k / (1 if allowed is None else max(allowed[self.common :].mean(), 0.01))
-        users, codes = np.arange(len(common)), own.codes()
-        for candidates in sorted({_FEWEST_CANDIDATES, self.candidates}):
+        users, passed = np.arange(len(items)), hidden.codes()
+        for probes, candidates in sorted(
+            {(first or self.probes, _FEWEST_CANDIDATES), (self.probes, self.candidates)}
+        ):
+            visits = _faiss().SearchParametersIVF(nprobe=probes)
             _, found = self.cells.search(queries[users], math.ceil(candidates * wanted), params=visits)
             rows, columns = np.nonzero(found >= 0)
-            codes = np.append(codes, Pairs(users[rows], found[rows, columns] + self.common).codes())
-            codes = np.setdiff1d(codes[codes & 0xFFFFFFFF >= exact_below], hidden.codes())
-            rare = Pairs(codes >> 32, codes & 0xFFFFFFFF)
-            items, values = _merged(common, common_scores, rare, score_pairs(ranked, self.size, rare), k)
+            codes = np.append(own.codes(), Pairs(users[rows], found[rows, columns] + self.common).codes())
+            codes = _others(codes[codes & 0xFFFFFFFF >= exact_below], passed)
+            rare, passed = Pairs(codes >> 32, codes & 0xFFFFFFFF), np.append(passed, codes)
+            items, values = _merged(items, values, rare, score_pairs(ranked, self.size, rare), k)
             users = np.flatnonzero(((items >= exact_below) | (items < 0)).any(1))
             if not len(users):
                 break
@@ -115,7 +122,7 @@ class ItemIndex:
         """`model` is the fingerprint of the saved model."""
         content = _faiss().serialize_index(self.cells).tobytes()
         (folder / _FILE).write_bytes(content)
-        about = {"model": model, "ranker": ranker} | {key: getattr(self, key) for key in _STORED}
+        about = {"model": model, "ranker": ranker} | {key: getattr(self, key) for key in _WIDTHS}
         INDEX.write_manifest(folder, about | {"measured": measured, "checksum": zlib.crc32(content)})
         say(f"The index at {folder} {_described(measured)}")
 
@@ -139,7 +146,8 @@ class ItemIndex:
             raise INDEX.damaged(folder, f"{_FILE} is missing or changed")
         say(f"Ranking with an index, which {_described(manifest['measured'])}", once=f"index {folder}")
         cells = _faiss().deserialize_index(np.frombuffer(content, np.uint8))
-        return cls(cells, size=len(rankers.network.catalogue), **{key: manifest[key] for key in _STORED})
+        widths = {key: manifest[key] for key in _WIDTHS if key in manifest}
+        return cls(cells, size=len(rankers.network.catalogue), **widths)
 
 
 def _queries(scores: Scores) -> NDArray[np.float32]:
@@ -148,6 +156,12 @@ def _queries(scores: Scores) -> NDArray[np.float32]:
     assert isinstance(scores, WeightedScores) and isinstance(scores.network, NetworkScores)
     groups, scale = torch.eye(len(scores.priors))[scores.groups], scores.scale[:, None]
     return _joined(scale * scores.network.states.cpu(), scale, groups)
+
+
+def _others(codes: NDArray[np.int64], unwanted: NDArray[np.int64]) -> NDArray[np.int64]:
+    """`np.setdiff1d`, whose hashing takes longer than the search itself."""
+    codes, unwanted = np.sort(codes), np.append(np.sort(unwanted), np.iinfo(np.int64).max)
+    return codes[(np.diff(codes, prepend=-1) > 0) & (unwanted[np.searchsorted(unwanted, codes)] != codes)]
 
 
 def _joined(*columns: torch.Tensor) -> NDArray[np.float32]:

@@ -17,7 +17,7 @@ from lightning_ccf.recommender.serving.filters import filtered
 from lightning_ccf.recommender.serving.index import ItemIndex
 
 _MOST_CANDIDATES = 256
-_RECALL_WANTED = 0.98
+_RECALL_WANTED, _KEPT_BY_A_NARROW_START = 0.98, 0.998
 _K = 10
 
 # A block of users' scores, and the pairs that their lists must leave out.
@@ -27,7 +27,10 @@ Asking = Callable[[Sequences], tuple[Scores, Pairs]]
 def tuned(index: ItemIndex, ask: Asking, users: Sequences) -> tuple[ItemIndex, dict[str, float]]:
     """The index, widened on half of the users, and its recall@10 and speed-up on the other half."""
     choosing, judging = (users.take(np.arange(half, len(users), 2)) for half in (0, len(users) > 1))
-    index = _widened(index, _rare_recall(index, *ask(choosing)))
+    scores, hidden = ask(choosing)
+    index = _begun_narrowly(
+        _widened(index, _rare_recall(index, scores, hidden)), index.probes, scores, hidden
+    )
     (scores, hidden), asking = _timed(ask, judging)
     exact, exact_time = _timed(top_items, scores, index.size, _K, hidden)
     found, found_time = _timed(index.top_items, scores, _K, hidden)
@@ -54,6 +57,17 @@ def _widened(index: ItemIndex, recall: Callable[[ItemIndex], float]) -> ItemInde
         # Items that tie can keep any width from the goal, and a width that gains nothing only costs time.
         if share > reached:
             reached, index = share, widest
+    return index
+
+
+def _begun_narrowly(index: ItemIndex, probes: int, scores: Scores, hidden: Pairs) -> ItemIndex:
+    """Doubles the first search's cells from `probes`, until it loses next to nothing of the whole lists."""
+    lists = index.top_items(scores, _K, hidden)[0]
+    while probes < index.probes:
+        narrow = replace(index, first_probes=probes)
+        if _recall(narrow.top_items(scores, _K, hidden)[0], lists) >= _KEPT_BY_A_NARROW_START:
+            return narrow
+        probes *= 2
     return index
 
 
