@@ -9,21 +9,18 @@ from pathlib import Path
 
 from benchmarks.markdown import header, row
 
+DEFAULT_PARTS = ("workers", "matrix", "rectools", "network", "lightgbm", "growth")
 PARTS = (
-    *(
-        "rectools",
-        "network",
-        "recbole",
-        "steps",
-        "matrix",
-        "compile",
-        "ray",
-        "launch",
-        "start-up",
-        "forecaster",
-        "lightgbm",
-    ),
-    *("workers", "index", "memory", "growth"),
+    *DEFAULT_PARTS,
+    "recbole",
+    "steps",
+    "compile",
+    "ray",
+    "launch",
+    "start-up",
+    "forecaster",
+    "index",
+    "memory",
 )
 _WIDE = [{"backbone.name": name, "backbone.dim": 256} for name in ("sasrec", "hstu")]
 _ON_GPU = {"scaling.use_gpu": True, "scaling.threads": None}
@@ -31,14 +28,16 @@ _ON_GPU = {"scaling.use_gpu": True, "scaling.threads": None}
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; default: all")
+    parser.add_argument(
+        "parts", nargs="*", metavar="PART", help=f"of {', '.join(PARTS)}; default: the first six"
+    )
     parser.add_argument("--work", type=Path, help="a folder that keeps the large logs for another run")
     parser.add_argument("--gpu", action="store_true", help="in place of the parts, test and time one GPU")
     parser.add_argument("--install", action="store_true", help="only install the peers")
     options = parser.parse_args()
     if unknown := set(options.parts) - set(PARTS):
         parser.error(f"no such part: {', '.join(unknown)}")
-    parts = [] if options.gpu else options.parts or PARTS
+    parts = [] if options.gpu else options.parts or DEFAULT_PARTS
     if options.install:
         install(parts)
         return

@@ -119,10 +119,8 @@ def _scores(metrics: Mapping[str, Any], split: str) -> list[Block]:
     details = metrics["details"][split]
     columns = {"Validation": metrics["validation"], "Test": metrics["test"]}
     columns |= {name: values for name, values in comparisons.scorers(metrics, split).items() if name != MODEL}
-    rows = [
-        (name, *(values.get(name) for values in columns.values()), _MEANINGS[name.partition("@")[0]])
-        for name in metrics[split]
-    ]
+    rows = [(name, *(values.get(name) for values in columns.values())) for name in metrics[split]]
+    kinds = dict.fromkeys(name.partition("@")[0] for name in metrics[split])
     asked = "visits" if details["horizon"] == NEXT else "users"
     notes = [
         _PROTOCOLS[details["candidates"]],
@@ -144,7 +142,8 @@ def _scores(metrics: Mapping[str, Any], split: str) -> list[Block]:
             f"The weighted recall rests on an effective {details['snips_effective_rows']:,.0f} rows."
         )
     caption = f"The first two columns are the model's. The others are on the {split} rows."
-    return [Table(("Metric", *columns, "Meaning"), rows, caption), Text(" ".join(notes), "note")]
+    meanings = Table(("Metric", "Meaning"), [(kind, _MEANINGS[kind]) for kind in kinds])
+    return [Table(("Metric", *columns), rows, caption), Text(" ".join(notes), "note"), meanings]
 
 
 def _constraint(curve: Sequence[Mapping[str, float]]) -> list[Block]:
