@@ -124,7 +124,7 @@ class ItemIndex:
         (folder / _FILE).write_bytes(content)
         about = {"model": model, "ranker": ranker} | {key: getattr(self, key) for key in _WIDTHS}
         INDEX.write_manifest(folder, about | {"measured": measured, "checksum": zlib.crc32(content)})
-        say(f"The index at {folder} {_described(measured)}")
+        say(f"The index {_described(measured)}")
 
     @classmethod
     def read(cls, export: Location, model: str, rankers: Rankers) -> "ItemIndex":
