@@ -5,7 +5,7 @@ BIN := .venv/bin
 INSTALLED := .venv/.installed
 SPREAD := -n auto --maxprocesses 4 --dist loadfile --no-loadscope-reorder
 
-.PHONY: setup demo test test-cluster test-image lint bench docs
+.PHONY: setup demo test test-gpu-paths test-cluster test-image lint bench docs
 
 setup: $(INSTALLED)
 
@@ -21,6 +21,10 @@ demo: setup
 # ALL=1 adds the further cases of slow tests.
 test: setup
 	OMP_NUM_THREADS=1 $(RUN) $(BIN)/pytest -m 'not cluster$(if $(ALL),, and not exhaustive)' $(SPREAD) $(ARGS)
+
+# The GPU's code paths, on a stand-in for CUDA that needs no GPU.
+test-gpu-paths: setup
+	OMP_NUM_THREADS=1 $(RUN) $(BIN)/pytest -p tests.pretend_gpu -m 'gpu and not cluster' $(SPREAD) $(ARGS)
 
 # ALL=1 adds the further cases of each kind of fault.
 test-cluster: setup

@@ -53,7 +53,8 @@ def test_a_bf16_step_never_waits_for_the_device_and_agrees_with_the_cpu(
     assert losses[0].item() == pytest.approx(expected, rel=0.03)
 
 
-@pytest.mark.parametrize("backbone", ["hybrid", "hstu"])
+@pytest.mark.real_gpu
+@pytest.mark.parametrize("backbone", ["gated", "hybrid", "hstu"])
 @pytest.mark.parametrize("mode", [True, "graphs"])
 def test_a_compiled_run_trains_as_a_plain_one_does(mode, backbone, prepared_log, tmp_path):
     settings = SPARSE | {"scaling.use_gpu": True, "constraint.name": "discrete", "backbone.name": backbone}
