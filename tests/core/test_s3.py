@@ -1,5 +1,7 @@
 import os
 import pickle
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pyarrow.fs
 import pytest
@@ -7,6 +9,8 @@ import torch
 
 from lightning_ccf import LccfError
 from lightning_ccf.core.storage import Location
+from lightning_ccf.store import run_lock
+from lightning_ccf.store.run_folder import LOCK_FILE
 from lightning_ccf.store.tensor_file import read_tensors, write_tensors
 from tests.flaky_s3 import flaky_s3
 
@@ -80,3 +84,27 @@ def test_on_aws_each_bucket_is_opened_in_its_own_region(store, monkeypatch):
     monkeypatch.delenv("AWS_ENDPOINT_URL")
     monkeypatch.setattr(pyarrow.fs, "resolve_s3_region", regions.get)
     assert {name: Location.of(f"s3://{name}/file").filesystem.region for name in regions} == regions
+
+
+@pytest.mark.parametrize("in_a_thread", [False, True])
+def test_a_run_whose_lease_was_taken_over_stops_and_leaves_it(store, in_a_thread):
+    folder = Location.of(f"s3://bucket/taken-{in_a_thread}")
+
+    def run():
+        with run_lock.locked(folder):
+            (folder / LOCK_FILE).write_bytes(b"another run")
+            for _ in range(600):
+                time.sleep(0.05)
+
+    with pytest.raises(LccfError, match="Another run took over"), ThreadPoolExecutor() as pool:
+        pool.submit(run).result() if in_a_thread else run()
+    assert (folder / LOCK_FILE).read_bytes() == b"another run"
+
+
+def test_a_lease_outlasts_errors_keeps_others_out_and_is_given_back(store):
+    folder = Location.of("s3://bucket/held")
+    with run_lock.locked(folder):
+        store.fail_for(1)
+        with pytest.raises(LccfError, match="Another run is using"), run_lock.locked(folder):
+            pass
+    assert not (folder / LOCK_FILE).exists()
