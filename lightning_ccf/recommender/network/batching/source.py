@@ -1,5 +1,6 @@
 """A stage's batches, made from a prepared log wherever the runtime asks for them."""
 
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -144,6 +145,8 @@ class _Loaded:
     def __init__(self, source: RecommenderSource) -> None:
         self._data, self._plan, self._base = source.data, source.plan, source.base
         self._latest: tuple[ShardGroup, list[Sequences]] = ((), [])
+        self._loading = threading.Lock()
+        self._selector: Selector | None = None
         objective = Objective.of(source.data, source.plan, source.constraint)
         self.maker = BatchMaker(
             objective.loss, objective.constraint, source.plan.sparse_items, source.data.config.seed
@@ -159,12 +162,15 @@ class _Loaded:
     def edits(self, chunks: Chunks) -> list:
         if self.maker.constraint is None:
             return []
-        return self.maker.constraint.edit(
-            chunks, self.maker.targets(chunks), lambda: self.selector, self.maker.seed
-        )
+        return self.maker.constraint.edit(chunks, self.maker.targets(chunks), self.selector, self.maker.seed)
 
-    @cached_property
     def selector(self) -> Selector:
+        # Several threads ask at once, and each would put a model on the GPU.
+        with self._loading:
+            self._selector = self._selector or self._new_selector()
+        return self._selector
+
+    def _new_selector(self) -> Selector:
         assert self._base is not None, "a rule or constraint that reads the base model must say so"
         # Ray Data's processes get a GPU only on request. The process that trains has one in use already.
         scaling = self._data.config.scaling
