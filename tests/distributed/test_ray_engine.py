@@ -179,6 +179,7 @@ def test_workers_that_hold_every_cpu_get_their_batches_and_obey_the_observer(eng
         pass
 
     job = toy_job(tmp_path / "ray", epochs=50, **SPREAD, data_tasks=1)
+    (notes := job.out / "checkpoints/notes.txt").write_bytes(b"A user's own file")
     seen = []
 
     def observer(at):
@@ -191,6 +192,7 @@ def test_workers_that_hold_every_cpu_get_their_batches_and_obey_the_observer(eng
     with pytest.raises(Enough):
         engine.fit(job, observer)
     assert seen == [("first", 1), ("first", 2), ("second", 1)]
+    assert notes.exists()
     wait_until(all_cpus_are_free, "the workers' CPUs to be freed", seconds=60)
     ranks, makers = noted(job, "train"), noted(job, "fetch")
     assert len(ranks) == len({node for node, _ in ranks}) == 2, "one launch, with a rank on each node"

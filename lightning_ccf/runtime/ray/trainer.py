@@ -18,6 +18,9 @@ from lightning_ccf.runtime.ray.relay import Controller
 from lightning_ccf.runtime.ray.resources import worker_needs
 from lightning_ccf.runtime.ray.worker import work
 
+# These are Train's own files in its run folder.
+_REPORTS, _MARKER = "checkpoint_manager_snapshot.json", ".validate_storage_marker"
+
 
 @contextmanager
 def torch_trainer(job: FitJob, workers: int, relay: Any) -> Iterator[TorchTrainer]:
@@ -25,9 +28,7 @@ def torch_trainer(job: FitJob, workers: int, relay: Any) -> Iterator[TorchTraine
     scaling, folder = job.config.scaling, job.out / CHECKPOINTS
     needs = worker_needs(scaling)
     # Train refuses to start on a list of reports that was cut short, or that another release wrote.
-    for entry in folder.children():
-        if not entry.is_folder():
-            entry.delete()
+    (folder / _REPORTS).delete()
     trainer = TorchTrainer(
         work,
         train_loop_config={"job": cloudpickle.dumps(job), "relay": relay},
@@ -55,7 +56,7 @@ def torch_trainer(job: FitJob, workers: int, relay: Any) -> Iterator[TorchTraine
     finally:
         # A run without this folder counts as untrained, and a corrected command may take its place.
         with suppress(LccfError):
-            if not any(entry.is_folder() for entry in folder.children()):
+            if {entry.name for entry in folder.children()} <= {_REPORTS, _MARKER}:
                 folder.delete()
 
 
