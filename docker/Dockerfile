@@ -15,28 +15,25 @@ ENV PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
 ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility \
     LD_LIBRARY_PATH=/usr/local/nvidia/lib64:/usr/local/nvidia/lib \
     PATH=/usr/local/nvidia/bin:$PATH
-# KubeRay's probes call wget. Triton, which builds some CUDA operators on first use, calls a C compiler.
+# KubeRay's probes call wget. `train.compile` calls g++, and so does Triton for some CUDA operators.
 # Debian keeps only its newest builds, so a pin would soon stop resolving.
 # hadolint ignore=DL3008
-RUN apt-get update && apt-get install -y --no-install-recommends wget \
-    && case "$DEVICE" in \
-        cpu) ;; \
-        cuda) apt-get install -y --no-install-recommends gcc libc6-dev ;; \
-        *) echo "DEVICE must be cpu or cuda" >&2; exit 1 ;; \
-    esac \
+RUN case "$DEVICE" in cpu|cuda) ;; *) echo "DEVICE must be cpu or cuda" >&2; exit 1 ;; esac \
+    && apt-get update && apt-get install -y --no-install-recommends wget g++ \
     && rm -rf /var/lib/apt/lists/*
 WORKDIR /src
 COPY constraints.txt ./
+# Torch's own index lacks the pinned releases of its dependencies, so those come with the package.
 RUN if [ "$DEVICE" = cpu ]; then \
         pip install --no-cache-dir --constraint constraints.txt --no-deps \
             --index-url "${TORCH_INDEX:-https://download.pytorch.org/whl/cpu}" torch; \
     else \
-        pip install --no-cache-dir --constraint constraints.txt ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch; \
+        pip install --no-cache-dir --constraint constraints.txt ${TORCH_INDEX:+--no-deps --index-url "$TORCH_INDEX"} torch; \
     fi
 COPY pyproject.toml README.md LICENSE CITATION.cff ./
 COPY configs configs
 COPY lightning_ccf lightning_ccf
-RUN pip install --no-cache-dir --constraint constraints.txt ".[mlflow]"
+RUN pip install --no-cache-dir --constraint constraints.txt ".[index,mlflow,onnx]"
 RUN useradd --create-home --uid 1000 lccf && install -d -o lccf /shared
 USER 1000
 WORKDIR /home/lccf

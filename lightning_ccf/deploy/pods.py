@@ -3,7 +3,7 @@
 import math
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from lightning_ccf.core.config import RunConfig
@@ -16,6 +16,7 @@ _GIB = 2**30
 # Only a table that is small beside the processes gets wider than this by itself.
 _LARGE_TABLE_DIM = 64
 _ASSUMED_ITEMS = 1_000_000
+_OPEN_A_RECOMMENDER = ("update", "recommend", "evaluate", "export")
 # Ray's object store and daemons, on every pod.
 _STORE_BYTES = 2 * _GIB
 _POD_BYTES = _STORE_BYTES + _GIB
@@ -46,10 +47,11 @@ class JobMemory:
     table_bytes: int
 
     @classmethod
-    def of(cls, config: RunConfig | None, items: int | None) -> "JobMemory":
-        if config is None or config.task != "recommender":
+    def of(cls, verb: str, config: RunConfig | None, items: int | None) -> "JobMemory":
+        """A verb that opens a run has no config here, since only the cluster can read that run."""
+        if config.task != "recommender" if config else verb not in _OPEN_A_RECOMMENDER:
             return cls(0)
-        width = flatten(config.plain())["backbone.dim"] or _LARGE_TABLE_DIM
+        width = (config and flatten(config.plain())["backbone.dim"]) or _LARGE_TABLE_DIM
         if items is None:
             say(f"The pods' memory is sized for {_ASSUMED_ITEMS:,} items. Give your number with --items.")
         return cls((items or _ASSUMED_ITEMS) * (width + 1) * 4)
@@ -108,6 +110,12 @@ class PodTemplate:
             "volumes": list(self.volumes.values()),
         }
         return {"spec": spec}
+
+    def submitter(self) -> dict[str, Any]:
+        """KubeRay's own has no service account, and so none of its secrets for pulling the image."""
+        spec = replace(self, volumes={}).of("ray-job-submitter", {"cpu": "500m", "memory": "1Gi"})["spec"]
+        del spec["containers"][0]["envFrom"]
+        return {"spec": spec | {"restartPolicy": "Never"}}
 
 
 def _label(text: str) -> tuple[str, str]:

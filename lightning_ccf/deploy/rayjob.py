@@ -3,7 +3,7 @@
 import math
 import shlex
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import asdict, replace
 from importlib import metadata
 from typing import Any
 
@@ -49,11 +49,12 @@ def rayjob(command: Sequence[str], image: str | None = None, options: PodOptions
     files = {"command.sh": f"exec {shlex.join(['lccf', *remote.arguments(f'{_FILES}/config.yaml')])}\n"}
     if remote.config is not None:
         files["config.yaml"] = config_yaml(remote.config.plain()).decode()
-    name = f"lccf-{remote.verb}-{digest(files)[:8]}"
     shared = {_SHARED: {"name": "shared", "persistentVolumeClaim": {"claimName": "lccf-shared"}}}
     image = image or f"lightning-ccf:{__version__}-{'cuda' if remote.scaling.use_gpu else 'cpu'}"
+    # KubeRay never runs a job of the same name again, even if it failed and now has more memory.
+    name = f"lccf-{remote.verb}-{digest([files, image, asdict(options)])[:8]}"
     pod = PodTemplate(image, shared if folders else {}, options.service_account)
-    memory = JobMemory.of(remote.config, options.items)
+    memory = JobMemory.of(remote.verb, remote.config, options.items)
     head = replace(pod, volumes={**pod.volumes, _FILES: {"name": "job", "configMap": {"name": name}}})
     groups = [_training_group(remote, pod, options, memory)]
     if options.data_pods:
@@ -63,6 +64,7 @@ def rayjob(command: Sequence[str], image: str | None = None, options: PodOptions
         "shutdownAfterJobFinishes": True,
         # The same command again resumes, so a lost head costs only the steps since the last checkpoint.
         "backoffLimit": remote.scaling.max_failures,
+        "submitterPodTemplate": pod.submitter(),
         "rayClusterSpec": {
             "rayVersion": metadata.version("ray"),
             "authOptions": {"mode": "token"},

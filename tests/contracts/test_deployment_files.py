@@ -7,6 +7,7 @@ import shutil
 import site
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import kubernetes_validate
@@ -61,6 +62,12 @@ def test_the_image_is_not_root_and_ports_are_on_loopback():
     assert {service["environment"]["RAY_AUTH_MODE"] for service in services} == {"token"}
 
 
+def test_the_image_has_every_extra_that_a_command_may_need():
+    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["optional-dependencies"]
+    (installed,) = re.findall(r'"\.\[(.*)\]"', "\n".join(instructions("RUN")))
+    assert set(installed.split(",")) == extras.keys() - {"dev"}
+
+
 def test_every_image_tag_is_this_release():
     files = [*DOCKER.iterdir(), *KUBERAY.iterdir()]
     tags = {tag for file in files for tag in re.findall(r"lightning-ccf:([\d.]+)-", file.read_text())}
@@ -81,7 +88,10 @@ def test_the_manifests_fit_kubernetes_schemas():
                 plain.append(
                     {"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}, **group["template"]}
                 )
-    assert len(plain) == 7
+        if submitter := document.get("spec", {}).get("submitterPodTemplate"):
+            assert submitter["spec"]["serviceAccountName"] == "account"
+            plain.append({"apiVersion": "v1", "kind": "Pod", "metadata": {"name": "pod"}, **submitter})
+    assert len(plain) == 8
     for document in plain:
         kubernetes_validate.validate(document, KUBERNETES, strict=True)
 

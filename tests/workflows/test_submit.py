@@ -109,6 +109,28 @@ def limits_of(group):
     return group["template"]["spec"]["containers"][0]["resources"]["limits"]
 
 
+def emitted_job(lccf, *words):
+    done = lccf("submit", "--emit-rayjob", *words, "--out", "s3://bucket/out")
+    assert done.status == 0, done.err
+    return list(yaml.safe_load_all(done.out))[1]
+
+
+@pytest.mark.parametrize("verb", ["update", "recommend", "evaluate", "export"])
+def test_a_command_that_opens_a_run_gets_the_memory_of_training(lccf, verb):
+    opens = [verb, "s3://bucket/run", *["--data", "s3://bucket/new"] * (verb == "update")]
+    trains = ["train", "recommender", "data.path=s3://bucket/log"]
+    jobs = (emitted_job(lccf, "--items=10000000", "--", *words) for words in (trains, opens))
+    training, opening = (limits_of(job["spec"]["rayClusterSpec"]["workerGroupSpecs"][0]) for job in jobs)
+    assert opening["memory"] == training["memory"] == "69Gi"
+
+
+def test_a_rayjob_with_more_memory_or_another_image_has_another_name(lccf):
+    options = ("--items=1000", "--items=1000", "--items=9000000", "--image=mine:2")
+    names = [emitted_job(lccf, option, "--", *TRAIN)["metadata"]["name"] for option in options]
+    assert names[0] == names[1]
+    assert len(set(names)) == 3
+
+
 def test_an_elastic_rayjob_packs_gpus_into_pods_and_labels_its_data_pods(lccf):
     options = (
         "--gpus-per-pod 4 --data-pods 3 --service-account me --selector pool=a100 --data-selector pool=cpu"
