@@ -21,7 +21,9 @@ def label_selector(labels: str | None) -> dict[str, str]:
 
 
 class DataConfig(Section):
-    path: str | None = Field(None, description="A file, folder, glob, `s3://` address or prepared data set.")
+    path: str | None = Field(
+        None, description="A file, folder, glob, table or prepared data set, on disk or in a store."
+    )
 
 
 class TrainConfig(Section):

@@ -1,8 +1,9 @@
-"""Files and folders on a local or shared disk, or at an s3:// address."""
+"""Files and folders on a local or shared disk, or in an object store."""
 
 import errno
 import json
 import os
+import re
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -15,9 +16,10 @@ import pyarrow as pa
 import pyarrow.fs as pafs
 
 from lightning_ccf.core.errors import InputError, LccfError, UnusableFileError
-from lightning_ccf.core.s3 import filesystem_of
+from lightning_ccf.core.object_stores import STORES, ObjectStore
 
-S3_SCHEME = "s3://"
+# Only Azure's addresses have an @, between the container and the account's host.
+_BUCKET = re.compile(r"(s3|gs|az)://[^/@]*(/|$)|abfss?://[^/@:]+(@[^/@:]+)?(/|$)")
 _PARTIAL_SUFFIX = ".partial"
 
 
@@ -32,16 +34,19 @@ class Location:
         if isinstance(place, Location):
             return place
         text = os.fspath(place)
-        if text.startswith(S3_SCHEME):
-            if "@" in text.removeprefix(S3_SCHEME).split("/")[0]:
-                raise InputError(
-                    "An s3:// address must not hold credentials. "
-                    "Set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY instead."
-                )
-            return cls(text.rstrip("/"))
-        if "://" in text:
-            raise InputError(f"Cannot open a {text.split('://')[0]}:// address. Use a path or s3://.")
-        return cls(os.path.abspath(os.path.expanduser(text)))
+        scheme, is_address, _ = text.partition("://")
+        if not is_address:
+            return cls(os.path.abspath(os.path.expanduser(text)))
+        if scheme not in STORES:
+            raise InputError(
+                f"Cannot open a {scheme}:// address. Use a path, s3://, gs://, az:// or abfss://."
+            )
+        if not _BUCKET.match(text) or re.search(r"[?&](sig|X-Amz-Signature|X-Goog-Signature)=", text):
+            raise InputError(
+                "An address must not hold credentials, since runs record it. Set the store's own variables "
+                "instead, such as AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or AZURE_STORAGE_SAS_TOKEN."
+            )
+        return cls(text.rstrip("/"))
 
     def __str__(self) -> str:
         return self.address
@@ -50,13 +55,24 @@ class Location:
         return Location(f"{self.address.rstrip('/')}/{name}")
 
     @property
+    def store(self) -> ObjectStore | None:
+        return STORES.get(self.address.partition("://")[0]) if "://" in self.address else None
+
+    @property
     def is_local(self) -> bool:
-        return not self.address.startswith(S3_SCHEME)
+        return self.store is None
+
+    @property
+    def bucket(self) -> str:
+        """As the address spells it, which on Azure may include the account's host."""
+        return self.address.split("/")[2]
 
     @property
     def path(self) -> str:
         """The address as `filesystem` wants it."""
-        return self.address.removeprefix(S3_SCHEME)
+        if self.is_local:
+            return self.address
+        return "/".join([self.bucket.partition("@")[0], *self.address.split("/")[3:]])
 
     @property
     def name(self) -> str:
@@ -68,9 +84,7 @@ class Location:
 
     @property
     def filesystem(self) -> pafs.FileSystem:
-        if self.is_local:
-            return pafs.LocalFileSystem()
-        return filesystem_of(self.path.partition("/")[0])
+        return self.store.client(self.bucket) if self.store else pafs.LocalFileSystem()
 
     def resolved(self) -> "Location":
         """The same place, by an address without links."""
@@ -91,9 +105,9 @@ class Location:
         selector = pafs.FileSelector(self.path, allow_not_found=True, recursive=recursive)
         with self.explained("list"):
             found = self.filesystem.get_file_info(selector)
-        scheme = "" if self.is_local else S3_SCHEME
-        paths = (entry.path for entry in found if entry.is_file or not recursive)
-        return [Location(scheme + path) for path in sorted(paths) if not path.endswith(_PARTIAL_SUFFIX)]
+        paths = sorted(entry.path.rstrip("/") for entry in found if entry.is_file or not recursive)
+        names = (path.removeprefix(self.path).lstrip("/") for path in paths)
+        return [self / name for name in names if name and not name.endswith(_PARTIAL_SUFFIX)]
 
     def open(self) -> pa.NativeFile:
         """The file's raw bytes, seekable."""
@@ -160,7 +174,10 @@ class Location:
                 for entry in entries:
                     os.rename(entry.path, (self / entry.name).path)
             else:
-                pafs.copy_files(scratch.path, self.path, pafs.LocalFileSystem(), self.filesystem)
+                # A copy of the whole folder would ask about the bucket, which rights to a prefix forbid.
+                for file in scratch.children(recursive=True):
+                    target = self.path + file.path.removeprefix(scratch.path)
+                    pafs.copy_files(file.path, target, pafs.LocalFileSystem(), self.filesystem)
         except BaseException:
             for entry in entries:
                 (self / entry.name).delete()
@@ -198,11 +215,8 @@ class Location:
                     f"Cannot {action} {self}: the disk is full. What was saved before is intact. "
                     "Free some space and run the same command again."
                 ) from error
-            if not self.is_local:
-                raise LccfError(
-                    f"Cannot {action} {self}: {error}\n"
-                    "Check the bucket's name, AWS_ENDPOINT_URL, AWS_REGION and the AWS credentials."
-                ) from error
+            if self.store:
+                raise LccfError(f"Cannot {action} {self}: {error}\nCheck {self.store.settings}.") from error
             reason = os.strerror(error.errno) if error.errno else str(error)
             raise UnusableFileError(
                 f"Cannot {action} {self}: {reason}. Check the path and its rights."

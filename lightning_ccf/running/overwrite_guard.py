@@ -20,7 +20,7 @@ from lightning_ccf.core.config_loading import (
 )
 from lightning_ccf.core.errors import InputError, LccfError
 from lightning_ccf.core.section import is_place_key
-from lightning_ccf.core.storage import S3_SCHEME, Location
+from lightning_ccf.core.storage import Location
 from lightning_ccf.store.overwriting import steps_within, would_join, would_replace
 from lightning_ccf.store.run_folder import SOURCES_FILE, STAGED_INPUT, RunFolder
 
@@ -133,7 +133,7 @@ def _places_in(settings: Mapping[str, Any]) -> Iterator[tuple[str, Location]]:
 
 def _place(value: Any) -> Location | None:
     text = os.fspath(value) if isinstance(value, str | os.PathLike) else ""
-    return Location.of(text) if text and ("://" not in text or text.startswith(S3_SCHEME)) else None
+    return Location.of(text) if text and ("://" not in text or Location(text).store) else None
 
 
 def _reads(label: str, place: Location, out: Location, seen: set[Location]) -> Iterator[tuple[str, Location]]:

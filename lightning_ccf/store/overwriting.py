@@ -44,8 +44,8 @@ def steps_within(folder: Location, read: Location) -> Steps | None:
 
 def _spellings(place: Location) -> set[Steps]:
     """A link counts both where it lies and where it leads."""
-    if not place.is_local:
-        return {("s3:", *posixpath.normpath(place.path).strip("/").split("/"))}
+    if place.store:
+        return {(f"{place.store.name}:", *posixpath.normpath(place.path).strip("/").split("/"))}
     paths = (os.path.realpath(place.path), os.path.join(os.path.realpath(place.parent.path), place.name))
     return {tuple(path.rstrip("/").split("/")) for path in paths}
 

@@ -45,7 +45,7 @@ def _file_lock(file: Location) -> Iterator[None]:
 
 @contextmanager
 def _lease(file: Location) -> Iterator[None]:
-    """S3 has no locks, so the holder keeps rewriting a file, and one that stays the same is taken over.
+    """Stores have no locks, so the holder keeps rewriting a file. One that stays the same is taken over.
 
     A holder that was only cut off for that long finds another's name there when it is back, and stops.
     """

@@ -14,7 +14,13 @@ def test_a_failed_write_leaves_the_old_file_and_nothing_else(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("address", "message"), [("s3://key:secret@bucket/a", "AWS_ACCESS_KEY_ID"), ("gs://b/a", "s3://")]
+    ("address", "message"),
+    [
+        ("s3://key:secret@bucket/a", "AWS_ACCESS_KEY_ID"),
+        ("abfss://shop:secret@account.dfs.core.windows.net/a", "credentials"),
+        ("az://shop/a?sv=1&sig=secret@", "AZURE_STORAGE_SAS_TOKEN"),
+        ("hdfs://b/a", "gs://"),
+    ],
 )
 def test_addresses_that_cannot_be_used_are_refused_without_being_repeated(address, message):
     with pytest.raises(InputError, match=message) as mistake:

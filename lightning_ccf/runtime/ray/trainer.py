@@ -16,6 +16,7 @@ from lightning_ccf.runtime.job import CHECKPOINTS, FitJob
 from lightning_ccf.runtime.ray.internals import controller_finders, drop_idle_helpers
 from lightning_ccf.runtime.ray.relay import Controller
 from lightning_ccf.runtime.ray.resources import worker_needs
+from lightning_ccf.runtime.ray.storage import filesystem_for_ray
 from lightning_ccf.runtime.ray.worker import work
 
 # These are Train's own files in its run folder.
@@ -43,7 +44,7 @@ def torch_trainer(job: FitJob, workers: int, relay: Any) -> Iterator[TorchTraine
         run_config=RunConfig(
             name=folder.name,
             storage_path=job.out.path,
-            storage_filesystem=job.out.filesystem,
+            storage_filesystem=filesystem_for_ray(job.out),
             failure_config=FailureConfig(
                 max_failures=0, max_preemption_failures=0, controller_failure_limit=0
             ),

@@ -22,6 +22,7 @@ from lightning_ccf.core.task import Goal
 from lightning_ccf.runtime.environment import environment
 from lightning_ccf.runtime.ray.capacity import Wait
 from lightning_ccf.runtime.ray.resources import worker_needs
+from lightning_ccf.runtime.ray.storage import filesystem_for_ray
 from lightning_ccf.runtime.ray.tasks import portable
 from lightning_ccf.runtime.ray.tune_adapters import GentleScheduler
 
@@ -81,7 +82,7 @@ def run_trials(schedule: Schedule, function: TrialFunction, folder: Location, sc
             run_config=tune.RunConfig(
                 name=f"{len(folder.children()):03d}",
                 storage_path=folder.path,
-                storage_filesystem=folder.filesystem,
+                storage_filesystem=filesystem_for_ray(folder),
                 verbose=0,
                 callbacks=[JsonLoggerCallback(), _WaitForRoom(scaling)],
                 # Once more than the trial may, so that it can record having died too often.
