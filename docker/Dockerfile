@@ -33,7 +33,7 @@ RUN if [ "$DEVICE" = cpu ]; then \
 COPY pyproject.toml README.md LICENSE CITATION.cff ./
 COPY configs configs
 COPY lightning_ccf lightning_ccf
-RUN pip install --no-cache-dir --constraint constraints.txt ".[index,mlflow,onnx]"
+RUN pip install --no-cache-dir --constraint constraints.txt ".[delta,iceberg,index,mlflow,onnx]"
 RUN useradd --create-home --uid 1000 lccf && install -d -o lccf /shared
 USER 1000
 WORKDIR /home/lccf

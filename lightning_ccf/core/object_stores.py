@@ -102,7 +102,7 @@ def _google(_: str) -> pafs.FileSystem:
     return _google_client(os.environ.get("STORAGE_EMULATOR_HOST"))
 
 
-def _azure_settings(container: str) -> dict[str, str | None]:
+def azure_settings(container: str) -> dict[str, str | None]:
     """The `account`, its `key` or `sas_token`, and its `endpoint` where that is not the public cloud's."""
     setting = os.environ.get
     pairs = (pair.partition("=") for pair in setting("AZURE_STORAGE_CONNECTION_STRING", "").split(";"))
@@ -130,7 +130,7 @@ def _azure_settings(container: str) -> dict[str, str | None]:
 
 
 def _azure(container: str) -> pafs.FileSystem:
-    return _azure_client(**_azure_settings(container))
+    return _azure_client(**azure_settings(container))
 
 
 @lru_cache

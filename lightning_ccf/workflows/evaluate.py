@@ -12,6 +12,7 @@ from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Split, Task
 from lightning_ccf.data.log.config import SIDE_FILES
+from lightning_ccf.data.reading.tables.snapshot import steady_tables
 from lightning_ccf.running.opening import Place, open_run, with_absolute_paths
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.runtime.finishing import metrics_table, scores
@@ -28,6 +29,7 @@ _SCORING_KEYS = ("data.", "evaluation.", "scaling.", "constraint.rule", "ranker.
 _LEAVE_THE_SPLIT = (*SIDE_FILES, "truth_path", "max_rejected_share")
 
 
+@steady_tables()
 def evaluate(
     run: Place, overrides: Overrides = (), *, out: Place | None = None, trust_code: bool = False
 ) -> "pd.DataFrame":

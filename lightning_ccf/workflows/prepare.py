@@ -8,6 +8,7 @@ from lightning_ccf.core.progress import say
 from lightning_ccf.core.seeds import digest
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Engine, InputSummary, Task
+from lightning_ccf.data.reading.tables.snapshot import steady_tables
 from lightning_ccf.running.opening import Place, open_config
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.store.damage import damaged_files
@@ -19,6 +20,7 @@ _UNFINISHED = ".unfinished"
 _BYTES_A_ROW = 32
 
 
+@steady_tables()
 def prepare(config: ConfigSource, overrides: Overrides = (), *, out: Place, data: Any = None) -> str:
     """Write a prepared data set to `out` and return its address, which other verbs take as `data.path`."""
     folder = Location.of(out)

@@ -10,6 +10,7 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import progress_bar, say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import InputSummary, Stage, Task
+from lightning_ccf.data.reading.tables.snapshot import hold, steady_tables
 from lightning_ccf.running.mending import mend
 from lightning_ccf.running.opening import Place, open_config
 from lightning_ccf.runtime.engines import engine_for
@@ -46,9 +47,11 @@ def train(config: ConfigSource, overrides: Overrides = (), *, out: Place, data: 
     return run_to_the_end(open_config(config, overrides, data, run.root), run)
 
 
+@steady_tables()
 def run_to_the_end(task: Task, run: RunFolder, also: Mapping[str, Any] | None = None) -> "pd.DataFrame":
     """`also` is what a resumed run must share with the interrupted one, beyond its config and data."""
     started = time.monotonic()
+    _hold_its_table(run)
     kept = _data_to_rebuild_from(task, run)
     try:
         summary = kept or check_input(task)
@@ -75,6 +78,15 @@ def run_to_the_end(task: Task, run: RunFolder, also: Mapping[str, Any] | None = 
             raise
     say(f"Report: {run.report_file}")
     return metrics_table(metrics)
+
+
+def _hold_its_table(run: RunFolder) -> None:
+    """An interrupted run goes on with the version that it prepared, though others have written since."""
+    own = run.root / "prepared"
+    with suppress(InputError):
+        is_half_done = PREPARED.is_at(own) and not run.metrics_file.exists()
+        if is_half_done and (mark := PREPARED.read_manifest(own).get("table")):
+            hold(mark)
 
 
 def _data_to_rebuild_from(task: Task, run: RunFolder) -> InputSummary | None:

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -12,6 +12,7 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Task
+from lightning_ccf.data.reading.tables.snapshot import steady_tables
 from lightning_ccf.running.mending import mend
 from lightning_ccf.running.opening import Place, open_config
 from lightning_ccf.runtime.engines import engine_for
@@ -101,8 +102,9 @@ def many_trainings(
         if scaling.engine == "local":
             raise InputError("A searcher or a scheduler of your own needs Ray. Leave scaling.engine unset.")
         scaling = scaling.model_copy(update={"engine": "ray"})
-    summary = check_input(task)
-    with locked(run.root):
+    with steady_tables(), ExitStack() as stack:
+        summary = check_input(task)
+        stack.enter_context(locked(run.root))
         also = {"task": f"{verb} {task.config.task}", verb: plan}
         run.claim(task.config, summary.fingerprint, also)
         mend(run, task)

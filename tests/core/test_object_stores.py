@@ -100,9 +100,7 @@ def test_azures_account_and_cloud_come_from_the_address(azure_client):
     "variables",
     [
         {"ACCOUNT_NAME": "retail", "ACCOUNT_KEY": emulators.KEY},
-        {
-            "CONNECTION_STRING": f"AccountName=retail;AccountKey={emulators.KEY};EndpointSuffix=core.windows.net"
-        },
+        {"CONNECTION_STRING": f"AccountName=retail;AccountKey={emulators.KEY}"},
     ],
 )
 def test_an_accounts_key_is_used_for_that_account_alone(azure_client, variables):

@@ -142,17 +142,17 @@ def test_a_time_key_that_starts_late_is_asked_about(tmp_path):
 @pytest.mark.parametrize(
     ("mark", "path"),
     [
-        ("_delta_log/00000.json", "table"),
+        (".hoodie/hoodie.properties", "table"),
         ("_delta_log/00000.json", "table/data/day=1"),
         ("_delta_log/00000.json", "*/data/*/*.parquet"),
         ("metadata/v1.metadata.json", "table/data"),
     ],
 )
-def test_a_table_with_a_history_of_its_own_is_refused(mark, path, tmp_path):
+def test_the_bare_files_of_a_table_with_a_history_are_refused(mark, path, tmp_path):
     for name in (mark, "data/day=1/part.parquet"):
         (tmp_path / "table" / name).parent.mkdir(parents=True)
         LOG.to_parquet(tmp_path / "table" / name)
-    with pytest.raises(InputError, match=r"Delta Lake|Iceberg"):
+    with pytest.raises(InputError, match=r"is a table of (Delta|Iceberg|Hudi)"):
         lightning_ccf.inspect(tmp_path / path)
 
 

@@ -31,6 +31,7 @@ from lightning_ccf.data.log.scatter import Tally
 from lightning_ccf.data.log.splits import SplitRule
 from lightning_ccf.data.reading.names import folded
 from lightning_ccf.data.reading.rejections import GIVEN_TWICE, STRAY_TIME, rejected_rows
+from lightning_ccf.data.reading.source import appended_since
 from lightning_ccf.data.reading.values import canonical
 
 # Where fewer of a log's distinct rows than this have a twin, two equal rows are one event given twice.
@@ -100,6 +101,14 @@ class _Merging(Preparation):
     def __init__(self, old: PreparedLog, through: int, *arguments: Any) -> None:
         super().__init__(*arguments)
         self._old, self._through = old, through
+        # A log has a `table` only while it holds nothing but that table's rows.
+        main, before = self.inputs.main, old.manifest.get("table")
+        now = main.source.snapshot
+        self._is_same_table = bool(before and now and before["id"] == now["id"])
+        appended = appended_since(main.source, before) if before and self._is_same_table else None
+        self._mirrors = self._is_same_table and appended is None
+        if appended is not None:
+            self.inputs = replace(self.inputs, main=replace(main, source=appended))
 
     def _run(self) -> dict[str, Any]:
         if self.config.min_user_events > 1 or self.config.min_item_events > 1:
@@ -111,6 +120,7 @@ class _Merging(Preparation):
         manifest, before = super()._run(), self._old.manifest
         return manifest | {
             "context": self._old.context,
+            "table": manifest["table"] if self._is_same_table else None,
             "deliveries": sorted({*manifest["deliveries"], *before["deliveries"]}),
             "lost_likes": dict.fromkeys(before["lost_likes"], 0) | manifest["lost_likes"],
         }
@@ -125,7 +135,8 @@ class _Merging(Preparation):
         if self.config.check_ids:
             items = IdMatches.of(ids, old.items()["id"].combine_chunks())
             check_ids(log.source.path, new, {"user": users, "item": items})
-        past = Past(days, old.manifest["deliveries"])
+        # The files that a mirrored table still has must be read, or their events would seem deleted.
+        past = Past(days, [] if self._mirrors else old.manifest["deliveries"])
         self._sound = without_strays(log, census, past)
         return self._sound
 
@@ -134,10 +145,19 @@ class _Merging(Preparation):
 
     def _gather(self, main: Tally, test: Tally, spans: Sequence[BucketRange]) -> tuple[Location, Any]:
         buckets = self.scratch / "buckets"
-        merge = partial(
-            _merge, self._old, self._through, main.runs, self._sound, self.inputs.baskets, buckets
+        old, baskets = self._old, self.inputs.baskets
+        merge = partial(_merge, old, self._through, main.runs, self._sound, baskets, self._mirrors, buckets)
+        tallies, deleted = zip(*self.engine.map(merge, spans, "Merging"), strict=True)
+        self._reject(Tally.total(tallies))
+        gone = (
+            f"{self.config.path} no longer has {sum(deleted):,} of the run's {old.manifest['rows']:,} events"
         )
-        self._reject(Tally.total(self.engine.map(merge, spans, "Merging")))
+        if 2 * sum(deleted) > old.manifest["rows"]:
+            raise InputError(
+                f"{gone}. To keep those, give the new rows as a file or a frame. To do without them, train "
+                "a new run."
+            )
+        self._note([f"{gone}, so they leave the log."] if any(deleted) else [])
         return buckets, _AsMarked()
 
     def _check_targets(self, totals: Counter[str], rule: SplitRule) -> None:
@@ -162,9 +182,11 @@ def _merge(
     runs: Sequence[Location],
     reader: EventSource,
     baskets: bool,
+    mirrors: bool,
     parent: Location,
     span: BucketRange,
-) -> Tally:
+) -> tuple[Tally, int]:
+    """With `mirrors` the new events are a whole table. Old ones that it lacks are dropped and counted."""
     tables = [_rows_of(old, shard, through, reader) for shard in span.shards]
     if runs:
         new = span.rows_of(runs)
@@ -173,28 +195,39 @@ def _merge(
     # An event that arrives late still takes its place in time.
     bucket = Bucket.gather(pa.concat_tables(tables), None)
     bucket = bucket.with_baskets_in_order() if baskets else bucket
-    faults = {(reader.source.path, GIVEN_TWICE): _copies(bucket)}
+    is_new, rows = bucket.column("split") == TEST, _source_rows(bucket)
+    copies = _copies(is_new, rows, mirrors or old.has_time)
+    faults = {} if mirrors else {(reader.source.path, GIVEN_TWICE): copies}
+    # Deleted rows are not listed anywhere, since they may be of a user who asked to be forgotten.
+    deleted = ~np.isin(rows, rows[is_new]) if mirrors else np.zeros(len(rows), bool)
     if reader.usual_times is not None:
         faults[str(old.location), STRAY_TIME] = reader.is_stray(bucket.column("time"))
-    bucket.only(~np.logical_or.reduce(list(faults.values()))).weighed().save(span.folder(parent))
+    bucket.only(~np.logical_or.reduce([*faults.values(), copies, deleted])).weighed().save(
+        span.folder(parent)
+    )
     tally = Tally()
     for (file, reason), is_faulty in faults.items():
-        events = bucket.events.filter(is_faulty)
+        events = bucket.events.filter(is_faulty & ~deleted)
         text = pc.binary_join_element_wise(
             bucket.users["user"].take(events["user"]), bucket.items["id"].take(events["item"]), ","
         )
         rejected = rejected_rows(file, pa.nulls(len(events), pa.int64()), reason, text.combine_chunks())
         tally.reject(rejected, span.folder(parent) / reason)
-    return tally
+    return tally, int(deleted.sum())
 
 
-def _copies(bucket: Bucket) -> NDArray[np.bool_]:
-    """The new events whose source rows were delivered before."""
-    is_new, rows = bucket.column("split") == TEST, bucket.contents(without=["liked"])
+def _source_rows(bucket: Bucket) -> NDArray[np.uint64]:
+    """A hash of the row that each event was read from."""
+    rows = bucket.contents(without=["liked"])
     if ORIGIN in bucket.events.column_names:
         # Against an old event whose other columns are unknown, only the stored ones can be compared.
         origins = bucket.column(ORIGIN)
         rows = np.where(np.isin(rows, rows[origins == 0]), rows, mix(rows, origins))
+    return rows
+
+
+def _copies(is_new: NDArray[np.bool_], rows: NDArray[np.uint64], is_sure: bool) -> NDArray[np.bool_]:
+    """The new events whose source rows were delivered before. With `is_sure`, an old row's equal is one."""
     distinct, places = np.unique(rows, return_inverse=True)
     had = np.bincount(places[~is_new], minlength=len(distinct))
     had_before, given_before = had[places[is_new]], occurrences_before(places[is_new])
@@ -204,7 +237,7 @@ def _copies(bucket: Bucket) -> NDArray[np.bool_]:
         return copies
     # Equal rows are true repeats in this log, so each old one accounts for one copy at most.
     copies[is_new] = given_before < had_before
-    return copies & ("time" in bucket.events.column_names or copies.sum() >= _EXPORTED_AGAIN * had.sum())
+    return copies & (is_sure or copies.sum() >= _EXPORTED_AGAIN * had.sum())
 
 
 def _rows_of(log: PreparedLog, shard: int, through: int, reader: EventSource) -> pa.Table:

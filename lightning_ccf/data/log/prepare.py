@@ -99,6 +99,7 @@ class Preparation:
         return {
             "task": "recommender",
             "fingerprint": inputs.summary().fingerprint,
+            "table": inputs.main.source.snapshot,
             "settings": shaping_settings(self.config, inputs.method, self.seed),
             "rows": sum(totals[f"{name} events"] for name in SPLIT_NAMES),
             "rejected": dict(sorted(Tally.total(self.rejections).rejected.items())),

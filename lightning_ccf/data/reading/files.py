@@ -8,7 +8,7 @@ import re
 import zipfile
 import zlib
 from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -37,12 +37,6 @@ _DOCUMENT = re.compile(
     r"(?i)(^|/)((readme|licen[sc]e)(\.[^/]*)?|manifest(\.json)?|thumbs\.db|desktop\.ini)$"
     r"|\.(md|pdf|crc|md5|sha256|ya?ml)$"
 )
-# Each format's folder of metadata, and a part of the names of the files in it.
-_VERSIONED_TABLES = {
-    "Delta Lake": ("_delta_log", "."),
-    "Iceberg": ("metadata", ".metadata.json"),
-    "Hudi": (".hoodie", "hoodie"),
-}
 
 
 @dataclass(frozen=True)
@@ -128,11 +122,8 @@ class Unpacking(io.RawIOBase):
         return count
 
 
-def find_files(path: str, config: SourceConfig) -> tuple[list[InputFile], list[Guess]]:
+def find_files(root: Location, names: list[str], config: SourceConfig) -> tuple[list[InputFile], list[Guess]]:
     """The files in natural order (part-2 before part-10), and a guess that names any left out."""
-    root, names = _matches(Location.of(path))
-    if names != [""]:
-        _refuse_versioned_table(root, names)
     files: list[InputFile] = []
     documents: list[str] = []
     for name in _wanted(names, documents):
@@ -143,7 +134,7 @@ def find_files(path: str, config: SourceConfig) -> tuple[list[InputFile], list[G
     return files, [left_out] if documents else []
 
 
-def _matches(place: Location) -> tuple[Location, list[str]]:
+def matches(place: Location) -> tuple[Location, list[str]]:
     """A root, and names relative to it. A single file is its own root, with an empty name."""
     if place.info().is_file:
         return place, [""]
@@ -162,29 +153,6 @@ def _matches(place: Location) -> tuple[Location, list[str]]:
     else:
         raise InputError(f"There is no file or folder at {place}. Check the path.")
     return root, [path.removeprefix(root.path).lstrip("/") for path in paths]
-
-
-def _refuse_versioned_table(root: Location, names: list[str]) -> None:
-    """Such a table's folder also holds the files of rows that were deleted, changed or never committed."""
-    tops = {(root / name).parent for name in names}
-    for top in list(tops):
-        # A path may name only some partitions, or Iceberg's data folder. The table's own folder is above.
-        while len(top.path) > len(root.path) or "=" in top.name or top.name == "data":
-            tops.add(top := top.parent)
-    for top in sorted((top for top in tops if "=" not in top.name), key=str):
-        if kind := _table_format_at(top):
-            raise InputError(
-                f"{top} is a table of {kind}, whose files also hold rows that were deleted or replaced. "
-                "Read it with that format's library, and pass the rows as `data` or save them as Parquet."
-            )
-
-
-def _table_format_at(folder: Location) -> str | None:
-    with suppress(LccfError):  # a user's rights may end at the path that they gave
-        for kind, (name, mark) in _VERSIONED_TABLES.items():
-            if (folder / name).is_folder() and any(mark in file.name for file in (folder / name).children()):
-                return kind
-    return None
 
 
 def _wanted(names: list[str], documents: list[str]) -> Iterator[str]:

@@ -1,7 +1,7 @@
 """Any input as one table that is read in parts."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -9,16 +9,20 @@ from typing import Any
 import pyarrow as pa
 
 from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.seeds import digest
+from lightning_ccf.core.storage import Location
 from lightning_ccf.data.reading.blocks import Block, Layout, Part
 from lightning_ccf.data.reading.config import SourceConfig
-from lightning_ccf.data.reading.files import HARMLESS_BYTES, find_files
+from lightning_ccf.data.reading.files import HARMLESS_BYTES, find_files, matches
 from lightning_ccf.data.reading.fingerprint import fingerprint
 from lightning_ccf.data.reading.guess import Guess
 from lightning_ccf.data.reading.names import find_name, folded, listing, position_of
 from lightning_ccf.data.reading.sniffing import sniff
+from lightning_ccf.data.reading.tables.finding import refuse_files_of_a_table, table_at
+from lightning_ccf.data.reading.tables.snapshot import Mark
 from lightning_ccf.data.reading.values import guess_decimal, to_text
 
-__all__ = ["Block", "Guess", "Part", "Source", "open_source"]
+__all__ = ["Block", "Guess", "Part", "Source", "appended_since", "open_source"]
 
 SAMPLE_ROWS = 10_000
 # So much of an input is looked at to tell its encoding. It is enough to refuse a bomb before it is parsed.
@@ -28,8 +32,15 @@ _HEAD_BYTES = HARMLESS_BYTES + 2**20
 class Source:
     """Holds no rows and no open file, so it travels to workers cheaply."""
 
-    def __init__(self, config: SourceConfig, path: str, layouts: list[Layout], guesses: list[Guess]) -> None:
-        self.config, self.path, self._layouts = config, path, layouts
+    def __init__(
+        self,
+        config: SourceConfig,
+        path: str,
+        layouts: list[Layout],
+        guesses: list[Guess],
+        snapshot: Mark | None = None,
+    ) -> None:
+        self.config, self.path, self._layouts, self.snapshot = config, path, layouts, snapshot
         self.has_names = layouts[0].names is not None
         self._first_names = list(layouts[0].names or map(str, range(layouts[0].width)))
         self.columns = list(self._first_names)
@@ -54,6 +65,8 @@ class Source:
 
     @cached_property
     def fingerprint(self) -> str:
+        if self.snapshot:
+            return digest([self.snapshot, self.columns])
         return fingerprint([layout.file for layout in self._layouts])
 
     @property
@@ -152,8 +165,44 @@ def open_source(config: SourceConfig, path: str | None = None) -> Source:
     """Look at the start of each file. `path` defaults to `config.path`."""
     path = config.path if path is None else os.fspath(path)
     if not path:
-        raise InputError("data.path is not set. Add data.path=FILE, or a folder, glob or s3:// address.")
-    files, guesses = find_files(path, config)
+        raise InputError("data.path is not set. Add data.path=FILE, or a folder, a glob or a table.")
+    snapshot, guesses = None, list[Guess]()
+    if table := table_at(Location.of(path), config):
+        snapshot = table.mark()
+        layouts = _opened(table.files(snapshot["version"]).values())
+    else:
+        layouts, guesses = _plain_files(Location.of(path), config)
+    if not layouts:
+        key = "data.path" if path == config.path else "the path"
+        raise InputError(f"{path} is empty: it holds no data. Check {key}.")
+    return Source(config, path, layouts, guesses, snapshot)
+
+
+def appended_since(source: Source, earlier: Mark) -> Source | None:
+    """The files that its table has gained since then. None if it has changed otherwise, or not at all."""
+    table = table_at(Location.of(source.path), source.config)
+    assert table is not None and source.snapshot is not None
+    try:
+        before = table.files(earlier["version"])
+    except InputError:  # tables forget their old versions
+        return None
+    now = table.files(source.snapshot["version"])
+    if not before.keys() < now.keys():
+        return None
+    layouts = _opened(opener for name, opener in now.items() if name not in before)
+    config = source.config.model_copy(update={"decimal": source.decimal})
+    return Source(config, source.path, layouts, [], source.snapshot) if layouts else None
+
+
+def _opened(openers: Iterable[Callable[[], Layout | None]]) -> list[Layout]:
+    return [layout for opener in openers if (layout := opener())]
+
+
+def _plain_files(place: Location, config: SourceConfig) -> tuple[list[Layout], list[Guess]]:
+    root, names = matches(place)
+    if names != [""]:
+        refuse_files_of_a_table([root / name for name in names], root)
+    files, guesses = find_files(root, names, config)
     layouts: list[Layout] = []
     for file in files:
         first = layouts[0] if layouts else None
@@ -161,10 +210,7 @@ def open_source(config: SourceConfig, path: str | None = None) -> Source:
             file.check_width(layout.width)
             _check_same_table(first or layout, layout)
             layouts.append(layout)
-    if not layouts:
-        key = "data.path" if path == config.path else "the path"
-        raise InputError(f"{path} is empty: it holds no data. Check {key}.")
-    return Source(config, path, layouts, guesses)
+    return layouts, guesses
 
 
 def _check_same_table(first: Layout, other: Layout) -> None:

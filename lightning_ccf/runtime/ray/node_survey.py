@@ -118,7 +118,7 @@ def problems(reports: Sequence[NodeReport]) -> list[str]:
                 "for its cards and its driver; for the image, set TORCH_INDEX."
             )
         found += [
-            f"Node {node} cannot see {address}: {reason}. Use a folder that all nodes share, or an object store."
+            f"Node {node} cannot see {address}: {reason}. Use a shared folder or an object store."
             for address, reason in report["storage"].items()
             if reason
         ]
