@@ -1,6 +1,6 @@
 """Delta Lake. The library lists the files and their deleted rows, and our Parquet reader shares them out."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -18,7 +18,7 @@ from lightning_ccf.data.reading.config import SourceConfig
 from lightning_ccf.data.reading.files import InputFile
 from lightning_ccf.data.reading.names import distinct
 from lightning_ccf.data.reading.parquet import ParquetLayout, sniff_parquet
-from lightning_ccf.data.reading.tables.snapshot import Table, located
+from lightning_ccf.data.reading.tables.snapshot import Openers, Table, located
 from lightning_ccf.data.reading.values import plain
 
 _STORED_NAME = "delta.columnMapping.physicalName"
@@ -54,9 +54,9 @@ class Delta(Table):
         self.place, self._config = place, config
         with self.explained():
             self._table = DeltaTable(place.address, storage_options=_storage_options(place))
-            self.id, self.version = self._table.metadata().id, self._table.version()
+            self.id, self.version = str(self._table.metadata().id), self._table.version()
 
-    def files(self, version: int) -> dict[str, Callable[[], Layout | None]]:
+    def files(self, version: int) -> Openers:
         table = self._table
         with self.explained():
             table.load_as_version(version)

@@ -1,7 +1,7 @@
 """Iceberg. The library plans the files and reads each one, through our own clients of the stores."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -19,7 +19,7 @@ from lightning_ccf.data.reading.blocks import Block, Layout, Part
 from lightning_ccf.data.reading.config import SourceConfig
 from lightning_ccf.data.reading.files import InputFile
 from lightning_ccf.data.reading.names import distinct
-from lightning_ccf.data.reading.tables.snapshot import Table, located
+from lightning_ccf.data.reading.tables.snapshot import Openers, Table, located
 
 _NO_SNAPSHOT = -1
 _BYTES_A_CELL = 6
@@ -65,7 +65,7 @@ class Iceberg(Table):
         self.id = str(self._metadata.table_uuid)
         self.version = self._metadata.current_snapshot_id or _NO_SNAPSHOT
 
-    def files(self, version: int) -> dict[str, Callable[[], Layout | None]]:
+    def files(self, version: int) -> Openers:
         if version == _NO_SNAPSHOT:
             return {}
         with self.explained():

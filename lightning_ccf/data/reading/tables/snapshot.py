@@ -13,6 +13,7 @@ from lightning_ccf.data.reading.blocks import Layout
 
 # A manifest records a snapshot as the table's `id` and its `version`.
 Mark = Mapping[str, Any]
+Openers = Mapping[str, Callable[[], Layout | None]]
 _held: ContextVar[dict[str, int] | None] = ContextVar("held versions", default=None)
 
 
@@ -24,7 +25,7 @@ class Table(ABC):
     version: int
 
     @abstractmethod
-    def files(self, version: int) -> dict[str, Callable[[], Layout | None]]:
+    def files(self, version: int) -> Openers:
         """How to open each file, under a name that changes when rows of it are deleted."""
 
     def mark(self) -> Mark:
