@@ -54,7 +54,7 @@ def finish_run(
     if task.config.logging.mlflow_uri:
         from lightning_ccf.runtime.lightning.mlflow_logging import log_run
 
-        log_run(task.config, run.root.name, metrics, curves)
+        log_run(task.config, run.root, metrics, curves)
     run.metrics_file.write_json(metrics)
     return metrics
 

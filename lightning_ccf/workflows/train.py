@@ -16,6 +16,7 @@ from lightning_ccf.running.opening import Place, open_config
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.runtime.finishing import finish_run, metrics_table
 from lightning_ccf.runtime.job import FitJob, Observer, Progress
+from lightning_ccf.runtime.lightning.mlflow_logging import check_mlflow, logging_epochs
 from lightning_ccf.store.damage import damaged_files
 from lightning_ccf.store.formats import MANIFEST, MODEL, PREPARED
 from lightning_ccf.store.migrations.runs import had_a_laxer_reader
@@ -61,8 +62,6 @@ def run_to_the_end(task: Task, run: RunFolder, also: Mapping[str, Any] | None = 
         say(f"Warning: {task.config.data.path} cannot be read now. The run goes on from its prepared data.")
         summary = kept
     if task.config.logging.mlflow_uri:
-        from lightning_ccf.runtime.lightning.mlflow_logging import check_mlflow
-
         check_mlflow(task.config.logging)
     with locked(run.root):
         run.claim(task.config, summary.fingerprint, also)
@@ -128,9 +127,10 @@ def _run(
             steps = sum(result["steps"] for result in job.results().values())
             return finish_run(task, job, prepared, run, engine, started, resumed=steps)
         job.lay_groundwork(engine)
-        with showing_progress(job.stages) as observer:
-            job.run(engine, observer)
-        return finish_run(task, job, prepared, run, engine, started)
+        with logging_epochs(task.config, run.root) as log:
+            with showing_progress(job.stages) as show:
+                job.run(engine, lambda at: show(at) or log(at))
+            return finish_run(task, job, prepared, run, engine, started)
 
 
 @contextmanager

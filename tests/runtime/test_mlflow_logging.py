@@ -34,6 +34,39 @@ def test_a_run_arrives_with_its_settings_curves_and_scores(tmp_path, monkeypatch
     ]
 
 
+@pytest.mark.parametrize("mishap", ["interrupted", "store away"])
+def test_epochs_arrive_as_they_end_and_a_mishap_loses_none(tmp_path, monkeypatch, mishap, capsys):
+    monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
+    from mlflow import MlflowClient
+
+    uri, seen = f"sqlite:///{tmp_path}/mlflow.db", []
+    settings = [f"data.path={write_table(tmp_path / 'table.csv')}", *FORECASTER, f"logging.mlflow_uri={uri}"]
+    settings += ["train.checkpoint_epochs=1"]
+    log_batch = MlflowClient.log_batch
+
+    def only_run():
+        client = MlflowClient(uri)
+        (run,) = client.search_runs([client.get_experiment_by_name("lightning_ccf").experiment_id])
+        first = [name for name in run.data.metrics if name.endswith(".seconds")][:1]
+        epochs = [point.step for name in first for point in client.get_metric_history(run.info.run_id, name)]
+        return run.info.status, sorted(epochs)
+
+    def troubled(client, run, metrics=(), **others):
+        if not seen and {point.step for point in metrics} == {3}:
+            seen.append(only_run())
+            raise KeyboardInterrupt if mishap == "interrupted" else ConnectionError("no route")
+        log_batch(client, run, metrics, **others)
+
+    monkeypatch.setattr(MlflowClient, "log_batch", troubled)
+    if mishap == "interrupted":
+        with pytest.raises(KeyboardInterrupt):
+            lightning_ccf.train("forecaster", settings, out=tmp_path / "run")
+        assert only_run() == ("KILLED", [1, 2])
+    lightning_ccf.train("forecaster", settings, out=tmp_path / "run")
+    assert (seen, only_run()) == ([("RUNNING", [1, 2])], ("FINISHED", [1, 2, 3]))
+    assert capsys.readouterr().err.count("Warning: Cannot log to MLflow") == (mishap == "store away")
+
+
 def test_mlflows_own_reporting_is_off_while_it_is_used(monkeypatch):
     seen = []
     monkeypatch.setenv("MLFLOW_DISABLE_TELEMETRY", "true")
