@@ -3,8 +3,10 @@
 import os
 from typing import TYPE_CHECKING, Any
 
+from lightning_ccf.core.config import ScalingConfig
 from lightning_ccf.core.config_loading import Overrides, flatten, parse_overrides, with_overrides
 from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.update_task import UpdateTask, settings_after
@@ -42,6 +44,12 @@ def update(
     config: Any = open_config(
         stamped(settings), overrides, None if is_path else data, folder.root, settings
     ).config
+    before = ScalingConfig(**earlier.settings().get("scaling", {})).model_dump(
+        mode="json", exclude_defaults=True
+    )
+    given = flatten(parse_overrides(overrides))
+    if left := [f"scaling.{key}={value}" for key, value in before.items() if f"scaling.{key}" not in given]:
+        say(f"The update does not keep the run's {', '.join(left)}. Give such keys again if you want them.")
     task = UpdateTask(config, earlier=earlier)
     if given_prepared(task):
         raise InputError(f"{data} is a prepared data set. Give --data the new events as they were logged.")

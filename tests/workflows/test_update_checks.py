@@ -164,3 +164,10 @@ def test_a_flood_of_bots_fails_the_update_and_a_real_change_of_taste_does_not(fa
 def test_a_flood_in_the_last_rows_of_a_log_fails_its_training(fashions, tmp_path):
     with pytest.raises(InputError, match=r"(?s)no model is saved.*item 'p1[01]\d'"):
         trained(tmp_path, pd.concat([fashions, bots(25)]), ranked=True)
+
+
+def test_the_scaling_keys_that_an_update_leaves_are_named(tmp_path, capsys):
+    settings = QUICK | {"ranker.signals": False, "scaling.max_failures": 5, "scaling.wait_minutes": 3}
+    lightning_ccf.train("recommender", settings, data=LOG, out=tmp_path / "run")
+    updated(tmp_path / "run", next_day(), tmp_path / "next", ["scaling.wait_minutes=4"])
+    assert "does not keep the run's scaling.max_failures=5. " in capsys.readouterr().err
