@@ -15,6 +15,8 @@ from lightning_ccf.search.tuning.search import Search
 from lightning_ccf.search.tuning.trials import describe
 
 _COSTS = ("epochs", "resumed_from_step", "started", "seconds", "training_seconds", "process", "error")
+# A forecaster pays for its calibration in these.
+_PRICES = {"pinball": "the pinball loss", "crps": "the CRPS"}
 
 
 def write_findings(search: Search, metrics: Mapping[str, Any], folder: Location) -> pd.DataFrame:
@@ -68,9 +70,17 @@ def _summary(search: Search, metrics: Mapping[str, Any]) -> list[str]:
         lines.append(
             f"It has the best {search.goal.metric} among those with {limit.metric} up to {limit.at_most:g}."
         )
-    lines += [
-        f"The control has {scores(t.metrics)}." for t in trials if t.kind == "control" and t is not best
-    ]
+    for control in (trial for trial in trials if trial.kind == "control" and trial is not best):
+        lines.append(f"The control has {scores(control.metrics)}.")
+        changes = [
+            f"{words} by {best.metrics[name] / control.metrics[name] - 1:+.0%}"
+            for name, words in _PRICES.items()
+            if control.metrics.get(name) and name in best.metrics
+        ]
+        if changes:
+            lines.append(
+                f"Against the control, the best trial changes {' and '.join(changes)}. Lower is better."
+            )
     if all(name in metrics["test"] for name in search.watched):
         lines.append(
             f"On the test rows, which the search never read, the best trial has {scores(metrics['test'])}. "

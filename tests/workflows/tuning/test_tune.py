@@ -189,6 +189,8 @@ def test_the_calibration_search_picks_the_sharpest_within_the_limit(table, limit
     assert trials.index[trials["best"] & trials["front"]].tolist() == [wanted]
     assert trials["nll"].idxmin() != wanted
     assert any("No trial kept" in line for line in trials.attrs["summary"]) != reachable
+    price = f"the pinball loss by {trials['pinball'][wanted] / trials['pinball'][0] - 1:+.0%} and"
+    assert any(price in line for line in trials.attrs["summary"])
     assert (trials["epochs"] > 0).sum() == 1, "what is applied after training needs no more of it"
     assert yaml.safe_load((tmp_path / "best.yaml").read_text())["forecaster"].items() >= {
         (key.partition(".")[2], value) for key, value in trials.attrs["best"].items()
