@@ -8,6 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pytest
 import ray
+import ray.data
 import ray.train
 import torch
 from ray.data._internal.execution.streaming_executor import StreamingExecutor
@@ -22,6 +23,7 @@ from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.runtime.local import LocalEngine
 from lightning_ccf.runtime.ray.resources import Needs
 from lightning_ccf.runtime.ray.streams import BatchStream
+from lightning_ccf.search.comparison.arms import side_by_side
 from tests.distributed.clusters import wait_until
 from tests.distributed.toy_job import noted, toy_job
 
@@ -79,6 +81,18 @@ def test_a_map_on_the_device_holds_one_gpu_in_one_process_and_gives_it_back(engi
         assert (gpus.device, held) == ("cuda", 1)
         assert next(gpus.map(place, [0], "reading"))[1] == 0
     wait_until(lambda: ray.available_resources().get("GPU") == 1, "the GPU to be freed", seconds=60)
+
+
+def test_a_comparisons_runs_ask_for_every_gpu_of_the_cluster(engine, monkeypatch):
+    """The cluster declares one GPU, so it is told of three, and only the request is looked at."""
+
+    def asked(dataset, *arguments, compute, **options):
+        raise LookupError(compute.max_size)
+
+    monkeypatch.setattr(ray, "cluster_resources", lambda: {"CPU": 4, "GPU": 3})
+    monkeypatch.setattr(ray.data.Dataset, "map_batches", asked)
+    with pytest.raises(LookupError, match=r"^3$"):
+        next(side_by_side(abs, range(5), ScalingConfig(use_gpu=True), engine))
 
 
 def test_an_endless_stream_stays_just_ahead_of_its_reader(engine, tmp_path):

@@ -1,16 +1,16 @@
 """The arms of a comparison: tuned on validation rows, then trained under each seed and scored."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from lightning_ccf.core.config import RunConfig
+from lightning_ccf.core.config import RunConfig, ScalingConfig
 from lightning_ccf.core.config_loading import flatten
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
-from lightning_ccf.core.task import Split
+from lightning_ccf.core.task import Item, Result, Split
 from lightning_ccf.recommender.ccf.compare_config import DOUBLY_ROBUST, STANDARD_ARMS, Arm, CompareConfig
 from lightning_ccf.recommender.network.losses.config import LOSSES
 from lightning_ccf.runtime.finishing import scores
@@ -140,11 +140,21 @@ def train_runs(runs: Sequence[Run], cache: StageCache, engine: TrainingEngine) -
         leaders.setdefault(stages[run.folder][0], run)
     first = list(leaders.values())
     train, done = partial(_train_and_score, cache), len(runs) - len(left)
-    side_by_side = not isinstance(engine, LocalEngine) and runs[0].config.scaling.fits_one_process
     for wave in (first, [run for run in left if run not in first]):
-        for run in engine.map(train, wave, "Training", on_device=True) if side_by_side else map(train, wave):
+        for run in side_by_side(train, wave, runs[0].config.scaling, engine):
             done += 1
             say(f"Trained and scored {run.arm}, seed {run.config.seed} ({done} of {len(runs)})")
+
+
+def side_by_side(
+    train: Callable[[Item], Result], runs: Sequence[Item], scaling: ScalingConfig, engine: TrainingEngine
+) -> Iterator[Result]:
+    """Runs of one worker take a GPU each, of all that the cluster has. Larger ones take turns."""
+    if isinstance(engine, LocalEngine) or not scaling.fits_one_process:
+        yield from map(train, runs)
+        return
+    with engine_within(scaling.model_copy(update={"workers": max(len(runs), 2)})) as wide:
+        yield from wide.map(train, runs, "Training", on_device=True)
 
 
 def _train_and_score(cache: StageCache, run: Run) -> Run:
