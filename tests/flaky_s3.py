@@ -6,19 +6,22 @@ import threading
 import time
 from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import pyarrow.fs
 from moto.server import ThreadedMotoServer
 
 
 class Proxy(ThreadingHTTPServer):
-    """A copy of more than `copy_cap` bytes is refused. Until `unwell_until`, every answer is 503."""
+    """A copy of more than `copy_cap` bytes is refused. Until `unwell_until`, every answer is 503.
+
+    With a `prefix`, the rights end there, and so a question about the bucket itself is denied.
+    """
 
     def __init__(self, store_port, copy_cap):
         super().__init__(("127.0.0.1", 0), _Forwarding)
         self.store_port, self.copy_cap = store_port, copy_cap
-        self.unwell_until, self.refused, self.written = 0.0, 0, []
+        self.unwell_until, self.refused, self.written, self.prefix = 0.0, 0, [], None
 
     def fail_for(self, seconds):
         self.unwell_until = time.monotonic() + seconds
@@ -61,6 +64,8 @@ class _Forwarding(BaseHTTPRequestHandler):
         if time.monotonic() < proxy.unwell_until:
             proxy.refused += 1
             return 503, {}, b"<Error><Code>SlowDown</Code><Message>Slow down</Message></Error>"
+        if proxy.prefix and not self.is_within(proxy.prefix):
+            return 403, {}, b"<Error><Code>AccessDenied</Code><Message>Access Denied</Message></Error>"
         if source:
             signed = {"Authorization": self.headers["Authorization"]}
             _, headers, _ = proxy.ask_store("HEAD", f"/{unquote(source).lstrip('/')}", headers=signed)
@@ -70,6 +75,11 @@ class _Forwarding(BaseHTTPRequestHandler):
             proxy.written.append((self.path, len(body)))
         headers = {name: value for name, value in self.headers.items() if name.lower() != "expect"}
         return proxy.ask_store(self.command, self.path, body, headers)
+
+    def is_within(self, prefix):
+        url = urlsplit(self.path)
+        query, key = parse_qs(url.query, keep_blank_values=True), unquote(url.path).removeprefix("/bucket")
+        return "delete" in query or (key.lstrip("/") or query.get("prefix", [""])[0]).startswith(prefix)
 
     def log_message(self, *_):
         pass
