@@ -204,10 +204,21 @@ class Location:
             elif kind == pafs.FileType.File:
                 self.filesystem.delete_file(self.path)
 
+    def _refresh(self) -> None:
+        """NFS remembers a missing name for a minute, and so hides what another node wrote since.
+
+        Opening a folder makes it ask the server again.
+        """
+        with suppress(FileNotFoundError, NotADirectoryError):
+            for folder in reversed(Path(self.path).parents) if self.is_local else ():
+                with suppress(PermissionError):
+                    os.close(os.open(folder, os.O_RDONLY | os.O_DIRECTORY))
+
     @contextmanager
     def explained(self, action: str) -> Iterator[None]:
         """Turns the file system's errors into ones that name this place and the fix."""
         try:
+            self._refresh()
             yield
         except OSError as error:
             if error.errno in (errno.ENOSPC, errno.EDQUOT):

@@ -1,5 +1,6 @@
 # A standing cluster for `lccf submit`, which grows to four GPU nodes and shrinks to none.
 # It needs KubeRay 1.6 or later, and the claim in shared-volume.yaml.
+# Its memory suits a million items. For more, take the sizes that `lccf submit --emit-rayjob --items N` writes.
 apiVersion: ray.io/v1
 kind: RayCluster
 metadata:

@@ -3,6 +3,7 @@
 import ast
 import asyncio
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -11,8 +12,8 @@ import pyarrow as pa
 import pytest
 
 import lightning_ccf
-from lightning_ccf.core.config import label_selector
-from lightning_ccf.runtime.ray import internals
+from lightning_ccf.core.config import ScalingConfig, label_selector
+from lightning_ccf.runtime.ray import internals, ranks
 from lightning_ccf.runtime.ray.blocks import from_block, to_block
 from lightning_ccf.runtime.ray.job_client import _run_beside_any_event_loop
 from lightning_ccf.runtime.ray.node_survey import gpu_checker, problems
@@ -105,6 +106,23 @@ def test_a_job_can_be_followed_inside_a_running_event_loop():
 def test_gloo_is_given_the_interface_that_has_the_nodes_address():
     assert interface_with("127.0.0.1") in ("lo", "lo0")
     assert interface_with("127.0.1.1") is None
+
+
+def test_nccl_is_given_its_device_its_interface_and_longer_than_any_wait_for_room(monkeypatch, tmp_path):
+    import torch
+
+    alone = {"world_rank": 0, "world_size": 1, "local_rank": 0, "local_world_size": 1}
+    context = SimpleNamespace(**{f"get_{name}": lambda value=value: value for name, value in alone.items()})
+    given, variables = {}, {"TMPDIR": str(tmp_path)}
+    monkeypatch.setattr("os.environ", variables)
+    monkeypatch.setattr("ray.train.get_context", lambda: context)
+    monkeypatch.setattr("ray.train.torch.get_device", lambda: torch.device("cuda", 3))
+    monkeypatch.setattr(ranks, "get_node_ip_address", lambda: "127.0.0.1")
+    monkeypatch.setattr(ranks, "broadcast_from_rank_zero", lambda value: value)
+    monkeypatch.setattr("torch.distributed.init_process_group", lambda name, **options: given.update(options))
+    ranks.join_ranks(ScalingConfig(use_gpu=True, wait_minutes=90))
+    assert given["device_id"].index == 3 and variables["NCCL_SOCKET_IFNAME"] in ("=lo", "=lo0")
+    assert given["store"].timeout == given["timeout"] > timedelta(minutes=90)
 
 
 def test_a_gpu_that_torch_cannot_use_is_a_problem():

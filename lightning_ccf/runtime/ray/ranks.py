@@ -6,17 +6,25 @@ import sys
 import tempfile
 import uuid
 from contextlib import suppress
+from datetime import timedelta
 from typing import Any
 
 import psutil
 import ray.train
+import ray.train.torch
 import torch.distributed as dist
 from ray.train.collective import broadcast_from_rank_zero
 from ray.util import get_node_ip_address
 
+from lightning_ccf.core.config import ScalingConfig
 
-def join_ranks(use_gpu: bool) -> None:
-    context = ray.train.get_context()
+_LONGEST_STEP = timedelta(minutes=30)
+
+
+def join_ranks(scaling: ScalingConfig) -> None:
+    context, use_gpu = ray.train.get_context(), scaling.use_gpu
+    # A rank may wait for a node that makes its batches, and the others must outwait it.
+    timeout = timedelta(minutes=scaling.wait_minutes) + _LONGEST_STEP
     rank, ranks = context.get_world_rank(), context.get_world_size()
     # Without LOCAL_RANK, Lightning would start further processes itself.
     os.environ.update(RANK=str(rank), WORLD_SIZE=str(ranks), LOCAL_RANK=str(context.get_local_rank()))
@@ -24,6 +32,8 @@ def join_ranks(use_gpu: bool) -> None:
     # Gloo would bind whatever the host's name resolves to, often 127.0.1.1, which other nodes cannot reach.
     if interface := interface_with(address):
         os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+        # NCCL would take the first interface that it finds. Without the sign, the name is only a prefix.
+        os.environ.setdefault("NCCL_SOCKET_IFNAME", f"={interface}")
     store: dist.Store
     if context.get_local_world_size() == ranks:
         # On one node they meet through a file, since torch's server would listen on all interfaces.
@@ -35,9 +45,14 @@ def join_ranks(use_gpu: bool) -> None:
     else:
         host, port = broadcast_from_rank_zero(None)
         store = dist.TCPStore(host, port, ranks)
+    store.set_timeout(timeout)
     if not use_gpu:
         _stop_preempting()
-    dist.init_process_group("nccl" if use_gpu else "gloo", store=store, rank=rank, world_size=ranks)
+    # Without its device, NCCL guesses one from the rank, which is wrong where jobs share a node.
+    backend, device = ("nccl", ray.train.torch.get_device()) if use_gpu else ("gloo", None)
+    dist.init_process_group(
+        backend, store=store, rank=rank, world_size=ranks, timeout=timeout, device_id=device
+    )
 
 
 def _stop_preempting() -> None:

@@ -14,7 +14,7 @@ import ray
 import ray.train
 import torch
 from ray.exceptions import RayError
-from torch.distributed import DistNetworkError, DistStoreError
+from torch.distributed import DistBackendError, DistNetworkError, DistStoreError
 
 from lightning_ccf.core.task import Stage, Stream
 from lightning_ccf.runtime.job import FitJob, Progress
@@ -26,7 +26,7 @@ from lightning_ccf.runtime.ray.resources import data_needs, data_tasks
 from lightning_ccf.runtime.ray.streams import BatchStream
 from lightning_ccf.runtime.ray.tasks import portable
 
-_PASSING = (RayError, DistNetworkError, DistStoreError, ConnectionError, TimeoutError)
+_PASSING = (RayError, DistBackendError, DistNetworkError, DistStoreError, ConnectionError, TimeoutError)
 
 
 def work(launch: dict[str, Any]) -> None:
@@ -60,7 +60,7 @@ def _fit(job: FitJob, relay: Any) -> None:
     # One worker has nothing to reduce, and DDP's hooks would only slow its steps.
     cluster = {}
     if context.get_world_size() > 1:
-        join_ranks(scaling.use_gpu)
+        join_ranks(scaling)
         cluster["cluster"] = ddp_options
     reporter = _Reporter(job, context.get_world_rank(), context.get_world_size())
     fit_stages(job, partial(_observe, relay), partial(_stream, job), on_epoch=reporter.add, **cluster)
