@@ -1,10 +1,16 @@
 """Failures that the command line tells in a few lines, each with its exit status."""
 
+import re
+
 
 class LccfError(Exception):
     """A failure whose message names the cause and the fix."""
 
     exit_status = 1
+
+    def __init__(self, message: object) -> None:
+        # Azure's errors quote the request's address, with the signature of a shared access token.
+        super().__init__(re.sub(r"(?<=[?&]sig=)[^&'\"\s]+", "…", str(message)))
 
 
 class InputError(LccfError, ValueError):

@@ -129,26 +129,33 @@ def azure_settings(container: str) -> dict[str, str | None]:
     }
 
 
+class _AzureClient(pafs.AzureFileSystem):
+    def __init__(
+        self, container: str, account: str, key: str | None, sas_token: str | None, endpoint: str | None
+    ) -> None:
+        self._container, url = container, urlsplit(endpoint or "https://.blob.core.windows.net")
+        # Arrow puts the account in front of a host that starts with a dot, and otherwise into the path.
+        host = url.netloc.removeprefix(account) if url.netloc.startswith(f"{account}.") else url.netloc
+        super().__init__(
+            account,
+            account_key=key,
+            sas_token=sas_token and f"?{sas_token.lstrip('?')}",
+            blob_storage_authority=host,
+            blob_storage_scheme=url.scheme,
+            dfs_storage_authority=host.replace(".blob.", ".dfs."),
+            dfs_storage_scheme=url.scheme,
+        )
+
+    def __reduce__(self) -> tuple[Callable[[str], pafs.FileSystem], tuple[str]]:
+        """Arrow's own pickle holds the key, and Ray Tune stores such a pickle in the run."""
+        return _azure, (self._container,)
+
+
+_azure_client = lru_cache(_AzureClient)
+
+
 def _azure(container: str) -> pafs.FileSystem:
-    return _azure_client(**azure_settings(container))
-
-
-@lru_cache
-def _azure_client(
-    account: str, key: str | None, sas_token: str | None, endpoint: str | None
-) -> pafs.FileSystem:
-    url = urlsplit(endpoint or "https://.blob.core.windows.net")
-    # Arrow puts the account in front of a host that starts with a dot, and otherwise into the path.
-    host = url.netloc.removeprefix(account) if url.netloc.startswith(f"{account}.") else url.netloc
-    return pafs.AzureFileSystem(
-        account,
-        account_key=key,
-        sas_token=sas_token and f"?{sas_token.lstrip('?')}",
-        blob_storage_authority=host,
-        blob_storage_scheme=url.scheme,
-        dfs_storage_authority=host.replace(".blob.", ".dfs."),
-        dfs_storage_scheme=url.scheme,
-    )
+    return _azure_client(container, **azure_settings(container))
 
 
 _AZURE = ObjectStore("azure", _azure, "the container's name, and the AZURE_STORAGE_ variables or `az login`")

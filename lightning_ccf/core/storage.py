@@ -227,7 +227,7 @@ class Location:
                     "Free some space and run the same command again."
                 ) from error
             if self.store:
-                raise LccfError(f"Cannot {action} {self}: {error}\nCheck {self.store.settings}.") from error
+                raise LccfError(f"Cannot {action} {self}: {error}\nCheck {self.store.settings}.") from None
             reason = os.strerror(error.errno) if error.errno else str(error)
             raise UnusableFileError(
                 f"Cannot {action} {self}: {reason}. Check the path and its rights."

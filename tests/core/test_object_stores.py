@@ -3,15 +3,18 @@
 import io
 import os
 import pickle
+import traceback
 
 import pandas as pd
 import pytest
+from pyarrow.fs import AzureFileSystem
 
 import lightning_ccf
 from lightning_ccf import InputError, LccfError
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.reading.config import SourceConfig
 from lightning_ccf.data.reading.source import open_source
+from lightning_ccf.runtime.ray.storage import filesystem_for_ray
 from lightning_ccf.store.overwriting import would_replace
 from tests import emulators
 from tests.recommenders import TINY
@@ -44,8 +47,19 @@ def test_a_glob_finds_files_in_every_folder(bucket):
 
 def test_a_client_that_was_sent_to_another_process_reaches_the_same_store(bucket):
     (bucket / "sent/file").write_bytes(b"kept")
-    with pickle.loads(pickle.dumps(bucket.filesystem)).open_input_file("shop/sent/file") as file:
+    sent = pickle.dumps(filesystem_for_ray(bucket))
+    with pickle.loads(sent).open_input_file("shop/sent/file") as file:
         assert file.read() == b"kept"
+    assert emulators.KEY.encode() not in sent
+
+
+@pytest.mark.parametrize("bucket", [emulators.azure], indirect=True)
+def test_a_refused_token_is_not_repeated(bucket, monkeypatch):
+    name, token = "AZURE_STORAGE_CONNECTION_STRING", "SharedAccessSignature=sv=2020-08-04&sig=" + "hunter" * 2
+    monkeypatch.setenv(name, os.environ[name].replace(f"AccountKey={emulators.KEY}", token))
+    with pytest.raises(LccfError, match="sig=…") as raised:
+        (bucket / "file").read_bytes()
+    assert "hunterhunter" not in "".join(traceback.format_exception(raised.value))
 
 
 def test_a_bucket_that_is_not_there_is_told_with_what_to_check(bucket):
@@ -84,7 +98,7 @@ def azure_client(monkeypatch):
     def made(address, **variables):
         for name, value in variables.items():
             monkeypatch.setenv(f"AZURE_STORAGE_{name}", value)
-        return Location.of(address).filesystem.__reduce__()[1][0]
+        return AzureFileSystem.__reduce__(Location.of(address).filesystem)[1][0]
 
     return made
 
