@@ -47,13 +47,13 @@ def _file_lock(file: Location) -> Iterator[None]:
 def _lease(file: Location) -> Iterator[None]:
     """Stores have no locks, so the holder keeps rewriting a file. One that stays the same is taken over.
 
-    A holder that was only cut off for that long finds another's name there when it is back, and stops.
+    A holder that was only cut off for that long finds another's name or none when it is back, and stops.
     """
     owner = _taken(file)
     released, lost, holder = threading.Event(), threading.Event(), threading.get_ident()
 
     def is_own() -> bool:
-        return not file.exists() or file.read_bytes().startswith(owner)
+        return file.exists() and file.read_bytes().startswith(owner)
 
     def beat() -> None:
         while not lost.is_set() and not released.wait(_HEARTBEAT_SECONDS):

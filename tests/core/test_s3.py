@@ -101,6 +101,15 @@ def test_a_run_whose_lease_was_taken_over_stops_and_leaves_it(store, in_a_thread
     assert (folder / LOCK_FILE).read_bytes() == b"another run"
 
 
+def test_a_run_stops_too_if_the_one_that_took_over_has_ended(store):
+    folder = Location.of("s3://bucket/taken-and-left")
+    with pytest.raises(LccfError, match="Another run took over"), run_lock.locked(folder):
+        (folder / LOCK_FILE).delete()
+        for _ in range(600):
+            time.sleep(0.05)
+    assert not (folder / LOCK_FILE).exists()
+
+
 def test_a_lease_outlasts_errors_keeps_others_out_and_is_given_back(store):
     folder = Location.of("s3://bucket/held")
     with run_lock.locked(folder):
