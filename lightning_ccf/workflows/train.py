@@ -83,8 +83,11 @@ def _hold_its_table(run: RunFolder) -> None:
     """An interrupted run goes on with the version that it prepared, though others have written since."""
     own = run.root / "prepared"
     with suppress(InputError):
-        is_half_done = PREPARED.is_at(own) and not run.metrics_file.exists()
+        is_half_done = (
+            "fingerprint" in run.identity() and PREPARED.is_at(own) and not run.metrics_file.exists()
+        )
         if is_half_done and (mark := PREPARED.read_manifest(own).get("table")):
+            say(f"Going on with version {mark['version']} of the run's table.")
             hold(mark)
 
 

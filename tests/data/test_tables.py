@@ -188,6 +188,32 @@ def test_a_table_that_was_emptied_does_not_empty_the_log(table, tmp_path):
         lightning_ccf.update(run, data=table.path, out=tmp_path / "next")
 
 
+def test_a_rewritten_table_gives_the_log_that_preparing_it_would(tmp_path):
+    bought = days(0, 1, 2).assign(event="purchase", note="a")
+    returned = bought[:50].assign(event="return", time=bought["time"][:50] + 1000)
+    (table := Delta(tmp_path)).append(
+        pa.table(pd.concat([bought, returned, bought[100:200]], ignore_index=True))
+    )
+    run = train(table, tmp_path / "run")
+    table.replace(pa.table(bought.assign(note="corrected")))
+    lightning_ccf.update(run, data=table.path, out=tmp_path / "next")
+    events, new = log_of(tmp_path / "next")
+    assert_same(bought, events)
+    splits = json.loads((tmp_path / "next/prepared/manifest.json").read_text())["splits"]
+    assert (new, sum(split["likes"] for split in splits.values())) == (0, 600)
+
+
+def test_an_iceberg_folder_that_also_holds_a_dropped_table_is_refused(tmp_path):
+    (table := Iceberg(tmp_path)).append(day(0))
+    table.append(day(1))
+    table.table.catalog.drop_table("logs.events")
+    again = table.table.catalog.create_table("logs.events", day(0).schema)
+    again.append(day(2))
+    with pytest.raises(InputError, match="metadata_location"):
+        rows_at(table.path)
+    assert_same(rows_at(again.metadata_location.removeprefix("file://")), days(2))
+
+
 def test_events_from_elsewhere_stay_when_the_table_is_given_again(tmp_path):
     (table := Delta(tmp_path)).append(pa.concat_tables(map(day, range(3))))
     lightning_ccf.update(train(table, tmp_path / "run"), data=day(3), out=tmp_path / "mixed")

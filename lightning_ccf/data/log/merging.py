@@ -195,39 +195,46 @@ def _merge(
     # An event that arrives late still takes its place in time.
     bucket = Bucket.gather(pa.concat_tables(tables), None)
     bucket = bucket.with_baskets_in_order() if baskets else bucket
-    is_new, rows = bucket.column("split") == TEST, _source_rows(bucket)
-    copies = _copies(is_new, rows, mirrors or old.has_time)
-    faults = {} if mirrors else {(reader.source.path, GIVEN_TWICE): copies}
-    # Deleted rows are not listed anywhere, since they may be of a user who asked to be forgotten.
-    deleted = ~np.isin(rows, rows[is_new]) if mirrors else np.zeros(len(rows), bool)
+    if mirrors:
+        bucket, deleted = _mirrored(bucket)
+        bucket.weighed().save(span.folder(parent))
+        # Deleted rows are not listed anywhere, since they may be of a user who asked to be forgotten.
+        return Tally(), deleted
+    faults = {(reader.source.path, GIVEN_TWICE): _copies(bucket)}
     if reader.usual_times is not None:
         faults[str(old.location), STRAY_TIME] = reader.is_stray(bucket.column("time"))
-    bucket.only(~np.logical_or.reduce([*faults.values(), copies, deleted])).weighed().save(
-        span.folder(parent)
-    )
+    bucket.only(~np.logical_or.reduce(list(faults.values()))).weighed().save(span.folder(parent))
     tally = Tally()
     for (file, reason), is_faulty in faults.items():
-        events = bucket.events.filter(is_faulty & ~deleted)
+        events = bucket.events.filter(is_faulty)
         text = pc.binary_join_element_wise(
             bucket.users["user"].take(events["user"]), bucket.items["id"].take(events["item"]), ","
         )
         rejected = rejected_rows(file, pa.nulls(len(events), pa.int64()), reason, text.combine_chunks())
         tally.reject(rejected, span.folder(parent) / reason)
-    return tally, int(deleted.sum())
+    return tally, 0
 
 
-def _source_rows(bucket: Bucket) -> NDArray[np.uint64]:
-    """A hash of the row that each event was read from."""
-    rows = bucket.contents(without=["liked"])
+def _mirrored(bucket: Bucket) -> tuple[Bucket, int]:
+    """The new events, each in the split of its old equal, and how many old ones are left over."""
+    splits, rows = bucket.column("split").copy(), bucket.contents(without=["liked"])
+    is_new = splits == TEST
+    new, old = np.flatnonzero(is_new), np.flatnonzero(~is_new)
+    # Of equal rows, the first old one pairs with the first new one, and so on.
+    new_keys, old_keys = (mix(rows[side], occurrences_before(rows[side])) for side in (new, old))
+    _, among_new, among_old = np.intersect1d(new_keys, old_keys, return_indices=True)
+    splits[new[among_new]] = splits[old[among_old]]
+    events = bucket.events.set_column(bucket.events.column_names.index("split"), "split", [splits])
+    return replace(bucket, events=events).only(is_new), len(old) - len(among_old)
+
+
+def _copies(bucket: Bucket) -> NDArray[np.bool_]:
+    """The new events whose source rows were delivered before."""
+    is_new, rows = bucket.column("split") == TEST, bucket.contents(without=["liked"])
     if ORIGIN in bucket.events.column_names:
         # Against an old event whose other columns are unknown, only the stored ones can be compared.
         origins = bucket.column(ORIGIN)
         rows = np.where(np.isin(rows, rows[origins == 0]), rows, mix(rows, origins))
-    return rows
-
-
-def _copies(is_new: NDArray[np.bool_], rows: NDArray[np.uint64], is_sure: bool) -> NDArray[np.bool_]:
-    """The new events whose source rows were delivered before. With `is_sure`, an old row's equal is one."""
     distinct, places = np.unique(rows, return_inverse=True)
     had = np.bincount(places[~is_new], minlength=len(distinct))
     had_before, given_before = had[places[is_new]], occurrences_before(places[is_new])
@@ -237,7 +244,7 @@ def _copies(is_new: NDArray[np.bool_], rows: NDArray[np.uint64], is_sure: bool) 
         return copies
     # Equal rows are true repeats in this log, so each old one accounts for one copy at most.
     copies[is_new] = given_before < had_before
-    return copies & (is_sure or copies.sum() >= _EXPORTED_AGAIN * had.sum())
+    return copies & ("time" in bucket.events.column_names or copies.sum() >= _EXPORTED_AGAIN * had.sum())
 
 
 def _rows_of(log: PreparedLog, shard: int, through: int, reader: EventSource) -> pa.Table:

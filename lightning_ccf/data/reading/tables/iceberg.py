@@ -59,9 +59,10 @@ class Iceberg(Table):
 
     def __init__(self, place: Location, config: SourceConfig) -> None:
         self.place, self._config = place, config
-        file = _current_metadata(place / "metadata") if place.is_folder() else place
         with self.explained():
-            self._metadata = FromInputFile.table_metadata(_Files().new_input(file.address))
+            self._metadata = (
+                _current_metadata(place / "metadata") if place.is_folder() else _metadata_in(place)
+            )
         self.id = str(self._metadata.table_uuid)
         self.version = self._metadata.current_snapshot_id or _NO_SNAPSHOT
 
@@ -87,7 +88,11 @@ class Iceberg(Table):
         return _IcebergFile(file, names, len(names), size, [], metadata, task)
 
 
-def _current_metadata(folder: Location) -> Location:
+def _metadata_in(file: Location) -> TableMetadata:
+    return FromInputFile.table_metadata(_Files().new_input(file.address))
+
+
+def _current_metadata(folder: Location) -> TableMetadata:
     """The one that a Hadoop table's hint names, or else the one with the highest number."""
     numbered: dict[int, list[Location]] = {}
     for file in folder.children():
@@ -96,9 +101,12 @@ def _current_metadata(folder: Location) -> Location:
     hint = folder / "version-hint.text"
     hinted = re.match(rb"v?(\d+)", hint.read_bytes()) if hint.exists() else None
     files = numbered.get(int(hinted[1]) if hinted else max(numbered, default=0), [])
-    if len(files) != 1:
-        raise InputError(
-            f"Only its catalog knows which metadata file of the Iceberg table {folder.parent} is current. "
-            "Give that file's path, which the catalog calls `metadata_location`."
-        )
-    return files[0]
+    if len(files) == 1:
+        # A table that was dropped and made again leaves both tables' files, and either may count higher.
+        current, oldest = _metadata_in(files[0]), () if hinted else numbered[min(numbered)]
+        if all(_metadata_in(file).table_uuid == current.table_uuid for file in oldest):
+            return current
+    raise InputError(
+        f"Only its catalog knows which metadata file of the Iceberg table {folder.parent} is current. "
+        "Give that file's path, which the catalog calls `metadata_location`."
+    )
