@@ -143,6 +143,20 @@ def test_test_rows_do_not_shape_the_lists_that_a_run_lays_for_its_first_ranker(t
     assert same(first, second)
 
 
+def test_two_trials_that_lay_one_groundwork_at_once_both_get_all_its_lists(tmp_path):
+    task, prepared = prepared_task(LOG, tmp_path)
+    groundwork, files, others = task.groundwork(prepared), Location.of(tmp_path / "files"), []
+
+    class Overtaken(LocalEngine):
+        def map(self, function, items, label):
+            if label == "Mixing the lists":
+                others.append(groundwork.lay(files, LocalEngine()))
+            return super().map(function, items, label)
+
+    assert [groundwork.lay(files, Overtaken())] == others
+    assert others[0]["lists"][0][TRAIN] and not any(entry.is_folder() for entry in files.children())
+
+
 def test_the_sums_of_several_shards_equal_a_dense_count(tmp_path, monkeypatch):
     monkeypatch.setattr(buckets, "EVENTS_PER_SHARD", 600)
     log, counts = counted(LOG, tmp_path, AT_MOMENT, {"data.positive_from": 2})

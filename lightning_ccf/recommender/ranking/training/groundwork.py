@@ -1,5 +1,6 @@
 """What the engine makes before any training: signals at every cut-off, and the ranker's lists from them."""
 
+import uuid
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import partial
@@ -28,7 +29,6 @@ from lightning_ccf.recommender.signals.signal_set import Signals
 from lightning_ccf.recommender.signals.trend import half_lives_of
 
 _MOST_SHARDS_WITH_LISTS = 16
-_PARTS = "parts"
 # EASE costs the cube of its items, so with more cut-offs than this it covers a share of them there.
 _FEW_CUT_OFFS, _EASE_SHARE = 8, 0.5
 
@@ -80,12 +80,14 @@ class Counting:
         (chosen,) = engine.map(self._first_signals, [folder], "Counting signals")
         past = cut_offs(self.log, self.horizon, self.stages[-1].through) if self.learns else []
         shards = range(min(self.log.shards, _MOST_SHARDS_WITH_LISTS) if past else 0)
+        # Two trials may lay one groundwork at once, and neither may delete the other's parts.
+        parts = folder / f".parts-{uuid.uuid4().hex}"
         # A cut-off's signals are large, so its lists are made in the task that counts them.
         tasks = [partial(self._later_signals, folder, chosen, CutOff(end)) for end in self.ends[1:]]
-        tasks += [partial(self._lists_at, folder, chosen, past, shards, n) for n in range(len(past))]
+        tasks += [partial(self._lists_at, parts, chosen, past, shards, n) for n in range(len(past))]
         list(engine.map(call, tasks, "Making lists at past cut-offs"))
-        lists = list(engine.map(partial(_joined, folder, len(past)), shards, "Mixing the lists"))
-        (folder / _PARTS).delete()
+        lists = list(engine.map(partial(_joined, folder, parts, len(past)), shards, "Mixing the lists"))
+        parts.delete()
         return chosen | {"cut_offs": len(past), "lists": lists}
 
     def features(self, signals: Signals) -> Features:
@@ -145,17 +147,17 @@ class Counting:
                 Lists.join(parts).write(_part(folder, shard, number))
 
 
-def _part(folder: Location, shard: int, cut_off: int) -> Location:
-    return folder / _PARTS / f"{shard}-{cut_off}.safetensors"
+def _part(parts: Location, shard: int, cut_off: int) -> Location:
+    return parts / f"{shard}-{cut_off}.safetensors"
 
 
-def _joined(folder: Location, cut_offs: int, shard: int) -> list[int]:
+def _joined(folder: Location, parts: Location, cut_offs: int, shard: int) -> list[int]:
     """Write one file with the shard's lists of all cut-offs, so that a batch can mix them.
 
     The result counts the usable lists for each split that a model may learn up to.
     """
-    files = (_part(folder, shard, number) for number in range(cut_offs))
-    if not (parts := [Lists.read(file) for file in files if file.exists()]):
+    files = (_part(parts, shard, number) for number in range(cut_offs))
+    if not (found := [Lists.read(file) for file in files if file.exists()]):
         return [0] * len(SPLIT_NAMES)
-    (lists := Lists.join(parts)).write(Made(folder).lists_file(shard))
+    (lists := Lists.join(found)).write(Made(folder).lists_file(shard))
     return [len(lists.usable(through)) for through in range(len(SPLIT_NAMES))]
