@@ -7,6 +7,7 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import progress_bar
 from lightning_ccf.core.task import Item, Result
 from lightning_ccf.runtime.job import FitJob, Observer
+from lightning_ccf.runtime.memory import tidily
 
 
 class LocalEngine:
@@ -27,7 +28,7 @@ class LocalEngine:
         with progress_bar() as show:
             for done, item in enumerate(items):
                 show(label, done, len(items))
-                yield function(item)
+                yield tidily(function, item)
 
     def fit(self, job: FitJob, observer: Observer) -> None:
         from lightning_ccf.runtime.lightning.fit import fit_stages

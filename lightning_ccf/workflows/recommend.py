@@ -1,6 +1,7 @@
 """`lccf recommend`."""
 
 import os
+from collections import deque
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any
@@ -75,7 +76,7 @@ def recommend(
     if target is None:
         return pa.concat_tables(tables).to_pandas()
     if is_folder:
-        list(tables)
+        deque(tables, maxlen=0)
         (target / "_SUCCESS").write_bytes(b"")
     else:
         with table_writer(target) as write:

@@ -16,6 +16,7 @@ from ray import cloudpickle
 
 from lightning_ccf.core.errors import LccfError
 from lightning_ccf.core.progress import say_relayed
+from lightning_ccf.runtime.memory import tidily
 
 _WARM_SECONDS = 60
 _warm: list[threading.Timer] = []
@@ -82,7 +83,7 @@ def _outcome(shipped: Shipped, item: bytes) -> Outcome:
     messages = io.StringIO()
     try:
         with redirect_stderr(messages):
-            return Outcome(shipped.content(pickle.loads(item)), None, messages.getvalue())
+            return Outcome(tidily(shipped.content, pickle.loads(item)), None, messages.getvalue())
     except Exception as error:
         return Outcome(None, portable(error), messages.getvalue())
 
