@@ -1,8 +1,9 @@
 """What shared code needs of a task, and what a task needs of the runtime."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar, runtime_checkable
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, TypeVar, runtime_checkable
 
 from lightning_ccf.core.batches import Batch
 from lightning_ccf.core.config import RunConfig
@@ -11,6 +12,7 @@ from lightning_ccf.core.storage import Location
 
 if TYPE_CHECKING:
     import numpy as np
+    import pyarrow as pa
     from numpy.typing import NDArray
 
     from lightning_ccf.core.module import TaskModule
@@ -29,6 +31,33 @@ StageWeights = Mapping[str, Location]
 Curves = Mapping[str, Sequence[Mapping[str, float]]]
 
 
+# The column of 16-bit numbers by which an engine brings rows together.
+SHUFFLE_KEY = "shuffle key"
+
+
+class Noted(NamedTuple):
+    """Rows, which travel between processes as Arrow, and something small that was learnt of them."""
+
+    table: "pa.Table"
+    note: Any = None
+
+
+class Rows(Protocol):
+    """Tables that an engine has read and holds outside this process's memory."""
+
+    @property
+    def notes(self) -> Sequence[Any]:
+        """Of each table, in the order of the input."""
+
+    def by_range(
+        self, starts: Sequence[int], function: Callable[[int, "pa.Table"], Result], label: str
+    ) -> list[Result]:
+        """Call the function with the number and the rows of each range of keys, even an empty one.
+
+        Rows with one key keep the order of the input. The key itself is left out.
+        """
+
+
 class Engine(Protocol):
     """Runs a picklable function over small, picklable items: in this process, or on Ray Data."""
 
@@ -40,6 +69,11 @@ class Engine(Protocol):
         self, function: Callable[[Item], Result], items: Sequence[Item], label: str, on_device: bool = False
     ) -> Iterator[Result]:
         """Results in the items' order. A function may be run again after a fault."""
+
+    def read(
+        self, reader: Callable[[Item], Iterator[Noted]], items: Sequence[Item], label: str, scratch: Location
+    ) -> AbstractContextManager[Rows]:
+        """Hold the tables of each item. They agree in their columns, one of which is `SHUFFLE_KEY`."""
 
 
 class BatchSource(Protocol):

@@ -13,6 +13,7 @@ from lightning_ccf.core.storage import Location
 from lightning_ccf.data.reading.config import SourceConfig
 from lightning_ccf.forecaster.config import APPLIED_LATER, REPAIR_KEYS, ForecasterConfig
 from lightning_ccf.running.opening import Place
+from lightning_ccf.runtime.engines import stage_input
 from lightning_ccf.store.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -95,7 +96,6 @@ def model_of(folder: RunFolder, config: ForecasterConfig, for_test_rows: bool = 
 @contextmanager
 def opened(rows: Any, config: ForecasterConfig) -> Iterator[tuple["Source", list[Location]]]:
     """A path, or a table in memory, as a source; and the place of ours that every node must see, if any."""
-    from lightning_ccf.data.reading.frames import stage_frame
     from lightning_ccf.data.reading.source import open_source
 
     if isinstance(rows, str | os.PathLike):
@@ -104,4 +104,4 @@ def opened(rows: Any, config: ForecasterConfig) -> Iterator[tuple["Source", list
         yield open_source(config.data, str(Location.of(rows))), []
         return
     with tempfile.TemporaryDirectory(prefix="lccf-") as scratch:
-        yield open_source(config.data, stage_frame(rows, Location.of(scratch))), [Location.of(scratch)]
+        yield open_source(config.data, stage_input(rows, Location.of(scratch))), [Location.of(scratch)]

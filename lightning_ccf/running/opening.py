@@ -17,6 +17,7 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Task
 from lightning_ccf.data.downloads import with_dataset
+from lightning_ccf.runtime.engines import stage_input
 from lightning_ccf.runtime.job import inside_ray_job
 from lightning_ccf.store.config_files import read_stored
 from lightning_ccf.store.migrations.configs import refuse_removed
@@ -100,9 +101,7 @@ def _with_dataset_in(config: RunConfig, folder: Location) -> RunConfig:
 
 
 def _with_frame(config: RunConfig, frame: Any, folder: Location) -> RunConfig:
-    from lightning_ccf.data.reading.frames import stage_frame
-
     if config.data.path is not None:
         raise InputError("Both `data` and data.path are given. Leave one of them out.")
-    staged = stage_frame(frame, folder, getattr(config.data, "ignore", ()))
+    staged = stage_input(frame, folder, getattr(config.data, "ignore", ()))
     return config_from(with_overrides(config.plain(), {"data.path": staged}))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import closing, contextmanager
+from typing import Any
 
 from lightning_ccf.core.config import ScalingConfig
 from lightning_ccf.core.storage import Location
@@ -32,3 +33,14 @@ def engine_for(
 
     with ray_session(scaling, storage), closing(RayEngine(scaling)) as engine:
         yield engine
+
+
+def stage_input(table: Any, folder: Location, ignored: Sequence[str | int] = ()) -> str:
+    """Store a frame or a Ray data set under `folder`, and return its path."""
+    from lightning_ccf.data.reading.frames import stage_frame
+
+    if not hasattr(table, "write_datasink"):
+        return stage_frame(table, folder, ignored)
+    from lightning_ccf.runtime.ray.staging import write_data_set
+
+    return stage_frame(table, folder, ignored, write_data_set)

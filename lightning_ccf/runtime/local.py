@@ -1,12 +1,17 @@
 """The engine that does everything in this process."""
 
+import tempfile
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
 
 from lightning_ccf.core.config import ScalingConfig
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import progress_bar
-from lightning_ccf.core.task import Item, Result
+from lightning_ccf.core.storage import Location
+from lightning_ccf.core.task import Item, Noted, Result, Rows
 from lightning_ccf.runtime.job import FitJob, Observer
+from lightning_ccf.runtime.local_rows import RowsOnDisk
 from lightning_ccf.runtime.memory import tidily
 
 
@@ -29,6 +34,23 @@ class LocalEngine:
             for done, item in enumerate(items):
                 show(label, done, len(items))
                 yield tidily(function, item)
+
+    @contextmanager
+    def read(
+        self, reader: Callable[[Item], Iterator[Noted]], items: Sequence[Item], label: str, scratch: Location
+    ) -> Iterator[Rows]:
+        # The system's own temporary folder is often small, or in memory.
+        with scratch.explained("write"):
+            if scratch.is_local:
+                Path(scratch.path).mkdir(parents=True, exist_ok=True)
+            folder = tempfile.TemporaryDirectory(dir=scratch.path if scratch.is_local else None)
+        with folder:
+            rows = RowsOnDisk(Location.of(folder.name), self)
+            with progress_bar() as show:
+                for done, item in enumerate(items):
+                    show(label, done, len(items))
+                    tidily(rows.add, reader(item))
+            yield rows
 
     def fit(self, job: FitJob, observer: Observer) -> None:
         from lightning_ccf.runtime.lightning.fit import fit_stages

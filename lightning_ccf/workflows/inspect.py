@@ -16,12 +16,12 @@ from lightning_ccf.data.events.reader import open_events
 from lightning_ccf.data.events.roles import NoSuchRole
 from lightning_ccf.data.events.summary import RejectedTally, summarise
 from lightning_ccf.data.log.splits import split_method
-from lightning_ccf.data.reading.frames import stage_frame
 from lightning_ccf.data.reading.guess import Guess
 from lightning_ccf.data.reading.rejections import check_rejected_share
 from lightning_ccf.data.reading.source import Source, open_source
 from lightning_ccf.forecaster.config import ForecasterConfig
 from lightning_ccf.recommender.config import RecommenderConfig
+from lightning_ccf.runtime.engines import stage_input
 from lightning_ccf.store.formats import PREPARED
 from lightning_ccf.tasks import load_config
 
@@ -39,7 +39,7 @@ def inspect(path: Any, overrides: Overrides = ()) -> dict[str, Any]:
     """
     if not isinstance(path, str | os.PathLike):
         with tempfile.TemporaryDirectory() as folder:
-            return inspect(stage_frame(path, Location.of(folder)), overrides) | {"path": None}
+            return inspect(stage_input(path, Location.of(folder)), overrides) | {"path": None}
     config = config_for(path, overrides)
     if PREPARED.is_at(Location.of(path)):
         raise InputError(

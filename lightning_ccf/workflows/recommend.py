@@ -11,6 +11,7 @@ import pyarrow as pa
 from lightning_ccf.core.config_loading import Overrides, parse_overrides
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
+from lightning_ccf.core.task import Noted
 from lightning_ccf.data.log.prepared import Sequences
 from lightning_ccf.data.writing import check_suffix, table_writer, write_table
 from lightning_ccf.recommender.config import RecommenderConfig
@@ -120,7 +121,7 @@ def recommendation_tables(
     ) as engine:
         loaded = job.loaded if engine.device == job.device else PerProcess()
         job = replace(job, device=engine.device, allowed=allowed, moment=moment, loaded=loaded)
-        yield from engine.map(job, shards, "Recommending", on_device=True)
+        yield from (lists.table for lists in engine.map(job, shards, "Recommending", on_device=True))
 
 
 @dataclass(frozen=True)
@@ -136,16 +137,16 @@ class _Job:
     moment: int | None = None
     loaded: PerProcess = field(default_factory=PerProcess)
 
-    def __call__(self, shard: int) -> pa.Table:
+    def __call__(self, shard: int) -> Noted:
         server = self.loaded.get(_Server, self)
         users = server.recommender.log.sequences(shard)
         table = server.with_forecasts(
             users, server.recommender.table(users, self.k, self.allowed, self.moment)
         )
         if self.parts is None:
-            return table
+            return Noted(table)
         write_table(table, self.parts / f"part-{shard:05d}.parquet")
-        return table.schema.empty_table()
+        return Noted(table.schema.empty_table())
 
 
 class _Server:

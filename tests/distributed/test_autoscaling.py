@@ -10,7 +10,7 @@ import pytest
 from tests.distributed.clusters import LCCF, Cluster
 from tests.distributed.small_runs import FORECASTER, metrics_of, write_table
 
-pytestmark = [pytest.mark.cluster, pytest.mark.exhaustive, pytest.mark.timeout(1200)]
+pytestmark = [pytest.mark.cluster, pytest.mark.timeout(1200)]
 PROVIDER = "ray.autoscaler._private.fake_multi_node.node_provider.FakeMultiNodeProvider"
 HEAD = "f" * 51 + "00000"
 

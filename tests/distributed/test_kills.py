@@ -67,9 +67,7 @@ def _is_train_worker(process):
     "victims_by_stage",
     [
         pytest.param([["worker"], ["driver"]], id="worker-then-driver"),
-        pytest.param(
-            [["driver", "node"], ["worker"]], id="driver-and-node-then-worker", marks=pytest.mark.exhaustive
-        ),
+        pytest.param([["driver", "node"], ["worker"]], id="driver-and-node-then-worker"),
     ],
 )
 def test_kills_cost_only_the_steps_since_the_last_checkpoint(

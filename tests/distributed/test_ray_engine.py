@@ -19,8 +19,10 @@ from lightning_ccf.core.errors import WorkersLostError
 from lightning_ccf.core.pipeline import DataStep, Pipeline
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
+from lightning_ccf.core.task import Noted
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.runtime.local import LocalEngine
+from lightning_ccf.runtime.ray import data
 from lightning_ccf.runtime.ray.resources import Needs
 from lightning_ccf.runtime.ray.streams import BatchStream
 from lightning_ccf.search.comparison.arms import side_by_side
@@ -55,6 +57,16 @@ def test_map_keeps_the_order_of_items_that_finish_out_of_order(engine):
     assert list(engine.map(square, [], "nothing")) == []
 
 
+def test_rows_come_back_as_the_blocks_of_the_data_set(engine, monkeypatch):
+    def rows(count):
+        return Noted(pa.table({"n": pa.array(range(count), pa.int8())}), f"{count} rows")
+
+    blocks, blocks_of = [], data.blocks_of
+    monkeypatch.setattr(data, "blocks_of", lambda *a: (blocks.append(b) or b for b in blocks_of(*a)))
+    assert list(engine.map(rows, [3, 0, 1], "rows")) == [rows(3), rows(0), rows(1)]
+    assert blocks[0]["n"].to_pylist() == [0, 1, 2]
+
+
 def test_map_passes_on_messages_and_raises_errors_as_themselves_in_their_turn(engine, capsys):
     def fussy(number):
         say(f"looking at {number}")
@@ -86,11 +98,11 @@ def test_a_map_on_the_device_holds_one_gpu_in_one_process_and_gives_it_back(engi
 def test_a_comparisons_runs_ask_for_every_gpu_of_the_cluster(engine, monkeypatch):
     """The cluster declares one GPU, so it is told of three, and only the request is looked at."""
 
-    def asked(dataset, *arguments, compute, **options):
+    def asked(*arguments, compute, **options):
         raise LookupError(compute.max_size)
 
     monkeypatch.setattr(ray, "cluster_resources", lambda: {"CPU": 4, "GPU": 3})
-    monkeypatch.setattr(ray.data.Dataset, "map_batches", asked)
+    monkeypatch.setattr(ray.data, "read_datasource", asked)
     with pytest.raises(LookupError, match=r"^3$"):
         next(side_by_side(abs, range(5), ScalingConfig(use_gpu=True), engine))
 
@@ -241,7 +253,6 @@ def test_one_ranks_error_is_raised_as_itself_without_a_restart(engine, failure, 
     wait_until(all_cpus_are_free, "the workers' CPUs to be freed", seconds=60)
 
 
-@pytest.mark.exhaustive
 def test_a_worker_that_keeps_dying_ends_the_run_with_its_last_words(engine, tmp_path):
     job = toy_job(tmp_path, failure=SystemExit(), max_failures=0, **SPREAD)
     with pytest.raises(WorkersLostError, match=r"(?s)rank 1.*the last words of rank 1"):

@@ -133,7 +133,7 @@ class CountingStage:
                 seen = torch.bincount(batch["rows"], minlength=len(self.model.seen))
                 if world_size() > 1:
                     # Slow enough that the cluster changes within the first epoch.
-                    time.sleep(0.3)
+                    time.sleep(0.6)
                     torch.distributed.all_reduce(seen)
                 self.model.seen += seen
                 return {"loss": Term(self.model(torch.ones(1)).square().sum(), 1, 1.0)}
@@ -146,7 +146,7 @@ class CountingStage:
 
         model = torch.nn.Linear(1, 1)
         model.register_buffer("seen", torch.zeros(sum(CountedRows.shard_rows), dtype=torch.int64))
-        return Counting(model, RunConfig(task="toy", train={"batch_size": 16}).train)
+        return Counting(model, RunConfig(task="toy", train={"batch_size": 16, "max_epochs": 2}).train)
 
 
 def counting_job(folder, **scaling):

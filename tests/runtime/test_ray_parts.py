@@ -2,8 +2,10 @@
 
 import ast
 import asyncio
+import threading
 from dataclasses import dataclass
 from datetime import timedelta
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -13,7 +15,7 @@ import pytest
 
 import lightning_ccf
 from lightning_ccf.core.config import ScalingConfig, label_selector
-from lightning_ccf.runtime.ray import internals, ranks
+from lightning_ccf.runtime.ray import internals, job_client, ranks
 from lightning_ccf.runtime.ray.blocks import from_block, to_block
 from lightning_ccf.runtime.ray.job_client import _run_beside_any_event_loop
 from lightning_ccf.runtime.ray.node_survey import gpu_checker, problems
@@ -78,15 +80,34 @@ def test_each_private_part_may_be_gone(monkeypatch):
         raise ImportError(module)
 
     monkeypatch.setattr(internals, "import_module", gone)
-    bare = object()
-    with internals.switched_off("ENABLE_RAY_CLUSTER"):
-        internals.forget_token()
-    internals.pace_scheduler(bare, 1)
-    internals.drop_idle_helpers(bare)
-    internals.quieten_jobs_client()
-    internals.limit_requests(bare, (1, 1))
-    assert (internals.has_fixed_size(), internals.controller_finders(print)) == (False, [])
-    assert internals.release_on_server(bare) == internals.ray.__version__
+    with internals.settings_read_anew(["ENABLE_RAY_CLUSTER"]):
+        internals.pace_scheduler(object(), 1)
+    assert not internals.has_fixed_size()
+
+
+def test_a_head_that_stops_answering_is_not_waited_for(monkeypatch):
+    class Head(BaseHTTPRequestHandler):
+        def do_GET(self):
+            if self.path != "/api/version":
+                released.wait(60)
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(b'{"ray_version": "2.9.0"}')
+
+    released = threading.Event()
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "a-token")
+    with ThreadingHTTPServer(("127.0.0.1", 0), Head) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            jobs = job_client.Jobs(f"http://127.0.0.1:{server.server_port}")
+            with pytest.raises(lightning_ccf.InputError, match=r"The cluster runs Ray 2\.9\.0"):
+                jobs.start("true", Path(), "true")
+            monkeypatch.setattr(job_client, "_ANSWER_SECONDS", 0.1)
+            with pytest.raises(lightning_ccf.LccfError, match="no answer in"):
+                jobs.listed()
+        finally:
+            released.set()
+            server.shutdown()
 
 
 def test_a_job_can_be_followed_inside_a_running_event_loop():

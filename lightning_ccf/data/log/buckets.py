@@ -15,7 +15,7 @@ from lightning_ccf.core.storage import Location
 from lightning_ccf.data.events.config import ORIGIN, UNDOES
 from lightning_ccf.data.log import spill
 from lightning_ccf.data.log.counting import counted_events, standing_likes
-from lightning_ccf.data.log.keys import PREFIXES, first_prefix, user_keys, words_of
+from lightning_ccf.data.log.keys import PREFIXES, user_keys, words_of
 from lightning_ccf.data.log.sequences import offsets_of
 
 EVENTS_PER_SHARD = 250_000
@@ -40,10 +40,6 @@ class BucketRange:
 
     def folder(self, parent: Location) -> Location:
         return parent / str(self.shards.start)
-
-    def rows_of(self, runs: Sequence[Location]) -> pa.Table:
-        ends = [first_prefix(shard, self.total_shards) for shard in (self.shards.start, self.shards.stop)]
-        return pa.concat_tables(spill.load_range(run, *ends) for run in runs)
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.seeds import mix
 from lightning_ccf.core.storage import Location
-from lightning_ccf.core.task import Engine
+from lightning_ccf.core.task import Engine, Rows
 from lightning_ccf.data.events.config import CONTEXT_PREFIX, EVENT_TYPE, ORIGIN, UNDOES
 from lightning_ccf.data.events.likes import verdicts
 from lightning_ccf.data.events.reader import EventSource
@@ -27,7 +27,7 @@ from lightning_ccf.data.log.inputs import LogInputs
 from lightning_ccf.data.log.layout import TEST, TRAIN, VALIDATION
 from lightning_ccf.data.log.prepare import Preparation
 from lightning_ccf.data.log.prepared import PreparedLog
-from lightning_ccf.data.log.scatter import Tally
+from lightning_ccf.data.log.scatter import Tally, by_bucket
 from lightning_ccf.data.log.splits import SplitRule
 from lightning_ccf.data.reading.names import folded
 from lightning_ccf.data.reading.rejections import GIVEN_TWICE, STRAY_TIME, rejected_rows
@@ -143,12 +143,15 @@ class _Merging(Preparation):
     def _spans(self, rows: int) -> list[BucketRange]:
         return BucketRange.of_shards(self._old.shards)
 
-    def _gather(self, main: Tally, test: Tally, spans: Sequence[BucketRange]) -> tuple[Location, Any]:
-        buckets = self.scratch / "buckets"
-        old, baskets = self._old, self.inputs.baskets
-        merge = partial(_merge, old, self._through, main.runs, self._sound, baskets, self._mirrors, buckets)
-        tallies, deleted = zip(*self.engine.map(merge, spans, "Merging"), strict=True)
-        self._reject(Tally.total(tallies))
+    def _gather(
+        self, rows: Rows, test: Rows | None, events: int, spans: Sequence[BucketRange]
+    ) -> tuple[Location, Any]:
+        buckets, old = self.scratch / "buckets", self._old
+        merge = _Merge(old, self._through, self._sound, self.inputs.baskets, buckets)
+        if not self._mirrors:
+            self._reject(Tally.total(by_bucket(rows, spans, merge.add, "Merging")))
+            return buckets, _AsMarked()
+        deleted = by_bucket(rows, spans, merge.mirror, "Merging")
         gone = (
             f"{self.config.path} no longer has {sum(deleted):,} of the run's {old.manifest['rows']:,} events"
         )
@@ -176,43 +179,47 @@ def _survey(old: PreparedLog, new_ids: pa.Array, span: BucketRange) -> tuple[Cen
     return census, matches
 
 
-def _merge(
-    old: PreparedLog,
-    through: int,
-    runs: Sequence[Location],
-    reader: EventSource,
-    baskets: bool,
-    mirrors: bool,
-    parent: Location,
-    span: BucketRange,
-) -> tuple[Tally, int]:
-    """With `mirrors` the new events are a whole table. Old ones that it lacks are dropped and counted."""
-    tables = [_rows_of(old, shard, through, reader) for shard in span.shards]
-    if runs:
-        new = span.rows_of(runs)
-        new = new.append_column("split", pa.repeat(pa.scalar(TEST, pa.int8()), len(new)))
-        tables.append(new.select(tables[0].column_names).cast(tables[0].schema))
-    # An event that arrives late still takes its place in time.
-    bucket = Bucket.gather(pa.concat_tables(tables), None)
-    bucket = bucket.with_baskets_in_order() if baskets else bucket
-    if mirrors:
-        bucket, deleted = _mirrored(bucket)
-        bucket.weighed().save(span.folder(parent))
-        # Deleted rows are not listed anywhere, since they may be of a user who asked to be forgotten.
-        return Tally(), deleted
-    faults = {(reader.source.path, GIVEN_TWICE): _copies(bucket)}
-    if reader.usual_times is not None:
-        faults[str(old.location), STRAY_TIME] = reader.is_stray(bucket.column("time"))
-    bucket.only(~np.logical_or.reduce(list(faults.values()))).weighed().save(span.folder(parent))
-    tally = Tally()
-    for (file, reason), is_faulty in faults.items():
-        events = bucket.events.filter(is_faulty)
-        text = pc.binary_join_element_wise(
-            bucket.users["user"].take(events["user"]), bucket.items["id"].take(events["item"]), ","
-        )
-        rejected = rejected_rows(file, pa.nulls(len(events), pa.int64()), reason, text.combine_chunks())
-        tally.reject(rejected, span.folder(parent) / reason)
-    return tally, 0
+@dataclass(frozen=True)
+class _Merge:
+    old: PreparedLog
+    through: int
+    reader: EventSource
+    baskets: bool
+    parent: Location
+
+    def add(self, span: BucketRange, new: pa.Table) -> Tally:
+        bucket, reader = self._together(span, new), self.reader
+        faults = {(reader.source.path, GIVEN_TWICE): _copies(bucket)}
+        if reader.usual_times is not None:
+            faults[str(self.old.location), STRAY_TIME] = reader.is_stray(bucket.column("time"))
+        bucket.only(~np.logical_or.reduce(list(faults.values()))).weighed().save(span.folder(self.parent))
+        tally = Tally()
+        for (file, reason), is_faulty in faults.items():
+            events = bucket.events.filter(is_faulty)
+            text = pc.binary_join_element_wise(
+                bucket.users["user"].take(events["user"]), bucket.items["id"].take(events["item"]), ","
+            )
+            rejected = rejected_rows(file, pa.nulls(len(events), pa.int64()), reason, text.combine_chunks())
+            tally.reject(rejected, span.folder(self.parent) / reason)
+        return tally
+
+    def mirror(self, span: BucketRange, new: pa.Table) -> int:
+        """The new events are a whole table. Old ones that it lacks are dropped and counted.
+
+        They are not listed anywhere, since they may be of a user who asked to be forgotten.
+        """
+        bucket, deleted = _mirrored(self._together(span, new))
+        bucket.weighed().save(span.folder(self.parent))
+        return deleted
+
+    def _together(self, span: BucketRange, new: pa.Table) -> Bucket:
+        tables = [_rows_of(self.old, shard, self.through, self.reader) for shard in span.shards]
+        if len(new):
+            new = new.append_column("split", pa.repeat(pa.scalar(TEST, pa.int8()), len(new)))
+            tables.append(new.select(tables[0].column_names).cast(tables[0].schema))
+        # An event that arrives late still takes its place in time.
+        bucket = Bucket.gather(pa.concat_tables(tables), None)
+        return bucket.with_baskets_in_order() if self.baskets else bucket
 
 
 def _mirrored(bucket: Bucket) -> tuple[Bucket, int]:

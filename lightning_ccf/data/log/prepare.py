@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import asdict, replace
 from functools import partial
 from typing import Any
@@ -10,7 +10,7 @@ from typing import Any
 from lightning_ccf.core.errors import InputError, LccfError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
-from lightning_ccf.core.task import Engine, InputSummary
+from lightning_ccf.core.task import Engine, InputSummary, Rows
 from lightning_ccf.data.events.reader import EventSource, open_events
 from lightning_ccf.data.health import Census, doubt_about_likes, without_strays
 from lightning_ccf.data.log import layout, spill, steps
@@ -21,7 +21,7 @@ from lightning_ccf.data.log.inputs import LogInputs, shaping_settings
 from lightning_ccf.data.log.item_features import ItemTable
 from lightning_ccf.data.log.layout import SPLIT_NAMES, TRAIN, VALIDATION
 from lightning_ccf.data.log.prepared import PreparedLog
-from lightning_ccf.data.log.scatter import Tally, scatter_events
+from lightning_ccf.data.log.scatter import Tally, by_bucket, read_events, save_by_bucket
 from lightning_ccf.data.log.splits import SplitRule, split_method, split_rule
 from lightning_ccf.data.log.user_tables import UserTable
 from lightning_ccf.data.log.vocabulary import Vocabulary, total_item_counts
@@ -84,9 +84,12 @@ class Preparation:
         inputs, engine = self.inputs, self.engine
         self._note(inputs.guesses())
         item_table = None if inputs.item_features is None else ItemTable.read(inputs.item_features)
-        main, test = self._read_logs()
-        spans = self._spans(main.rows + test.rows)
-        buckets, rule = self._gather(main, test, spans)
+        with ExitStack() as held:
+            rows, main = self._read(inputs.main, "log", held)
+            test_rows, test = self._read(inputs.test, "test log", held) if inputs.test else (None, Tally())
+            self._check_rejections(main, test)
+            spans = self._spans(main.rows + test.rows)
+            buckets, rule = self._gather(rows, test_rows, main.rows, spans)
 
         folders = [span.folder(buckets) for span in spans]
         totals = sum(engine.map(partial(steps.count, rule), folders, "Counting items"), Counter[str]())
@@ -135,11 +138,7 @@ class Preparation:
     def _spans(self, rows: int) -> list[BucketRange]:
         return BucketRange.covering(rows)
 
-    def _read_logs(self) -> tuple[Tally, Tally]:
-        runs = self.scratch / "runs"
-        main, test = self._scattered(self.inputs.main, runs / "main", "Reading the log"), Tally()
-        if self.inputs.test is not None:
-            test = self._scattered(self.inputs.test, runs / "test", "Reading the test log")
+    def _check_rejections(self, main: Tally, test: Tally) -> None:
         self._reject(main, test)
         check_rejected_share(self.config, main.rows, main.rejected, self.out / layout.REJECTED)
         if (test_path := self.config.test_path) is not None:
@@ -147,35 +146,42 @@ class Preparation:
                 raise InputError(f"{test_path} is empty: it has no rows. Check data.test_path.")
             about_test = self.config.model_copy(update={"path": test_path})
             check_rejected_share(about_test, test.rows, test.rejected, self.out / layout.REJECTED)
-        return main, test
 
-    def _scattered(self, log: EventSource, folder: Location, label: str) -> Tally:
+    def _read(self, log: EventSource, name: str, held: ExitStack) -> tuple[Rows, Tally]:
         """The tally has the census of all rows, so that a file is known again with its strays in it."""
-        tally = scatter_events(log, folder, self.engine, label)
-        if (sound := self._without_strays(log, tally.census)) is log:
-            return tally
-        folder.delete()
-        return replace(scatter_events(sound, folder, self.engine, label), census=tally.census)
+        read = partial(
+            read_events, scratch=self.scratch / name, engine=self.engine, label=f"Reading the {name}"
+        )
+        with ExitStack() as first:
+            rows = first.enter_context(read(log))
+            tally = Tally.total(rows.notes)
+            if (sound := self._without_strays(log, tally.census)) is log:
+                held.push(first.pop_all())
+                return rows, tally
+        rows = held.enter_context(read(sound))
+        return rows, replace(Tally.total(rows.notes), census=tally.census)
 
     def _without_strays(self, log: EventSource, census: Census) -> EventSource:
         if doubt := doubt_about_likes(log, census):
             raise InputError(doubt)
         return without_strays(log, census)
 
-    def _gather(self, main: Tally, test: Tally, spans: Sequence[BucketRange]) -> tuple[Location, SplitRule]:
+    def _gather(
+        self, rows: Rows, test: Rows | None, events: int, spans: Sequence[BucketRange]
+    ) -> tuple[Location, SplitRule]:
         """Returns the folder of the filtered buckets, and the rule with its cuts found."""
         config, engine, buckets = self.config, self.engine, self.scratch / "buckets"
         rule = split_rule(config, self.inputs.main.has_time, self.seed)
-        gather = partial(steps.gather, main.runs, test.runs, rule, self.inputs.baskets, buckets)
-        sketches = list(engine.map(gather, spans, "Ordering events"))
-        (self.scratch / "runs").delete()
+        tests = save_by_bucket(test, spans, self.scratch / "tests", "Ordering test events") if test else None
+        gather = partial(steps.gather, tests, rule, self.inputs.baskets, buckets)
+        sketches = by_bucket(rows, spans, gather, "Ordering events")
         if config.min_user_events > 1 or config.min_item_events > 1:
             core = CoreFilter.settled(config, [span.folder(buckets) for span in spans], self.scratch, engine)
             unfiltered, buckets = buckets, self.scratch / "filtered"
             apply = partial(steps.apply_filter, core, rule, unfiltered, buckets)
             results = list(engine.map(apply, spans, "Filtering"))
             sketches, filtered = [sketch for sketch, _ in results], Tally.total(tally for _, tally in results)
-            if filtered.rejected.total() == main.rows:
+            if filtered.rejected.total() == events:
                 raise InputError(
                     f"No event of {config.path} is left after filtering. "
                     "Lower data.min_user_events or data.min_item_events."
@@ -227,7 +233,7 @@ class Preparation:
         self, rule: SplitRule, buckets: Location, spans: Sequence[BucketRange], users: int
     ) -> dict[str, Any]:
         groups, features = (
-            UserTable.scatter(table, self.scratch / name, self.engine) if table else None
+            UserTable.shuffled(table, spans, self.scratch / name, self.engine) if table else None
             for name, table in (("groups", self.inputs.user_groups), ("features", self.inputs.user_features))
         )
         write = steps.WriteShards(rule, groups, features, buckets, self.scratch / "vocabulary", self.out)

@@ -1,7 +1,6 @@
 """The steps that an engine maps over buckets. None changes what it reads, so each can be run again."""
 
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,14 +23,9 @@ ITEM_COUNTS = "item-counts"
 
 
 def gather(
-    main: Sequence[Location],
-    test: Sequence[Location],
-    rule: SplitRule,
-    baskets: bool,
-    parent: Location,
-    span: BucketRange,
+    test: Location | None, rule: SplitRule, baskets: bool, parent: Location, span: BucketRange, rows: pa.Table
 ) -> Sketch:
-    bucket = Bucket.gather(span.rows_of(main), span.rows_of(test) if test else None)
+    bucket = Bucket.gather(rows, spill.load(span.folder(test)) if test else None)
     bucket = (bucket.with_baskets_in_order() if baskets else bucket).weighed()
     bucket.save(span.folder(parent))
     return rule.sketch(bucket)

@@ -1,6 +1,7 @@
 """Tables in memory, written as Parquet so that they take the same road as files."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import pyarrow as pa
@@ -14,43 +15,42 @@ from lightning_ccf.data.reading.parquet import PANDAS_INDEX
 from lightning_ccf.data.reading.values import Column, plain
 
 _STAGED = "frame"
+# Takes a table, a function that writes one of its parts to a file, and the folder for those files.
+Writer = Callable[[Any, Callable[[pa.Table, Location], None], Location], None]
 
 
-def stage_frame(frame: Any, folder: Location, ignored: Sequence[str | int] = ()) -> str:
-    """Write a pandas or Polars frame, Arrow table or Ray data set under `folder`; return its path.
+def stage_frame(
+    frame: Any, folder: Location, ignored: Sequence[str | int] = (), by: Writer | None = None
+) -> str:
+    """Write a pandas or Polars frame or an Arrow table under `folder`, and return its path.
 
-    The `ignored` columns, by name or position, keep their place and lose their values.
+    The `ignored` columns, by name or position, keep their place and lose their values. `by` writes a table
+    that this process does not hold.
     """
-    if not any(hasattr(frame, mark) for mark in ("__arrow_c_stream__", "iter_batches", "collect_schema")):
+    if by is None and not any(hasattr(frame, mark) for mark in ("__arrow_c_stream__", "collect_schema")):
         raise InputError(
             f"Cannot read a {type(frame).__name__}. Pass a path, a pandas or Polars DataFrame, an Arrow "
             "table or a Ray data set."
         )
     staged = folder / _STAGED
     staged.delete()
-    tables = _from_ray(frame) if hasattr(frame, "iter_batches") else [to_table(frame)]
-    for number, table in enumerate(tables):
-        places = [at for at, name in enumerate(table.column_names) if not PANDAS_INDEX.fullmatch(name)]
-        for column in ignored:
-            if (at := position_of(str(column), distinct(table.select(places).column_names))) is not None:
-                name = table.column_names[places[at]]
-                table = table.set_column(places[at], name, pa.nulls(len(table), pa.string()))
-        with (staged / f"part-{number:05}.parquet").writer() as stream:
-            pq.write_table(table.replace_schema_metadata(), stream, row_group_size=PART_ROWS // 4)
+    if by is None:
+        _write_part(ignored, to_table(frame), staged / "part-00000.parquet")
+    else:
+        by(frame, partial(_write_part, ignored), staged)
     if not staged.exists():
         raise InputError("The data set is empty: it has no rows.")
     return str(staged)
 
 
-def _from_ray(dataset: Any) -> Iterator[pa.Table]:
-    """Streamed through this process, since the folder may be on a disk that Ray's workers do not share."""
-    options = dataset.context.execution_options
-    # The order of the rows breaks ties in time, and Ray keeps it only when asked.
-    before, options.preserve_order = options.preserve_order, True
-    try:
-        yield from dataset.iter_batches(batch_size=PART_ROWS, batch_format="pyarrow")
-    finally:
-        options.preserve_order = before
+def _write_part(ignored: Sequence[str | int], table: pa.Table, file: Location) -> None:
+    places = [at for at, name in enumerate(table.column_names) if not PANDAS_INDEX.fullmatch(name)]
+    for column in ignored:
+        if (at := position_of(str(column), distinct(table.select(places).column_names))) is not None:
+            name = table.column_names[places[at]]
+            table = table.set_column(places[at], name, pa.nulls(len(table), pa.string()))
+    with file.writer() as stream:
+        pq.write_table(table.replace_schema_metadata(), stream, row_group_size=PART_ROWS // 4)
 
 
 def to_table(frame: Any) -> pa.Table:

@@ -11,7 +11,7 @@ import pyarrow as pa
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
-from lightning_ccf.core.task import Engine
+from lightning_ccf.core.task import Engine, Noted
 from lightning_ccf.data.reading.source import Source
 from lightning_ccf.data.writing import table_writer
 from lightning_ccf.forecaster.calibrating import needs_rows
@@ -98,11 +98,9 @@ class ForecastJob:
 
     def tables(self, engine: Engine) -> Iterator[pa.Table]:
         total = _Remarks()
-        for pieces, remarks in engine.map(self._collect, self.rows.parts, "Forecasting"):
-            before = total.rows
-            for piece in pieces:
-                yield self._numbered(piece, before)
-                before += len(piece)
+        for table, remarks in engine.map(self._collect, self.rows.parts, "Forecasting"):
+            if len(table):
+                yield self._numbered(table, total.rows)
             total.merge(remarks)
         self._finish(total)
 
@@ -139,9 +137,9 @@ class ForecastJob:
                 forecasts = forecasts.add_column(place, name, table[name])
             yield forecasts
 
-    def _collect(self, part: int) -> tuple[list[pa.Table], _Remarks]:
-        remarks = _Remarks()
-        return list(self._pieces(part, remarks)), remarks
+    def _collect(self, part: int) -> Noted:
+        pieces = list(self._pieces(part, remarks := _Remarks()))
+        return Noted(pa.concat_tables(pieces) if pieces else pa.table({}), remarks)
 
     def _write(self, item: tuple[int, int, Location]) -> _Remarks:
         part, before, folder = item

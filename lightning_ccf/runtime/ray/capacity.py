@@ -1,8 +1,7 @@
 """Asks the cluster for room. A pending placement group is also what makes an autoscaler add a node."""
 
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing
 from typing import Any
 
 import ray
@@ -16,17 +15,20 @@ from lightning_ccf.runtime.ray.resources import Needs, worker_needs
 _FIRST_REMINDER_SECONDS = 20
 _REMINDER_SECONDS = 45
 # Long enough for the cluster to grant what is free, and far too short to start a node.
-_GRANT_SECONDS = 2
-_HAND_BACK_SECONDS = 30
+_GRANT_SECONDS = 5
 
 
 class Wait:
     """A wait for resources that says what it is waiting for, and ends after `scaling.wait_minutes`."""
 
-    def __init__(self, scaling: ScalingConfig, what: str) -> None:
+    def __init__(self, scaling: ScalingConfig, what: str, starts_in: float = 0) -> None:
         self._minutes, self._what = scaling.wait_minutes, what
-        self._started = time.monotonic()
+        self._started = time.monotonic() + starts_in
         self._remind_at = self._started + _FIRST_REMINDER_SECONDS
+
+    @classmethod
+    def for_workers(cls, scaling: ScalingConfig, starts_in: float = 0) -> "Wait":
+        return cls(scaling, f"{counted(scaling.min_workers, 'worker')} of {worker_needs(scaling)}", starts_in)
 
     def go_on(self) -> None:
         now = time.monotonic()
@@ -43,54 +45,39 @@ class Wait:
 
 
 class Reservations:
-    """Requests for room, `sizes[i]` processes in the i-th, each granted whole or not at all."""
+    """Requests for room, each granted whole or not at all."""
 
-    def __init__(self, needs: Needs, sizes: list[int]) -> None:
-        self._groups = [_group(needs, size) for size in sizes]
-        self._ready = [group.ready() for group in self._groups]
+    def __init__(self, needs: Needs) -> None:
+        self._needs, self._groups = needs, dict[Any, Any]()
+
+    def ask(self, requests: int, processes: int = 1) -> None:
+        labels = [self._needs.labels] * processes if self._needs.labels else None
+        for _ in range(requests):
+            group = placement_group([self._needs.resources] * processes, bundle_label_selector=labels)
+            self._groups[group.ready()] = group
 
     def granted(self, seconds: float = 0) -> int:
-        return len(self._ready) and len(
-            ray.wait(self._ready, num_returns=len(self._ready), timeout=seconds)[0]
-        )
+        return len(ray.wait(list(self._groups), num_returns=len(self._groups) or 1, timeout=seconds)[0])
 
-    def release(self) -> None:
+    def close(self) -> None:
         while self._groups:
-            remove_placement_group(self._groups.pop())
-        self._ready = []
+            remove_placement_group(self._groups.popitem()[1])
 
 
-def _group(needs: Needs, size: int) -> Any:
-    labels = [needs.labels] * size if needs.labels else None
-    return placement_group([needs.resources] * size, bundle_label_selector=labels)
+def most_workers(scaling: ScalingConfig) -> int:
+    """Wait until the fewest workers fit, and return the most that Train is to ask for.
 
-
-@contextmanager
-def _reserving(needs: Needs, sizes: list[int]) -> Iterator[Reservations]:
-    reservations = Reservations(needs, sizes)
-    try:
-        yield reservations
-    finally:
-        reservations.release()
-
-
-def wait_for_workers(scaling: ScalingConfig, expected: int = 0) -> int:
-    """Wait until the fewest workers fit, and return how many do.
-
-    Room for `expected` workers was there a moment ago, and may only need time to be handed back.
+    Train sizes a range by all the resources of all nodes, and would wait for ever for those that other
+    jobs hold or that lack the labels. Where it would, the range ends at the room that there is.
     """
-    needs, fewest = worker_needs(scaling), scaling.min_workers
-    wait = Wait(scaling, f"{counted(fewest, 'worker')} of {needs}")
-    with _reserving(needs, [fewest]) as needed:
-        while not needed.granted(1):
+    needs, fewest, wait = worker_needs(scaling), scaling.min_workers, Wait.for_workers(scaling)
+    with closing(Reservations(needs)) as reservations:
+        reservations.ask(1, fewest)
+        while not reservations.granted(1):
             wait.go_on()
-        with _reserving(needs, [1] * (scaling.max_workers - fewest)) as further:
-            deadline = time.monotonic() + _HAND_BACK_SECONDS
-            while (
-                room := fewest + further.granted(_GRANT_SECONDS)
-            ) < expected and time.monotonic() < deadline:
-                pass
-            return room
+        reservations.ask(scaling.max_workers - fewest)
+        room = fewest - 1 + reservations.granted(_GRANT_SECONDS)
+    return scaling.max_workers if room >= Needs(needs.resources, {}).room() else room
 
 
 def counted(count: int, noun: str) -> str:

@@ -16,7 +16,7 @@ import psutil
 import ray
 
 from lightning_ccf.runtime.environment import environment
-from lightning_ccf.runtime.ray.internals import forget_token, switched_off
+from lightning_ccf.runtime.ray.internals import settings_read_anew
 
 _LOOPBACK_INTERFACE = "lo" if sys.platform == "linux" else "lo0"
 # Only small results and a few batches pass through the store; Ray's default is 30% of the memory.
@@ -52,13 +52,13 @@ def daemon_environment(private_home: Path) -> dict[str, str]:
 def embedded_ray(extra_cpus: int = 0) -> Iterator[None]:
     """`extra_cpus` are declared beyond the real ones, for actors that hold a CPU and mostly wait."""
     cpus = usable_cpus()
-    worker_environment = {"HOME": str(Path.home())}
+    worker_environment = {"HOME": str(Path.home()), "RAY_TRAIN_ENABLE_STATE_TRACKING": "0"}
     with ExitStack() as stack:
         home = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="lccf-ray-")))
-        stack.enter_context(_own_token())
-        stack.enter_context(switched_off("ENABLE_RAY_CLUSTER"))  # Listen on loopback only.
-        # Under `uv run` Ray would upload the current folder and install the project anew.
-        stack.enter_context(switched_off("RAY_ENABLE_UV_RUN_RUNTIME_ENV"))
+        # Other users of the machine can reach loopback too. The token is never written to disk.
+        stack.enter_context(environment({"RAY_AUTH_TOKEN": secrets.token_hex(32)}))
+        # Ray would listen on all interfaces and, under `uv run`, install the project anew.
+        stack.enter_context(settings_read_anew(["ENABLE_RAY_CLUSTER", "RAY_ENABLE_UV_RUN_RUNTIME_ENV"]))
         daemons: list[psutil.Process] = []
         stack.callback(_stop, daemons)
         earlier = psutil.Process().children()
@@ -80,17 +80,6 @@ def embedded_ray(extra_cpus: int = 0) -> Iterator[None]:
 
 def _store_bytes(cpus: int) -> int:
     return min(max(_LEAST_STORE_BYTES, cpus * _STORE_BYTES_PER_CPU), psutil.virtual_memory().available // 4)
-
-
-@contextmanager
-def _own_token() -> Iterator[None]:
-    """Other users of the machine can reach loopback too. The token is never written to disk."""
-    try:
-        with environment({"RAY_AUTH_TOKEN": secrets.token_hex(32)}):
-            forget_token()
-            yield
-    finally:
-        forget_token()
 
 
 def _stop(daemons: list[psutil.Process]) -> None:

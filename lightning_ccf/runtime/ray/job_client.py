@@ -1,12 +1,16 @@
 """Ray's Jobs API, with its failures told in a few lines."""
 
 import asyncio
+import logging
+import multiprocessing
+import os
 import sys
 import threading
 from collections.abc import Callable, Coroutine, Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 from datetime import UTC, datetime
+from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -19,11 +23,11 @@ from ray.job_submission import JobStatus, JobSubmissionClient
 
 from lightning_ccf.core.errors import InputError, LccfError
 from lightning_ccf.runtime.environment import environment
-from lightning_ccf.runtime.ray.internals import limit_requests, quieten_jobs_client, release_on_server
 from lightning_ccf.runtime.ray.job_output import RESULT_MARK
 from lightning_ccf.runtime.ray.session import TOKEN_ADVICE
 
 _CONNECT_AND_READ_SECONDS = (10, 120)
+_ANSWER_SECONDS = 300
 
 
 class Jobs:
@@ -33,27 +37,26 @@ class Jobs:
         if urlsplit(address).scheme not in ("http", "https"):
             raise InputError(f"--address is {address}. Give the Jobs API's URL, such as http://HEAD:8265.")
         self._address = address
-        quieten_jobs_client()
+        bearer = {"Authorization": f"Bearer {os.environ.get('RAY_AUTH_TOKEN', '').strip() or 'none'}"}
         # Ray lets the environment override the address that it is given.
         with self._explained(InputError), environment({"RAY_API_SERVER_ADDRESS": address}):
             # Ray asks for a token before it knows whether anything is there.
-            requests.get(f"{address.rstrip('/')}/api/version", timeout=_CONNECT_AND_READ_SECONDS)
-            self._client = JobSubmissionClient(address)
-        limit_requests(self._client, _CONNECT_AND_READ_SECONDS)
+            about = requests.get(
+                f"{address.rstrip('/')}/api/version", headers=bearer, timeout=_CONNECT_AND_READ_SECONDS
+            )
+            self._release = about.json()["ray_version"] if about.ok else ray.__version__
+            self._client = _in_time(JobSubmissionClient, address)
 
     def start(self, entrypoint: str, folder: Path, command: str) -> str:
         """Run a shell command in a copy of the folder. `command` is what the list of jobs shows."""
-        theirs = release_on_server(self._client)
-        if theirs.split(".")[:2] != ray.__version__.split(".")[:2]:
+        if self._release.split(".")[:2] != ray.__version__.split(".")[:2]:
             raise InputError(
-                f"The cluster runs Ray {theirs}, and this code needs {ray.__version__}. Install that there."
+                f"The cluster runs Ray {self._release}, and this code needs {ray.__version__}. "
+                "Install that there."
             )
+        job = {"entrypoint": entrypoint, "runtime_env": {"working_dir": str(folder)}}
         with self._explained():
-            return self._client.submit_job(
-                entrypoint=entrypoint,
-                runtime_env={"working_dir": str(folder)},
-                metadata={"lccf": command},
-            )
+            return str(_in_time(self._client.submit_job, **job, metadata={"lccf": command}))
 
     def follow(self, job: str, on_result: Callable[[str], Any]) -> None:
         """Pass the job's output on until it ends, and raise its failure, with its exit status."""
@@ -85,11 +88,11 @@ class Jobs:
         """False if it had ended already."""
         self._details(job)
         with self._explained():
-            return self._client.stop_job(job)
+            return bool(_in_time(self._client.stop_job, job))
 
     def listed(self) -> list[dict[str, Any]]:
         with self._explained():
-            jobs = [job for job in self._client.list_jobs() if job.submission_id]
+            jobs = [job for job in _in_time(self._client.list_jobs) if job.submission_id]
         return [
             {
                 "job": job.submission_id,
@@ -103,7 +106,7 @@ class Jobs:
     def _details(self, job: str) -> Any:
         with self._explained():
             try:
-                return self._client.get_job_info(job)
+                return _in_time(self._client.get_job_info, job)
             except RuntimeError as error:
                 if "status code 404" not in str(error):
                     raise
@@ -119,6 +122,20 @@ class Jobs:
             reason = " ".join(str(error).split())[:300]
             advice = advice or "Check that the head is up, and that this is its dashboard's port (8265)."
             raise failure(f"Cannot reach Ray's Jobs API at {self._address}: {reason}\n{advice}") from None
+
+
+def _in_time(request: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """Ray's client has no time limit, and logs each upload whatever the level that it is given."""
+    silenced = logging.root.manager.disable
+    logging.disable(max(silenced, logging.INFO))
+    try:
+        # Unlike an executor's, this pool's thread does not hold up the exit.
+        with ThreadPool(1) as pool:
+            return pool.apply_async(request, arguments, options).get(_ANSWER_SECONDS)
+    except multiprocessing.TimeoutError:
+        raise TimeoutError(f"no answer in {_ANSWER_SECONDS} seconds") from None
+    finally:
+        logging.disable(silenced)
 
 
 def _run_beside_any_event_loop(work: Coroutine[Any, Any, None]) -> None:

@@ -29,18 +29,19 @@ def on_this_node() -> dict[str, str]:
     return {_NODE_ID: ray.get_runtime_context().get_node_id()}
 
 
+def on_node(node: str) -> dict[str, Any]:
+    """Options of a task that fails, and does not wait, if its node is gone."""
+    return {"scheduling_strategy": NodeAffinitySchedulingStrategy(node, soft=False)}
+
+
 def survey_nodes(storage: Sequence[Location]) -> list[NodeReport]:
     """A report for each node, with its `cpus` and `gpus`. This process answers for its own, the first."""
     here = ray.get_runtime_context().get_node_id()
     nodes = sorted(live_nodes(), key=lambda node: node["NodeID"] != here)
     with witnesses_of(storage) as witnesses:
         survey = surveyor(witnesses)
-        task = ray.remote(survey).options
-        asked = [
-            task(num_cpus=0, scheduling_strategy=NodeAffinitySchedulingStrategy(node["NodeID"], soft=False))
-            for node in nodes[1:]
-        ]
-        answers = [question.remote() for question in asked]
+        task = ray.remote(num_cpus=0)(survey)
+        answers = [task.options(**on_node(node["NodeID"])).remote() for node in nodes[1:]]
         reports = [
             survey(),
             *(_answer(node, answer) for node, answer in zip(nodes[1:], answers, strict=True)),
@@ -63,9 +64,7 @@ def with_gpus_checked(reports: Sequence[NodeReport]) -> list[NodeReport]:
     """Adds `gpu_fault` for nodes with GPUs. The check reserves none, so it works on a busy cluster too."""
     unmasked = {"env_vars": {"RAY_EXPERIMENTAL_NOSET_CUDA_VISIBLE_DEVICES": "1"}}
     check = ray.remote(num_cpus=0, max_calls=1, runtime_env=unmasked)(gpu_checker())
-    asked = {
-        r["id"]: check.options(label_selector={_NODE_ID: r["id"]}).remote() for r in reports if r["gpus"]
-    }
+    asked = {r["id"]: check.options(**on_node(r["id"])).remote() for r in reports if r["gpus"]}
 
     def fault(answer: Any) -> str | None:
         try:

@@ -1,89 +1,57 @@
-"""Carries events from training workers to the driver, and the driver's answers and orders back."""
+"""Carries events from Ray's processes to the driver while they work, and the driver's answers back."""
 
 import asyncio
 import pickle
-from collections import defaultdict
 from contextlib import suppress
-from dataclasses import dataclass
-from enum import Enum, auto
-from functools import cached_property
 from typing import Any
 
 import ray
+from ray import cloudpickle
+
+from lightning_ccf.runtime.ray.nodes import on_this_node
 
 
-@dataclass(frozen=True)
-class Started:
-    """`log` is the file on that node to which Ray sends the worker's standard error."""
+@ray.remote(num_cpus=0)
+class _Mailbox:
+    """Events stay pickled here, so that this process imports nothing that they refer to."""
 
-    rank: int
-    node: str
-    log: str | None
-
-
-@dataclass(frozen=True)
-class Failed:
-    """`passing` marks an error of the network or the cluster, which another launch may not meet."""
-
-    rank: int
-    # Pickled, or the relay would import torch, or the user's code, to open it.
-    pickled: bytes
-    passing: bool
-
-    @cached_property
-    def error(self) -> Exception:
-        error: Exception = pickle.loads(self.pickled)
-        return error
-
-
-@dataclass(frozen=True)
-class Present:
-    rank: int
-
-
-@dataclass(frozen=True)
-class Controller:
-    """The handle goes by reference, or the relay would import Ray Train to open it."""
-
-    reference: Any
-
-
-class Order(Enum):
-    ROLL_CALL = auto()
-    RAISE = auto()
-    LEAVE = auto()
-
-
-class _Relay:
     def __init__(self) -> None:
-        self._events: asyncio.Queue[Any] = asyncio.Queue()
+        self._events: asyncio.Queue[bytes] = asyncio.Queue()
         self._answers: asyncio.Queue[bool] = asyncio.Queue()
-        self._orders: dict[Order, asyncio.Event] = defaultdict(asyncio.Event)
 
-    async def tell(self, event: Any) -> None:
+    async def tell(self, event: bytes, is_question: bool = False) -> bool:
         self._events.put_nowait(event)
+        return is_question and await self._answers.get()
 
-    async def ask(self, event: Any) -> bool:
-        self._events.put_nowait(event)
-        return await self._answers.get()
+    async def answer(self, answer: bool) -> None:
+        self._answers.put_nowait(answer)
 
-    async def answer(self, stop: bool) -> None:
-        self._answers.put_nowait(stop)
-
-    async def order(self, order: Order) -> None:
-        self._orders[order].set()
-
-    async def wait_for(self, order: Order) -> None:
-        await self._orders[order].wait()
-
-    async def events(self, wait_seconds: float) -> list[Any]:
+    async def events(self, seconds: float) -> list[bytes]:
         events = []
         with suppress(TimeoutError):
-            events.append(await asyncio.wait_for(self._events.get(), wait_seconds))
-        while not self._events.empty():
-            events.append(self._events.get_nowait())
-        return events
+            events.append(await asyncio.wait_for(self._events.get(), seconds))
+        return events + [self._events.get_nowait() for _ in range(self._events.qsize())]
 
 
-# Each worker keeps up to three calls waiting.
-Relay = ray.remote(num_cpus=0, max_concurrency=100_000)(_Relay)
+class Relay:
+    """It is made and closed by the driver, and can be pickled."""
+
+    def __init__(self) -> None:
+        self._mailbox = _Mailbox.options(label_selector=on_this_node()).remote()  # type: ignore[attr-defined]
+
+    def tell(self, event: Any) -> Any:
+        """Returns a reference, for a sender that must know that the event has arrived."""
+        return self._mailbox.tell.remote(cloudpickle.dumps(event))
+
+    def ask(self, event: Any) -> bool:
+        return bool(ray.get(self._mailbox.tell.remote(cloudpickle.dumps(event), True)))
+
+    def answer(self, answer: bool) -> None:
+        self._mailbox.answer.remote(answer)
+
+    def events(self, seconds: float) -> list[Any]:
+        """All that have arrived, or else the first to arrive within `seconds`."""
+        return [pickle.loads(event) for event in ray.get(self._mailbox.events.remote(seconds))]
+
+    def close(self) -> None:
+        ray.kill(self._mailbox)

@@ -16,7 +16,7 @@ from lightning_ccf.core.pipeline import DataStep, Pipeline
 from lightning_ccf.core.sampler import RowRange
 from lightning_ccf.core.storage import Location
 from lightning_ccf.runtime.ray.blocks import from_block, to_block
-from lightning_ccf.runtime.ray.data import TASK_ENVIRONMENT, blocks_of, ordered_dataset
+from lightning_ccf.runtime.ray.data import TASK_ENVIRONMENT, blocks_of, with_our_settings
 from lightning_ccf.runtime.ray.nodes import on_this_node
 from lightning_ccf.runtime.ray.resources import Needs
 from lightning_ccf.runtime.ray.tasks import Shipped, portable, stay_warm
@@ -59,8 +59,8 @@ class BatchStream:
                 yield first
         try:
             while window := list(islice(ranges, length)):
-                dataset = self._dataset(steps, window, largest, with_actors=len(window) >= _FEWEST_FOR_ACTORS)
-                with closing(blocks_of(dataset)) as blocks:
+                dataset = self._dataset(steps, window, with_actors=len(window) >= _FEWEST_FOR_ACTORS)
+                with closing(blocks_of(dataset, largest * 2 * (self.tasks + 1))) as blocks:
                     for block in blocks:
                         if _ERROR in block.column_names:
                             raise pickle.loads(block[_ERROR].drop_null()[0].as_py())
@@ -72,11 +72,11 @@ class BatchStream:
                 with suppress(LccfError):
                     self.stats.write_bytes(dataset.stats().encode())
 
-    def _dataset(
-        self, steps: Sequence["_Step"], window: Sequence[RowRange], block_bytes: int, with_actors: bool
-    ) -> Dataset:
+    def _dataset(self, steps: Sequence["_Step"], window: Sequence[RowRange], with_actors: bool) -> Dataset:
         ranges = [to_block([rows]).to_pylist()[0] for rows in window]
-        dataset = ordered_dataset(f"{self.name}_rank{self.rank}", ranges, block_bytes * 2 * (self.tasks + 1))
+        # `from_arrow` would need a free CPU, and training workers may hold them all.
+        dataset = ray.data.from_items(ranges, override_num_blocks=len(ranges))
+        dataset = with_our_settings(dataset, f"{self.name}_rank{self.rank}")
         for step in steps:
             function: Any = step.as_function()
             compute: Any = TaskPoolStrategy(self.tasks)

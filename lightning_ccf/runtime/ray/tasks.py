@@ -1,16 +1,16 @@
-"""What runs inside a Ray Data task: one call of a pickled function, and how its outcome travels back."""
+"""What runs inside a Ray Data task: one call of a function, and how its outcome travels back."""
 
 import io
 import pickle
 import threading
 import traceback
 import uuid
+from collections.abc import Callable
 from contextlib import redirect_stderr
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-import pyarrow as pa
 import ray
 from ray import cloudpickle
 
@@ -29,6 +29,16 @@ class Outcome:
     result: Any
     error: Exception | None
     messages: str
+
+    @classmethod
+    def of(cls, call: Callable[[Any], Any], item: Any) -> "Outcome":
+        with redirect_stderr(io.StringIO()) as messages:
+            try:
+                return cls(tidily(call, item), None, messages.getvalue())
+            except Exception as error:
+                return cls(None, portable(error), messages.getvalue())
+            finally:
+                stay_warm()
 
     def unwrap(self) -> Any:
         say_relayed(self.messages)
@@ -70,29 +80,6 @@ class Shipped:
 @lru_cache(maxsize=1)
 def _unpickled(shipped: Shipped) -> Any:
     return pickle.loads(shipped.pickled)
-
-
-def call_on_block(block: pa.Table, shipped: Shipped) -> pa.Table:
-    """Maps a block of pickled items to a block of pickled outcomes."""
-    outcomes = [cloudpickle.dumps(_outcome(shipped, item)) for item in block["item"].to_pylist()]
-    stay_warm()
-    return pa.table({"outcome": pa.array(outcomes, pa.large_binary())})
-
-
-def _outcome(shipped: Shipped, item: bytes) -> Outcome:
-    messages = io.StringIO()
-    try:
-        with redirect_stderr(messages):
-            return Outcome(tidily(shipped.content, pickle.loads(item)), None, messages.getvalue())
-    except Exception as error:
-        return Outcome(None, portable(error), messages.getvalue())
-
-
-class CallingActor:
-    """For GPUs, where Ray would start a new process, and with it CUDA, for each task."""
-
-    def __call__(self, block: pa.Table, shipped: Shipped) -> pa.Table:
-        return call_on_block(block, shipped)
 
 
 def stay_warm() -> None:

@@ -1,64 +1,82 @@
-"""The TorchTrainer of one launch. Ray Train starts, watches and hears from the workers."""
+"""The TorchTrainer. Ray Train starts the workers, restarts them after a loss, and changes their number."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+import os
+import signal
 from dataclasses import dataclass
 from typing import Any
 
-import ray
-from ray import cloudpickle
-from ray.train import FailureConfig, RunConfig, ScalingConfig
+from ray.train import FailureConfig, RunConfig, ScalingConfig, TrainingFailedError, UserCallback
 from ray.train.backend import Backend
 from ray.train.torch import TorchConfig, TorchTrainer
 
-from lightning_ccf.core.errors import LccfError
-from lightning_ccf.runtime.job import CHECKPOINTS, FitJob
-from lightning_ccf.runtime.ray.internals import controller_finders, drop_idle_helpers
-from lightning_ccf.runtime.ray.relay import Controller
+from lightning_ccf.core import config
+from lightning_ccf.core.storage import Location
+from lightning_ccf.runtime.environment import environment
+from lightning_ccf.runtime.job import CHECKPOINTS
+from lightning_ccf.runtime.ray.relay import Relay
 from lightning_ccf.runtime.ray.resources import worker_needs
 from lightning_ccf.runtime.ray.storage import filesystem_for_ray
-from lightning_ccf.runtime.ray.worker import work
+from lightning_ccf.runtime.ray.worker import Lost, in_short, work
 
-# These are Train's own files in its run folder.
-_REPORTS, _MARKER = "checkpoint_manager_snapshot.json", ".validate_storage_marker"
+_RESIZE_SECONDS = 60
+_RETRIES_OF_A_RANGE = 2
+_ON_DASHBOARD = "RAY_TRAIN_ENABLE_STATE_TRACKING"
 
 
-@contextmanager
-def torch_trainer(job: FitJob, workers: int, relay: Any) -> Iterator[TorchTrainer]:
-    """Train's run folder is the job's `checkpoints`. It never restarts: the driver decides that."""
-    scaling, folder = job.config.scaling, job.out / CHECKPOINTS
-    needs = worker_needs(scaling)
-    # Train refuses to start on a list of reports that was cut short, or that another release wrote.
-    (folder / _REPORTS).delete()
+def fit(job: bytes, settings: config.RunConfig, out: Location, most: int, relay: Relay) -> str | None:
+    """Train with up to `most` workers. Returns Train's reason if it gave up."""
+    scaling, needs = settings.scaling, worker_needs(settings.scaling)
+    fewest, above = scaling.min_workers, out.path.rpartition("/")[0]
     trainer = TorchTrainer(
         work,
-        train_loop_config={"job": cloudpickle.dumps(job), "relay": relay},
+        train_loop_config={"job": job, "relay": relay},
         torch_config=_WorkersJoinThemselves(),
         scaling_config=ScalingConfig(
-            num_workers=workers,
+            num_workers=most if most == fewest else (fewest, most),
             use_gpu=scaling.use_gpu,
             resources_per_worker=needs.resources,
             label_selector=needs.labels or None,
             placement_strategy=scaling.placement.upper(),
+            elastic_resize_monitor_interval_s=min(_RESIZE_SECONDS, settings.train.checkpoint_seconds),
         ),
         run_config=RunConfig(
-            name=folder.name,
-            storage_path=job.out.path,
-            storage_filesystem=filesystem_for_ray(job.out),
+            # Train's folder is the job's `checkpoints`, and the dashboard lists it under the run's name.
+            name=f"{out.name}/{CHECKPOINTS}" if above else CHECKPOINTS,
+            storage_path=above or out.path,
+            storage_filesystem=filesystem_for_ray(out),
             failure_config=FailureConfig(
-                max_failures=0, max_preemption_failures=0, controller_failure_limit=0
+                max_failures=-1, controller_failure_limit=-1 if most == fewest else _RETRIES_OF_A_RANGE
             ),
-            callbacks=controller_finders(lambda handle: relay.tell.remote(Controller(ray.put(handle)))),
+            callbacks=[_AsksBeforeRestart(relay)],
         ),
     )
-    drop_idle_helpers(trainer)
+    # Train's handler for Ctrl-C would outlive the run in this process, which Ray uses again.
+    handler = signal.getsignal(signal.SIGINT)
     try:
-        yield trainer
+        with environment({"RAY_CHDIR_TO_TRIAL_DIR": "0", _ON_DASHBOARD: os.environ.get(_ON_DASHBOARD, "1")}):
+            trainer.fit()
+    except TrainingFailedError as error:
+        return in_short(getattr(error, "controller_failure", error))
+    except SystemExit:  # Train's way to end once it has aborted the run
+        return None
     finally:
-        # A run without this folder counts as untrained, and a corrected command may take its place.
-        with suppress(LccfError):
-            if {entry.name for entry in folder.children()} <= {_REPORTS, _MARKER}:
-                folder.delete()
+        signal.signal(signal.SIGINT, handler)
+    return None
+
+
+@dataclass
+class _AsksBeforeRestart(UserCallback):
+    """By itself, Train retries a worker's own error, and its count of failures never starts anew."""
+
+    relay: Relay
+
+    def after_exception(self, run_context: Any, worker_exceptions: dict[int, Exception]) -> None:
+        causes = {rank: getattr(e, "health_check_failure", e) for rank, e in worker_exceptions.items()}
+        # The others may only have noticed that a worker died.
+        rank = min(causes, key=lambda rank: causes[rank] is worker_exceptions[rank])
+        lost = Lost(rank, f"rank {rank}: {in_short(causes[rank])}")
+        if not self.relay.ask(lost):
+            raise RuntimeError(f"Not restarted after {lost.reason}")
 
 
 class _NoProcessGroup(Backend):

@@ -4,9 +4,11 @@ import io
 import logging
 import os
 import pickle
-import threading
+import re
+import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext, redirect_stderr, suppress
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -14,26 +16,46 @@ import ray
 import ray.train
 import torch
 from ray.exceptions import RayError
-from torch.distributed import DistBackendError, DistNetworkError, DistStoreError
+from ray.util import get_current_placement_group
+from torch.distributed import DistError
 
+from lightning_ccf.core.errors import LccfError
 from lightning_ccf.core.task import Stage, Stream
 from lightning_ccf.runtime.job import FitJob, Progress
 from lightning_ccf.runtime.lightning.prefetch import with_models_here
 from lightning_ccf.runtime.ray.nodes import this_node
 from lightning_ccf.runtime.ray.ranks import ddp_options, join_ranks
-from lightning_ccf.runtime.ray.relay import Failed, Order, Present, Started
+from lightning_ccf.runtime.ray.relay import Relay
 from lightning_ccf.runtime.ray.resources import data_needs, data_tasks
 from lightning_ccf.runtime.ray.streams import BatchStream
 from lightning_ccf.runtime.ray.tasks import portable
 
-_PASSING = (RayError, DistBackendError, DistNetworkError, DistStoreError, ConnectionError, TimeoutError)
+# In this time Train learns of a worker that died, and names it and not one that lost its connection.
+_SURVIVOR_SECONDS = 2
+
+
+@dataclass(frozen=True)
+class Started:
+    """`group` is the placement group, and `log` the file on that node that has the standard error."""
+
+    rank: int
+    ranks: int
+    group: Any
+    node: str
+    log: str | None
+
+
+@dataclass(frozen=True)
+class Lost:
+    rank: int
+    reason: str
 
 
 def work(launch: dict[str, Any]) -> None:
     """The job comes pickled, so that Train's controller need not import what it refers to."""
-    relay, rank = launch["relay"], ray.train.get_context().get_world_rank()
-    relay.tell.remote(Started(rank, ray.get_runtime_context().get_node_id(), _log_file()))
-    threading.Thread(target=_stand_by, args=(relay, rank), daemon=True).start()
+    relay, context = launch["relay"], ray.train.get_context()
+    rank, node = context.get_world_rank(), ray.get_runtime_context().get_node_id()
+    relay.tell(Started(rank, context.get_world_size(), get_current_placement_group(), node, _log_file()))
     for handler in logging.getLogger().handlers:
         if handler.name == "console":
             handler.addFilter(_is_worth_relaying)
@@ -41,10 +63,28 @@ def work(launch: dict[str, Any]) -> None:
         with redirect_stderr(_Messages(relay)) if rank == 0 else nullcontext():
             _fit(pickle.loads(launch["job"]), relay)
     except Exception as error:
-        relay.tell.remote(Failed(rank, ray.cloudpickle.dumps(portable(error)), isinstance(error, _PASSING)))
-        # Train would end all workers now, before the driver has learnt whether one of them had died.
-        ray.get(relay.wait_for.remote(Order.RAISE))
+        if is_passing(error):
+            time.sleep(_SURVIVOR_SECONDS)
+            raise
+        own = portable(error)
+        if not isinstance(own, LccfError):
+            own.add_note(
+                f"Rank {rank} raised this, and would raise it again, so the run is not restarted. "
+                "The workers' logs are in the run's logs/workers."
+            )
+        ray.get(relay.tell(own))
         raise
+
+
+def is_passing(error: Exception) -> bool:
+    """Whether the network or the cluster is the cause. Gloo tells of a dead peer by a plain RuntimeError."""
+    if type(error) is RuntimeError:
+        return bool(re.search(r"gloo/transport|\bGloo\b|\bNCCL\b", str(error)))
+    return isinstance(error, RayError | DistError | ConnectionError | TimeoutError)
+
+
+def in_short(error: BaseException) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split())[:600]}"
 
 
 def _is_worth_relaying(record: logging.LogRecord) -> bool:
@@ -52,7 +92,7 @@ def _is_worth_relaying(record: logging.LogRecord) -> bool:
     return record.levelno >= logging.WARNING or not record.pathname.startswith(ray.__path__[0])
 
 
-def _fit(job: FitJob, relay: Any) -> None:
+def _fit(job: FitJob, relay: Relay) -> None:
     from lightning_ccf.runtime.lightning.fit import fit_stages
 
     scaling, context = job.config.scaling, ray.train.get_context()
@@ -112,27 +152,18 @@ def _log_file() -> str | None:
     return None
 
 
-def _stand_by(relay: Any, rank: int) -> None:
-    """Answers the driver while the training thread may be stuck in a collective."""
-    with suppress(RayError):
-        ray.get(relay.wait_for.remote(Order.ROLL_CALL))
-        relay.tell.remote(Present(rank))
-        ray.get(relay.wait_for.remote(Order.LEAVE))
-    os._exit(1)
-
-
-def _observe(relay: Any, progress: Progress) -> bool:
+def _observe(relay: Relay, progress: Progress) -> bool:
     """A stage ends only between epochs, so only there does the worker wait for the driver's answer."""
     if progress.scores is None:
-        relay.tell.remote(progress)
+        relay.tell(progress)
         return False
-    return bool(ray.get(relay.ask.remote(progress)))
+    return relay.ask(progress)
 
 
 class _Messages(io.TextIOBase):
-    def __init__(self, relay: Any) -> None:
+    def __init__(self, relay: Relay) -> None:
         self._relay = relay
 
     def write(self, text: str) -> int:
-        self._relay.tell.remote(text)
+        self._relay.tell(text)
         return len(text)

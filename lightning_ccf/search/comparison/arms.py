@@ -1,6 +1,7 @@
 """The arms of a comparison: tuned on validation rows, then trained under each seed and scored."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -153,7 +154,9 @@ def side_by_side(
     if isinstance(engine, LocalEngine) or not scaling.fits_one_process:
         yield from map(train, runs)
         return
-    with engine_within(scaling.model_copy(update={"workers": max(len(runs), 2)})) as wide:
+    from lightning_ccf.runtime.ray.engine import RayEngine
+
+    with closing(RayEngine(scaling, gpus=len(runs))) as wide:
         yield from wide.map(train, runs, "Training", on_device=True)
 
 

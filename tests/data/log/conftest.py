@@ -1,6 +1,6 @@
 import pytest
 
-from lightning_ccf.data.log import buckets, counting, order_statistics, spill, vocabulary
+from lightning_ccf.data.log import buckets, counting, order_statistics, scatter, vocabulary
 
 
 @pytest.fixture
@@ -10,7 +10,6 @@ def tiny_pieces(monkeypatch):
     monkeypatch.setattr(buckets, "SHARDS_PER_BUCKET", 3)
     # Buckets so small hold too few users to tell who is unusually busy.
     monkeypatch.setattr(counting, "_LEAST_USERS", 100)
-    monkeypatch.setattr(spill, "RUN_ROWS", 1)
-    monkeypatch.setattr(spill, "_BATCH_ROWS", 37)
+    monkeypatch.setattr(scatter, "_TABLE_ROWS", 1)
     monkeypatch.setattr(order_statistics, "_SAMPLES", 16)
     monkeypatch.setattr(vocabulary, "_MERGE_ROWS", 1)
