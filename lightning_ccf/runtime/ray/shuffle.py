@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 import ray
 from ray import cloudpickle
-from ray.data import Datasink
+from ray.data.datasource import BlockBasedFileDatasink
 from ray.exceptions import RayTaskError
 
 from lightning_ccf.core.progress import progress_bar
 from lightning_ccf.core.task import SHUFFLE_KEY, Engine, Noted, Result
-from lightning_ccf.runtime.ray.data import TASK_ENVIRONMENT, log_stats, read_items
+from lightning_ccf.runtime.ray.data import log_stats, read_items
 from lightning_ccf.runtime.ray.relay import Relay
 from lightning_ccf.runtime.ray.tasks import Outcome, Shipped
 
@@ -37,7 +37,10 @@ class RowsInRay:
             read = partial(_blocks, reader, len(items), relay)
             listening = thread.submit(_listen, relay, outcomes, len(items), label)
             try:
-                self._rows = read_items(read, list(enumerate(items)), label).materialize()
+                rows = read_items(read, list(enumerate(items)), label)
+                # The log is meant to spill. With the store full, Ray Data would run one task at a time.
+                rows.context.override_object_store_memory_limit_fraction = 1e6
+                self._rows = rows.materialize()
             except RayTaskError:
                 ray.get(relay.tell(None))
                 listening.result()
@@ -61,7 +64,7 @@ class RowsInRay:
             )
             with progress_bar() as show:
                 show(label, 0, len(starts))
-                shuffled.write_datasink(sink, ray_remote_args={"runtime_env": TASK_ENVIRONMENT})
+                shuffled.write_datasink(sink)
             log_stats(shuffled)
             results = {number: outcome.unwrap() for number, outcome in sink.outcomes}
             assert len(results) == len(sink.outcomes), "Ray Data has split a range"
@@ -106,15 +109,13 @@ def _listen(relay: Relay, outcomes: dict[int, Outcome], items: int, label: str) 
                 return
 
 
-class _Ranges(Datasink):
-    """Ray gives it each range of a sort as one block."""
+class _Ranges(BlockBasedFileDatasink):
+    """Ray gives it each range of a sort as one block, and only for this base class in the sort's own task."""
 
     def __init__(self, starts: Sequence[int], function: Callable[[int, pa.Table], Any]) -> None:
+        super().__init__("/", try_create_dir=False)  # The function knows where to write.
         self.outcomes: list[tuple[int, Outcome]] = []
         self._starts, self._function = starts, Shipped.of(function)
-
-    def get_name(self) -> str:
-        return "Ranges"
 
     def write(self, blocks: Iterable[pa.Table], ctx: Any) -> bytes:
         outcomes = []
