@@ -1,4 +1,4 @@
-# The counterfactual constraint. No key here touches the base model, so it is trained once for all trials.
+# The counterfactual constraint and the learned ranker. Trials that agree on the ranker share the base model.
 default_for: recommender
 control:
   constraint.name: none
@@ -18,3 +18,5 @@ keys:
   constraint.select: {choices: [false, true], when: {constraint.name: discrete}}
   constraint.top_k: {low: 20, high: 90, when: {constraint.name: discrete, constraint.select: true}}
   constraint.radius: {low: 0.5, high: 12.0, log: true, when: {constraint.name: continuous}}
+  ranker.learning_rate: {choices: [0.003, 0.007, 0.015], when: {ranker.name: auto, ranker.signals: true}}
+  ranker.weight_decay: {choices: [0.3, 2.0], when: {ranker.name: auto, ranker.signals: true}}

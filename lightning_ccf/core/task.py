@@ -24,6 +24,8 @@ Result = TypeVar("Result")
 Stream = Callable[[Callable[[RowRange], list[Batch]], Iterator[RowRange]], Iterator[list[Batch]]]
 # What a stage that has ended leaves beside its weights: its curves, and its `best` row of them.
 STAGE_RESULT = "result.json"
+# The validation score of the lists that would be served, where a stage trains only a part of their model.
+SERVED = "served"
 Split = Literal["validation", "test"]
 # For each finished stage, the tensor file with its best weights.
 StageWeights = Mapping[str, Location]

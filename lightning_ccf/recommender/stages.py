@@ -27,7 +27,7 @@ from lightning_ccf.recommender.network.first_weights import (
 )
 from lightning_ccf.recommender.network.model import RecommenderModel
 from lightning_ccf.recommender.network.plan import Plan
-from lightning_ccf.recommender.ranking.config import LEARNED, MIXTURE, NETWORK
+from lightning_ccf.recommender.ranking.config import LEARNED, MIXTURE, NETWORK, RATES
 from lightning_ccf.recommender.ranking.features import Features
 from lightning_ccf.recommender.ranking.training.made import COUNTING, RANKER, Made
 from lightning_ccf.recommender.ranking.training.network_gain import ADDED, NetworkGain, adds
@@ -61,14 +61,12 @@ class RecommenderStage:
     def settings(self) -> dict[str, Any]:
         settings, manifest = self.config.results_depend_on(), self.data.log.manifest
         del settings["train"]["extra_stage"], settings["train"]["catch_up_epochs"], settings["ranker"]
+        learns = learns_to_rank(self.config, self.plan.candidates)
         return settings | {
             "data": [manifest["fingerprint"], manifest["settings"]],
             "constraint": self.constraint.model_dump(),
             "evaluation": self.config.evaluation.what_validation_reads(),
-            "ranker": [
-                learns_to_rank(self.config, self.plan.candidates),
-                self.config.ranker.model_dump(exclude={"name"}),
-            ],
+            "ranker": [learns, self.config.ranker.model_dump(exclude={"name", *(() if learns else RATES)})],
             "from_base": self.from_base,
         }
 

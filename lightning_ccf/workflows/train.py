@@ -86,9 +86,11 @@ def _hold_its_table(run: RunFolder) -> None:
         is_half_done = (
             "fingerprint" in run.identity() and PREPARED.is_at(own) and not run.metrics_file.exists()
         )
-        if is_half_done and (mark := PREPARED.read_manifest(own).get("table")):
+        manifest = PREPARED.read_manifest(own) if is_half_done else {}
+        if mark := manifest.get("table"):
             say(f"Going on with version {mark['version']} of the run's table.")
-            hold(mark)
+        for each in filter(None, [mark, *manifest.get("side_tables", ())]):
+            hold(each)
 
 
 def _data_to_rebuild_from(task: Task, run: RunFolder) -> InputSummary | None:

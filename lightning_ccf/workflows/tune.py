@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +17,13 @@ from lightning_ccf.running.mending import mend
 from lightning_ccf.running.opening import Place, open_config
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.runtime.finishing import finish_run
-from lightning_ccf.runtime.job import FitJob, TrainingEngine, clear_groundwork
+from lightning_ccf.runtime.job import (
+    CHECKPOINT_METADATA,
+    TUNE_EXPERIMENTS,
+    FitJob,
+    TrainingEngine,
+    clear_groundwork,
+)
 from lightning_ccf.search.tuning.space import Limit, Space, is_shipped, load_space
 from lightning_ccf.store.config_files import config_yaml
 from lightning_ccf.store.formats import MANIFEST
@@ -102,20 +108,19 @@ def many_trainings(
         if scaling.engine == "local":
             raise InputError("A searcher or a scheduler of your own needs Ray. Leave scaling.engine unset.")
         scaling = scaling.model_copy(update={"engine": "ray"})
-    with steady_tables(), ExitStack() as stack:
+    with steady_tables():
         summary = check_input(task)
-        stack.enter_context(locked(run.root))
-        also = {"task": f"{verb} {task.config.task}", verb: plan}
-        run.claim(task.config, summary.fingerprint, also)
-        mend(run, task)
-        with engine_for(scaling, summary.size, [run.root, *input_places(task)]) as engine:
-            try:
-                yield ensure_prepared(task, summary, run.root / "prepared", engine), engine
-                clear_groundwork(run.root / "stages")
-            except InputError:
-                if not any((run.root / name).exists() for name in ("trials", "runs")):
-                    run.release_if_untrained()
-                raise
+        with locked(run.root):
+            run.claim(task.config, summary.fingerprint, {"task": f"{verb} {task.config.task}", verb: plan})
+            mend(run, task)
+            with engine_for(scaling, summary.size, [run.root, *input_places(task)]) as engine:
+                try:
+                    yield ensure_prepared(task, summary, run.root / "prepared", engine), engine
+                    clear_groundwork(run.root / "stages")
+                except InputError:
+                    if not any((run.root / name).exists() for name in ("trials", "runs")):
+                        run.release_if_untrained()
+                    raise
 
 
 def _space_of(config: RunConfig) -> Space:
@@ -160,4 +165,8 @@ def _adopt_the_best(search: "Search", run: RunFolder, engine: TrainingEngine, st
             copy_file(file, run.root / file.address.removeprefix(f"{job.out}/"))
     for file in (run.config_file, run.root / "best.yaml"):
         file.write_bytes(config_yaml(job.config.plain()))
+    # Tune's checkpoint of this trial is to load as the served model, which has caught up since.
+    for file in (run.root / TUNE_EXPERIMENTS).children(recursive=True):
+        if file.name == CHECKPOINT_METADATA and file.read_json() == {"run": str(job.out)}:
+            file.write_json({"run": str(run.root)})
     finish_run(task, job, prepared, run, engine, started)

@@ -238,6 +238,18 @@ def test_a_run_keeps_to_its_version_while_others_write_and_when_it_resumes(table
         train(table, run)
 
 
+def test_a_run_that_resumes_keeps_the_version_of_a_side_table(table, tmp_path):
+    def with_groups():
+        settings = SMALL | {"data.path": table.path, "data.user_groups": str(tmp_path / "groups")}
+        return lightning_ccf.train("recommender", settings, out=tmp_path / "run")
+
+    write_deltalake(tmp_path / "groups", pa.table({"user": ["u1", "u2"], "tier": ["a", "b"]}))
+    first = with_groups()
+    (tmp_path / "run/metrics.json").unlink()
+    write_deltalake(tmp_path / "groups", pa.table({"user": ["u3"], "tier": ["b"]}), mode="append")
+    pd.testing.assert_frame_equal(with_groups(), first)
+
+
 def test_deltas_renamed_columns_are_read_by_their_names(tmp_path):
     (table := Delta(tmp_path, configuration={"delta.columnMapping.mode": "name"})).append(day(0))
     assert "user" not in pq.read_schema(DeltaTable(table.path).file_uris()[0]).names

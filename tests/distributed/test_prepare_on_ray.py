@@ -70,7 +70,9 @@ def test_ray_data_reads_shuffles_and_writes_the_logs_rows(tmp_path, engine, log_
             prepare_log(LogConfig(**log_keys | {"test_path": None}), 0, Location.of(tmp_path / "out"), engine)
     finally:
         logging.getLogger("lightning_ccf").removeHandler(caplog.handler)
-    stats = next(message for message in caplog.messages if message.startswith("Operator 1") and "Sort" in message)
+    stats = next(
+        message for message in caplog.messages if message.startswith("Operator 1") and "Sort" in message
+    )
     read, *later = re.split(r"^Operator \d+ ", stats, flags=re.MULTILINE)[1:]
     assert read.startswith("Read(reading_the_log)") and "Write" in later[-1].splitlines()[0]
     assert any(re.match(r"Sort", operator) for operator in later), stats

@@ -33,6 +33,8 @@ def test_a_job_trains_the_recommender_with_a_rank_on_each_node(submitted_run):
     epochs = [(name, e + 1) for name, stage in metrics["stages"].items() for e in range(stage["epochs"])]
     assert list(result.metrics_dataframe[["stage", "epoch"]].itertuples(index=False)) == epochs
     assert "best.safetensors" in os.listdir(result.checkpoint.path)
+    by_run, by_checkpoint = (lightning_ccf.load(each) for each in (submitted_run.folder, result.checkpoint))
+    pd.testing.assert_frame_equal(by_checkpoint.recommend(["u0"]), by_run.recommend(["u0"]))
     assert "epoch" not in submitted_run.out
     assert submitted_run.err.startswith("Submitted job ")
 

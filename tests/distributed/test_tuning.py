@@ -81,7 +81,21 @@ def test_a_search_killed_halfway_resumes_and_repeats_no_finished_trial(task, set
     assert last.metrics[metric] == table[metric][11]
     assert all(value == table[name][11] for name, value in last.config.items())
     assert len(last.config) > 1
-    assert last.checkpoint.get_metadata() == {"run": str(out / "trials/011")}
+    assert last.checkpoint.get_metadata() == {"run": str(out if table["best"][11] else out / "trials/011")}
+
+
+def test_the_best_results_checkpoint_loads_as_the_model_that_has_caught_up(settings, tmp_path):
+    space = "{keys: {train.learning_rate: [0.000001]}, control: {}}"
+    words = ["constraint.name=none", "train.catch_up_epochs=1", "tune.trials=2", f"tune.space={space}"]
+    lightning_ccf.tune("recommender", [*settings["recommender"], *words], out=(out := tmp_path / "search"))
+    best = lightning_ccf.ray_result(out).get_best_result("ndcg@10", "max")
+    served, trial = (
+        lightning_ccf.load(run).recommend(["u0", "u1"])
+        for run in (out, out / f"trials/{best.config['trial']:03}")
+    )
+    assert not served.equals(trial)
+    for named in (best.checkpoint, best.checkpoint.path, best.checkpoint.get_metadata()["run"]):
+        pd.testing.assert_frame_equal(lightning_ccf.load(named).recommend(["u0", "u1"]), served)
 
 
 @pytest.mark.exhaustive

@@ -11,6 +11,7 @@ from lightning_ccf.data.log.config import SIDE_FILES, LogConfig
 from lightning_ccf.data.log.side_tables import SideTable, told_of
 from lightning_ccf.data.log.splits import split_method
 from lightning_ccf.data.reading.guess import Guess
+from lightning_ccf.data.reading.tables.snapshot import Mark
 
 _NOT_SHAPING = {"path", *SIDE_FILES, "truth_path", "dataset", "check_ids"}
 
@@ -41,6 +42,12 @@ class LogInputs:
     @property
     def baskets(self) -> bool:
         return self.config.baskets and self.main.has_time and self.method != "leave_one_out"
+
+    @property
+    def side_snapshots(self) -> list[Mark]:
+        """Of the Delta and Iceberg tables beside the main log."""
+        opened = (self.test, self.item_features, self.user_groups, self.user_features)
+        return [each.source.snapshot for each in opened if each and each.source.snapshot]
 
     def summary(self) -> InputSummary:
         opened = (self.main, self.test, self.item_features, self.user_groups)

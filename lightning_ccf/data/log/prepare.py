@@ -103,6 +103,7 @@ class Preparation:
             "task": "recommender",
             "fingerprint": inputs.summary().fingerprint,
             "table": inputs.main.source.snapshot,
+            **({"side_tables": inputs.side_snapshots} if inputs.side_snapshots else {}),
             "settings": shaping_settings(self.config, inputs.method, self.seed),
             "rows": sum(totals[f"{name} events"] for name in SPLIT_NAMES),
             "rejected": dict(sorted(Tally.total(self.rejections).rejected.items())),

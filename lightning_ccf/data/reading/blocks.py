@@ -13,6 +13,8 @@ from lightning_ccf.data.reading.rejections import REJECTED_SCHEMA
 
 PART_ROWS = 1_000_000
 BLOCK_ROWS = 131_072
+# A file of columns is taken to unpack to at least this.
+BYTES_A_CELL = 6
 
 
 @dataclass(frozen=True)

@@ -67,6 +67,8 @@ def sniff_parquet(file: InputFile) -> ParquetLayout | None:
         raise file.damaged("two columns have one name")
     guesses = [Guess("data.header", None, "the pandas index is left out")] if len(fields) < len(names) else []
     # Parquet's own figure is for encoded pages, which can be far smaller than the values.
-    size = max(sum(group.total_byte_size for group in groups), 6 * len(fields) * metadata.num_rows)
+    size = max(
+        sum(group.total_byte_size for group in groups), blocks.BYTES_A_CELL * len(fields) * metadata.num_rows
+    )
     rows = tuple(group.num_rows for group in groups)
     return ParquetLayout(file, distinct(fields), len(fields), size, guesses, fields, rows)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from lightning_ccf.core.averaging import WeightAverage
 from lightning_ccf.core.module import TaskModule
+from lightning_ccf.core.task import SERVED
 from lightning_ccf.core.term import Term
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.evaluation.batch import EvalBatch
@@ -25,7 +26,7 @@ from lightning_ccf.recommender.network.row_adam import RowAdam
 from lightning_ccf.recommender.network.step import RandomPools, Step
 from lightning_ccf.recommender.ranking.lists import RankingResult
 from lightning_ccf.recommender.ranking.network_scorer import ModelScorer
-from lightning_ccf.recommender.ranking.training.network_gain import SERVED, NetworkGain, adds
+from lightning_ccf.recommender.ranking.training.network_gain import NetworkGain, adds
 
 # The step size of the dual ascent on an adaptive weight.
 ASCENT_RATE = 0.01

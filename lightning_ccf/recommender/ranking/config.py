@@ -14,6 +14,8 @@ MIXTURE = "mixture"
 # The learned ranker's parts: the first stage's order, and the ranker without the network.
 FIRST_STAGE, COUNTS = "first_stage", "counts"
 NEXT = "next"
+# The keys that only the training of the learned ranker reads.
+RATES = {"learning_rate", "weight_decay"}
 UNITS = {"w": 7 * DAY, "d": DAY, "h": DAY // 24, "min": DAY // 1440}
 Name = Literal[
     "auto", "learned", "mixture", "network", "popularity", "trending", "repeat", "item_knn", "ease"
@@ -34,6 +36,8 @@ class RankerConfig(Section):
     )
     signals: bool = Field(True, description="Count trend, repeats and neighbours, and score the baselines.")
     ease_items: int = Field(3000, ge=2, description="How many of the commonest items `ease` covers.")
+    learning_rate: float = Field(0.007, gt=0, description="The learned ranker's first rate. It falls to 0.")
+    weight_decay: float = Field(0.3, ge=0, description="The learned ranker's weight decay.")
 
     @field_validator("horizon", mode="before")
     @classmethod

@@ -49,14 +49,15 @@ def check_mlflow(config: LoggingConfig) -> None:
 @contextmanager
 def logging_epochs(config: RunConfig, folder: Location) -> Iterator[Observer]:
     """An observer that sends each epoch's scores. Training goes on if the store stops taking them."""
-    is_live = bool(config.logging.mlflow_uri)
+    is_live, run_id = bool(config.logging.mlflow_uri), ""
 
     def send(step: Callable[[Any, str], object]) -> None:
-        nonlocal is_live
+        nonlocal is_live, run_id
         if is_live:
             try:
                 with _client(config.logging, LccfError, "The rest is sent when the run ends.") as client:
-                    step(client, _run_id(client, config, folder))
+                    run_id = run_id or _run_id(client, config, folder)
+                    step(client, run_id)
             except LccfError as error:
                 is_live = False
                 say(f"Warning: {error}")

@@ -21,7 +21,7 @@ from torch.distributed import DistError
 
 from lightning_ccf.core.errors import LccfError
 from lightning_ccf.core.task import Stage, Stream
-from lightning_ccf.runtime.job import FitJob, Progress
+from lightning_ccf.runtime.job import CHECKPOINT_METADATA, FitJob, Progress
 from lightning_ccf.runtime.lightning.prefetch import with_models_here
 from lightning_ccf.runtime.ray.nodes import this_node
 from lightning_ccf.runtime.ray.ranks import ddp_options, join_ranks
@@ -127,6 +127,7 @@ class _Reporter:
     def __init__(self, job: FitJob, rank: int, ranks: int) -> None:
         self._job, self._rank, self._ranks = job, rank, ranks
         self._thread = ThreadPoolExecutor(1, "lccf-report")
+        self._described: set[str] = set()
         self._reports: list[Future[None]] = []
 
     def add(self, stage: Stage, scores: dict[str, float]) -> None:
@@ -135,6 +136,9 @@ class _Reporter:
         # Train accepts it only on a file system that equals its own, as two S3 clients need not.
         filesystem = ray.train.get_context().get_storage().storage_filesystem
         checkpoint = ray.train.Checkpoint(folder.path, filesystem) if self._rank == 0 else None
+        if self._rank == 0 and stage.name not in self._described:
+            self._described.add(stage.name)
+            (folder / CHECKPOINT_METADATA).write_json({"run": str(self._job.out)})
         metrics = {"stage": stage.name, "workers": self._ranks, **scores}
         in_place = ray.train.CheckpointUploadMode.NO_UPLOAD
         self._reports.append(

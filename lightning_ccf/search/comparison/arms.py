@@ -59,7 +59,12 @@ def checked_space(name: str, arm: Arm, config: RunConfig) -> Space | None:
             raise InputError(f"The arm {name} sets {key}, which all arms must share. Set it in the config.")
     try:
         own = changed(config, settings)
-        space = None if arm.space is None else load_space(arm.space, own, [*settings, *config.tune.fixed])
+        # A gain is to be the arm's own, so no standard arm gets a better ranker than its controls.
+        shared = [
+            key for key in flatten(config.plain()) if key.startswith("ranker.") and is_shipped(arm.space)
+        ]
+        fixed = [*settings, *shared, *config.tune.fixed]
+        space = None if arm.space is None else load_space(arm.space, own, fixed)
     except InputError as error:
         raise InputError(f"In the arm {name}: {error}") from None
     return space and space.model_copy(update={"control": {}})

@@ -19,7 +19,7 @@ from lightning_ccf.core.errors import (
 )
 from lightning_ccf.core.seeds import digest
 from lightning_ccf.core.storage import Location
-from lightning_ccf.core.task import Stage, Task
+from lightning_ccf.core.task import SERVED, Goal, Stage, Task
 from lightning_ccf.runtime.job import BEST_WEIGHTS, STAGE_RESULT, FitJob, Observer, Progress, TrainingEngine
 from lightning_ccf.runtime.local import LocalEngine
 from lightning_ccf.search.tuning.deaths import DeathCount
@@ -163,14 +163,12 @@ class TrialRunner:
             if at.scores is None or stopped:
                 return stopped
             scores: dict[str, Any] = {"stage": at.stage, **at.scores}
-            goal = goals[at.stage]
+            goal, served = goals[at.stage], _as_served(at.scores, goals[at.stage], job)
             if at.stage == job.stages[-1].name:
                 # Under the names that a trial's final metrics have, for a user's scheduler or searcher.
-                scores |= {
-                    k.removeprefix(_VALIDATION): v for k, v in scores.items() if k.startswith(_VALIDATION)
-                }
-            if rule is not None and trial.kind != "control" and _VALIDATION + goal.metric in scores:
-                score = scores[_VALIDATION + goal.metric] * (1 if goal.mode == "max" else -1)
+                scores |= served
+            if rule is not None and trial.kind != "control" and goal.metric in served:
+                score = served[goal.metric] * (1 if goal.mode == "max" else -1)
                 best[at.stage] = max(score, best.get(at.stage, score))
                 if is_rung(at.epoch, rule.first_epoch) and at.epoch != job.config.train.max_epochs:
                     lane = digest([at.stage, *(settings[key] for key in rule.within)])
@@ -182,6 +180,14 @@ class TrialRunner:
             return stopped
 
         return observe
+
+
+def _as_served(scores: Mapping[str, float], goal: Goal, job: FitJob) -> dict[str, float]:
+    """An epoch's validation scores, as far as they are those of the model that trials are chosen by."""
+    own = {key.removeprefix(_VALIDATION): v for key, v in scores.items() if key.startswith(_VALIDATION)}
+    if SERVED in own:
+        return {goal.metric: own[SERVED]}
+    return {} if job.groundwork is not None and job.groundwork.stages else own
 
 
 @contextmanager

@@ -2,6 +2,8 @@ import pytest
 
 from lightning_ccf import InputError
 from lightning_ccf.core.config_loading import flatten
+from lightning_ccf.recommender.ccf.compare_config import STANDARD_ARMS
+from lightning_ccf.search.comparison.arms import checked_space
 from lightning_ccf.search.tuning.choosing import propose
 from lightning_ccf.search.tuning.space import changed, load_space
 from lightning_ccf.tasks import load_config
@@ -36,6 +38,7 @@ def test_a_key_is_drawn_only_where_it_has_an_effect():
     for drawn in found:
         assert ("constraint.rule" in drawn) == (drawn["constraint.name"] == "discrete")
         assert ("constraint.radius" in drawn) == (drawn["constraint.name"] == "continuous")
+        assert {"ranker.learning_rate", "ranker.weight_decay"} <= set(drawn)
         assert ("constraint.top_k" in drawn) == drawn.get("constraint.select", False)
 
 
@@ -81,3 +84,8 @@ def test_a_space_of_your_own_takes_the_control_and_the_limit_from_the_task(tmp_p
 def test_a_mistake_in_a_space_is_told_before_any_training(space, message):
     with pytest.raises(InputError, match=message):
         load_space(space, RECOMMENDER)
+
+
+def test_a_comparison_gives_no_standard_arm_a_ranker_of_its_own():
+    searched = checked_space("discrete", STANDARD_ARMS["discrete"], RECOMMENDER).keys
+    assert {key.partition(".")[0] for key in searched} == {"constraint"}

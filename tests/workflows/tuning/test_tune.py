@@ -9,6 +9,7 @@ import yaml
 import lightning_ccf
 from lightning_ccf import InputError
 from lightning_ccf.search.tuning.trials import TrialRunner
+from tests.shops import visits
 
 SMALL = ["backbone.name=pooled", "backbone.dim=8", "train.max_epochs=4", "logging.tensorboard=false"]
 SPACE = {
@@ -55,6 +56,20 @@ def test_a_trial_that_falls_behind_is_stopped(searched):
     stopped = trials[trials["status"] == "stopped"]
     assert len(stopped)
     assert stopped["epochs"].max() < trials.loc[trials["status"] == "finished", "epochs"].min()
+
+
+def test_beside_a_ranker_trials_are_stopped_by_the_score_of_the_served_lists(tmp_path):
+    visits(4000, users=400, items=200).to_csv(tmp_path / "log.csv", index=False)
+    space = {"keys": {"ranker.learning_rate": [1e-9]}, "halving": {"first_epoch": 1}, "control": {}}
+    words = [f"data.path={tmp_path / 'log.csv'}", *SMALL, "constraint.name=none", "train.catch_up_epochs=0"]
+    words += ["tune.trials=2", f"tune.space={json.dumps(space)}"]
+    trials = lightning_ccf.tune("recommender", words, out=(out := tmp_path / "search"))
+    firsts = [json.loads(file.read_text())["curve"][0] for file in out.glob("*/**/base*/result.json")]
+    rungs = [json.loads(file.read_text())["trial"]["rungs"][0] for file in out.glob("trials/*/trial.json")]
+    assert len({first["validation/ndcg@10"] for first in firsts}) == 1, "the networks are equal"
+    assert {score for _, _, score in rungs} == {first["validation/served"] for first in firsts}
+    assert trials["status"].tolist() == ["finished", "stopped"]
+    assert trials["ndcg@10"][1] < trials["ndcg@10"][0]
 
 
 def test_the_folder_is_the_best_run_and_best_yaml_trains_it_again(searched, tmp_path):

@@ -15,14 +15,13 @@ from pyiceberg.table.metadata import TableMetadata
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
-from lightning_ccf.data.reading.blocks import Block, Layout, Part
+from lightning_ccf.data.reading.blocks import BYTES_A_CELL, Block, Layout, Part
 from lightning_ccf.data.reading.config import SourceConfig
 from lightning_ccf.data.reading.files import InputFile
 from lightning_ccf.data.reading.names import distinct
 from lightning_ccf.data.reading.tables.snapshot import Openers, Table, located
 
 _NO_SNAPSHOT = -1
-_BYTES_A_CELL = 6
 
 
 class _Files(PyArrowFileIO):
@@ -84,7 +83,7 @@ class Iceberg(Table):
     def _opened(self, metadata: TableMetadata, task: FileScanTask) -> Layout:
         names, data = distinct([field.name for field in metadata.schema().fields]), task.file
         file = InputFile(located(data.file_path), self._config, data.file_size_in_bytes)
-        size = max(data.file_size_in_bytes, _BYTES_A_CELL * len(names) * data.record_count)
+        size = max(data.file_size_in_bytes, BYTES_A_CELL * len(names) * data.record_count)
         return _IcebergFile(file, names, len(names), size, [], metadata, task)
 
 

@@ -12,8 +12,6 @@ from lightning_ccf.core.module import TaskModule
 from lightning_ccf.core.term import Term
 from lightning_ccf.recommender.ranking.ranker import Ranker, list_loss
 
-_LEARNING_RATE, _WEIGHT_DECAY = 0.007, 0.3
-
 
 class RankerModule(TaskModule):
     """Takes `steps` steps, at a rate that falls to 0. It is not validated, since its last step is kept."""
@@ -23,8 +21,7 @@ class RankerModule(TaskModule):
     steps_taken: Tensor
 
     def __init__(self, ranker: Ranker, train: TrainConfig, steps: int) -> None:
-        rates = {"learning_rate": _LEARNING_RATE, "weight_decay": _WEIGHT_DECAY}
-        super().__init__(ranker, train.model_copy(update=rates))
+        super().__init__(ranker, train)
         self._steps, self._step = steps, 0
         self.register_buffer("steps_taken", torch.tensor(0))
 
@@ -45,7 +42,7 @@ class RankerModule(TaskModule):
         self._step = (self._step or int(self.steps_taken)) + 1
         self.steps_taken += 1
         for group in optimizer.param_groups:
-            group["lr"] = _LEARNING_RATE * max(0.0, 1 - (self._step - 1) / self._steps)
+            group["lr"] = self.train_config.learning_rate * max(0.0, 1 - (self._step - 1) / self._steps)
 
     def update_validation(self, batch: Batch) -> None:
         raise NotImplementedError("the ranker's stage has no validation batches")

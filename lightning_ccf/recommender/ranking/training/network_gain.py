@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from lightning_ccf.core.ranks import world_size
+from lightning_ccf.core.task import SERVED
 from lightning_ccf.recommender.evaluation.batch import EvalBatch
 from lightning_ccf.recommender.evaluation.config import EvaluationConfig
 from lightning_ccf.recommender.evaluation.horizon import Horizon
@@ -21,8 +22,8 @@ from lightning_ccf.recommender.ranking.scorers import Scores
 from lightning_ccf.recommender.ranking.training.blending import BlendLists
 from lightning_ccf.recommender.ranking.two_stages import TwoStages, scores_at
 
-# Further validation scores: the served lists' NDCG@10, the network's part of it, and that part's error.
-SERVED, ADDED, ADDED_ERROR = "served", "added", "added_error"
+# Further validation scores: the network's part of the served lists' NDCG@10, and that part's error.
+ADDED, ADDED_ERROR = "added", "added_error"
 # What it adds beyond the margin that it has to clear.
 _SURPLUS = "added_surplus"
 # For a window, counts are hard to beat, and the best of several epochs would often pass a lower margin by

@@ -15,6 +15,7 @@ from lightning_ccf.core.task import Goal, Schedule, StageWeights
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
 from lightning_ccf.recommender.network.batching.per_process import PerProcess
+from lightning_ccf.recommender.ranking.config import RATES
 from lightning_ccf.recommender.ranking.ranker import Ranker
 from lightning_ccf.recommender.ranking.training.lists import PADDING, Lists
 from lightning_ccf.recommender.ranking.training.made import Made
@@ -51,9 +52,14 @@ class RankerStage:
         return {
             "lists": self.counted,
             "through": self.through,
+            "rates": self._rates,
             "seed": known["seed"],
             "scaling": known["scaling"],
         }
+
+    @property
+    def _rates(self) -> dict[str, float]:
+        return self.config.ranker.model_dump(include=RATES)
 
     def is_needed(self, earlier: StageWeights) -> bool:
         return self._lists(earlier) >= max(LEAST_LISTS, self.config.scaling.max_workers)
@@ -71,9 +77,8 @@ class RankerStage:
         ranker.user_scale.fit(torch.from_numpy(lists.users[rows]))
         ranker.item_scale.fit(torch.from_numpy(sample.items[sample.log_weights > PADDING]).float())
         steps = self.schedule(earlier).epochs * math.ceil(self._lists(earlier) / LISTS_PER_STEP)
-        return RankerModule(
-            ranker, self.config.train.model_copy(update={"batch_size": LISTS_PER_STEP}), steps
-        )
+        train = self.config.train.model_copy(update={"batch_size": LISTS_PER_STEP, **self._rates})
+        return RankerModule(ranker, train, steps)
 
     def feed(self, earlier: StageWeights) -> "ListSource":
         return ListSource(Made.among(earlier), self.through, self.config.seed)
