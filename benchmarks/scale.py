@@ -59,7 +59,7 @@ def _with_fewer_users(run: Path, divisor: int) -> Path:
 
 
 def prepare(logs: Logs, times: int = 10) -> None:
-    header("Events", "Input", "Engine", "CPU s", "Peak GiB", "Rows a CPU second")
+    header("Events", "Input", "Engine", "CPU s", "Peak GiB", "Driver's GiB", "Rows a CPU second")
     small = logs.simulated(_EVENTS, 10**6)
     for log, kind, engine in (
         (logs.simulated(_EVENTS, 10**6, "csv"), "CSV", "local"),
@@ -71,7 +71,8 @@ def prepare(logs: Logs, times: int = 10) -> None:
         settings = (f"data.path={log}", SIMULATED, f"scaling.engine={engine}")
         usage = lccf("prepare", "recommender", *settings, "--out", out)
         kept = json.loads((out / "manifest.json").read_text())["rows"]
-        row(f"{kept:,}", kind, engine, *cost(usage), f"{round(kept / usage.cpu_seconds, -3):,.0f}")
+        rate = f"{round(kept / usage.cpu_seconds, -3):,.0f}"
+        row(f"{kept:,}", kind, engine, *cost(usage), f"{usage.driver_gib:.2f}", rate)
 
 
 def skew(logs: Logs, _: int = 0) -> None:

@@ -21,6 +21,7 @@ class Usage:
     peak_gib: float
     largest_gib: float  # the peak of the largest single process
     output: str
+    driver_gib: float  # the peak of the command's own process
 
 
 def measured(*arguments: object) -> Usage:
@@ -29,7 +30,7 @@ def measured(*arguments: object) -> Usage:
     Memory is the sum of proportional set sizes, in which a page that processes share, such as the object
     store's, counts once. Ray's workers are killed rather than waited for, so their CPU time is sampled too.
     """
-    started, cpu, peak, largest = time.monotonic(), {}, 0, 0
+    started, cpu, peak, largest, driver = time.monotonic(), {}, 0, 0, 0
     command = [sys.executable, *map(str, arguments)]
     environment = {"OMP_NUM_THREADS": "1", **os.environ}
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as child:
@@ -40,13 +41,15 @@ def measured(*arguments: object) -> Usage:
                     cpu[process] = sum(process.cpu_times()[:2])
                     memory.append(process.memory_full_info().pss)
             peak, largest = max(peak, sum(memory)), max(largest, *memory)
+            driver = max([driver, *memory[1:2]])
             with suppress(subprocess.TimeoutExpired):
                 pause = _PAUSE_PER_SECOND_OF_READING * (time.process_time() - reading_from)
                 output = child.communicate(timeout=max(_INTERVAL, pause))[0]
                 break
     if child.returncode:
         raise SystemExit(f"Exit status {child.returncode} from: {' '.join(command)}")
-    return Usage(sum(cpu.values()), time.monotonic() - started, peak / 2**30, largest / 2**30, output)
+    seconds = time.monotonic() - started
+    return Usage(sum(cpu.values()), seconds, peak / 2**30, largest / 2**30, output, driver / 2**30)
 
 
 def lccf(*arguments: object) -> Usage:

@@ -25,7 +25,7 @@ Stream = Callable[[Callable[[RowRange], list[Batch]], Iterator[RowRange]], Itera
 # What a stage that has ended leaves beside its weights: its curves, and its `best` row of them.
 STAGE_RESULT = "result.json"
 # The validation score of the lists that would be served, where a stage trains only a part of their model.
-SERVED = "served"
+SERVED, SERVED_METRIC = "served", "ndcg@10"
 Split = Literal["validation", "test"]
 # For each finished stage, the tensor file with its best weights.
 StageWeights = Mapping[str, Location]

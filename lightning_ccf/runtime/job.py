@@ -25,8 +25,6 @@ __all__ = ["STAGE_RESULT", "FitJob", "Observer", "Progress", "Stream", "Training
 
 CHECKPOINTS = "checkpoints"
 TUNE_EXPERIMENTS = "logs/ray-tune"
-# Ray keeps a checkpoint's metadata in this file. Ours names the `run` whose model it stands for.
-CHECKPOINT_METADATA = ".metadata.json"
 BEST_WEIGHTS = "best.safetensors"
 # In the folder of a groundwork: its files, and the list of them, which is written last.
 _FILES, _LAID = "files", "laid.json"

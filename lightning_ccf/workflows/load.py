@@ -6,7 +6,7 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.running.opening import Place, open_run
-from lightning_ccf.runtime.job import CHECKPOINT_METADATA
+from lightning_ccf.runtime.checkpoint_links import linked_run
 
 
 def load(run: Place, *, index: Place | None = None, trust_code: bool = False) -> Any:
@@ -16,11 +16,7 @@ def load(run: Place, *, index: Place | None = None, trust_code: bool = False) ->
     `index` is a folder that `export(run, index=True)` wrote; a recommender then ranks approximately, with it.
     Loading runs no code from the model. A custom backbone is imported only with `trust_code=True`.
     """
-    if hasattr(run, "get_metadata"):
-        run = run.get_metadata().get("run", run.path)  # type: ignore[union-attr]
-    elif (metadata := Location.of(run) / CHECKPOINT_METADATA).exists():
-        run = metadata.read_json().get("run", run)
-    folder, task = open_run(run, trust_code=trust_code)
+    folder, task = open_run(linked_run(run), trust_code=trust_code)
     if index is None:
         return task.load(folder.model, folder.prepared)
     if not isinstance(task.config, RecommenderConfig):

@@ -15,15 +15,10 @@ from lightning_ccf.core.task import Task
 from lightning_ccf.data.reading.tables.snapshot import steady_tables
 from lightning_ccf.running.mending import mend
 from lightning_ccf.running.opening import Place, open_config
+from lightning_ccf.runtime.checkpoint_links import link_to_search
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.runtime.finishing import finish_run
-from lightning_ccf.runtime.job import (
-    CHECKPOINT_METADATA,
-    TUNE_EXPERIMENTS,
-    FitJob,
-    TrainingEngine,
-    clear_groundwork,
-)
+from lightning_ccf.runtime.job import FitJob, TrainingEngine, clear_groundwork
 from lightning_ccf.search.tuning.space import Limit, Space, is_shipped, load_space
 from lightning_ccf.store.config_files import config_yaml
 from lightning_ccf.store.formats import MANIFEST
@@ -165,8 +160,5 @@ def _adopt_the_best(search: "Search", run: RunFolder, engine: TrainingEngine, st
             copy_file(file, run.root / file.address.removeprefix(f"{job.out}/"))
     for file in (run.config_file, run.root / "best.yaml"):
         file.write_bytes(config_yaml(job.config.plain()))
-    # Tune's checkpoint of this trial is to load as the served model, which has caught up since.
-    for file in (run.root / TUNE_EXPERIMENTS).children(recursive=True):
-        if file.name == CHECKPOINT_METADATA and file.read_json() == {"run": str(job.out)}:
-            file.write_json({"run": str(run.root)})
+    link_to_search(run.root, job.out)
     finish_run(task, job, prepared, run, engine, started)

@@ -36,6 +36,12 @@ def is_alive(process):
         return False
 
 
+def is_named(process, title):
+    with suppress(psutil.Error):
+        return any(word.startswith(title) for word in process.cmdline())
+    return False
+
+
 def kill_tree(pid):
     with suppress(psutil.NoSuchProcess):
         root = psutil.Process(pid)

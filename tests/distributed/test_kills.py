@@ -6,7 +6,7 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from tests.distributed.clusters import LCCF, is_alive, wait_until
+from tests.distributed.clusters import LCCF, is_alive, is_named, wait_until
 from tests.distributed.small_runs import TWO_NODES, metrics_of
 from tests.shops import visits
 
@@ -40,7 +40,7 @@ class Training:
         for node in self._cluster.nodes:
             with suppress(psutil.NoSuchProcess):
                 found += psutil.Process(node.process.pid).children(recursive=True)
-        return [process for process in found if _is_train_worker(process)]
+        return [process for process in found if is_named(process, "ray::RayTrainWorker")]
 
     def kill_worker(self):
         self.workers()[0].kill()
@@ -55,12 +55,6 @@ class Training:
         self.driver.wait()
         wait_until(lambda: not any(map(is_alive, workers)), "the dead driver's workers to end")
         self.start()
-
-
-def _is_train_worker(process):
-    with suppress(psutil.Error):
-        return any(word.startswith("ray::RayTrainWorker") for word in process.cmdline())
-    return False
 
 
 @pytest.mark.parametrize(

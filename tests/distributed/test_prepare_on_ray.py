@@ -1,13 +1,17 @@
 import logging
 import re
+import time
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
+import ray
 
 from lightning_ccf import InputError, simulate
 from lightning_ccf.core.config import ScalingConfig
 from lightning_ccf.core.storage import Location
+from lightning_ccf.core.task import SHUFFLE_KEY, Noted
 from lightning_ccf.data.log import buckets, scatter
 from lightning_ccf.data.log.config import LogConfig
 from lightning_ccf.data.log.layout import TEST
@@ -18,6 +22,7 @@ from lightning_ccf.data.simulator import output
 from lightning_ccf.data.simulator.config import Simulation
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.runtime.local import LocalEngine
+from lightning_ccf.runtime.ray import shuffle
 from tests.data.log.logs import START, files_of, prepared, random_log, saved
 
 pytestmark = pytest.mark.cluster
@@ -119,3 +124,27 @@ def test_a_file_that_a_reader_finds_damaged_is_named_and_ray_says_nothing(tmp_pa
         prepare_log(config, 0, Location.of(tmp_path / "out"), engine)
     assert any(entry.name == "unwrap" for entry in raised.traceback), "the driver found it first"
     assert "Traceback" not in "".join(capfd.readouterr())
+
+
+def test_rows_that_a_lost_node_held_are_read_again_and_a_large_item_is_many_blocks(
+    tmp_path, engine, ray_cluster, monkeypatch
+):
+    def reader(item):
+        (tmp_path / f"{item}-{ray.get_runtime_context().get_node_id()}").touch()
+        time.sleep(1)
+        for start in range(item * 90_000, (item + 1) * 90_000, 30_000):
+            numbers = np.arange(start, start + 30_000)
+            yield Noted(pa.table({"n": numbers, SHUFFLE_KEY: (numbers % 4).astype(np.uint16)}), start)
+
+    monkeypatch.setattr(shuffle, "_BLOCK_BYTES", 400_000)
+    spot = ray_cluster.add_node(2, "spot")
+    (doomed,) = (node["NodeID"] for node in ray.nodes() if node["Alive"] and node["Labels"]["role"] == "spot")
+    try:
+        with engine.read(reader, range(24), "numbers", Location.of(tmp_path)) as rows:
+            assert list(tmp_path.glob(f"*-{doomed}")) and rows._rows.num_blocks() > 24
+            spot.kill()
+            found = rows.by_range([0, 1, 2, 3], lambda _, table: table["n"].to_numpy(), "ranges")
+    finally:
+        ray_cluster.remove(spot)
+    assert rows.notes == list(range(0, 24 * 90_000, 30_000))
+    assert all(np.array_equal(numbers, np.arange(key, 24 * 90_000, 4)) for key, numbers in enumerate(found))

@@ -5,6 +5,7 @@ import sys
 import time
 
 import numpy as np
+import psutil
 import pyarrow as pa
 import pytest
 import ray
@@ -26,7 +27,7 @@ from lightning_ccf.runtime.ray import data
 from lightning_ccf.runtime.ray.resources import Needs
 from lightning_ccf.runtime.ray.streams import BatchStream
 from lightning_ccf.search.comparison.arms import side_by_side
-from tests.distributed.clusters import wait_until
+from tests.distributed.clusters import is_named, wait_until
 from tests.distributed.toy_job import noted, toy_job
 
 pytestmark = pytest.mark.cluster
@@ -257,6 +258,19 @@ def test_a_worker_that_keeps_dying_ends_the_run_with_its_last_words(engine, tmp_
     job = toy_job(tmp_path, failure=SystemExit(), max_failures=0, **SPREAD)
     with pytest.raises(WorkersLostError, match=r"(?s)rank 1.*the last words of rank 1"):
         engine.fit(job, lambda at: None)
+
+
+def test_a_run_goes_on_when_trains_own_controller_dies(engine, ray_cluster, tmp_path, capsys):
+    def observer(at):
+        if at.scores and not killed:
+            processes = psutil.Process(ray_cluster.nodes[0].process.pid).children(recursive=True)
+            killed.extend(each for each in processes if is_named(each, "ray::TrainController"))
+            killed[0].kill()
+
+    killed, job = [], toy_job(tmp_path, **SPREAD)
+    engine.fit(job, observer)
+    assert job.has_ended and capsys.readouterr().err.count("Starting again from the last checkpoint") == 1
+    wait_until(all_cpus_are_free, "the workers' CPUs to be freed", seconds=60)
 
 
 def test_a_finished_job_launches_nothing(engine, tmp_path, capsys):

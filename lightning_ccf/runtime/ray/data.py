@@ -57,7 +57,7 @@ class _Items(Datasource):
 def read_items(
     reader: Callable[[Any], Iterable[pa.Table]], items: Sequence[Any], label: str, **options: Any
 ) -> Dataset:
-    """A task for each item, and a block for each table."""
+    """A task for each item. Its tables become one block, unless the context is given a block size."""
     name = re.sub(r"\W+", "_", label.lower())
     dataset = ray.data.read_datasource(
         _Items(reader, items, f"({name})"),

@@ -14,8 +14,9 @@ from lightning_ccf.core.progress import progress_bar, say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Item, Noted, Result, Rows
 from lightning_ccf.runtime.job import FitJob, Observer
+from lightning_ccf.runtime.local import LocalEngine
 from lightning_ccf.runtime.ray.data import mapped
-from lightning_ccf.runtime.ray.shuffle import RowsInRay
+from lightning_ccf.runtime.ray.shuffle import rows_in_ray
 
 _HAND_BACK_SECONDS = 5
 
@@ -50,8 +51,10 @@ class RayEngine:
     def read(
         self, reader: Callable[[Item], Iterator[Noted]], items: Sequence[Item], label: str, scratch: Location
     ) -> AbstractContextManager[Rows]:
+        if _is_nested():  # Ray's shuffle cannot do without CPUs of its own.
+            return LocalEngine().read(reader, items, label, scratch)
         _tell_of_a_wait("CPU", label)
-        return closing(RowsInRay(reader, items, label, self))
+        return rows_in_ray(reader, items, label, self)
 
     def fit(self, job: FitJob, observer: Observer) -> None:
         if not job.has_ended:
@@ -75,9 +78,13 @@ def _tell_of_a_wait(resource: str, label: str) -> None:
         time.sleep(0.05)
 
 
+def _is_nested() -> bool:
+    """Inside a task or a trial the caller's peers may hold every CPU, so its work shares the caller's."""
+    return bool(ray.get_runtime_context().worker.mode == ray.WORKER_MODE)
+
+
 def _needs(most_gpus: int, on_gpu: bool) -> dict[str, Any]:
-    # Inside a task or a trial the caller's peers may hold every CPU, so the map shares the caller's.
-    nested = ray.get_runtime_context().worker.mode == ray.WORKER_MODE
+    nested = _is_nested()
     if on_gpu:
         actors = 1 if nested else max(1, min(most_gpus, int(ray.cluster_resources().get("GPU", 0))))
         pool = ActorPoolStrategy(size=actors, max_tasks_in_flight_per_actor=1)

@@ -13,7 +13,7 @@ from datetime import UTC, datetime
 from multiprocessing.pool import ThreadPool
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import quote, urlsplit
 
 import aiohttp
 import ray
@@ -37,7 +37,8 @@ class Jobs:
         if urlsplit(address).scheme not in ("http", "https"):
             raise InputError(f"--address is {address}. Give the Jobs API's URL, such as http://HEAD:8265.")
         self._address = address
-        bearer = {"Authorization": f"Bearer {os.environ.get('RAY_AUTH_TOKEN', '').strip() or 'none'}"}
+        # Without this variable the head keeps its release to itself, and a mismatch shows in the job.
+        bearer = {"Authorization": f"Bearer {quote(os.environ.get('RAY_AUTH_TOKEN', '').strip(), '+/=')}"}
         # Ray lets the environment override the address that it is given.
         with self._explained(InputError), environment({"RAY_API_SERVER_ADDRESS": address}):
             # Ray asks for a token before it knows whether anything is there.

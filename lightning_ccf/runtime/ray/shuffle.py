@@ -3,7 +3,7 @@
 import pickle
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from functools import partial
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import ray
 from ray import cloudpickle
+from ray.data import Dataset
 from ray.data.datasource import BlockBasedFileDatasink
 from ray.exceptions import RayTaskError
 
@@ -24,31 +25,41 @@ from lightning_ccf.runtime.ray.tasks import Outcome, Shipped
 _PLACE_BITS = 47
 # Ray would keep pieces of under 100 kB in the driver, so a task gets more input the more ranges there are.
 _LEAST_TASK_BYTES, _TASK_BYTES_A_RANGE = 64 * 2**20, 2**19
+# A compressed file is one item however large it is, and without a size it would be one block.
+_BLOCK_BYTES = 64 * 2**20
+
+
+@contextmanager
+def rows_in_ray(
+    reader: Callable[[Any], Iterator[Noted]], items: Sequence[Any], label: str, engine: Engine
+) -> Iterator["RowsInRay"]:
+    """Reading ends before the shuffle starts, since the ranges follow from the number of rows."""
+    # The relay outlives the reading, since Ray reads again what a lost node held.
+    with closing(Relay()) as relay, ThreadPoolExecutor(1) as thread:
+        read = read_items(partial(_blocks, reader, len(items), relay), list(enumerate(items)), label)
+        read.context.target_max_block_size = _BLOCK_BYTES
+        # The log is meant to spill. With the store full, Ray Data would run one task at a time.
+        read.context.override_object_store_memory_limit_fraction = 1e6
+        listening = thread.submit(_listen, relay, len(items), label)
+        try:
+            try:
+                rows = RowsInRay(read.materialize(), engine)
+            finally:
+                relay.tell(None)
+        except RayTaskError:
+            for _, outcome in sorted(listening.result().items()):
+                outcome.unwrap()
+            raise
+        outcomes = listening.result()
+        rows.notes = [note for number in range(len(items)) for note in outcomes[number].unwrap()]
+        with closing(rows):
+            yield rows
 
 
 class RowsInRay:
-    """Reading ends before the shuffle starts, since the ranges follow from the number of rows."""
-
-    def __init__(
-        self, reader: Callable[[Any], Iterator[Noted]], items: Sequence[Any], label: str, engine: Engine
-    ) -> None:
-        self._engine, outcomes = engine, dict[int, Outcome]()
-        with closing(Relay()) as relay, ThreadPoolExecutor(1) as thread:
-            read = partial(_blocks, reader, len(items), relay)
-            listening = thread.submit(_listen, relay, outcomes, len(items), label)
-            try:
-                rows = read_items(read, list(enumerate(items)), label)
-                # The log is meant to spill. With the store full, Ray Data would run one task at a time.
-                rows.context.override_object_store_memory_limit_fraction = 1e6
-                self._rows = rows.materialize()
-            except RayTaskError:
-                ray.get(relay.tell(None))
-                listening.result()
-                if not any(outcome.error for outcome in outcomes.values()):
-                    raise
-            finally:
-                relay.tell(None)
-        self.notes = [note for number in sorted(outcomes) for note in outcomes[number].unwrap()]
+    def __init__(self, rows: Dataset, engine: Engine) -> None:
+        self.notes: list[Any] = []
+        self._rows, self._engine = rows, engine
 
     def by_range(
         self, starts: Sequence[int], function: Callable[[int, pa.Table], Result], label: str
@@ -59,6 +70,7 @@ class RowsInRay:
             # Given no boundary, Ray would choose some.
             boundaries = [start << _PLACE_BITS for start in starts[1:]] or [0]
             shuffled, sink = self._rows.sort(SHUFFLE_KEY, boundaries=boundaries), _Ranges(starts, function)
+            shuffled.context.target_max_block_size = None
             shuffled.context.shuffle_input_batch_bytes = max(
                 _LEAST_TASK_BYTES, _TASK_BYTES_A_RANGE * len(starts)
             )
@@ -73,6 +85,7 @@ class RowsInRay:
         return [results[number] for number in range(len(starts))]
 
     def close(self) -> None:
+        """Frees the object store, though the caller may still refer to this."""
         del self._rows
 
 
@@ -99,14 +112,15 @@ def _blocks(
         raise RuntimeError("The input cannot be read")
 
 
-def _listen(relay: Relay, outcomes: dict[int, Outcome], items: int, label: str) -> None:
+def _listen(relay: Relay, items: int, label: str) -> dict[int, Outcome]:
+    outcomes: dict[int, Outcome] = {}
     with progress_bar() as show:
         while True:
             show(label, len(outcomes), items)
             events = relay.events(1)
             outcomes.update(filter(None, events))
             if None in events:
-                return
+                return outcomes
 
 
 class _Ranges(BlockBasedFileDatasink):

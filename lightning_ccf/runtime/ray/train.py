@@ -1,11 +1,12 @@
 """The driver's part in a training under Ray Train: it tells what happens, and says when to give up."""
 
 from contextlib import closing, suppress
-from typing import Any
+from typing import Any, cast
 
 import ray
 from ray import cloudpickle
-from ray.util import placement_group_table
+from ray.exceptions import RayError
+from ray.util import placement_group_table, remove_placement_group
 
 from lightning_ccf.core.errors import LccfError, WorkersLostError
 from lightning_ccf.core.progress import say, say_relayed
@@ -16,7 +17,7 @@ from lightning_ccf.runtime.ray.nodes import on_this_node
 from lightning_ccf.runtime.ray.relay import Relay
 from lightning_ccf.runtime.ray.resources import worker_needs
 from lightning_ccf.runtime.ray.trainer import fit
-from lightning_ccf.runtime.ray.worker import Lost, Started
+from lightning_ccf.runtime.ray.worker import Lost, Started, in_short
 from lightning_ccf.runtime.ray.worker_logs import save_logs
 
 _POLL_SECONDS = 0.5
@@ -43,13 +44,13 @@ class Training:
             while not self._job.has_ended:
                 # Train refuses a list of reports that was cut short, or that another release wrote.
                 (folder / _REPORTS).delete()
-                self._most, self._is_outgrown = most_workers(self._scaling), False
+                self._most, self._is_outgrown, self._wait = most_workers(self._scaling), False, None
                 with closing(Relay()) as self._relay, closing(self._further):
                     reason = self._launch()
+                if self._error is None and reason and not reason.startswith("WorkerGroupStartupTimeout"):
+                    self._restarts_after(Lost(0, reason))
                 if self._error is not None:
                     raise self._error
-                if reason is not None and not reason.startswith("WorkerGroupStartup"):
-                    raise LccfError(f"Ray Train gave up: {reason}\nThe same command again resumes.")
         finally:
             # A run without this folder counts as untrained, and a corrected command may take its place.
             with suppress(LccfError):
@@ -57,7 +58,7 @@ class Training:
                     folder.delete()
 
     def _launch(self) -> str | None:
-        """The trainer runs as a task, since cancelling that is the public way to abort a run."""
+        """Returns why Train gave up, if it did. It runs as a task, since cancelling one aborts a run."""
         job, task = self._job, ray.remote(num_cpus=0, max_retries=0, runtime_env=TASK_ENVIRONMENT)(fit)
         fitting: Any = task.options(label_selector=on_this_node()).remote(
             cloudpickle.dumps(job), job.config, job.out, self._most, self._relay
@@ -70,7 +71,7 @@ class Training:
                 for event in events:
                     self._handle(event)
                 if has_ended:
-                    return ray.get(fitting)
+                    return self._outcome(fitting)
                 if not events:
                     self._mind_the_wait()
             say("The cluster has room for more workers. Starting again from the checkpoint just made.")
@@ -81,6 +82,15 @@ class Training:
                 ray.cancel(fitting, recursive=False)
                 if not ray.wait([fitting], timeout=_END_SECONDS)[0]:
                     ray.cancel(fitting, force=True, recursive=False)
+
+    def _outcome(self, fitting: Any) -> str | None:
+        try:
+            return cast(str | None, ray.get(fitting))
+        except RayError as error:
+            # Train's controller has died. Without a dashboard, Ray would keep its workers' room.
+            for worker in self._workers.values():
+                remove_placement_group(worker.group)
+            return in_short(getattr(error, "cause", None) or error)
 
     def _mind_the_wait(self) -> None:
         """Train would wait for ever, and without a word, for room that never comes."""
@@ -108,6 +118,7 @@ class Training:
             workers = counted(worker.ranks, f"{'GPU' if self._scaling.use_gpu else 'CPU'} worker")
             nodes = counted(len({w.node for w in self._workers.values()}), "node")
             say(f"Training with {workers} on {nodes}.")
+            self._further.close()
             self._further.ask(self._scaling.max_workers - self._most)
 
     def _observe(self, at: Progress) -> None:

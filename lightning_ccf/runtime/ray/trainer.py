@@ -16,10 +16,10 @@ from lightning_ccf.runtime.job import CHECKPOINTS
 from lightning_ccf.runtime.ray.relay import Relay
 from lightning_ccf.runtime.ray.resources import worker_needs
 from lightning_ccf.runtime.ray.storage import filesystem_for_ray
-from lightning_ccf.runtime.ray.worker import Lost, in_short, work
+from lightning_ccf.runtime.ray.worker import RESIZE_SECONDS, Lost, in_short, work
 
-_RESIZE_SECONDS = 60
-_RETRIES_OF_A_RANGE = 2
+# How often Train tries again to start workers. A range may have been miscounted, so it is soon sized anew.
+_RETRIES, _RETRIES_OF_A_RANGE = 10, 2
 _ON_DASHBOARD = "RAY_TRAIN_ENABLE_STATE_TRACKING"
 
 
@@ -37,7 +37,7 @@ def fit(job: bytes, settings: config.RunConfig, out: Location, most: int, relay:
             resources_per_worker=needs.resources,
             label_selector=needs.labels or None,
             placement_strategy=scaling.placement.upper(),
-            elastic_resize_monitor_interval_s=min(_RESIZE_SECONDS, settings.train.checkpoint_seconds),
+            elastic_resize_monitor_interval_s=min(RESIZE_SECONDS, settings.train.checkpoint_seconds),
         ),
         run_config=RunConfig(
             # Train's folder is the job's `checkpoints`, and the dashboard lists it under the run's name.
@@ -45,7 +45,7 @@ def fit(job: bytes, settings: config.RunConfig, out: Location, most: int, relay:
             storage_path=above or out.path,
             storage_filesystem=filesystem_for_ray(out),
             failure_config=FailureConfig(
-                max_failures=-1, controller_failure_limit=-1 if most == fewest else _RETRIES_OF_A_RANGE
+                max_failures=-1, controller_failure_limit=_RETRIES if most == fewest else _RETRIES_OF_A_RANGE
             ),
             callbacks=[_AsksBeforeRestart(relay)],
         ),

@@ -8,7 +8,7 @@ import re
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext, redirect_stderr, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -21,7 +21,8 @@ from torch.distributed import DistError
 
 from lightning_ccf.core.errors import LccfError
 from lightning_ccf.core.task import Stage, Stream
-from lightning_ccf.runtime.job import CHECKPOINT_METADATA, FitJob, Progress
+from lightning_ccf.runtime.checkpoint_links import link
+from lightning_ccf.runtime.job import FitJob, Progress
 from lightning_ccf.runtime.lightning.prefetch import with_models_here
 from lightning_ccf.runtime.ray.nodes import this_node
 from lightning_ccf.runtime.ray.ranks import ddp_options, join_ranks
@@ -30,6 +31,7 @@ from lightning_ccf.runtime.ray.resources import data_needs, data_tasks
 from lightning_ccf.runtime.ray.streams import BatchStream
 from lightning_ccf.runtime.ray.tasks import portable
 
+RESIZE_SECONDS = 60
 # In this time Train learns of a worker that died, and names it and not one that lost its connection.
 _SURVIVOR_SECONDS = 2
 
@@ -97,6 +99,11 @@ def _fit(job: FitJob, relay: Relay) -> None:
 
     scaling, context = job.config.scaling, ray.train.get_context()
     torch.set_num_threads(scaling.threads or 1)
+    if context.get_world_size() < scaling.max_workers:
+        # Train takes on more workers without waiting for a checkpoint.
+        seconds = min(RESIZE_SECONDS, job.config.train.checkpoint_seconds)
+        train = job.config.train.model_copy(update={"checkpoint_seconds": seconds})
+        job = replace(job, config=job.config.model_copy(update={"train": train}))
     # One worker has nothing to reduce, and DDP's hooks would only slow its steps.
     cluster = {}
     if context.get_world_size() > 1:
@@ -138,7 +145,7 @@ class _Reporter:
         checkpoint = ray.train.Checkpoint(folder.path, filesystem) if self._rank == 0 else None
         if self._rank == 0 and stage.name not in self._described:
             self._described.add(stage.name)
-            (folder / CHECKPOINT_METADATA).write_json({"run": str(self._job.out)})
+            link(folder, self._job.out)
         metrics = {"stage": stage.name, "workers": self._ranks, **scores}
         in_place = ray.train.CheckpointUploadMode.NO_UPLOAD
         self._reports.append(

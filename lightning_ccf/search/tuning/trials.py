@@ -19,7 +19,7 @@ from lightning_ccf.core.errors import (
 )
 from lightning_ccf.core.seeds import digest
 from lightning_ccf.core.storage import Location
-from lightning_ccf.core.task import SERVED, Goal, Stage, Task
+from lightning_ccf.core.task import SERVED, SERVED_METRIC, Goal, Stage, Task
 from lightning_ccf.runtime.job import BEST_WEIGHTS, STAGE_RESULT, FitJob, Observer, Progress, TrainingEngine
 from lightning_ccf.runtime.local import LocalEngine
 from lightning_ccf.search.tuning.deaths import DeathCount
@@ -153,6 +153,8 @@ class TrialRunner:
     def _observer(self, trial: Trial, job: FitJob, report: Report, deaths: DeathCount) -> Observer:
         goals, best = {stage.name: stage.goal for stage in job.stages}, dict[str, float]()
         rule, settings = self.halving, flatten(job.config.plain())
+        # Trials are chosen by what they serve, so no part of that is stopped by a score of its own.
+        has_ranker = bool(job.groundwork and job.groundwork.stages)
         stopped, first_saved = (job.out / STOP).exists(), None
 
         def observe(at: Progress) -> bool:
@@ -163,12 +165,13 @@ class TrialRunner:
             if at.scores is None or stopped:
                 return stopped
             scores: dict[str, Any] = {"stage": at.stage, **at.scores}
-            goal, served = goals[at.stage], _as_served(at.scores, goals[at.stage], job)
+            own = {k.removeprefix(_VALIDATION): v for k, v in scores.items() if k.startswith(_VALIDATION)}
             if at.stage == job.stages[-1].name:
                 # Under the names that a trial's final metrics have, for a user's scheduler or searcher.
-                scores |= served
-            if rule is not None and trial.kind != "control" and goal.metric in served:
-                score = served[goal.metric] * (1 if goal.mode == "max" else -1)
+                scores |= own | ({SERVED_METRIC: own[SERVED]} if SERVED in own else {})
+            goal = Goal(SERVED, "max") if has_ranker else goals[at.stage]
+            if rule is not None and trial.kind != "control" and goal.metric in own:
+                score = own[goal.metric] * (1 if goal.mode == "max" else -1)
                 best[at.stage] = max(score, best.get(at.stage, score))
                 if is_rung(at.epoch, rule.first_epoch) and at.epoch != job.config.train.max_epochs:
                     lane = digest([at.stage, *(settings[key] for key in rule.within)])
@@ -180,14 +183,6 @@ class TrialRunner:
             return stopped
 
         return observe
-
-
-def _as_served(scores: Mapping[str, float], goal: Goal, job: FitJob) -> dict[str, float]:
-    """An epoch's validation scores, as far as they are those of the model that trials are chosen by."""
-    own = {key.removeprefix(_VALIDATION): v for key, v in scores.items() if key.startswith(_VALIDATION)}
-    if SERVED in own:
-        return {goal.metric: own[SERVED]}
-    return {} if job.groundwork is not None and job.groundwork.stages else own
 
 
 @contextmanager

@@ -8,6 +8,8 @@ import yaml
 
 import lightning_ccf
 from lightning_ccf import InputError
+from lightning_ccf.core.storage import Location
+from lightning_ccf.runtime.checkpoint_links import link, link_to_search, linked_run
 from lightning_ccf.search.tuning.trials import TrialRunner
 from tests.shops import visits
 
@@ -70,6 +72,18 @@ def test_beside_a_ranker_trials_are_stopped_by_the_score_of_the_served_lists(tmp
     assert {score for _, _, score in rungs} == {first["validation/served"] for first in firsts}
     assert trials["status"].tolist() == ["finished", "stopped"]
     assert trials["ndcg@10"][1] < trials["ndcg@10"][0]
+
+
+def test_a_checkpoint_stands_for_the_search_that_it_lies_in_now(searched, tmp_path):
+    moved = shutil.copytree(searched[0], tmp_path / "moved")
+    chosen, other, torn = (
+        moved / f"logs/ray-tune/trials/000/trial_00{n}/checkpoint_000000" for n in range(3)
+    )
+    for number, folder in enumerate((chosen, other, torn)):
+        link(Location.of(folder), Location.of(searched[0] / f"trials/00{number}"))
+    (torn / ".metadata.json").write_text("")
+    link_to_search(Location.of(moved), Location.of(moved / "trials/000"))
+    assert [linked_run(each) for each in (chosen, other, moved)] == [str(moved), f"{moved}/trials/001", moved]
 
 
 def test_the_folder_is_the_best_run_and_best_yaml_trains_it_again(searched, tmp_path):
