@@ -18,23 +18,11 @@ from ray.data.block import BlockMetadata
 
 from lightning_ccf.core.task import Noted
 from lightning_ccf.runtime.ray.internals import pace_scheduler
-from lightning_ccf.runtime.ray.tasks import Outcome, Shipped
+from lightning_ccf.runtime.ray.tasks import TASK_ENVIRONMENT, Outcome, Shipped
 
 _OUTCOME = "outcome of the task"
 _ROUND_SECONDS = 0.05
 _MAP_BUFFER_BYTES = 256 * 2**20
-# All tasks have Train's settings, so that a process that has prepared data, and has its imports done, can go
-# on to run the trainer or to make batches. Torch, Arrow and BLAS take their threads from OMP_NUM_THREADS.
-TASK_ENVIRONMENT = {
-    "env_vars": {
-        "OMP_NUM_THREADS": "1",
-        "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
-        "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "20",
-        "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
-        "RAY_TRAIN_ENABLE_PRINT_PATCH": "0",
-        "RAY_WARN_BLOCKING_GET_INSIDE_ASYNC": "0",
-    }
-}
 
 
 class _Items(Datasource):

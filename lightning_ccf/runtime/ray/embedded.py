@@ -17,9 +17,10 @@ import ray
 
 from lightning_ccf.runtime.environment import environment
 from lightning_ccf.runtime.ray.internals import settings_read_anew
+from lightning_ccf.runtime.ray.tasks import TASK_ENVIRONMENT
 
 _LOOPBACK_INTERFACE = "lo" if sys.platform == "linux" else "lo0"
-# Only small results and a few batches pass through the store; Ray's default is 30% of the memory.
+# A log spills from the store to disk, and little else passes through it. Ray's default is 30% of the memory.
 _STORE_BYTES_PER_CPU = 128 * 2**20
 _LEAST_STORE_BYTES = 512 * 2**20
 _EXIT_SECONDS = 5
@@ -71,7 +72,7 @@ def embedded_ray(extra_cpus: int = 0) -> Iterator[None]:
                     include_dashboard=False,
                     logging_level=logging.ERROR,
                     log_to_driver=False,
-                    runtime_env={"env_vars": worker_environment},
+                    runtime_env={"env_vars": worker_environment | TASK_ENVIRONMENT["env_vars"]},
                 )
         finally:
             daemons.extend(child for child in psutil.Process().children() if child not in earlier)

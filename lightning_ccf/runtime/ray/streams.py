@@ -16,10 +16,10 @@ from lightning_ccf.core.pipeline import DataStep, Pipeline
 from lightning_ccf.core.sampler import RowRange
 from lightning_ccf.core.storage import Location
 from lightning_ccf.runtime.ray.blocks import from_block, to_block
-from lightning_ccf.runtime.ray.data import TASK_ENVIRONMENT, blocks_of, with_our_settings
+from lightning_ccf.runtime.ray.data import blocks_of, with_our_settings
 from lightning_ccf.runtime.ray.nodes import on_this_node
 from lightning_ccf.runtime.ray.resources import Needs
-from lightning_ccf.runtime.ray.tasks import Shipped, portable, stay_warm
+from lightning_ccf.runtime.ray.tasks import TASK_ENVIRONMENT, Shipped, portable, stay_warm
 
 # Ranges in one data set, which starts its own actors and takes some milliseconds to list each block.
 # So the first sets are short, and later ones long.

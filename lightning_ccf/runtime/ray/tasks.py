@@ -18,6 +18,19 @@ from lightning_ccf.core.errors import LccfError
 from lightning_ccf.core.progress import say_relayed
 from lightning_ccf.runtime.memory import tidily
 
+# Tasks share a process, and its imports, only if their settings agree. So all have those of Ray Data's
+# shuffle and of Train. Torch, Arrow and BLAS take their threads from OMP_NUM_THREADS.
+TASK_ENVIRONMENT = {
+    "env_vars": {
+        "OMP_NUM_THREADS": "1",
+        "POLARS_MAX_THREADS": "1",
+        "RAY_TRAIN_HEALTH_CHECK_INTERVAL_S": "0.2",
+        "RAY_TRAIN_WORKER_GROUP_START_TIMEOUT_S": "20",
+        "RAY_TRAIN_ENABLE_PREEMPTION_WATCHER": "0",
+        "RAY_TRAIN_ENABLE_PRINT_PATCH": "0",
+        "RAY_WARN_BLOCKING_GET_INSIDE_ASYNC": "0",
+    }
+}
 _WARM_SECONDS = 60
 _warm: list[threading.Timer] = []
 

@@ -12,10 +12,10 @@ from lightning_ccf.core.errors import LccfError, WorkersLostError
 from lightning_ccf.core.progress import say, say_relayed
 from lightning_ccf.runtime.job import CHECKPOINTS, FitJob, Observer, Progress
 from lightning_ccf.runtime.ray.capacity import Reservations, Wait, counted, most_workers
-from lightning_ccf.runtime.ray.data import TASK_ENVIRONMENT
 from lightning_ccf.runtime.ray.nodes import on_this_node
 from lightning_ccf.runtime.ray.relay import Relay
 from lightning_ccf.runtime.ray.resources import worker_needs
+from lightning_ccf.runtime.ray.tasks import TASK_ENVIRONMENT
 from lightning_ccf.runtime.ray.trainer import fit
 from lightning_ccf.runtime.ray.worker import Lost, Started, in_short
 from lightning_ccf.runtime.ray.worker_logs import save_logs
