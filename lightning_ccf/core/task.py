@@ -75,7 +75,7 @@ class Engine(Protocol):
     def read(
         self, reader: Callable[[Item], Iterator[Noted]], items: Sequence[Item], label: str, scratch: Location
     ) -> AbstractContextManager[Rows]:
-        """Hold the tables of each item. They agree in their columns, one of which is `SHUFFLE_KEY`."""
+        """Hold the tables of each item. They agree in their columns, and each is sorted by `SHUFFLE_KEY`."""
 
 
 class BatchSource(Protocol):

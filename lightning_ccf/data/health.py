@@ -21,6 +21,7 @@ from lightning_ccf.data.reading.values import to_numbers
 
 _SAMPLED_IDS = 2048
 _LAST_KEY = 2**64 - 1
+_KEY_BITS = 44
 _DAYS = pa.schema({"day": pa.int64(), "users": pa.int64(), "low": pa.uint64(), "high": pa.uint64()})
 # A silence sets rows apart if it is this many times the mean one between two days with events.
 _SILENCES = 10
@@ -70,9 +71,15 @@ class Census:
         self.merge(part)
 
     def add_times(self, users: NDArray[np.uint64], times: NDArray[np.int64]) -> None:
-        visits = pa.table({"day": times // DAY, "key": users}).group_by(["day", "key"], use_threads=False)
-        day, key = visits.aggregate([]).columns
-        self.merge(Census(pa.table([day, np.ones(len(day), np.int64), key, key], schema=_DAYS)))
+        if not len(times):
+            return
+        # A day and the top of a user's key fit one word, and such words sort faster than pairs group.
+        days = times // DAY
+        visits = np.sort((days << _KEY_BITS) | (users >> np.uint64(64 - _KEY_BITS)).astype(np.int64))
+        visits = visits[np.append(True, visits[1:] != visits[:-1])]
+        days, firsts, counts = np.unique(visits >> _KEY_BITS, return_index=True, return_counts=True)
+        low, high = (visits[at] & (2**_KEY_BITS - 1) for at in (firsts, firsts + counts - 1))
+        self.merge(Census(pa.table([days, counts, low, high], schema=_DAYS)))
 
     def merge(self, other: "Census") -> None:
         days = pa.concat_tables([self.days, other.days]).group_by("day", use_threads=False)

@@ -20,9 +20,8 @@ class RowsOnDisk:
             self.notes.append(note)
             if len(table):
                 self._files.append(file := self._folder / str(len(self._files)))
-                order = np.argsort(table[SHUFFLE_KEY].to_numpy(), kind="stable")
                 with file.explained("write"), pa.ipc.new_file(file.path, table.schema) as writer:
-                    writer.write_table(table.combine_chunks().take(order))
+                    writer.write_table(table.combine_chunks())
 
     def by_range(
         self, starts: Sequence[int], function: Callable[[int, pa.Table], Result], label: str
@@ -39,4 +38,6 @@ def _between(file: Location, bounds: Sequence[int]) -> pa.Table:
     with pa.memory_map(file.path) as mapped:
         table = pa.ipc.open_file(mapped).read_all()
     start, *stop = np.searchsorted(table[SHUFFLE_KEY].to_numpy(), np.array(bounds, np.uint16))
-    return table[start : stop[0] if stop else None].drop_columns(SHUFFLE_KEY)
+    rows = np.arange(start, stop[0] if stop else len(table))
+    # A slice would keep the file mapped, with many more pages than its own.
+    return table.drop_columns(SHUFFLE_KEY).take(rows)

@@ -134,7 +134,8 @@ def test_rows_that_a_lost_node_held_are_read_again_and_a_large_item_is_many_bloc
         time.sleep(1)
         for start in range(item * 90_000, (item + 1) * 90_000, 30_000):
             numbers = np.arange(start, start + 30_000)
-            yield Noted(pa.table({"n": numbers, SHUFFLE_KEY: (numbers % 4).astype(np.uint16)}), start)
+            table = pa.table({"n": numbers, SHUFFLE_KEY: (numbers % 4).astype(np.uint16)})
+            yield Noted(table.sort_by(SHUFFLE_KEY), start)
 
     monkeypatch.setattr(shuffle, "_BLOCK_BYTES", 400_000)
     spot = ray_cluster.add_node(2, "spot")

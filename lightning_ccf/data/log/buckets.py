@@ -69,12 +69,15 @@ class Bucket:
         user = rank[user]
 
         appended = np.arange(len(rows)) >= len(main)
-        order = np.arange(len(rows))
+        groups = user.astype(np.int64) * 2 + appended
+        order = _in_groups(groups)
         if "time" in rows.column_names:
-            order = np.argsort(rows["time"].fill_null(0).to_numpy(), kind="stable")
-        # One plain sort of packed words is several times faster than a second stable sort.
-        packed = (user.astype(np.int64) * 2 + appended)[order] << 32 | np.arange(len(rows))
-        order = order[np.sort(packed) & 0xFFFFFFFF]
+            groups, times = groups[order], rows["time"].fill_null(0).to_numpy()[order]
+            # Most logs are written in order of time, and only the users who are not need the slow sort.
+            is_late = (times[1:] < times[:-1]) & (groups[1:] == groups[:-1])
+            late = np.flatnonzero(np.isin(groups, groups[1:][is_late]))
+            by_time = late[np.argsort(times[late], kind="stable")]
+            order[late] = order[by_time[_in_groups(groups[by_time])]]
 
         others = {name: rows[name] for name in rows.column_names if name not in ("user", "item")}
         events = pa.table({"user": user, "item": item, "appended": appended, **others})
@@ -151,6 +154,11 @@ class Bucket:
         user, time = self.column("user")[main], self.column("time")[main]
         same = (user[1:] == user[:-1]) & (time[1:] == time[:-1])
         return int((np.append(same, False) | np.append(False, same)).sum())
+
+
+def _in_groups(groups: NDArray[np.int64]) -> NDArray[np.int64]:
+    """A stable order of the groups. One plain sort of packed words is several times faster than numpy's."""
+    return np.sort(groups << 32 | np.arange(len(groups))) & 0xFFFFFFFF
 
 
 def _encode(ids: pa.ChunkedArray) -> tuple[NDArray[np.int32], pa.Array]:

@@ -35,11 +35,15 @@ def counted_events(users: NDArray[np.integer], pairs: NDArray[np.int64]) -> NDAr
     starts = np.flatnonzero(np.diff(users, prepend=-1))
     if len(starts) < _LEAST_USERS:
         return counted
-    most_repeats = np.maximum.reduceat(occurrences_before(pairs), starts) + 1
-    counted = _thinned(pairs, _FACTOR * _reached_by(most_repeats, _MOST_LOYAL_SHARE))
+    repeats = occurrences_before(pairs)
+    limit = _FACTOR * _reached_by(np.maximum.reduceat(repeats, starts) + 1, _MOST_LOYAL_SHARE)
+    # Hardly any user is over a limit, and only their events need be looked at again.
+    over = np.isin(users, users[repeats >= limit])
+    counted[over] = _thinned(pairs[over], limit)
     events = np.add.reduceat(counted, starts, dtype=np.int64)
     limit = max(_LEAST_EVENTS, _FACTOR * _reached_by(events, _BUSIEST_SHARE))
-    counted[counted] = _thinned(users[counted], limit)
+    over = counted & np.isin(users, users[starts[events > limit]])
+    counted[over] = _thinned(users[over], limit)
     return counted
 
 

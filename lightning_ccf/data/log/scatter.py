@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import partial
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -72,8 +73,10 @@ def save_by_bucket(rows: Rows, spans: Sequence[BucketRange], parent: Location, l
 
 
 def keyed_by_user(tables: Iterable[pa.Table]) -> pa.Table:
-    table = pa.concat_tables(tables)
-    return table.append_column(SHUFFLE_KEY, [prefixes(user_keys(table["user"]))])
+    """The rows with their keys, and in that order."""
+    table = pa.concat_tables(tables).combine_chunks()
+    keys = prefixes(user_keys(table["user"]))
+    return table.append_column(SHUFFLE_KEY, [keys]).take(np.argsort(keys, kind="stable"))
 
 
 def part_ranges(source: Source) -> list[range]:

@@ -71,6 +71,7 @@ class RowsInRay:
             boundaries = [start << _PLACE_BITS for start in starts[1:]] or [0]
             shuffled, sink = self._rows.sort(SHUFFLE_KEY, boundaries=boundaries), _Ranges(starts, function)
             shuffled.context.target_max_block_size = None
+            shuffled.context.shuffle_compression = "none"  # It would cost more than its 30% saves.
             shuffled.context.shuffle_input_batch_bytes = max(
                 _LEAST_TASK_BYTES, _TASK_BYTES_A_RANGE * len(starts)
             )
