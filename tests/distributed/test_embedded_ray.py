@@ -107,3 +107,23 @@ def test_ctrl_c_leaves_no_process(run):
     assert run.status == 130
     assert len(run.processes) > 5
     wait_until(lambda: not any(map(is_alive, run.processes)), "Ray's processes to end", seconds=2)
+
+
+def test_a_log_that_cannot_spill_ends_with_the_cause():
+    program = """
+import numpy as np, pyarrow as pa
+from lightning_ccf.core.config import ScalingConfig
+from lightning_ccf.core.task import SHUFFLE_KEY, Noted
+from lightning_ccf.runtime.engines import engine_for
+
+def reader(item):
+    yield Noted(pa.table({SHUFFLE_KEY: np.zeros(5_000_000, np.uint16)}))
+
+with engine_for(ScalingConfig(engine="ray"), 0) as engine, engine.read(reader, range(1000), "zeros", None):
+    pass
+"""
+    full = {**os.environ, "RAY_local_fs_capacity_threshold": "0.0000001"}
+    done = subprocess.run(
+        [sys.executable, "-c", program], env=full, capture_output=True, text=True, timeout=300
+    )
+    assert "LccfError: The log spills to Ray's temporary folder" in done.stderr

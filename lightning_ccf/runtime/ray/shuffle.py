@@ -1,6 +1,7 @@
 """A log as a Ray data set: read into the object store, shuffled into ranges of keys, and written."""
 
 import pickle
+from bisect import bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
@@ -13,8 +14,9 @@ import ray
 from ray import cloudpickle
 from ray.data import Dataset
 from ray.data.datasource import BlockBasedFileDatasink
-from ray.exceptions import RayTaskError
+from ray.exceptions import OutOfDiskError, RayTaskError
 
+from lightning_ccf.core.errors import LccfError
 from lightning_ccf.core.progress import progress_bar
 from lightning_ccf.core.task import SHUFFLE_KEY, Engine, Noted, Result
 from lightning_ccf.runtime.ray.data import log_stats, read_items
@@ -35,7 +37,7 @@ def rows_in_ray(
 ) -> Iterator["RowsInRay"]:
     """Reading ends before the shuffle starts, since the ranges follow from the number of rows."""
     # The relay outlives the reading, since Ray reads again what a lost node held.
-    with closing(Relay()) as relay, ThreadPoolExecutor(1) as thread:
+    with _full_disk_explained(), closing(Relay()) as relay, ThreadPoolExecutor(1) as thread:
         read = read_items(partial(_blocks, reader, len(items), relay), list(enumerate(items)), label)
         read.context.target_max_block_size = _BLOCK_BYTES
         # The log is meant to spill. With the store full, Ray Data would run one task at a time.
@@ -54,6 +56,17 @@ def rows_in_ray(
         rows.notes = [note for number in range(len(items)) for note in outcomes[number].unwrap()]
         with closing(rows):
             yield rows
+
+
+@contextmanager
+def _full_disk_explained() -> Iterator[None]:
+    try:
+        yield
+    except OutOfDiskError:
+        raise LccfError(
+            "The log spills to Ray's temporary folder, and a node's disk there is over 95% full. Free some "
+            "space, or name a larger disk with RAY_TMPDIR (on a cluster, with `ray start --temp-dir`)."
+        ) from None
 
 
 class RowsInRay:
@@ -103,9 +116,8 @@ def _blocks(
         table, note = step.result
         notes.append(note)
         if len(table):
-            keys = table[SHUFFLE_KEY].to_numpy().astype(np.int64) << _PLACE_BITS | place + np.arange(
-                len(table)
-            )
+            keys = table[SHUFFLE_KEY].to_numpy().astype(np.int64) << _PLACE_BITS
+            keys |= np.arange(place, place + len(table))
             place += len(table)
             yield table.drop_columns(SHUFFLE_KEY).append_column(SHUFFLE_KEY, [keys]).combine_chunks()
     ray.get(relay.tell((number, Outcome(notes, step.error, messages))))
@@ -135,9 +147,7 @@ class _Ranges(BlockBasedFileDatasink):
     def write(self, blocks: Iterable[pa.Table], ctx: Any) -> bytes:
         outcomes = []
         for block in filter(len, blocks):
-            number = (
-                int(np.searchsorted(self._starts, block[SHUFFLE_KEY][0].as_py() >> _PLACE_BITS, "right")) - 1
-            )
+            number = bisect_right(self._starts, block[SHUFFLE_KEY][0].as_py() >> _PLACE_BITS) - 1
             call = partial(self._function.content, number)
             outcomes.append((number, Outcome.of(call, block.drop_columns(SHUFFLE_KEY))))
         return bytes(cloudpickle.dumps(outcomes))

@@ -51,6 +51,8 @@ class Training:
                     self._restarts_after(Lost(0, reason))
                 if self._error is not None:
                     raise self._error
+                if reason is None and not self._is_outgrown:
+                    return
         finally:
             # A run without this folder counts as untrained, and a corrected command may take its place.
             with suppress(LccfError):

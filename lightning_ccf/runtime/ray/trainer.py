@@ -57,8 +57,8 @@ def fit(job: bytes, settings: config.RunConfig, out: Location, most: int, relay:
             trainer.fit()
     except TrainingFailedError as error:
         return in_short(getattr(error, "controller_failure", error))
-    except SystemExit:  # Train's way to end once it has aborted the run
-        return None
+    except SystemExit:
+        return "Ray Train's run was aborted"
     finally:
         signal.signal(signal.SIGINT, handler)
     return None
