@@ -30,10 +30,7 @@ class LocalEngine:
     def map(
         self, function: Callable[[Item], Result], items: Sequence[Item], label: str, on_device: bool = False
     ) -> Iterator[Result]:
-        with progress_bar() as show:
-            for done, item in enumerate(items):
-                show(label, done, len(items))
-                yield tidily(function, item)
+        return _in_turn(function, items, label)
 
     @contextmanager
     def read(
@@ -46,13 +43,17 @@ class LocalEngine:
             folder = tempfile.TemporaryDirectory(dir=scratch.path if scratch.is_local else None)
         with folder:
             rows = RowsOnDisk(Location.of(folder.name), self)
-            with progress_bar() as show:
-                for done, item in enumerate(items):
-                    show(label, done, len(items))
-                    tidily(rows.add, reader(item))
+            list(_in_turn(lambda item: rows.add(reader(item)), items, label))
             yield rows
 
     def fit(self, job: FitJob, observer: Observer) -> None:
         from lightning_ccf.runtime.lightning.fit import fit_stages
 
         fit_stages(job, observer)
+
+
+def _in_turn(function: Callable[[Item], Result], items: Sequence[Item], label: str) -> Iterator[Result]:
+    with progress_bar() as show:
+        for done, item in enumerate(items):
+            show(label, done, len(items))
+            yield tidily(function, item)

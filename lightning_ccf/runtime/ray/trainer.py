@@ -16,7 +16,7 @@ from lightning_ccf.runtime.job import CHECKPOINTS
 from lightning_ccf.runtime.ray.relay import Relay
 from lightning_ccf.runtime.ray.resources import worker_needs
 from lightning_ccf.runtime.ray.storage import filesystem_for_ray
-from lightning_ccf.runtime.ray.worker import RESIZE_SECONDS, Lost, in_short, work
+from lightning_ccf.runtime.ray.worker import Lost, in_short, resize_seconds, work
 
 # How often Train tries again to start workers. A range may have been miscounted, so it is soon sized anew.
 _RETRIES, _RETRIES_OF_A_RANGE = 10, 2
@@ -37,7 +37,7 @@ def fit(job: bytes, settings: config.RunConfig, out: Location, most: int, relay:
             resources_per_worker=needs.resources,
             label_selector=needs.labels or None,
             placement_strategy=scaling.placement.upper(),
-            elastic_resize_monitor_interval_s=min(RESIZE_SECONDS, settings.train.checkpoint_seconds),
+            elastic_resize_monitor_interval_s=resize_seconds(settings),
         ),
         run_config=RunConfig(
             # Train's folder is the job's `checkpoints`, and the dashboard lists it under the run's name.

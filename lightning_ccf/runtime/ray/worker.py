@@ -19,6 +19,7 @@ from ray.exceptions import RayError
 from ray.util import get_current_placement_group
 from torch.distributed import DistError
 
+from lightning_ccf.core.config import RunConfig
 from lightning_ccf.core.errors import LccfError
 from lightning_ccf.core.task import Stage, Stream
 from lightning_ccf.runtime.checkpoint_links import link
@@ -31,7 +32,7 @@ from lightning_ccf.runtime.ray.resources import data_needs, data_tasks
 from lightning_ccf.runtime.ray.streams import BatchStream
 from lightning_ccf.runtime.ray.tasks import portable
 
-RESIZE_SECONDS = 60
+_RESIZE_SECONDS = 60
 # In this time Train learns of a worker that died, and names it and not one that lost its connection.
 _SURVIVOR_SECONDS = 2
 
@@ -65,7 +66,7 @@ def work(launch: dict[str, Any]) -> None:
         with redirect_stderr(_Messages(relay)) if rank == 0 else nullcontext():
             _fit(pickle.loads(launch["job"]), relay)
     except Exception as error:
-        if is_passing(error):
+        if _is_passing(error):
             time.sleep(_SURVIVOR_SECONDS)
             raise
         own = portable(error)
@@ -78,7 +79,12 @@ def work(launch: dict[str, Any]) -> None:
         raise
 
 
-def is_passing(error: Exception) -> bool:
+def resize_seconds(config: RunConfig) -> float:
+    """How often Train looks for more workers, and a range that is not full makes a checkpoint."""
+    return min(_RESIZE_SECONDS, config.train.checkpoint_seconds)
+
+
+def _is_passing(error: Exception) -> bool:
     """Whether the network or the cluster is the cause. Gloo tells of a dead peer by a plain RuntimeError."""
     if type(error) is RuntimeError:
         return bool(re.search(r"gloo/transport|\bGloo\b|\bNCCL\b", str(error)))
@@ -101,8 +107,7 @@ def _fit(job: FitJob, relay: Relay) -> None:
     torch.set_num_threads(scaling.threads or 1)
     if context.get_world_size() < scaling.max_workers:
         # Train takes on more workers without waiting for a checkpoint.
-        seconds = min(RESIZE_SECONDS, job.config.train.checkpoint_seconds)
-        train = job.config.train.model_copy(update={"checkpoint_seconds": seconds})
+        train = job.config.train.model_copy(update={"checkpoint_seconds": resize_seconds(job.config)})
         job = replace(job, config=job.config.model_copy(update={"train": train}))
     # One worker has nothing to reduce, and DDP's hooks would only slow its steps.
     cluster = {}

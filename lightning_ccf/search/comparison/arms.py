@@ -59,11 +59,10 @@ def checked_space(name: str, arm: Arm, config: RunConfig) -> Space | None:
             raise InputError(f"The arm {name} sets {key}, which all arms must share. Set it in the config.")
     try:
         own = changed(config, settings)
+        fixed = [*settings, *config.tune.fixed]
         # A gain is to be the arm's own, so no standard arm gets a better ranker than its controls.
-        shared = [
-            key for key in flatten(config.plain()) if key.startswith("ranker.") and is_shipped(arm.space)
-        ]
-        fixed = [*settings, *shared, *config.tune.fixed]
+        if is_shipped(arm.space):
+            fixed += [key for key in flatten(config.plain()) if key.startswith("ranker.")]
         space = None if arm.space is None else load_space(arm.space, own, fixed)
     except InputError as error:
         raise InputError(f"In the arm {name}: {error}") from None
