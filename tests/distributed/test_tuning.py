@@ -79,7 +79,10 @@ def test_a_search_killed_halfway_resumes_and_repeats_no_finished_trial(task, set
     results = {result.config["trial"]: result for result in lightning_ccf.ray_result(out)}
     last, metric = results[11], table.attrs["main_columns"][3]
     assert last.metrics[metric] == table[metric][11]
-    assert all(value == table[name][11] for name, value in last.config.items() if value is not None)
+    searched = dict(last.config)
+    if task == "forecaster":  # Its space only unsets this key, so the table has no column for it.
+        assert searched.pop("forecaster.worst_group") is None
+    assert all(value == table[name][11] for name, value in searched.items())
     assert len(last.config) > 1
     assert last.checkpoint.get_metadata() == {"run": str(out if table["best"][11] else out / "trials/011")}
 
