@@ -2,7 +2,7 @@
 
     LCCF_DATA_DIR=DATA OMP_NUM_THREADS=1 python -m benchmarks.ccf --work DIR [STUDY]...
 
-The same command again resumes.
+The same command again resumes. Processes with the same DIR share the runs of the first five studies.
 """
 
 import argparse
@@ -10,18 +10,22 @@ import time
 from functools import partial
 from pathlib import Path
 
-from benchmarks import ccf_real, ccf_simulated
+from benchmarks import ccf_auto, ccf_exploration, ccf_exposure, ccf_real, ccf_simulated
 from benchmarks.ccf_closed_loop import closed_loop
 
 _LOGS = ("ml-100k", "lastfm", "movietweetings", "beauty")
 STUDIES = {
+    "kuairand": ccf_exposure.kuairand,
+    "coat-default": ccf_exposure.coat,
+    "auto": ccf_auto.auto_and_none,
+    "coverage": ccf_exploration.coverage,
+    "exploration": ccf_exploration.cost_and_gain,
     "choice": ccf_simulated.choice,
     "rivals": ccf_simulated.rivals,
     "map": ccf_simulated.draw_map,
     "closed-loop": closed_loop,
     "coat": ccf_real.coat,
     **{f"accidents-{name}": partial(ccf_real.accidents, name) for name in _LOGS},
-    **{f"cost-{name}": partial(ccf_real.cost, name) for name in ("coat", *_LOGS)},
     "backbones": ccf_real.backbones,
 }
 

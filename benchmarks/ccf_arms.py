@@ -1,6 +1,13 @@
 """What the CCF studies share: arms for `lccf compare`, and its table as the docs hold it."""
 
+import json
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cache
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import Any
 
 import pandas as pd
@@ -8,6 +15,7 @@ from scipy import stats
 
 import lightning_ccf
 from benchmarks.markdown import header, row
+from benchmarks.ranker import locked
 
 Settings = dict[str, Any]
 SEEDS = 5
@@ -15,6 +23,33 @@ SEEDS = 5
 QUICK = {"scaling.engine": "local", "logging.tensorboard": False, "train.checkpoint_epochs": 100}
 DO = {"evaluation.do_alpha": 0.0, "evaluation.do_n": 8, "evaluation.do_rule": "shuffle"}
 LONGER = {"train.extra_stage": True}
+
+
+def shared_out(folder: Path, jobs: dict[str, Callable[[Path], Any]]) -> dict[str, Any]:
+    """Each job's result, which is kept as JSON. A job that another process has begun is left for later."""
+    folder.mkdir(parents=True, exist_ok=True)
+    for wait in (False, True):
+        for name, job in jobs.items():
+            with suppress(BlockingIOError), locked(folder / f"{name}.lock", wait):
+                if not (folder / f"{name}.json").exists():
+                    shutil.rmtree(folder / name, ignore_errors=True)
+                    (folder / f"{name}.json").write_text(json.dumps(job(folder / name)))
+    return {name: json.loads((folder / f"{name}.json").read_text()) for name in jobs}
+
+
+def timed_run(preset: str, settings: Settings, out: Path) -> dict[str, Any]:
+    """The metrics of a run, and its `cpu` seconds. A first, tiny run takes the cost of imports."""
+    _warm_up()
+    started = time.process_time()
+    metrics = lightning_ccf.train(preset, settings | {"scaling.engine": "local"}, out=out).attrs
+    return metrics | {"cpu": time.process_time() - started}
+
+
+@cache
+def _warm_up() -> None:
+    with TemporaryDirectory() as folder:
+        log = lightning_ccf.simulate(4000, out=f"{folder}/log")["data.path"]
+        lightning_ccf.train("recommender", {"data.path": log, "train.max_epochs": 1}, out=f"{folder}/run")
 
 
 def constrained(name: str, weight: float, **more: Any) -> Settings:

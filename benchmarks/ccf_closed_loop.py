@@ -41,7 +41,7 @@ def rounds(arm: Settings, seed: int, folder: Path) -> pd.DataFrame:
     audience, users = Audience(graph, np.arange(USERS), random), [f"u{number}" for number in range(USERS)]
     chances = truth.like_probabilities(users, [f"i{number}" for number in range(truth.items)])
     settings = {key: made[key] for key in ("data.path", "data.positive_from", "data.item_features")}
-    settings |= QUICK | NETWORK | {"constraint.name": "none", "seed": seed, "train.catch_up_epochs": 2}
+    settings |= QUICK | NETWORK | {"constraint.name": "none", "seed": seed, "train.catch_up_epochs": 8}
     settings |= {"evaluation.candidates": "rated", "evaluation.probe_users": 0, "evaluation.max_users": 50}
     lightning_ccf.train("recommender", settings | arm, out=folder / "run-1")
     now, found = int(log["timestamp"].max()), {}

@@ -1,8 +1,6 @@
 """CCF on the public logs, which are read from LCCF_DATA_DIR."""
 
-import json
 import os
-import time
 from pathlib import Path
 
 import pandas as pd
@@ -19,7 +17,6 @@ from benchmarks.ccf_arms import (
 )
 from benchmarks.markdown import header, row
 
-AUTO = {"constraint.name": "auto"}
 # The `hybrid` network alone, stopped a little sooner than by default.
 NETWORK = {
     "backbone.name": "hybrid",
@@ -50,43 +47,23 @@ def coat(work: Path) -> None:
     arms = {
         "base": {},
         "ips": {"loss.ips": True, "loss.propensity_floor": 0.05},
-        "doubly_robust": {"loss.name": "doubly_robust", "loss.propensity_floor": 0.05},
         "augmentation": constrained("augmentation", 0.5),
         "dropout": constrained("dropout", 0.5),
         "discrete": constrained("discrete", 0.5),
-        "auto": AUTO,
     }
     shared = {"ranker.signals": False, "evaluation.probe_users": 0}
-    print_comparison(compared("coat", shared, arms, work / "coat"), "auc", "snips_like_rate@10")
+    print_comparison(compared("coat", shared, arms, work / "coat"), "auc")
 
 
 def accidents(name: str, work: Path) -> None:
     preset, settings = data_set(name)
-    arms = {"base": {}, "augmentation": constrained("augmentation", 0.5), "auto": AUTO}
+    arms = {
+        "base": {},
+        "augmentation": constrained("augmentation", 0.5),
+        "discrete": constrained("discrete", 0.5),
+    }
     table = compared(preset, settings | NETWORK, arms, work / name, seeds=3)
     print_comparison(table, "ndcg@10", "accident_loss@10")
-    print_comparison(table, "planted@10", "tail_recall@10")
-    print("\nauto kept:", *map(kept_weight, sorted(work.glob(f"{name}/runs/auto/*"))))
-
-
-def kept_weight(run: Path) -> float:
-    constraint = json.loads((run / "model/manifest.json").read_text())["constraint"]
-    return 0 if constraint["name"] == "none" else constraint["weight"]
-
-
-def cost(name: str, work: Path) -> None:
-    """The default command with and without `auto`, in CPU seconds. It needs a new folder each time."""
-    preset, settings = data_set(name)
-    header(name, "CPU seconds", "Test", "Weight kept")
-    for constraint in ("auto", "none"):
-        started, out = time.process_time(), work / f"cost/{name}-{constraint}"
-        table = lightning_ccf.train(preset, settings | QUICK | {"constraint.name": constraint}, out=out)
-        row(
-            constraint,
-            f"{time.process_time() - started:.0f}",
-            f"{table.attrs['test'].get('auc', table.attrs['test']['ndcg@10']):.4f}",
-            kept_weight(out),
-        )
 
 
 def backbones(work: Path, seeds: int = SEEDS) -> None:

@@ -28,6 +28,12 @@ from lightning_ccf.core.errors import InputError
 )
 @click.option("--similar", metavar="ITEM", help="The items most like this one, in place of a user's list.")
 @click.option("--at", metavar="TIME", help="The time of the request.  [default: the end of the log]")
+@click.option(
+    "--explore",
+    type=float,
+    metavar="SHARE",
+    help="Fill each slot at random with this chance, anew each day, and write each row's propensity.",
+)
 @click.option("--all", "all_users", is_flag=True, help="Every user of the log.")
 @click.option("-k", default=10, show_default=True, type=click.IntRange(min=1), help="Items for each user.")
 @click.option("--items", metavar="FILE", help="Recommend only the items in this list.")

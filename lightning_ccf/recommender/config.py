@@ -42,7 +42,8 @@ class RecommenderTrainConfig(TrainConfig):
         4,
         ge=0,
         description="Epochs over the newer events that bring the chosen model up to the test's start, then "
-        "to the log's end, and in `lccf update`. At 0 the model knows only the training rows.",
+        "to the log's end, and in `lccf update`; a quarter as many under a loss that reads dislikes. "
+        "At 0 the model knows only the training rows.",
     )
     sparse_items: bool | None = Field(
         None,

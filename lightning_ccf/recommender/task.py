@@ -59,7 +59,7 @@ class RecommenderTask:
 
     def stages(self, prepared: Location) -> Sequence[Stage]:
         from lightning_ccf.data.simulator.truth import Truth
-        from lightning_ccf.recommender.stages import stages_of
+        from lightning_ccf.recommender.stages import check_randomized, stages_of
 
         # These would otherwise come to light in a worker, or only after training.
         log = PreparedLog.open(prepared)
@@ -77,6 +77,8 @@ class RecommenderTask:
             raise InputError(
                 "ranker.name=repeat ranks a user's own items. Set evaluation.exclude_seen=false."
             )
+        if log.randomized:
+            check_randomized(config, log)
         if self.config.evaluation.exclude_seen is None and not config.evaluation.exclude_seen:
             say(
                 "Users come back to items in this log, so seen items are ranked too. "
@@ -93,7 +95,6 @@ class RecommenderTask:
     def groundwork(self, prepared: Location) -> "Counting | None":
         from lightning_ccf.recommender.evaluation.horizon import Horizon
         from lightning_ccf.recommender.network.catch_up import model_ends
-        from lightning_ccf.recommender.network.plan import candidates_of
         from lightning_ccf.recommender.ranking.training.groundwork import Counting
         from lightning_ccf.recommender.stages import learns_to_rank
 
@@ -101,7 +102,7 @@ class RecommenderTask:
             return None
         log = PreparedLog.open(prepared)
         config = self._settled(log)
-        learns = learns_to_rank(config, candidates_of(config, log))
+        learns = learns_to_rank(config)
         inherited = warm_start_of(config).folder if config.train.warm_start else None
         return Counting(config, log, Horizon.of(config, log), model_ends(config, log), learns, inherited)
 

@@ -95,7 +95,9 @@ class UpdateTask(RecommenderTask):
     def evaluate(
         self, model: Location, prepared: Location, split: Split, engine: Engine, out: Location | None = None
     ) -> Evaluation:
-        """The test's `details` also get the ranker's `recent_leads`, of this update and those before it."""
+        """In the test's `details`, `recent_leads` and `traffic` are of this update and those before it."""
+        from lightning_ccf.recommender.evaluation.traffic import Traffic
+
         scored = super().evaluate(model, prepared, split, engine, out)
         if split == "test":
             before = self.earlier.metrics()["details"]["test"] if self.earlier.metrics_file.exists() else {}
@@ -103,6 +105,11 @@ class UpdateTask(RecommenderTask):
             scored.details.setdefault("ranker", before.get("ranker"))
             recent = [*before.get("recent_leads", []) * is_same, *filter(None, [scored.details.get("leads")])]
             scored.details["recent_leads"] = recent[-_UPDATES_POOLED:]
+            if is_same and "traffic" in before:
+                pooled = Traffic.restored(before["traffic"])
+                if "traffic" in scored.details:
+                    pooled.merge(Traffic.restored(scored.details["traffic"]))
+                scored.details["traffic"] = pooled.details()
         return scored
 
     def _catch_ups(self, prepared: Location) -> list["CatchUpStage"]:

@@ -9,7 +9,6 @@ from lightning_ccf.core.storage import Location
 from lightning_ccf.running.opening import Place, open_config
 from lightning_ccf.runtime.lightning.mlflow_logging import refuse_credentials
 from lightning_ccf.search.comparison.arms import (
-    applicable_arms,
     planned_arms,
     runs_of,
     train_runs,
@@ -62,8 +61,7 @@ def compare(
             raise InputError(
                 "The test rows hold no like to find. Raise data.test_share, or set data.test_path."
             )
-        stage = task.stages(prepared)[-1]
-        goal, plan = stage.goal.metric, applicable_arms(plan, stage)
+        goal = task.stages(prepared)[-1].goal.metric
         cache = StageCache(prepared, folder / "stages")
         arms = tune_arms(task.config, plan, spaces, cache, folder, engine)
         runs = runs_of(arms, plan.seeds, folder)

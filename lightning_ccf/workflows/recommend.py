@@ -16,6 +16,7 @@ from lightning_ccf.data.log.prepared import Sequences
 from lightning_ccf.data.writing import check_suffix, table_writer, write_table
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.network.batching.per_process import PerProcess
+from lightning_ccf.recommender.serving.exploration import Exploration
 from lightning_ccf.recommender.serving.filters import Mask, Where
 from lightning_ccf.recommender.serving.histories import Ids
 from lightning_ccf.recommender.serving.predictor import Recommender, Request
@@ -54,6 +55,7 @@ def recommend(
     features: Mapping[str, Any] | None = None,
     similar: str | int | None = None,
     at: Any = None,
+    explore: float | None = None,
     forecaster: Place | None = None,
     index: Place | None = None,
     out: Place | None = None,
@@ -61,9 +63,11 @@ def recommend(
 ) -> "pd.DataFrame | None":
     """Rows of `user, rank, item, score, fallback` for `users`, for a new user's `history`, or for all users.
 
-    `items`, `exclude`, `where`, `features`, `similar` and `at` are as in `load(run).recommend`, and
-    `index` as in `load`. A `forecaster` run adds each rating's interval and the chance of a like. With
-    `out` (a .csv or .parquet file; for all users also a folder of Parquet parts) nothing is returned.
+    `items`, `exclude`, `where`, `features`, `similar`, `at` and `explore` are as in
+    `load(run).recommend`, and `index` as in `load`. A `forecaster` run adds each rating's interval and the
+    chance of a like.
+
+    With `out` (a .csv or .parquet file; for all users also a folder of Parquet parts) nothing is returned.
     """
     target = Location.of(out) if out else None
     is_folder = target is not None and all_users and not os.path.splitext(target.name)[1]
@@ -71,7 +75,7 @@ def recommend(
         raise InputError(f"{target} is not empty, and nothing is overwritten. Give --out a new folder.")
     if target is not None and not is_folder:
         check_suffix(target)
-    request = Request(users, history, None, features, similar, k, items, exclude, where, at)
+    request = Request(users, history, None, features, similar, k, items, exclude, where, at, explore)
     parts = target if is_folder else None
     tables = recommendation_tables(run, overrides, request, all_users, forecaster, trust_code, parts, index)
     if target is None:
@@ -115,12 +119,15 @@ def recommendation_tables(
         yield server.with_forecasts(*server.recommender.answer(request))
         return
     allowed, moment = server.recommender.allowed(request), server.recommender.moment(request)
+    exploration = server.recommender.exploration(request)
     shards, scaling = range(server.recommender.log.log.shards), task.config.scaling
     with engine_for(
         scaling, stored_size(folder.prepared), [folder.model, *filter(None, [parts, job.index])]
     ) as engine:
         loaded = job.loaded if engine.device == job.device else PerProcess()
-        job = replace(job, device=engine.device, allowed=allowed, moment=moment, loaded=loaded)
+        job = replace(
+            job, device=engine.device, allowed=allowed, moment=moment, exploration=exploration, loaded=loaded
+        )
         yield from (lists.table for lists in engine.map(job, shards, "Recommending", on_device=True))
 
 
@@ -135,13 +142,14 @@ class _Job:
     device: str = "cpu"
     allowed: Mask | None = None
     moment: int | None = None
+    exploration: Exploration | None = None
     loaded: PerProcess = field(default_factory=PerProcess)
 
     def __call__(self, shard: int) -> Noted:
         server = self.loaded.get(_Server, self)
         users = server.recommender.log.sequences(shard)
         table = server.with_forecasts(
-            users, server.recommender.table(users, self.k, self.allowed, self.moment)
+            users, server.recommender.table(users, self.k, self.allowed, self.moment, self.exploration)
         )
         if self.parts is None:
             return Noted(table)

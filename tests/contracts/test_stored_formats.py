@@ -13,6 +13,7 @@ from lightning_ccf.recommender.serving.index import INDEX
 from lightning_ccf.store.formats import CHECKPOINT, MODEL, PREPARED
 from lightning_ccf.store.tensor_file import read_tensors, write_tensors
 from tests.make_samples import SAMPLES, answers, indexed_answers
+from tests.released.test_stored import REMOVED_METRICS
 
 RUNS = sorted(SAMPLES.glob("v*/*"))
 
@@ -59,7 +60,8 @@ def test_an_index_gives_the_list_that_it_gave(version):
 def test_prepared_data_gives_the_scores_that_it_gave(run):
     now, then = lightning_ccf.evaluate(run).attrs, expected(run)
     assert now["test_rows"] == then["test_rows"]
-    assert {name: now["test"][name] for name in then["test"]} == pytest.approx(then["test"], abs=0.01)
+    scores = {name: value for name, value in then["test"].items() if name not in REMOVED_METRICS}
+    assert {name: now["test"][name] for name in scores} == pytest.approx(scores, abs=0.01)
 
 
 def test_a_config_and_a_checkpoint_resume(run):

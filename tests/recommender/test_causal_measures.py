@@ -3,12 +3,10 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-import torch
 
 import lightning_ccf
 from lightning_ccf.data.simulator.truth import Truth
 from lightning_ccf.recommender.evaluation import probes
-from lightning_ccf.recommender.evaluation.batch import Pairs
 from tests.recommenders import TINY, sequences
 
 
@@ -22,31 +20,21 @@ def rated_run(tmp_path_factory):
     return folder, json.loads((folder / "run/metrics.json").read_text())["test"]
 
 
-def test_the_off_policy_estimate_and_the_error_follow_from_the_served_lists(rated_run):
+def test_the_error_follows_from_the_served_lists(rated_run):
     folder, metrics = rated_run
     recommender, truth = lightning_ccf.load(folder / "run"), Truth.open(folder / "log/truth")
-    log, test = (pd.read_parquet(folder / "log" / part) for part in ("log", "test"))
-    likes, errors = [], []
+    log, errors = pd.read_parquet(folder / "log/log"), []
     for user, events in log.groupby("user"):
         history = {"history": events["item"].tolist(), "liked": (events.rating >= 4).tolist()}
         listed = recommender.recommend(**history, k=60)
-        shown = test[(test.user == user) & test["item"].isin(listed["item"][:10])]
-        likes += (shown.rating >= 4).tolist()
         errors.append(
             np.mean(
                 (np.exp(listed.score) - truth.like_probabilities([user], listed["item"].tolist())[0]) ** 2
             )
         )
-    assert metrics["snips_like_rate@10"] == pytest.approx(np.mean(likes))
     # The lists leave out the items that a user has had, and the metric does not.
     assert metrics["do_error"] == pytest.approx(np.mean(errors), rel=0.2)
     assert metrics["accident_loss@10"] == pytest.approx(metrics["ndcg@10"] - metrics["accident_ndcg@10"])
-
-
-def test_tail_recall_is_the_recall_of_the_tail_band(recommender_run):
-    metrics = json.loads((recommender_run / "metrics.json").read_text())
-    band = metrics["details"]["test"]["by_popularity"]["tail"]
-    assert metrics["test"]["tail_recall@10"] == pytest.approx(band["recall@10"])
 
 
 def test_a_fifth_of_the_events_become_accidents_whoever_else_is_in_the_block(recommender_run):
@@ -61,25 +49,3 @@ def test_a_fifth_of_the_events_become_accidents_whoever_else_is_in_the_block(rec
         probes.with_accidents(history.take([7]), catalogue, 0).items.tolist()
         == struck.take([7]).items.tolist()
     )
-
-
-class LikeTheEventAt:
-    """Recommends the neighbours of one event of each history."""
-
-    def __init__(self, catalogue, vectors, place):
-        self.catalogue, self.vectors, self.place = catalogue, vectors, place
-
-    def scores(self, history):
-        events = history.items.reshape(len(history), -1)[:, self.place]
-        return probes.Cosines(self.vectors[events], self.vectors)
-
-
-def test_planted_events_push_an_item_only_into_lists_that_follow_them(recommender_run):
-    catalogue = lightning_ccf.load(recommender_run).saved.catalogue
-    angles = torch.arange(len(catalogue)) * 3.0 / len(catalogue)
-    vectors, history = torch.stack([angles.cos(), angles.sin()], 1), sequences(*[[0] * 5] * 40)
-    pushed = [
-        probes.planted(LikeTheEventAt(catalogue, vectors, place), vectors, history, Pairs.of(history)).mean()
-        for place in (-1, 0)
-    ]
-    assert pushed == [1, 0]

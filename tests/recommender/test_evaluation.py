@@ -26,8 +26,8 @@ def test_the_metrics_follow_from_the_recommendations_for_each_users_earlier_even
         lightning_ccf.load(recommender_run),
         json.loads((recommender_run / "metrics.json").read_text()),
     )
-    users, catalogue = recommender.log.sequences(0), recommender.saved.catalogue
-    recalls, weighted = [], []
+    users = recommender.log.sequences(0)
+    recalls, found = [], []
     for row in range(len(users)):
         user = users.take([row])
         ids, earlier = np.array(recommender.log.ids(user.items).to_pylist()), user.split < 2
@@ -35,17 +35,13 @@ def test_the_metrics_follow_from_the_recommendations_for_each_users_earlier_even
         if targets:
             listed = set(recommender.recommend(history=ids[earlier], liked=user.liked[earlier])["item"])
             recalls.append(len(listed & set(targets)) / len(targets))
-            counts = np.append(catalogue.events, np.ones(200))
-            weighted += [
-                (name in listed, (counts[0] / counts[item]) ** 0.5) for name, item in targets.items()
-            ]
-    found, weights = np.array(weighted).T
+            found += [name in listed for name in targets]
     details = metrics["details"]["test"]
     assert details["users"] == len(recalls)
     assert metrics["test"]["recall@10"] == pytest.approx(np.mean(recalls))
-    assert metrics["test"]["snips_recall@10"] == pytest.approx(np.average(found, weights=weights))
-    assert details["snips_effective_rows"] == pytest.approx(weights.sum() ** 2 / (weights**2).sum())
-    assert sum(band["targets"] for band in details["by_popularity"].values()) == len(found)
+    bands = details["by_popularity"].values()
+    assert sum(band["targets"] for band in bands) == len(found)
+    assert sum(band["targets"] * band["recall@10"] for band in bands) == pytest.approx(sum(found))
 
 
 def test_per_user_results_add_up_to_the_metrics_and_the_groups(recommender_run):
@@ -69,7 +65,6 @@ def test_a_randomized_test_gives_auc_over_all_rows_and_ndcg_within_rated_items(s
     assert table.attrs["details"]["test"]["users_without_likes"] == (~liked_any).sum()
     first = rows.sort_values(["score", "liked"], ascending=[False, True]).groupby("user")["liked"].first()
     assert table.loc["hit@1", "test"] == pytest.approx(first[liked_any].mean())
-    assert "snips_recall@10" not in table.attrs["test"]
     assert 0 < table.loc["regret@10", "test"] < 1
 
 

@@ -60,6 +60,7 @@ CASES = {
     "recommender": {
         "default": {**_RANKED, "backbone.name": "gated"},
         "auto": {},
+        "likes": {**_RANKED, "evaluation.candidates": "rated"},
         "gru4rec-continued": {
             **_PLAIN,
             "backbone.name": "gru4rec",

@@ -30,11 +30,16 @@ _SCORES = {"rel": 0.01, "abs": 0.02}
 _VALUES = {"rel": 1e-4, "abs": 1e-4}
 
 
+REMOVED_METRICS = ("planted@10", "snips_like_rate@10", "snips_recall@10", "tail_recall@10")
+
+
 def assert_table_holds(now, then, tolerance):
     """Columns, and rows for further metrics, may have been added since."""
     assert [name for name in then if name not in now] == []
     rows = slice(None)
     if "metric" in then:
+        kept = [row for row, metric in enumerate(then["metric"]) if metric not in REMOVED_METRICS]
+        then = {name: values and [values[row] for row in kept] for name, values in then.items()}
         names = [name for name in ("metric", "arm") if name in then]
         keys = list(zip(*(now[name] for name in names), strict=True))
         rows = [keys.index(key) for key in zip(*(then[name] for name in names), strict=True)]

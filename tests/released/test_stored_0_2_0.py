@@ -41,8 +41,12 @@ def test_the_same_command_resumes(run, then, monkeypatch):
     # So small a network adds nothing to the ranker, and its later stages would be skipped.
     for module in ("stages", "network.catch_up"):
         monkeypatch.setattr(f"lightning_ccf.recommender.{module}.adds", lambda scores: True)
-    assert give_command(run).attrs.get("resumed_from_step") == then[run]["resumed_from_step"]
-    for stage, curve in then[run]["curves"].items():
+    # These stages of `auto` are gone, and their steps no longer count.
+    curves = {stage: curve for stage, curve in then[run]["curves"].items() if stage not in ("mild", "strong")}
+    gone = (json.loads(file.read_text())["steps"] for file in Path(run).glob("checkpoints/[ms]*/result.json"))
+    step = then[run]["resumed_from_step"] and then[run]["resumed_from_step"] - sum(gone)
+    assert give_command(run).attrs.get("resumed_from_step") == step
+    for stage, curve in curves.items():
         now = json.loads(Path(run, "checkpoints", stage, "result.json").read_text())["curve"]
         for new, old in zip(now, curve, strict=True):
             losses = {key: value for key, value in old.items() if key.endswith(("loss", "nll", "step"))}

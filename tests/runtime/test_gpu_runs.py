@@ -35,7 +35,7 @@ def test_the_default_recommender_trains_updates_and_serves_as_on_the_cpu(
     events = pd.read_parquet(simulated["data.path"]).sort_values("timestamp")
     old, new = events[:-200], events[-200:]
     trained = lightning_ccf.train("recommender", SHORT | ON_GPU, data=old, out=tmp_path / "run")
-    assert {"ranker", "base", "mild", "strong", "with-test"} <= set(trained.attrs["stages"])
+    assert {"ranker", "base", "candidate", "with-test"} <= set(trained.attrs["stages"])
     assert lightning_ccf.evaluate(tmp_path / "run")["test"]["ndcg@10"] == pytest.approx(
         trained["test"]["ndcg@10"], abs=0.005
     )
@@ -72,7 +72,7 @@ def test_two_gpus_train_the_default_recommender_as_two_cpus_do(
         curves_of_two_ranks("recommender", SHORT | table, prepared_log, tmp_path / str(gpu), gpu)
         for gpu in (False, True)
     )
-    assert {"ranker", "base", "mild", "strong", "with-test"} <= set(gpus)
+    assert {"ranker", "base", "candidate", "with-test"} <= set(gpus)
     for stage, loss in (("ranker", "train/list_loss"), ("base", "train/ranking_loss")):
         assert gpus[stage][loss] == pytest.approx(cpus[stage][loss], rel=0.03)
 

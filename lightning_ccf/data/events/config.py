@@ -1,5 +1,6 @@
 """The `data.*` keys that say what a log's columns mean."""
 
+import math
 import re
 import zoneinfo
 from typing import Any, Literal
@@ -13,6 +14,8 @@ CONTEXT_PREFIX = "context:"
 EVENT_TYPE = "event"
 # Beside an event's own columns: a hash of the rest of its source row, and whether it takes a like back.
 ORIGIN, UNDOES = "origin", "undoes"
+# The columns that say how an item came to be shown, each with its value for a row that does not say.
+HOW_SHOWN = {"propensity": math.nan, "randomized": False}
 _COLUMN = "column, by name or 0-based position. Unset: guessed."
 
 
@@ -23,7 +26,12 @@ class EventConfig(SourceConfig):
     time: int | str | None = Field(None, description=f"The time's {_COLUMN} `none`: there is none.")
     event: int | str | None = Field(None, description=f"The event type's {_COLUMN} `none`: there is none.")
     propensity: int | str | None = Field(
-        None, description="The column with the chance that the event was logged. Never guessed."
+        None,
+        description="The column with the chance that the item was shown, or a gap where that is unknown. "
+        "Unset: `propensity`, if there is one. `none`: there is none.",
+    )
+    randomized: int | str | None = Field(
+        None, description="The column that says yes for the rows that were shown at random. Never guessed."
     )
     context: list[str] = Field(
         [],
@@ -56,7 +64,7 @@ class EventConfig(SourceConfig):
     time_format: str | None = Field(None, description="A `strptime` pattern, for times in a rare spelling.")
     time_zone: str = Field("UTC", description="The zone of times that name none, such as `Europe/Paris`.")
 
-    @field_validator("user", "item", "rating", "time", "event", "propensity", mode="before")
+    @field_validator("user", "item", "rating", "time", "event", "propensity", "randomized", mode="before")
     @classmethod
     def _false_is_no_column(cls, column: Any) -> Any:
         # As an int, YAML's `time: no` would be the first column.

@@ -16,7 +16,7 @@ from lightning_ccf.data.reading.config import NO_COLUMN
 from lightning_ccf.data.reading.guess import Guess
 from lightning_ccf.data.reading.names import folded, listing
 from lightning_ccf.data.reading.source import Source
-from lightning_ccf.data.reading.values import Column, matches, plain, to_ids, to_text
+from lightning_ccf.data.reading.values import Column, matches, plain, to_ids, to_text, without_missing_words
 
 Flags = NDArray[np.bool_]
 
@@ -49,6 +49,7 @@ _DECLINING = (
 _ANY_NO = f"{_UNDOING}|{_REMOVING}|{_DECLINING}"
 _NEGATIVE = r"^[^\pL\d]*[-\x{2212}(][^\pL]*[1-9]|[1-9][\d.,]*-$"
 _ZERO = r"^[^\pL1-9]*0[^\pL1-9]*$"
+_FALSE = r"(?i)^(false|f|no|n|0([.,]0*)?)$"
 _TRUE = r"(?i)^(true|t|yes|y|0*[1-9][\d.,]*|0[.,]\d*[1-9]\d*)$"
 
 
@@ -124,6 +125,13 @@ def verdicts(
             is_no = _where(cells, _is_no) & (not _MONEY.fullmatch(name))
             found.take_away(column, is_no, _where(cells, lambda texts: matches(texts, _NEGATIVE)))
     return found
+
+
+def flags(cells: Column) -> tuple[Flags, Flags]:
+    """Which cells say yes, and which say neither yes nor no. A gap is a no."""
+    yes = _where(cells, lambda texts: matches(texts, r"(?i)^(true|t|yes|y|1([.,]0*)?|random(i[sz]ed)?)$"))
+    no = _where(cells, lambda texts: matches(without_missing_words(texts).fill_null("no"), _FALSE))
+    return yes, ~(yes | no)
 
 
 def _where(cells: Column, test: Callable[[pa.Array], Flags]) -> Flags:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.data.events.config import CONTEXT_PREFIX, EVENT_TYPE, ORIGIN, UNDOES, EventConfig
 from lightning_ccf.data.events.ids import doubtful_ids, refuse_nested
-from lightning_ccf.data.events.likes import among, has_type, like_guesses, outcome_columns, verdicts
+from lightning_ccf.data.events.likes import among, flags, has_type, like_guesses, outcome_columns, verdicts
 from lightning_ccf.data.events.origins import origins
 from lightning_ccf.data.events.roles import Roles
 from lightning_ccf.data.events.time_guessing import days_of, guess_time_parser, zone_named_by
@@ -48,7 +48,7 @@ class EventBlock:
 
     @property
     def events(self) -> pa.Table:
-        """user, item, liked; and time, rating, propensity and context if the log has them."""
+        """user, item, liked; and time, rating, propensity, randomized and context if the log has them."""
         return self.rows.select([name for name in self.rows.column_names if name not in (ORIGIN, UNDOES)])
 
 
@@ -133,9 +133,11 @@ class EventSource:
             if config.positive_from is not None:
                 faults["no rating"] = np.isnan(rating)
         if self.has_propensity:
-            chance = numbers["propensity"][0]
-            faults["propensity not in (0, 1]"] = ~((chance > 0) & (chance <= 1))
+            chance, unreadable = numbers["propensity"]
+            faults["propensity not in (0, 1]"] = unreadable | (chance <= 0) | (chance > 1)
             events["propensity"] = np.clip(chance, np.finfo(np.float32).tiny, 1).astype(np.float32)
+        if "randomized" in raw:
+            events["randomized"], faults["randomized neither yes nor no"] = flags(raw["randomized"])
         for name, column in self.context.items():
             events[CONTEXT_PREFIX + name] = to_labels(block.table[column], self.source.decimal)
         outcomes = {name: block.table[name] for name in self.outcomes}
@@ -179,8 +181,6 @@ def _is_null(array: pa.Array) -> np.ndarray:
 def open_events(config: EventConfig, path: str | None = None) -> EventSource:
     """Work out how the log is to be read, or say which key has to settle it."""
     source = open_source(config, path)
-    if path not in (None, config.path) and not source.has_column(config.propensity):
-        config = config.model_copy(update={"propensity": None})  # a randomized test log needs none
     sample = source.sample()
     roles = Roles(source, config, sample)
     columns, guesses = roles.columns, [*source.guesses, *roles.guesses]

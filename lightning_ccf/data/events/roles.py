@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.data.events.config import EventConfig
+from lightning_ccf.data.events.config import HOW_SHOWN, EventConfig
 from lightning_ccf.data.events.time_guessing import days_of, holds_clock_times, holds_dates, holds_times
 from lightning_ccf.data.reading.config import NO_COLUMN
 from lightning_ccf.data.reading.guess import Guess
@@ -23,6 +23,7 @@ _ABSENT = {
 }
 _TIME_WORD = re.compile(r"time|date|epoch|(^|[^a-z])(ts|at)($|[^a-z])", re.IGNORECASE)
 _NOTE = re.compile(r"\s*[(\[].*[)\]]$|\s*[*:]$")  # as in "Rating (1-5)"
+_NAMES = USUAL_NAMES | {"propensity": ({"propensity"},)}
 _MATRIX = (
     "looks like a matrix with a row for each user and a column for each item. A log has a row for each "
     "event. To reshape it in pandas, with the users as the index, and no event in a gap or a 0:\n"
@@ -44,9 +45,9 @@ class Roles:
         self.columns: dict[str, str] = {}
         self.guesses: list[Guess] = []
         self._open = []
-        for role in (*USUAL_NAMES, "propensity"):
+        for role in (*USUAL_NAMES, *HOW_SHOWN):
             wanted = getattr(config, role)
-            if wanted is None and role in USUAL_NAMES:
+            if wanted is None and role != "randomized":
                 self._open.append(role)
             elif wanted is not None and (role in _REQUIRED or str(wanted).lower() != NO_COLUMN):
                 self._assign(role, source.column(wanted, f"data.{role}"))
@@ -113,7 +114,7 @@ class Roles:
 
     def _by_name(self) -> None:
         for role in list(self._open):
-            for names in USUAL_NAMES[role]:
+            for names in _NAMES[role]:
                 found = {name: folded(_NOTE.sub("", name)) for name in self._free()}
                 found = {name: bare for name, bare in found.items() if bare in names}
                 # Beside `product_id`, `product` is its description.
@@ -124,7 +125,7 @@ class Roles:
                     ] or candidates
                 if role == "rating":
                     candidates = [
-                        n for n in candidates if names is USUAL_NAMES[role][0] or self._is_numeric(n)
+                        n for n in candidates if names is _NAMES[role][0] or self._may_be_ratings(n)
                     ]
                 if role != "event" or len(candidates) == 1:
                     self._choose(role, candidates, "by its name")
@@ -142,7 +143,7 @@ class Roles:
         texts = [name for name in self._free() if not self._is_numeric(name)]
         clocks = [name for name in texts if holds_clock_times(self._sample[name])]
         self._choose("time", [name for name in texts if holds_dates(self._sample[name])], "it holds dates")
-        slots = len(set(self._open) - {"event"}) + bool(set(texts) & set(self._free()[2:]))
+        slots = len(set(self._open) - {"event", "propensity"}) + bool(set(texts) & set(self._free()[2:]))
         if len(self._free()) > slots and set(_REQUIRED) & set(self._open) and not clocks:
             return
         if "user" in self._open and "time" in self._open and len(self._free()) > 2:
@@ -170,6 +171,11 @@ class Roles:
         words = [name for name in self._free() if name in texts and name not in clocks]
         if len(words) == 1 and len(pc.unique(to_text(self._sample[words[0]]))) <= _FEW_VALUES:
             self._choose("event", words, "it holds a few different words")
+
+    def _may_be_ratings(self, name: str) -> bool:
+        """In a log that was made from `lccf recommend`'s lists, `score` is the model's own."""
+        is_ours = name == "score" and {"fallback", "propensity"} & set(self._source.columns)
+        return self._is_numeric(name) and not is_ours
 
     def _is_numeric(self, name: str) -> bool:
         texts = to_text(self._sample[name]).drop_null()

@@ -96,6 +96,11 @@ class Bucket:
         return (column.fill_null(pa.scalar(0).cast(column.type)) if column.null_count else column).to_numpy()
 
     @cached_property
+    def randomized(self) -> NDArray[np.bool_]:
+        has_flags = "randomized" in self.events.column_names
+        return self.column("randomized") if has_flags else np.zeros(len(self.events), bool)
+
+    @cached_property
     def offsets(self) -> NDArray[np.int64]:
         return offsets_of(np.bincount(self.column("user"), minlength=len(self.users)))
 

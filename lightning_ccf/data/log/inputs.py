@@ -6,10 +6,12 @@ from typing import Any
 
 from lightning_ccf.core.seeds import digest
 from lightning_ccf.core.task import InputSummary
+from lightning_ccf.data.events.config import HOW_SHOWN
 from lightning_ccf.data.events.reader import EventSource, open_events
 from lightning_ccf.data.log.config import SIDE_FILES, LogConfig
 from lightning_ccf.data.log.side_tables import SideTable, told_of
 from lightning_ccf.data.log.splits import split_method
+from lightning_ccf.data.reading.config import NO_COLUMN
 from lightning_ccf.data.reading.guess import Guess
 from lightning_ccf.data.reading.tables.snapshot import Mark
 
@@ -98,9 +100,8 @@ def _open_test_log(config: LogConfig) -> EventSource | None:
         return None
     # Propensities describe how the main log was made; a randomized one has no use for them.
     with told_of("data.test_path"):
-        return open_events(
-            config.model_copy(update={"propensity": None, "context": [], "outcomes": None}), config.test_path
-        )
+        unread: dict[str, Any] = dict.fromkeys(HOW_SHOWN, NO_COLUMN) | {"context": [], "outcomes": None}
+        return open_events(config.model_copy(update=unread), config.test_path)
 
 
 def _briefly(opening: str, guesses: Sequence[Guess]) -> list[str]:

@@ -15,7 +15,7 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.seeds import mix
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Engine, Rows
-from lightning_ccf.data.events.config import CONTEXT_PREFIX, EVENT_TYPE, ORIGIN, UNDOES
+from lightning_ccf.data.events.config import CONTEXT_PREFIX, EVENT_TYPE, HOW_SHOWN, ORIGIN, UNDOES
 from lightning_ccf.data.events.likes import verdicts
 from lightning_ccf.data.events.reader import EventSource
 from lightning_ccf.data.health import Census, Past, without_strays
@@ -45,7 +45,7 @@ def checked_inputs(config: LogConfig, old: PreparedLog) -> LogInputs:
     inputs = LogInputs.open(config.model_copy(update={"split": "random"}))
     inputs = replace(inputs, config=config, method=config.split or ("time" if old.has_time else "random"))
     new, before = inputs.main.columns, old.manifest["columns"]
-    had = {"time": old.has_time, "rating": old.has_rating, "propensity": old.has_propensity}
+    had = {"time": old.has_time, "rating": old.has_rating}
     for role, was_there in (had | ({"event": "event" in before} if before else {})).items():
         if was_there and role not in new:
             raise InputError(
@@ -58,7 +58,7 @@ def checked_inputs(config: LogConfig, old: PreparedLog) -> LogInputs:
                 f"Set data.{role}=none."
             )
     for role, column in before.items():
-        if new.get(role) != column and getattr(config, role, "") is None:
+        if role not in HOW_SHOWN and new.get(role) != column and getattr(config, role, "") is None:
             raise InputError(
                 f"In the run's log the {role} is the column {column}, and in {config.path} it seems to be "
                 f"{new[role]}. If that is right, set data.{role}={new[role]}."
@@ -125,6 +125,12 @@ class _Merging(Preparation):
             "lost_likes": dict.fromkeys(before["lost_likes"], 0) | manifest["lost_likes"],
         }
 
+    @property
+    def _how_shown(self) -> set[str]:
+        """Exploration may begin and end on any day."""
+        had = {"propensity": self._old.has_propensity, "randomized": self._old.randomized}
+        return super()._how_shown | {name for name in had if had[name]}
+
     def _without_strays(self, log: EventSource, census: Census) -> EventSource:
         old, new = self._old, {role: list(sample.values()) for role, sample in census.ids.items()}
         ids = pa.array([*new["user"], *new["item"]], pa.string())
@@ -147,7 +153,7 @@ class _Merging(Preparation):
         self, rows: Rows, test: Rows | None, events: int, spans: Sequence[BucketRange]
     ) -> tuple[Location, Any]:
         buckets, old = self.scratch / "buckets", self._old
-        merge = _Merge(old, self._through, self._sound, self.inputs.baskets, buckets)
+        merge = _Merge(old, self._through, self._sound, self.inputs.baskets, buckets, self._how_shown)
         if not self._mirrors:
             self._reject(Tally.total(by_bucket(rows, spans, merge.add, "Merging")))
             return buckets, _AsMarked()
@@ -186,6 +192,7 @@ class _Merge:
     reader: EventSource
     baskets: bool
     parent: Location
+    how_shown: set[str]
 
     def add(self, span: BucketRange, new: pa.Table) -> Tally:
         bucket, reader = self._together(span, new), self.reader
@@ -214,17 +221,26 @@ class _Merge:
 
     def _together(self, span: BucketRange, new: pa.Table) -> Bucket:
         tables = [_rows_of(self.old, shard, self.through, self.reader) for shard in span.shards]
+        tables = list(map(self._with_how_shown, tables))
         if len(new):
-            new = new.append_column("split", pa.repeat(pa.scalar(TEST, pa.int8()), len(new)))
+            new = self._with_how_shown(new).append_column(
+                "split", pa.repeat(pa.scalar(TEST, pa.int8()), len(new))
+            )
             tables.append(new.select(tables[0].column_names).cast(tables[0].schema))
         # An event that arrives late still takes its place in time.
         bucket = Bucket.gather(pa.concat_tables(tables), None)
         return bucket.with_baskets_in_order() if self.baskets else bucket
 
+    def _with_how_shown(self, events: pa.Table) -> pa.Table:
+        for name in sorted(self.how_shown - set(events.column_names)):
+            kind = np.float32 if name == "propensity" else bool
+            events = events.append_column(name, [np.full(len(events), HOW_SHOWN[name], kind)])
+        return events
+
 
 def _mirrored(bucket: Bucket) -> tuple[Bucket, int]:
     """The new events, each in the split of its old equal, and how many old ones are left over."""
-    splits, rows = bucket.column("split").copy(), bucket.contents(without=["liked"])
+    splits, rows = bucket.column("split").copy(), bucket.contents(without=["liked", *HOW_SHOWN])
     is_new = splits == TEST
     new, old = np.flatnonzero(is_new), np.flatnonzero(~is_new)
     # Of equal rows, the first old one pairs with the first new one, and so on.
@@ -237,7 +253,7 @@ def _mirrored(bucket: Bucket) -> tuple[Bucket, int]:
 
 def _copies(bucket: Bucket) -> NDArray[np.bool_]:
     """The new events whose source rows were delivered before."""
-    is_new, rows = bucket.column("split") == TEST, bucket.contents(without=["liked"])
+    is_new, rows = bucket.column("split") == TEST, bucket.contents(without=["liked", *HOW_SHOWN])
     if ORIGIN in bucket.events.column_names:
         # Against an old event whose other columns are unknown, only the stored ones can be compared.
         origins = bucket.column(ORIGIN)
@@ -267,6 +283,7 @@ def _rows_of(log: PreparedLog, shard: int, through: int, reader: EventSource) ->
         "time": users.times,
         "rating": users.ratings,
         "propensity": users.propensities,
+        "randomized": users.randomized,
         **{CONTEXT_PREFIX + name: cells for name, cells in context.items()},
         "split": np.where(users.split <= through, TRAIN, VALIDATION).astype(np.int8),
     }

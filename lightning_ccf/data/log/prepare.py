@@ -11,6 +11,7 @@ from lightning_ccf.core.errors import InputError, LccfError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Engine, InputSummary, Rows
+from lightning_ccf.data.events.config import HOW_SHOWN
 from lightning_ccf.data.events.reader import EventSource, open_events
 from lightning_ccf.data.health import Census, doubt_about_likes, without_strays
 from lightning_ccf.data.log import layout, spill, steps
@@ -22,7 +23,7 @@ from lightning_ccf.data.log.item_features import ItemTable
 from lightning_ccf.data.log.layout import SPLIT_NAMES, TRAIN, VALIDATION
 from lightning_ccf.data.log.prepared import PreparedLog
 from lightning_ccf.data.log.scatter import Tally, by_bucket, read_events, save_by_bucket
-from lightning_ccf.data.log.splits import SplitRule, split_method, split_rule
+from lightning_ccf.data.log.splits import RandomizedHeldOut, SplitRule, split_method, split_rule
 from lightning_ccf.data.log.user_tables import UserTable
 from lightning_ccf.data.log.vocabulary import Vocabulary, total_item_counts
 from lightning_ccf.data.reading.rejections import STRAY_TIME, check_rejected_share
@@ -99,6 +100,9 @@ class Preparation:
         about_items = self._write_items(vocabulary, item_table)
         about_users = self._write_shards(rule, buckets, spans, totals["users"])
 
+        at_random = [
+            [totals[f"{name} random {kind}"] for kind in ("others", "likes")] for name in SPLIT_NAMES
+        ]
         return {
             "task": "recommender",
             "fingerprint": inputs.summary().fingerprint,
@@ -131,10 +135,16 @@ class Preparation:
             "context": list(inputs.main.context),
             "has_time": inputs.main.has_time,
             "has_rating": inputs.main.has_rating,
-            "has_propensity": inputs.main.has_propensity,
+            "has_propensity": "propensity" in self._how_shown,
+            "randomized": at_random if "randomized" in self._how_shown else None,
             "has_dislikes": totals["train likes"] < totals["train events"],
             "randomized_test": inputs.test is not None,
         }
+
+    @property
+    def _how_shown(self) -> set[str]:
+        """Which of the columns `HOW_SHOWN` the prepared log has."""
+        return HOW_SHOWN.keys() & self.inputs.main.columns
 
     def _spans(self, rows: int) -> list[BucketRange]:
         return BucketRange.covering(rows)
@@ -188,7 +198,11 @@ class Preparation:
                     "Lower data.min_user_events or data.min_item_events."
                 )
             self._reject(filtered)
-        return buckets, rule.settled(sketches, [span.folder(buckets) for span in spans], engine)
+        folders = [span.folder(buckets) for span in spans]
+        rule = rule.settled(sketches, folders, engine)
+        if "randomized" in self._how_shown:
+            return buckets, RandomizedHeldOut.around(rule, config.test_path is None, folders, engine)
+        return buckets, rule
 
     def _reject(self, *tallies: Tally) -> None:
         self.rejections += tallies
@@ -262,6 +276,9 @@ def _announce(manifest: dict[str, Any], out: Location, baskets: bool) -> None:
         f"Prepared {manifest['rows']:,} events of {manifest['users']:,} users and {manifest['items']:,} "
         f"items ({manifest['split']['method']} split: {sizes})."
     )
+    if manifest["randomized"]:
+        counts = zip(SPLIT_NAMES, map(sum, manifest["randomized"]), strict=True)
+        say(f"Rows shown at random: {', '.join(f'{rows:,} {name}' for name, rows in counts)}.")
     if manifest["ties"]:
         then = "count as baskets, whose order has no effect" if baskets else "keep their file order"
         say(f"{manifest['ties']:,} events tie in time with another of their user, and {then}.")

@@ -92,6 +92,11 @@ class PreparedLog:
         """The names of the events' further columns."""
         return self.manifest["context"]
 
+    @property
+    def randomized(self) -> list[list[int]] | None:
+        """For each split, how many of the rows that `data.randomized` marks are no likes, and likes."""
+        return self.manifest.get("randomized")
+
     def items(self) -> pa.Table:
         """`id`, and the `events` and `likes` among the training rows."""
         return self._read(layout.ITEMS, ["id", "events", "likes"], self.manifest["items"]).combine_chunks()
@@ -139,6 +144,8 @@ class PreparedLog:
             columns["ratings"] = "rating"
         if self.has_propensity:
             columns["propensities"] = "propensity"
+        if self.randomized:
+            columns["randomized"] = "randomized"
         if self.has_time:
             columns["times"] = "time"
         if self.manifest["uncounted"]:
@@ -148,6 +155,8 @@ class PreparedLog:
         per_event: dict[str, Any] = {name: np.array(events[column]) for name, column in columns.items()}
         if self.has_time and events["time"].null_count:
             per_event["times"] = _with_gaps_filled(events["time"])
+        if self.randomized:
+            per_event["randomized"] = np.array(events["randomized"].fill_null(False))
         if context:
             per_event["context"] = events.select(context).rename_columns(self.context).combine_chunks()
         groups = users.select(group_columns).rename_columns(names) if names else None

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import ArrayLike, NDArray
 
-_PER_EVENT = ("items", "liked", "split", "ratings", "propensities", "times", "counted")
+_PER_EVENT = ("items", "liked", "split", "ratings", "propensities", "randomized", "times", "counted")
 _PER_USER = ("groups", "features")
 
 
@@ -20,8 +20,8 @@ def offsets_of(lengths: ArrayLike) -> NDArray[np.int64]:
 class Sequences:
     """User `u` owns the events `offsets[u]:offsets[u + 1]`, oldest first. Treat the arrays as read-only.
 
-    `split` never falls along a sequence, except under the random split, which keeps the order of time.
-    Events from a separate test log come last, with NaN for a rating or propensity that it lacks.
+    Events keep the order of time, so `split` can fall along a sequence: under the random split, and at a
+    randomized row. Those of a separate test log come last. NaN stands for an unknown rating or propensity.
     """
 
     users: pa.Array
@@ -41,9 +41,14 @@ class Sequences:
     moments: NDArray[np.int64] | None = (
         None  # when each user's list is asked for; None for the model's own time
     )
+    randomized: NDArray[np.bool_] | None = None  # whether the item was shown at random
 
     def __len__(self) -> int:
         return len(self.keys)
+
+    @property
+    def at_random(self) -> NDArray[np.bool_]:
+        return np.zeros(len(self.items), bool) if self.randomized is None else self.randomized
 
     def take(self, user_rows: ArrayLike) -> "Sequences":
         """These users, in this order."""

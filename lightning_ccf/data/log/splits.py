@@ -78,7 +78,7 @@ class CutSplit:
         return [Window.of(clock, each) for each in bounds]
 
     def _counted_clock(self, bucket: Bucket) -> NDArray[np.int64]:
-        return self._clock(bucket)[bucket.column("counted") & ~bucket.column("appended")]
+        return self._clock(bucket)[bucket.column("counted") & ~bucket.column("appended") & ~bucket.randomized]
 
     def _clock(self, bucket: Bucket) -> NDArray[np.int64]:
         if self.seed is None:
@@ -109,7 +109,7 @@ class LeaveOneOut:
 
     def labels(self, bucket: Bucket) -> NDArray[np.int8]:
         user, appended = bucket.column("user"), bucket.column("appended")
-        running = offsets_of(bucket.column("liked") & ~appended)
+        running = offsets_of(bucket.column("liked") & ~appended & ~bucket.randomized)
         likes_so_far = running[1:] - running[bucket.offsets[user]]
         likes_to_come = running[bucket.offsets[user + 1]] - running[1:]
         last = TEST if self.holds_out_test else VALIDATION
@@ -130,10 +130,61 @@ class LeaveOneOut:
         )
 
 
-SplitRule = CutSplit | LeaveOneOut
+@dataclass(frozen=True)
+class RandomizedHeldOut:
+    """Keeps the rows that were shown at random out of training, and half or more of them out of the test.
+
+    The `logged` rule splits the others. By time, its test starts no earlier than the middle randomized row.
+    """
+
+    logged: CutSplit | LeaveOneOut
+    holds_out_test: bool
+
+    @classmethod
+    def around(
+        cls, logged: CutSplit | LeaveOneOut, holds_out_test: bool, buckets: Sequence[Location], engine: Engine
+    ) -> "RandomizedHeldOut":
+        if isinstance(logged, CutSplit) and logged.seed is None and len(logged.cuts) > 1:
+            sketches = list(engine.map(_randomized_times, buckets, "Finding the cuts"))
+            if rows := sum(sketch.count for sketch in sketches):
+                middle = bounds_of(rows // 2, sketches)[1]
+                logged = replace(logged, cuts=(logged.cuts[0], max(logged.cuts[1], middle)))
+        return cls(logged, holds_out_test)
+
+    def labels(self, bucket: Bucket) -> NDArray[np.int8]:
+        logged, labels = self.logged, self.logged.labels(bucket)
+        if isinstance(logged, CutSplit) and logged.seed is None:
+            is_test = _untied_times(bucket) >= logged.cuts[1] if len(logged.cuts) > 1 else labels == TEST
+        else:
+            is_test = (_user_draws(bucket) % 2 == 1) & self.holds_out_test
+        return np.where(bucket.randomized, VALIDATION + is_test, labels).astype(np.int8)
+
+    def described(self) -> dict[str, Any]:
+        return self.logged.described()
+
+    def remedy(self, starved: int) -> str:
+        return self.logged.remedy(starved)
 
 
-def split_rule(config: LogConfig, has_time: bool, seed: int) -> SplitRule:
+def _user_draws(bucket: Bucket) -> NDArray[np.int64]:
+    """For each event, its user's number below 1,000."""
+    return (mix(bucket.users["key"].to_numpy()) % np.uint64(1000)).astype(np.int64)[bucket.column("user")]
+
+
+def _untied_times(bucket: Bucket) -> NDArray[np.int64]:
+    """Less than a microsecond later, so that an experiment of a single date can be divided by user."""
+    return bucket.column("time") + _user_draws(bucket)
+
+
+def _randomized_times(folder: Location) -> Sketch:
+    bucket = Bucket.load(folder)
+    return Sketch.of(_untied_times(bucket)[bucket.randomized])
+
+
+SplitRule = CutSplit | LeaveOneOut | RandomizedHeldOut
+
+
+def split_rule(config: LogConfig, has_time: bool, seed: int) -> CutSplit | LeaveOneOut:
     method = split_method(config, has_time)
     if method == "leave_one_out":
         return LeaveOneOut(config.keep_first_likes, config.test_path is None)

@@ -15,7 +15,7 @@ from lightning_ccf.data.log.keys import shard_of, user_keys
 from lightning_ccf.data.log.order_statistics import Sketch
 from lightning_ccf.data.log.scatter import Tally
 from lightning_ccf.data.log.sequences import offsets_of
-from lightning_ccf.data.log.splits import SplitRule
+from lightning_ccf.data.log.splits import CutSplit, LeaveOneOut, SplitRule
 from lightning_ccf.data.log.user_tables import UserTable
 from lightning_ccf.data.log.vocabulary import save_item_counts
 
@@ -23,7 +23,12 @@ ITEM_COUNTS = "item-counts"
 
 
 def gather(
-    test: Location | None, rule: SplitRule, baskets: bool, parent: Location, span: BucketRange, rows: pa.Table
+    test: Location | None,
+    rule: CutSplit | LeaveOneOut,
+    baskets: bool,
+    parent: Location,
+    span: BucketRange,
+    rows: pa.Table,
 ) -> Sketch:
     bucket = Bucket.gather(rows, spill.load(span.folder(test)) if test else None)
     bucket = (bucket.with_baskets_in_order() if baskets else bucket).weighed()
@@ -32,7 +37,7 @@ def gather(
 
 
 def apply_filter(
-    core: CoreFilter, rule: SplitRule, source: Location, target: Location, span: BucketRange
+    core: CoreFilter, rule: CutSplit | LeaveOneOut, source: Location, target: Location, span: BucketRange
 ) -> tuple[Sketch, Tally]:
     bucket, rejected = core.apply(Bucket.load(span.folder(source)))
     bucket.save(span.folder(target))
@@ -52,6 +57,8 @@ def count(rule: SplitRule, folder: Location) -> Counter[str]:
         rows = labels == split
         totals[f"{name} events"] = int(rows.sum())
         totals[f"{name} likes"] = int((rows & liked).sum())
+        totals[f"{name} random others"] = int((rows & bucket.randomized & ~liked).sum())
+        totals[f"{name} random likes"] = int((rows & bucket.randomized & liked).sum())
         totals[f"{name} users"] = int(np.count_nonzero(np.bincount(bucket.column("user")[rows])))
     return totals
 

@@ -11,7 +11,7 @@ NO_COLUMN = "none"
 WHITESPACE = "whitespace"
 SEPARATOR_NAMES = {"comma": ",", "tab": "\t", "semicolon": ";", "pipe": "|"}
 MOST_LINE_BYTES, _MOST_COLUMNS = 2**20, 4096
-_COLUMN_KEYS = ("user", "item", "rating", "time", "event", "propensity", "target", "id")
+_COLUMN_KEYS = ("user", "item", "rating", "time", "event", "propensity", "randomized", "target", "id")
 
 
 class SourceConfig(DataConfig):

@@ -31,6 +31,8 @@ _KEYS_TO_CHECK = {
     NO_USER: 'data.user (if they are anonymous visitors, set data.anonymous_users="")',
     "no item": "data.item",
     "rating": "data.rating (`none` leaves ratings out)",
+    "propensity": "data.propensity, which takes chances and no percentages (`none` leaves them out)",
+    "randomized": "data.randomized, whose cells are true or false, 1 or 0, yes or no",
     STRAY_TIME: "those rows (if their times are right, set data.check_times=false)",
     " time": "data.time (`none` leaves times out), data.time_unit and data.time_format",
 }

@@ -1,43 +1,32 @@
-"""`constraint.name=auto`: short constrained stages from the base model, and the choice among them."""
+"""`constraint.name=auto`: the do-expectation and a constraint are each kept if they lift the served lists."""
 
 from collections.abc import Mapping
-from typing import NamedTuple
 
 from lightning_ccf.recommender.ccf.config import ConstraintConfig
 
-# What a candidate's validation adds to its scores: its goal less the base model's, and that mean's error.
-GAIN, GAIN_ERROR = "gain_over_base", "gain_error"
-# The NDCG@10 that accidental events cost it, and the base model, on the same users.
-ACCIDENT_LOSS, BASE_ACCIDENT_LOSS = "accident_loss", "base_accident_loss"
+# The stage that goes on from the base model under the constraint.
+CANDIDATE = "candidate"
+# Validation scores, each with its standard error: the served lists' lead with the do-expectation over those
+# without it, and the candidate's lead over the base model.
+DO_GAIN, CONSTRAINT_GAIN = ("do_gain", "do_gain_error"), ("constraint_gain", "constraint_gain_error")
+# A constrained epoch costs about 1.7 plain ones, and a full rate would undo the base model's averaging.
+EPOCH_SHARE, RATE_SHARE = 0.08, 0.3
+_STANDARD_ERRORS = 2
 
 
-class Candidate(NamedTuple):
-    """Its weight is a multiple of `constraint.weight`, and its epochs a share of the base stage's."""
-
-    weight_factor: float
-    epoch_share: float
-
-    def constraint(self, config: ConstraintConfig) -> ConstraintConfig:
-        # Selection would cost another pass, and changed no result that we could measure.
-        keys = {"name": "discrete", "start": "base", "select": False}
-        return config.model_copy(update=keys | {"weight": config.weight * self.weight_factor})
-
-    def epochs(self, base_epochs: int) -> int:
-        return max(1, round(base_epochs * self.epoch_share))
+def candidate_constraint(config: ConstraintConfig) -> ConstraintConfig:
+    # Selection would cost another pass, and changed no result that we could measure.
+    return config.model_copy(update={"name": "discrete", "start": "base", "select": False})
 
 
-# From weak to strong. A constrained epoch costs about 1.7 plain ones, so together they add about half.
-CANDIDATES = {"mild": Candidate(0.4, 0.1), "strong": Candidate(1.0, 0.2)}
+def is_beyond_chance(gain: float, error: float) -> bool:
+    return gain > _STANDARD_ERRORS * error > 0
 
 
-def within_noise(scores: Mapping[str, float]) -> bool:
-    """The one-standard-error rule. With too few validation rows to give an error, nothing passes."""
-    error = scores[f"validation/{GAIN_ERROR}"]
-    return error > 0 and scores[f"validation/{GAIN}"] >= -error
+def gain_of(scores: Mapping[str, float], names: tuple[str, str]) -> tuple[float, float]:
+    """From a row of a stage's curves. What was not measured gains nothing."""
+    return scores.get(f"validation/{names[0]}", 0.0), scores.get(f"validation/{names[1]}", 0.0)
 
 
-def strongest_within_noise(scores: Mapping[str, Mapping[str, float]]) -> str | None:
-    """From each candidate's last row of the curves, the one to keep; None keeps the base model."""
-    return next(
-        (name for name in reversed(CANDIDATES) if name in scores and within_noise(scores[name])), None
-    )
+def keeps(scores: Mapping[str, float], names: tuple[str, str]) -> bool:
+    return is_beyond_chance(*gain_of(scores, names))

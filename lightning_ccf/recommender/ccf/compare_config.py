@@ -8,7 +8,6 @@ from pydantic import Field, field_validator, model_validator
 from lightning_ccf.core.section import Section
 
 POPULARITY = "popularity"
-DOUBLY_ROBUST = "doubly_robust"
 
 
 class Arm(Section):
@@ -34,9 +33,6 @@ STANDARD_ARMS = {
     "base": Arm(settings=_PLAIN, space="training", control=True),
     "longer": Arm(settings=_LONGER, space="training", builds_on="base", control=True),
     "ips": Arm(settings=_LONGER | {"loss.ips": True}, space="propensity", builds_on="base"),
-    DOUBLY_ROBUST: Arm(
-        settings=_LONGER | {"loss.name": "doubly_robust"}, space="propensity", builds_on="base"
-    ),
     "augmentation": _constrained("augmentation", "augmentation", select=False),
     "dropout": _constrained("dropout", "dropout"),
     "discrete": _constrained("discrete", "constraint"),

@@ -13,12 +13,15 @@ from lightning_ccf.recommender.network.batching.ragged import owners
 from lightning_ccf.recommender.network.losses.config import LOSSES
 from lightning_ccf.recommender.ranking.scorers import Scores, item_blocks
 
+EARLIER = "earlier"
+
 
 @dataclass(frozen=True)
 class DoExpectation:
     """P(v | do) = alpha P(v | x) + (1 - alpha) / n * sum_i P(v | x'_i), for `n` edits x' by `rule`.
 
-    P is a softmax over the items that could be recommended, or else a sigmoid.
+    P is a softmax over the items that could be recommended, or else a sigmoid. Under the rule EARLIER,
+    the x' are all the beginnings of x, and the network's states are averaged in place of P.
     """
 
     alpha: float
@@ -27,11 +30,15 @@ class DoExpectation:
     softmax: bool
     exclude_seen: bool = True
     options: Any = None
+    # Whether a sigmoid's mean is given as its logit, and not as its log.
+    as_logit: bool = False
 
     @classmethod
-    def of(cls, config: RecommenderConfig, loss: str) -> "DoExpectation | None":
-        """None where the config asks for the plain score."""
+    def of(cls, config: RecommenderConfig, loss: str, is_kept: bool = False) -> "DoExpectation | None":
+        """None for the plain score. `is_kept` says that `auto` chose the do-expectation for this model."""
         wanted, constraint = config.evaluation, config.constraint
+        if wanted.do_alpha is None:
+            return IN_ONE_PASS if is_kept else None
         if wanted.do_alpha == 1:
             return None
         softmax = LOSSES.load(loss).is_softmax
@@ -43,6 +50,9 @@ class DoExpectation:
             wanted.excludes_seen,
             constraint.options,
         )
+
+
+IN_ONE_PASS = DoExpectation(0.0, 1, EARLIER, False)
 
 
 class ExpectedScores:
@@ -68,7 +78,8 @@ class ExpectedScores:
             each + offset[rows] if self._do.softmax else torch.nn.functional.logsigmoid(each) + offset
             for each, offset in zip(scores, self._offsets, strict=True)
         ]
-        return torch.stack(logs).logsumexp(0)
+        mixed = torch.stack(logs).logsumexp(0)
+        return mixed.exp().logit(1e-6) if self._do.as_logit and not self._do.softmax else mixed
 
     def _log_total(self, scores: Scores, seen: Sequences, items: int) -> Tensor:
         rows, totals = owners(seen), []
@@ -78,3 +89,14 @@ class ExpectedScores:
             totals.append(values.logsumexp(1))
         # A user who has seen every item has nothing to share out.
         return torch.stack(totals).logsumexp(0).nan_to_num(neginf=0.0)
+
+
+def last_and_earlier(states: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
+    """From `states` [U, L, D]: each user's at the position `last` [U], and the mean of those up to it.
+
+    A state counts by the number of events that it has read, since a short history says little of taste.
+    """
+    events = torch.arange(1, states.shape[1] + 1, device=states.device)
+    weights = (events * (events <= last[:, None] + 1)).to(states.dtype)
+    mean = ((weights / weights.sum(1, keepdim=True))[:, None] @ states)[:, 0]
+    return states.gather(1, last.view(-1, 1, 1).expand(-1, 1, states.shape[2]))[:, 0], mean

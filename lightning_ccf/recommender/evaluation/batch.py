@@ -14,6 +14,8 @@ from lightning_ccf.recommender.network.batching.ragged import owners
 
 # Where histories roll forward, so many of a user's visits are scored, so that no few users decide.
 _MOST_VISITS = 20
+# Randomized rows are scarce, so far more of those count.
+MOST_DAYS = 365
 SAMPLED_CANDIDATES = 100
 # Sampled candidates come from a stretch of this many items in a shuffled catalogue.
 _SAMPLING_POOL = 4096
@@ -59,10 +61,15 @@ def eval_batches(
 ) -> Iterator[EvalBatch]:
     """Blocks of the requests that have something to find in this split."""
     asked, start = (users.split == split) & (users.liked | (candidates == "rated")), horizon.start_of(split)
+    visits = _MOST_VISITS
+    if candidates == "rated":
+        asked &= users.at_random == (split in horizon.randomized)
+        if split in horizon.randomized:
+            horizon, visits = horizon.day_by_day, MOST_DAYS
     if start is not None and horizon.limit and users.times is not None:
         asked &= users.times < start + horizon.limit
     rows = {key: row for row, key in enumerate(users.keys.tolist())} if candidates == "sampled" else {}
-    for history, held_out in horizon.requests(users, users.split < split, asked, start, _MOST_VISITS):
+    for history, held_out in horizon.requests(users, users.split < split, asked, start, visits):
         events, sampled = len(held_out.items), None
         if candidates != "rated":
             first = np.zeros(events, bool)

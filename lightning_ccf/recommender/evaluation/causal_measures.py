@@ -1,7 +1,5 @@
 """The per-user measures of what CCF promises. NaN stands for a user whom a measure does not concern."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -14,87 +12,55 @@ from lightning_ccf.recommender.evaluation import probes
 from lightning_ccf.recommender.evaluation.batch import EvalBatch
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH, WEIGHT_PREFIX, EvaluationConfig
 from lightning_ccf.recommender.network.batching.ragged import owners
-from lightning_ccf.recommender.ranking.lists import RankingResult, rank, seen_pairs, top_items
+from lightning_ccf.recommender.ranking.lists import RankingResult, rank
 from lightning_ccf.recommender.ranking.network_scorer import ModelScorer
-from lightning_ccf.recommender.ranking.scorers import Scorer
+from lightning_ccf.recommender.ranking.scorers import Scorer, item_blocks
 
 Columns = dict[str, NDArray[np.float64]]
 MEANINGS = {
-    "tail_recall": "recall of the targets outside the most popular fifth",
-    "snips_like_rate": "rate of likes if the list were shown, estimated from the held-out ratings",
+    "log_loss": "cross-entropy of the chances of a like (lower is better)",
     "accident_ndcg": "NDCG when a fifth of each history is replaced by accidental events",
     "accident_loss": "NDCG lost to those accidental events (lower is better)",
-    "planted": "users whose list gains a tail item after three planted events (lower is better)",
     "do_error": "squared error against the true chance of a like (lower is better)",
 }
 _MOST_ITEMS_FOR_DO_ERROR = 2000
+_LEAST_CHANCE = 1e-7
 
 
-@dataclass(frozen=True)
-class CausalMeasures:
-    """`inverse_propensities` weights held-out events, and gives None where they were shown at random.
+def log_loss(batch: EvalBatch, result: RankingResult) -> Columns:
+    """For scores that are chances: each user's mean over the rated items that the model knows, and count."""
+    is_known = np.isfinite(result.held_out_scores)
+    chances, owner = result.held_out_scores[is_known].astype(np.float64), owners(batch.held_out)[is_known]
+    losses = -np.log(np.where(result.held_out_liked[is_known], chances, 1 - chances).clip(_LEAST_CHANCE))
+    rows, sums = (np.bincount(owner, each, len(batch.held_out)).astype(np.float64) for each in (None, losses))
+    return {"log_loss": np.where(rows > 0, sums / rows.clip(1), np.nan), f"{WEIGHT_PREFIX}log_loss": rows}
 
-    `truth` is given only for a network whose scores are the logits of a like.
+
+def under_accidents(
+    scorer: Scorer, batch: EvalBatch, result: RankingResult, config: EvaluationConfig, is_probed: bool
+) -> Columns:
+    """A block that is not probed gets the columns, empty."""
+    accidental = np.full(len(batch.history), np.nan)
+    if is_probed:
+        accidental = probes.accidental_ndcg(scorer, batch, partial(rank, config=config))
+    return {
+        f"accident_ndcg@{LIST_LENGTH}": accidental,
+        f"accident_loss@{LIST_LENGTH}": probes.ndcg_of(result) - accidental,
+    }
+
+
+def do_error(scorer: Scorer, history: Sequences, truth: Truth) -> NDArray[np.float64]:
+    """Each user's mean squared error against P(like | user, do(item)), over at most 2,000 items.
+
+    The `scorer` is a ranker of likes, or a network that has learned likes and dislikes.
     """
-
-    config: EvaluationConfig
-    network: ModelScorer
-    inverse_propensities: Callable[[Sequences], NDArray[np.float64] | None]
-    truth: Truth | None
-
-    def of_ranking(self, batch: EvalBatch, result: RankingResult) -> Columns:
-        """Those that the ranking gives at no further cost."""
-        likes = batch.held_out.only(result.held_out_liked)
-        found = result.held_out_ranks[result.held_out_liked] <= LIST_LENGTH
-        catalogue = self.network.catalogue
-        in_tail = (likes.items >= catalogue.head) & (likes.items < catalogue.trained)
-        columns = _weighted_mean(f"tail_recall@{LIST_LENGTH}", likes, found, in_tail)
-        if (weights := self.inverse_propensities(likes)) is not None:
-            columns |= _weighted_mean(f"snips_recall@{LIST_LENGTH}", likes, found, weights)
-        return columns
-
-    def of_lists(self, scorer: Scorer, batch: EvalBatch) -> Columns:
-        """The off-policy estimate of the rate of likes in the top 10, where dislikes are held out too."""
-        if batch.candidates != "rated":
-            return {}
-        rated, seen = batch.held_out, seen_pairs(batch, self.config)
-        lists = top_items(scorer.scores(batch.history), len(scorer.catalogue), LIST_LENGTH, seen)[0]
-        listed = (lists[owners(rated)] == rated.items[:, None]).any(axis=1)
-        weights = self.inverse_propensities(rated)
-        weights = listed if weights is None else listed * weights
-        return _weighted_mean(f"snips_like_rate@{LIST_LENGTH}", rated, rated.liked, weights)
-
-    def of_probes(self, scorer: Scorer, batch: EvalBatch, result: RankingResult, probed: bool) -> Columns:
-        """Those that need the users scored again. A block that is not `probed` gets the columns, empty."""
-        if not self.config.probe_users:
-            return {}
-        accidental, pushed, error = np.full((3, len(batch.history)), np.nan)
-        if probed:
-            accidental = probes.accidental_ndcg(scorer, batch, partial(rank, config=self.config))
-            seen = seen_pairs(batch, self.config)
-            pushed = probes.planted(scorer, self.network.rows[:, :-1], batch.history, seen)
-            if self.truth is not None:
-                error = do_error(self.network, batch.history, self.truth)
-        return {
-            f"accident_ndcg@{LIST_LENGTH}": accidental,
-            f"accident_loss@{LIST_LENGTH}": probes.ndcg_of(result) - accidental,
-            f"planted@{LIST_LENGTH}": pushed,
-        } | ({} if self.truth is None else {"do_error": error})
-
-
-def do_error(network: ModelScorer, history: Sequences, truth: Truth) -> NDArray[np.float64]:
-    """Each user's mean squared error against P(like | user, do(item)), over at most 2,000 items."""
-    trained = network.catalogue.trained
-    items = np.arange(0, trained, -(-trained // _MOST_ITEMS_FOR_DO_ERROR))
-    scores = network.scores(history).against(torch.from_numpy(items))
-    # The do-expectation's score is a log probability, and the plain one a logit.
-    chances = (scores.sigmoid() if network.do is None else scores.exp()).cpu().numpy()
-    errors = (chances - truth.like_probabilities(history.users, network.catalogue.ids.take(items))) ** 2
-    return np.where(network.falls_back(history), np.nan, errors.mean(axis=1, dtype=np.float64))
-
-
-def _weighted_mean(name: str, events: Sequences, values: NDArray, weights: NDArray) -> Columns:
-    """Each user's weighted mean and total weight, from which the mean over all events follows."""
-    totals, sums = (np.bincount(owners(events), each, len(events)) for each in (weights, weights * values))
-    means = np.divide(sums, totals, out=np.full(len(events), np.nan), where=totals > 0)
-    return {name: means, WEIGHT_PREFIX + name: totals.astype(np.float64)}
+    catalogue, scores = scorer.catalogue, scorer.scores(history)
+    items = np.arange(0, catalogue.trained, -(-catalogue.trained // _MOST_ITEMS_FOR_DO_ERROR))
+    blocks = item_blocks(len(items), scores.block_items)
+    chances = torch.cat([scores.against(torch.from_numpy(items[block])) for block in blocks], 1).cpu()
+    if isinstance(scorer, ModelScorer):
+        # A mixture of several passes gives the log of a chance, and a single pass its logit.
+        chances = chances.sigmoid() if scorer.do is None else chances.exp()
+    errors = (chances.numpy() - truth.like_probabilities(history.users, catalogue.ids.take(items))) ** 2
+    is_known = np.bincount(owners(history), history.items < len(catalogue), len(history)) > 0
+    return np.where(is_known, errors.mean(axis=1, dtype=np.float64), np.nan)

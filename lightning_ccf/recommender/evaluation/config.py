@@ -16,8 +16,8 @@ class EvaluationConfig(Section):
     candidates: Literal["auto", "catalogue", "sampled", "rated"] = Field(
         "auto",
         description="Rank the whole catalogue, the targets against 100 items the user never met, or "
-        "the user's held-out rated items. `auto`: `rated` with `data.test_path` and dislikes, else "
-        "`catalogue`.",
+        "the user's held-out rated items. `auto`: `rated` with dislikes and `data.test_path` or "
+        "`data.randomized`, else `catalogue`.",
     )
     k: tuple[PositiveInt, ...] = Field((1, 5, 10), description="Cut-offs of the metrics; 10 is always one.")
     goal: str | None = Field(
@@ -36,21 +36,23 @@ class EvaluationConfig(Section):
     max_users: int | None = Field(
         100_000, ge=1, description="Score about this many users of each held-out split. `null`: all."
     )
-    do_alpha: float = Field(
-        1.0,
+    do_alpha: float | None = Field(
+        None,
         ge=0,
         le=1,
-        description="The observed history's share in the do-expectation; 1 is the plain score.",
+        description="The observed history's share in the do-expectation; 1 is the plain score. "
+        "Unset: 1, unless `constraint.name=auto` kept the do-expectation.",
     )
     do_n: int = Field(4, ge=1, description="Counterfactual histories in the do-expectation.")
-    do_rule: Literal["shuffle"] | None = Field(
+    do_rule: Literal["earlier", "shuffle"] | None = Field(
         None,
-        description="`shuffle` makes those histories by reordering the events. Unset: `constraint.rule`.",
+        description="`earlier` takes the user's own earlier histories, in one pass. `shuffle` reorders the "
+        "events. Unset: `constraint.rule`.",
     )
     probe_users: int = Field(
         1000,
         ge=0,
-        description="About this many users are probed with accidental and planted events. 0: none.",
+        description="About this many users are probed with accidental events. 0: none.",
     )
     check_served: bool = Field(
         True, description="Fail a run whose newest events make the lists collapse, or change without cause."

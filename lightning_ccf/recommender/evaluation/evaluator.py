@@ -2,11 +2,13 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
+from scipy.special import expit
 
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Engine, Evaluation, Split
@@ -16,10 +18,9 @@ from lightning_ccf.data.simulator.truth import Truth
 from lightning_ccf.data.writing import write_table
 from lightning_ccf.recommender.catalogue import IndexedLog, in_sample, sample_limits
 from lightning_ccf.recommender.config import RecommenderConfig
-from lightning_ccf.recommender.evaluation import diagnostics, simpson
-from lightning_ccf.recommender.evaluation.batch import EvalBatch, eval_batches
+from lightning_ccf.recommender.evaluation import causal_measures, diagnostics, log_bias, simpson, traffic
+from lightning_ccf.recommender.evaluation.batch import EvalBatch, Pairs, eval_batches
 from lightning_ccf.recommender.evaluation.breakdown import MODEL, Breakdown
-from lightning_ccf.recommender.evaluation.causal_measures import CausalMeasures
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
 from lightning_ccf.recommender.evaluation.examples import examples
 from lightning_ccf.recommender.evaluation.horizon import USERS_PER_BLOCK, Horizon
@@ -28,15 +29,16 @@ from lightning_ccf.recommender.network.batching.per_process import PerProcess
 from lightning_ccf.recommender.network.batching.ragged import owners
 from lightning_ccf.recommender.network.losses.config import LOSSES
 from lightning_ccf.recommender.network.plan import candidates_of
-from lightning_ccf.recommender.ranking.config import BOOSTING, COUNTS, FIRST_STAGE, NETWORK, POPULARITY
-from lightning_ccf.recommender.ranking.lists import RankingResult, rank, seen_pairs
+from lightning_ccf.recommender.ranking.config import BOOSTING, LIKE_RATES, NETWORK, PARTS, POPULARITY
+from lightning_ccf.recommender.ranking.lists import RankingResult, rank, seen_pairs, top_items
 from lightning_ccf.recommender.ranking.rankers import Rankers, served_name
 from lightning_ccf.recommender.ranking.scorers import (
     Scorer,
     item_blocks,
 )
-from lightning_ccf.recommender.ranking.two_stages import TwoStages
+from lightning_ccf.recommender.ranking.two_stages import TwoStages, scores_at
 from lightning_ccf.recommender.saved.model import SavedRecommender
+from lightning_ccf.recommender.signals.rates import Rates
 
 _SPLITS = {"validation": VALIDATION, "test": TEST}
 
@@ -49,6 +51,8 @@ class _Totals:
     item_scores: NDArray[np.float64] | int = 0
     breakdown: Breakdown = field(default_factory=Breakdown)
     examples: list[dict[str, Any]] = field(default_factory=list)
+    bias: NDArray[np.int64] | int = 0
+    explored: traffic.Traffic = field(default_factory=lambda: traffic.Traffic(MODEL))
 
     def merge(self, other: "_Totals") -> None:
         for name, tally in self.tallies.items():
@@ -57,6 +61,8 @@ class _Totals:
         self.breakdown.merge(other.breakdown)
         self.feedback.add(other.feedback.items())
         self.item_scores = self.item_scores + other.item_scores
+        self.bias = self.bias + other.bias
+        self.explored.merge(other.explored)
 
 
 def evaluate_split(
@@ -77,16 +83,22 @@ def evaluate_split(
     for result in results:
         totals.merge(result)
     rows = totals.counts.pop("rows", 0)
+    details: dict[str, Any] = {"candidates": candidates}
+    details |= {"traffic": totals.explored.details()} if totals.explored.sums else {}
     if not rows:
-        return Evaluation({}, 0, {}, {"candidates": candidates})
+        return Evaluation({}, 0, {}, details)
     metrics = {name: tally.metrics() for name, tally in totals.tallies.items()}
-    details = {"candidates": candidates, **totals.counts, **totals.tallies[MODEL].details()}
+    details["liked_share"] = totals.counts.pop("likes") / rows
+    details |= {**totals.counts, **totals.tallies[MODEL].details()}
+    is_appended = split == "test" and log.randomized_test
+    details["at_random"] = candidates == "rated" and (is_appended or _SPLITS[split] in horizon.randomized)
+    details |= {"bias": log_bias.bias_details(totals.bias)} if isinstance(totals.bias, np.ndarray) else {}
     details["share_of_users"] = sampled / log.users
     details["popularity"] = totals.tallies["popularity"].details()
     details |= totals.breakdown.details() | {"examples": totals.examples} | _about(config, model, log)
     if totals.feedback and isinstance(totals.item_scores, np.ndarray):
         details["simpson"] = simpson.paradoxes(totals.feedback, totals.item_scores)
-    parts = {name: metrics.pop(name) for name in (NETWORK, FIRST_STAGE, COUNTS) if name in metrics}
+    parts = {name: metrics.pop(name) for name in (NETWORK, *PARTS) if name in metrics}
     return Evaluation(metrics.pop(MODEL), rows, metrics, details, parts)
 
 
@@ -113,6 +125,7 @@ def _about(config: RecommenderConfig, model: Location, log: PreparedLog) -> dict
         "weights": manifest["rankers"].get(name),
         "learned": saved.learned and {key: each for key, each in saved.learned.items() if key != "features"},
         "horizon": config.ranker.horizon,
+        "auto": saved.tried_by_auto,
     }
 
 
@@ -132,6 +145,14 @@ class _ShardJob:
         return self.loaded.get(_Evaluator, self).score_shard(*shard_and_limit)
 
 
+def _folder_of(scorer: str) -> str:
+    return "" if scorer == MODEL else f"baselines/{scorer}/"
+
+
+def _gives_chances(scorer: Scorer) -> bool:
+    return isinstance(scorer, TwoStages) and scorer.gives_chances
+
+
 class _Evaluator:
     def __init__(self, job: _ShardJob) -> None:
         saved = SavedRecommender.open(job.model)
@@ -148,8 +169,7 @@ class _Evaluator:
         self._truth = Truth.open(job.config.data.truth_path) if job.config.data.truth_path else None
         self._sample = sample_limits(job.log, self._config.sample_users)
         self._probed = sample_limits(job.log, self._config.probe_users or None)
-        like_truth = self._truth if LOSSES.load(saved.manifest["loss"]).learns_from_dislikes else None
-        self._causal = CausalMeasures(self._config, self._network, self._inverse_propensities, like_truth)
+        self._learned_likes = LOSSES.load(saved.manifest["loss"]).learns_from_dislikes
 
     def score_shard(self, shard: int, user_limit: int | None) -> _Totals:
         job, users = self._job, self._log.sequences(shard, user_limit)
@@ -157,7 +177,7 @@ class _Evaluator:
             {name: Tally(self._config, job.candidates, self._catalogue) for name in self._scorers}
         )
         sampled_keys = users.keys[in_sample(users, self._sample.get(shard, 0))]
-        tables = defaultdict(list)
+        tables: dict[str, list[pa.Table]] = defaultdict(list)
         for block, batch in enumerate(
             eval_batches(users, _SPLITS[job.split], job.candidates, self._catalogue, job.horizon)
         ):
@@ -170,7 +190,7 @@ class _Evaluator:
                 totals.examples = examples(batch, results[MODEL], self._log, self._config.name_users)
             for name, tally in totals.tallies.items():
                 result = results[name]
-                prefix = "" if name == MODEL else f"baselines/{name}/"
+                prefix = _folder_of(name)
                 tables[f"{prefix}per_user"].append(self._record(name, tally, batch, result, sampled, probed))
                 if job.candidates == "rated":
                     tables[f"{prefix}per_rating"].append(self._ratings(batch.held_out, result))
@@ -178,6 +198,11 @@ class _Evaluator:
                     totals.counts.update(self._counts(batch, result))
             if job.split == "test" and users.groups is not None and len(sampled):
                 totals.item_scores = totals.item_scores + self._summed_scores(batch.history.take(sampled))
+        if job.split == "test" and job.log.has_propensity:
+            self._score_traffic(users, totals.explored, tables)
+        if job.split == "test" and job.log.has_dislikes and (job.log.randomized or job.log.randomized_test):
+            at_random = users.at_random | ((users.split == TEST) & job.log.randomized_test)
+            totals.bias = log_bias.like_counts(users, at_random, self._catalogue)
         if job.split == "test":
             logged = users.only(users.split < TEST) if job.log.randomized_test else users
             totals.feedback.add(simpson.feedback_sums(logged, self._simpson_items).items())
@@ -185,9 +210,37 @@ class _Evaluator:
             write_table(pa.concat_tables(parts), job.out / f"{folder}/{job.split}/part-{shard:05d}.parquet")  # type: ignore[operator]
         return totals
 
+    def _score_traffic(
+        self, users: Sequences, sums: traffic.Traffic, tables: dict[str, list[pa.Table]]
+    ) -> None:
+        served = self._scorers[MODEL]
+        for day in traffic.ShownDay.among(users, self._job.horizon):
+            history, by_user = day.history, {}
+            seen = Pairs.of(history.only(np.full(len(history.items), self._config.excludes_seen)))
+            own = served.scores(history)
+            for name, scorer in self._scorers.items():
+                scores = own if scorer is served else scorer.scores(history)
+                lists = top_items(scores, len(self._catalogue), LIST_LENGTH, seen)[0]
+                if _gives_chances(served):
+                    predicted = scores_at(own, lists.clip(0)).numpy()
+                else:
+                    predicted = expit(self._rates.logits[lists] + self._rates.generosity(history)[:, None])
+                by_user[name] = day.by_user(lists, predicted)
+                columns = dict(zip(traffic.COLUMNS, by_user[name].T, strict=True))
+                tables[_folder_of(name) + traffic.FOLDER].append(
+                    pa.table({"user": history.users.take(day.firsts), **columns})
+                )
+            sums.add_rows(day)
+            sums.add(by_user)
+
+    @cached_property
+    def _rates(self) -> Rates:
+        return Rates.of(self._catalogue)
+
     def _counts(self, batch: EvalBatch, result: RankingResult) -> dict[str, int]:
         return {
             "rows": batch.events,
+            "likes": int(result.held_out_liked.sum()),
             "users": int((result.positives > 0).sum()),
             "users_without_likes": int((result.positives == 0).sum()),
             "fallback_users": int(self._network.falls_back(batch.history).sum()),
@@ -208,17 +261,20 @@ class _Evaluator:
         columns = per_user_metrics(result, self._config)
         tally.add_lists(result)
         found = result.held_out_ranks[result.held_out_liked] <= LIST_LENGTH
-        tally.add_targets(likes.items, found, self._inverse_propensities(likes), self._catalogue)
+        tally.add_targets(likes.items, found, self._catalogue)
         if history.groups is not None:
             tally.add_groups(history.groups, columns)
-        measured = self._diagnostics(name, batch, result, sampled) | self._causal.of_ranking(batch, result)
-        measured |= self._causal.of_lists(self._scorers[name], batch)
-        # A probe ranks five more times, which is too much for each further ranker.
-        if name not in (BOOSTING, FIRST_STAGE, COUNTS):
-            measured |= self._causal.of_probes(self._scorers[name], batch, result, probed)
-        if name not in (MODEL, NETWORK):
-            # A baseline's score is no chance of a like.
-            measured.pop("do_error", None)
+        measured, scorer = self._diagnostics(name, batch, result, sampled), self._scorers[name]
+        if batch.candidates == "rated" and _gives_chances(scorer):
+            measured |= causal_measures.log_loss(batch, result)
+        # A probe ranks three more times, which is too much for each further ranker.
+        if self._config.probe_users and name not in (BOOSTING, LIKE_RATES, *PARTS):
+            measured |= causal_measures.under_accidents(scorer, batch, result, self._config, probed)
+            if self._truth and (self._learned_likes if scorer is self._network else _gives_chances(scorer)):
+                unprobed = np.full(len(history), np.nan)
+                measured["do_error"] = (
+                    causal_measures.do_error(scorer, history, self._truth) if probed else unprobed
+                )
         tally.add_means(measured)
         table = {"user": history.users, "targets": result.positives}
         table |= {key: pa.array(values, from_pandas=True) for key, values in (columns | measured).items()}
@@ -247,15 +303,6 @@ class _Evaluator:
             if len(sampled):
                 values[sampled] = compute()
         return columns
-
-    def _inverse_propensities(self, likes: Sequences) -> NDArray[np.float64] | None:
-        """None on a randomized test, which needs no correction."""
-        job, loss = self._job, self._job.config.loss
-        if job.log.randomized_test and job.split == "test":
-            return None
-        given = likes.propensities
-        chances = self._catalogue.propensities(likes.items, loss.propensity_power) if given is None else given
-        return 1 / np.maximum(chances.astype(np.float64), loss.propensity_floor)
 
     def _ratings(self, held_out: Sequences, result: RankingResult) -> pa.Table:
         users, items = held_out.users.take(owners(held_out)), self._log.ids(held_out.items)

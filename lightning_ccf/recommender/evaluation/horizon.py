@@ -8,13 +8,17 @@ from numpy.typing import NDArray
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.seeds import mix
+from lightning_ccf.data.events.dates import DAY
 from lightning_ccf.data.log.counting import occurrences_before
+from lightning_ccf.data.log.layout import SPLIT_NAMES
 from lightning_ccf.data.log.prepared import TEST, TRAIN, VALIDATION, PreparedLog, Sequences
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.network.batching.ragged import owners
 from lightning_ccf.recommender.ranking.config import NEXT, spelled
 
 USERS_PER_BLOCK = 512
+# Randomized rows are of use once they hold so many likes, and as many others. To choose an epoch takes more.
+LEAST_RANDOMIZED, _LEAST_TO_CHOOSE_BY = 10, 100
 _SPLITS = {"leave_one_out": "holds out each user's next like", "random": "holds out events at random"}
 
 
@@ -28,6 +32,8 @@ class Horizon:
         starts: When each held-out split starts, where that is known.
         limit: How much of a held-out split is scored. None stands for all.
         baskets: Whether a user's events at one time are one visit.
+        randomized: The splits that are judged by their randomized rows alone, where rated items are ranked.
+        daily: Whether what is asked of a user in one day, in UTC, is one request.
     """
 
     split: str = "random"
@@ -35,9 +41,20 @@ class Horizon:
     starts: tuple[int, ...] = ()
     limit: int | None = None
     baskets: bool = True
+    randomized: tuple[int, ...] = ()
+    daily: bool = False
 
     @classmethod
     def of(cls, config: RecommenderConfig, log: PreparedLog) -> "Horizon":
+        rarer = [min(counts) for counts in log.randomized or [[0]] * len(SPLIT_NAMES)]
+        sampled = rarer[VALIDATION] * min(1, config.evaluation.sample_users / log.users)
+        enough = {VALIDATION: sampled >= _LEAST_TO_CHOOSE_BY, TEST: rarer[TEST] >= LEAST_RANDOMIZED}
+        return replace(
+            cls._in_time(config, log), randomized=tuple(split for split in enough if enough[split])
+        )
+
+    @classmethod
+    def _in_time(cls, config: RecommenderConfig, log: PreparedLog) -> "Horizon":
         how, wanted = log.manifest["split"], config.ranker.horizon
         split = log.manifest["settings"]["data.split"]
         if split != "time":
@@ -85,6 +102,11 @@ class Horizon:
         """Whether each visit is asked for apart, from all of the user's events before it."""
         return self.by_time and self.window is None
 
+    @property
+    def day_by_day(self) -> "Horizon":
+        """For rows that were shown in a list of the day, which was made from all earlier events."""
+        return replace(self, window=None, limit=None, daily=True)
+
     def start_of(self, split: int) -> int | None:
         return self.starts[split - VALIDATION] if split - VALIDATION < len(self.starts) else None
 
@@ -120,14 +142,19 @@ class Horizon:
         )
         borders = np.append(np.flatnonzero(begins), len(owner))
         visits = np.unique(np.cumsum(begins)[asked] - 1)
-        first = borders[visits]
+        first, ends = borders[visits], borders[1:].copy()
+        if self.daily and len(visits):
+            days = users.times[first] // DAY
+            opens = np.append(True, (np.diff(owner[first]) != 0) | (np.diff(days) != 0))
+            ends[visits[opens]] = ends[visits[np.append(opens[1:], True)]]
+            visits, first = visits[opens], first[opens]
         order = np.argsort(mix(users.keys[owner[first]], first - users.offsets[owner[first]]), kind="stable")
         visits = np.sort(visits[order][occurrences_before(owner[first][order]) < most])
         # A user's requests stay in one block, since the intervals sum them there.
         whose = owner[borders[visits]]
         cuts = np.unique(np.searchsorted(whose, whose[::USERS_PER_BLOCK]))[1:]
         for part in np.split(visits, cuts) if len(visits) else ():
-            first, end = (borders[part + side] for side in (0, 1))
+            first, end = borders[part], ends[part]
             block = users.take(owner[first])
             request = owners(block)
             event = np.arange(len(request)) + (users.offsets[owner[first]] - block.offsets[:-1])[request]

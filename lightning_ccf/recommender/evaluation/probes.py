@@ -1,4 +1,4 @@
-"""What misleading events do to a model: accidental ones, and ones planted to push an item.
+"""What accidental events do to a model.
 
 Every draw follows from the user's key alone, so that all models meet the same events.
 """
@@ -9,22 +9,20 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from lightning_ccf.core.seeds import derive_seed, uniform
 from lightning_ccf.data.log.prepared import Sequences
 from lightning_ccf.recommender.catalogue import Catalogue
-from lightning_ccf.recommender.evaluation.batch import EvalBatch, Pairs
+from lightning_ccf.recommender.evaluation.batch import EvalBatch
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
 from lightning_ccf.recommender.metrics import NDCG
 from lightning_ccf.recommender.network.batching.ragged import owners, places
-from lightning_ccf.recommender.ranking.lists import RankingResult, top_items
-from lightning_ccf.recommender.ranking.scorers import Cosines, Scorer, Scores
+from lightning_ccf.recommender.ranking.lists import RankingResult
+from lightning_ccf.recommender.ranking.scorers import Scorer, Scores
 
 ACCIDENT_SHARE = 0.2
 ACCIDENT_DRAWS = 3
-PLANTED_EVENTS = 3
-_ACCIDENTS, _PLANTED = derive_seed("accidents"), derive_seed("planted")
+_ACCIDENTS = derive_seed("accidents")
 
 
 def with_accidents(history: Sequences, catalogue: Catalogue, draw: int) -> Sequences:
@@ -48,36 +46,6 @@ def accidental_ndcg(
 def ndcg_of(result: RankingResult) -> NDArray[np.float64]:
     values = NDCG.per_user(torch.from_numpy(result.relevant), torch.from_numpy(result.positives), LIST_LENGTH)
     return np.where(result.positives > 0, values, np.nan)
-
-
-def planted(scorer: Scorer, vectors: Tensor, history: Sequences, seen: Pairs) -> NDArray[np.float64]:
-    """1 where a tail item enters the top 10 once the last 3 events are its nearest neighbours, liked.
-
-    The attacker knows the network's item `vectors` [items, D]. NaN for a user with no history.
-    """
-    catalogue, owner = scorer.catalogue, owners(history)
-    tail = catalogue.trained - catalogue.head
-    pushed = catalogue.head + (uniform(_PLANTED, history.keys) * tail).astype(np.int64)
-    unit = torch.nn.functional.normalize(vectors[: catalogue.trained].float(), dim=1)
-    itself = Pairs(np.arange(len(history)), pushed)
-    count = min(PLANTED_EVENTS, catalogue.trained - 1)
-    neighbours = top_items(Cosines(unit[pushed], unit), catalogue.trained, count, itself)[0]
-    from_end = np.diff(history.offsets)[owner] - 1 - places(owner)
-    struck = from_end < count
-    ratings = history.ratings
-    attacked = replace(
-        history,
-        items=np.where(struck, neighbours[owner, np.minimum(from_end, count - 1)], history.items),
-        liked=history.liked | struck,
-        ratings=None
-        if ratings is None
-        else np.where(struck, np.fmax.reduce(ratings, initial=-np.inf), ratings),
-    )
-    before, after = (
-        (top_items(scorer.scores(each), len(catalogue), LIST_LENGTH, seen)[0] == pushed[:, None]).any(axis=1)
-        for each in (history, attacked)
-    )
-    return np.where(np.diff(history.offsets) > 0, after & ~before, np.nan)
 
 
 @dataclass(frozen=True)

@@ -48,7 +48,7 @@ class Tally:
         self._sizes = (len(catalogue), catalogue.head) if candidates == "catalogue" else None
         # A tally travels to the driver, so it names the listed items and holds no array of all.
         self.shown = Counter[int]()
-        self.means, self.groups, self.bands, self.weighted = Sums(), Sums(), Sums(), Sums()
+        self.means, self.groups, self.bands = Sums(), Sums(), Sums()
 
     def add_lists(self, result: RankingResult) -> None:
         self.accuracy.add(result)
@@ -73,25 +73,17 @@ class Tally:
                 zip(((column, label) for label in encoded.dictionary.to_pylist()), totals, strict=True)
             )
 
-    def add_targets(
-        self,
-        items: NDArray[np.integer],
-        found: NDArray[np.bool_],
-        weights: NDArray | None,
-        catalogue: Catalogue,
-    ) -> None:
-        """`found` flags the liked held-out items in the top 10; `weights` are their inverse propensities."""
+    def add_targets(self, items: NDArray[np.integer], found: NDArray[np.bool_], catalogue: Catalogue) -> None:
+        """`found` flags the liked held-out items in the top 10."""
         band = np.searchsorted([catalogue.head, catalogue.trained], items, side="right")
         self.bands.add(
             (name, ((band == i).sum(), found[band == i].sum())) for i, name in enumerate(_POPULARITY_BANDS)
         )
-        if weights is not None and len(weights):
-            self.weighted.add([("sums", (weights.sum(), weights @ weights))])
 
     def merge(self, other: "Tally") -> None:
         self.accuracy.merge(other.accuracy)
         self.shown.update(other.shown)
-        for name in ("means", "groups", "bands", "weighted"):
+        for name in ("means", "groups", "bands"):
             getattr(self, name).add(getattr(other, name).items())
 
     def metrics(self) -> dict[str, float]:
@@ -109,8 +101,4 @@ class Tally:
             for band, (targets, found) in self.bands.items()
             if targets
         }
-        details: dict[str, Any] = {"by_group": by_group, "by_popularity": by_popularity}
-        if self.weighted:
-            total, squares = self.weighted["sums"]
-            details["snips_effective_rows"] = float(total**2 / squares)
-        return details
+        return {"by_group": by_group, "by_popularity": by_popularity}

@@ -46,21 +46,15 @@ def module_of(
     constraint: ConstraintConfig,
     model: RecommenderModel,
     steps_before: int = 0,
-    beside: Callable[[], RecommenderModel] | None = None,
     rate_share: float = 1.0,
 ) -> "RecommenderModule":
-    """Build a stage's LightningModule. `beside` loads a base model for validation to compare it with."""
-    from lightning_ccf.recommender.ccf.candidate_module import CandidateModule
     from lightning_ccf.recommender.network.module import RecommenderModule
 
     epochs = data.config.train.max_epochs or size_of(data.config, data.log).epochs
     train, size = data.config.train.model_copy(update={"max_epochs": epochs}), step_size_of(data, plan)
     size = replace(size, learning_rate=size.learning_rate * rate_share)
     config = data.config.model_copy(update={"train": train})
-    parts = (model, Objective.of(data, plan, constraint), config, plan, size, steps_before)
-    return (
-        RecommenderModule(*parts) if beside is None else CandidateModule(*parts, goal=plan.goal, base=beside)
-    )
+    return RecommenderModule(model, Objective.of(data, plan, constraint), config, plan, size, steps_before)
 
 
 def source_of(

@@ -22,6 +22,7 @@ from lightning_ccf.recommender.network.batching.source import RecommenderSource
 from lightning_ccf.recommender.network.batching.training_data import TrainingData
 from lightning_ccf.recommender.network.building import module_of, source_of
 from lightning_ccf.recommender.network.first_weights import follow_popularity, grown_model, share_of_this_rank
+from lightning_ccf.recommender.network.losses.config import LOSSES
 from lightning_ccf.recommender.network.model import RecommenderModel
 from lightning_ccf.recommender.network.plan import Plan
 from lightning_ccf.recommender.ranking.training.network_gain import adds
@@ -36,6 +37,8 @@ if TYPE_CHECKING:
 _POSITIONS_PER_EVENT = 8
 # The full rate undoes the averaging of the origin's weights, and a tenth of it learns new items too slowly.
 _RATE_SHARE = 0.3
+# A like of a shown item follows lasting taste, so further epochs only learn the newest rows by heart.
+_SHARE_FOR_LIKES = 0.25
 
 
 class Origin(Protocol):
@@ -143,9 +146,9 @@ class CatchUpStage:
     def schedule(self, earlier: StageWeights) -> Schedule:
         """Fewer epochs where new events are few among the histories that lead to them."""
         new = self.data.log.manifest["splits"][SPLIT_NAMES[self.data.through]]["events"]
-        return Schedule(
-            math.ceil(self.epochs * min(1, _POSITIONS_PER_EVENT * max(1, new) / (self.data.targets or 1)))
-        )
+        share = min(1, _POSITIONS_PER_EVENT * max(1, new) / (self.data.targets or 1))
+        share *= _SHARE_FOR_LIKES if LOSSES.load(self.plan.loss).learns_from_dislikes else 1
+        return Schedule(math.ceil(self.epochs * share))
 
     def module(self, earlier: StageWeights) -> "RecommenderModule":
         model = self._first_model(earlier, share_of_this_rank(self.plan))

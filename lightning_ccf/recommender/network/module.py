@@ -1,6 +1,7 @@
 """The recommender's LightningModule. It minimises a ranking loss plus a counterfactual penalty."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from lightning_ccf.core.averaging import WeightAverage
 from lightning_ccf.core.module import TaskModule
 from lightning_ccf.core.task import SERVED
 from lightning_ccf.core.term import Term
+from lightning_ccf.recommender.ccf.do_expectation import DoExpectation
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.evaluation.batch import EvalBatch
 from lightning_ccf.recommender.evaluation.metric_sets import AccuracyMetrics
@@ -24,9 +26,8 @@ from lightning_ccf.recommender.network.objective import Objective
 from lightning_ccf.recommender.network.plan import Plan
 from lightning_ccf.recommender.network.row_adam import RowAdam
 from lightning_ccf.recommender.network.step import RandomPools, Step
-from lightning_ccf.recommender.ranking.lists import RankingResult
 from lightning_ccf.recommender.ranking.network_scorer import ModelScorer
-from lightning_ccf.recommender.ranking.training.network_gain import NetworkGain, adds
+from lightning_ccf.recommender.ranking.training.network_gain import BASE, DO, PLAIN, NetworkGain, adds
 
 # The step size of the dual ascent on an adaptive weight.
 ASCENT_RATE = 0.01
@@ -58,8 +59,11 @@ class RecommenderModule(TaskModule):
         self.metrics = AccuracyMetrics(config.evaluation, with_auc=plan.candidates == "rated")
         self.validator = Validator(config.evaluation, self.catalogue, self.metrics)
         self._plan = plan
-        # A stage sets this where a ranker will serve beside the network.
+        # A stage sets these where a ranker will serve beside the network, or `auto` has a choice to make.
         self.gain: NetworkGain | None = None
+        self.tries_do = False
+        self.base: Callable[[], tuple[RecommenderModel, DoExpectation | None]] | None = None
+        self._base_scorer: ModelScorer | None = None
         self.row_adam = (
             RowAdam(model.table.shape, config.train.weight_decay, bool(config.train.compile))
             if plan.sparse_items
@@ -155,17 +159,23 @@ class RecommenderModule(TaskModule):
         self.item_table.forget_routes()
 
     def update_validation(self, batch: EvalBatch) -> None:
-        self._validate(batch)
-
-    def _validate(self, batch: EvalBatch) -> tuple[ModelScorer, RankingResult]:
-        scorer, scores, result = self.validator.add(batch, lambda: self.saved_model)
-        if self.gain is not None:
-            self.gain.add(batch, scores, result.items)
-        return scorer, result
+        (plain, do), result = self.validator.add(batch, lambda: self.saved_model)
+        if self.gain is None:
+            return
+        self.gain.add(batch, PLAIN, plain, lambda: result)
+        others = {DO: do} if self.tries_do else {}
+        if self.base is not None:
+            if self._base_scorer is None:
+                model, its_do = self.base()
+                self._base_scorer = self.validator.scorer_of(model.to(self.device).eval(), its_do)
+            others[BASE] = self._base_scorer.scores(batch.history)
+        for variant, scores in others.items():
+            self.gain.add(batch, variant, scores, partial(self.validator.ranked, scores, batch))
 
     def finish_validation(self) -> dict[str, float]:
         # A rank that had no batch must keep in step with the others.
         self.average.catch_up(self.model)
+        self._base_scorer = None
         return self.validator.finish() | (self.gain.finish(self.validates_together) if self.gain else {})
 
     def judged_by(self, goal: str) -> str:
@@ -177,7 +187,7 @@ class RecommenderModule(TaskModule):
         For the next event a network may take many epochs to pass the counts, so its own best counts too.
         """
         own = [row[f"validation/{self._plan.goal}"] for row in curve]
-        is_patient = self.gain is not None and self._plan.horizon.window is None
+        is_patient = self.gain is not None and self.gain.is_patient
         return max(best * adds(curve[best - 1]), is_patient * (1 + own.index(max(own))))
 
     @property

@@ -87,7 +87,7 @@ def _fields_of(config: RecommenderConfig, log: PreparedLog) -> FieldSet:
 def candidates_of(config: RecommenderConfig, log: PreparedLog) -> str:
     chosen = config.evaluation.candidates
     if chosen == "auto":
-        return "rated" if log.randomized_test and log.has_dislikes else "catalogue"
+        return "rated" if (log.randomized_test or log.randomized) and log.has_dislikes else "catalogue"
     if chosen == "rated":
         _require_dislikes(log, "evaluation.candidates=rated")
     return chosen

@@ -11,8 +11,11 @@ from lightning_ccf.data.events.dates import DAY
 LEARNED, NETWORK, POPULARITY, BOOSTING = "learned", "network", "popularity", "boosting"
 # A model that has no learned ranker serves its stored weighted sum under this name.
 MIXTURE = "mixture"
-# The learned ranker's parts: the first stage's order, and the ranker without the network.
-FIRST_STAGE, COUNTS = "first_stage", "counts"
+# The learned ranker's parts: the first stage's order, the ranker without the network, and the ranker of
+# likes without its correction for exposure.
+PARTS = FIRST_STAGE, COUNTS, AS_LOGGED = "first_stage", "counts", "as_logged"
+# The baseline that adds the logits of an item's and a user's rates of likes.
+LIKE_RATES = "like_rates"
 NEXT = "next"
 # The keys that only the training of the learned ranker reads.
 RATES = {"learning_rate", "weight_decay"}
@@ -27,7 +30,7 @@ class RankerConfig(Section):
     name: Name = Field(
         "auto",
         description="What ranks: the `learned` ranker, the `network` alone, or a baseline. `auto` is the "
-        "learned ranker, except where rated items are ranked or signals are off. `mixture` means the same.",
+        "learned ranker, unless signals are off. `mixture` means the same.",
     )
     horizon: str | None = Field(
         None,

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pyarrow as pa
@@ -41,10 +41,11 @@ FIRST_STAGE_WEIGHTS = {
 
 @dataclass(frozen=True)
 class Names:
-    """The names of the features, in the order of their columns."""
+    """The names of the features, in the order of their columns, and which ranker reads them."""
 
     users: list[str]
     items: list[str]
+    of_likes: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,6 +60,7 @@ class Features:
     signals: Signals
     repeats: bool
     by_time: bool
+    of_likes: ClassVar[bool] = False
 
     @property
     def catalogue(self) -> Catalogue:
@@ -74,14 +76,19 @@ class Features:
         nobody = self.of(
             Sequences(pa.array([""]), np.zeros(1, np.uint64), offsets_of([0]), none, none > 0, none)
         )
-        return Names(list(nobody.of_users), [*self.items.names, *nobody.of_pairs(np.zeros((1, 1), np.int64))])
+        of_items = [*self.items.names, *nobody.of_pairs(np.zeros((1, 1), np.int64), np.zeros(1, np.int64))]
+        return Names(list(nobody.of_users), of_items, self.of_likes)
+
+    def read_of(self, history: Sequences) -> Sequences:
+        """The events that the ranker and its network read."""
+        return history
 
     def of(self, history: Sequences) -> "UserFeatures":
         return UserFeatures(self, history)
 
 
 class UserFeatures:
-    """The features of a block of users. `users` [users, features] has those that concern no item."""
+    """The features of a block of users."""
 
     def __init__(self, features: Features, history: Sequences) -> None:
         self._signals, self._items, size = features.signals, features.items, len(features.catalogue)
@@ -89,10 +96,9 @@ class UserFeatures:
         # All of a basket's items are equally recent, whatever the order of its lines.
         has_baskets = features.by_time and history.times is not None
         by_basket = replace(own, last=clock.ends_of_visits[own.last]) if has_baskets else own
-        self._likes = {
-            "": like_matrix(history, size, own=own),
-            "_recent": like_matrix(history, size, RECENT_EVENTS, by_basket),
-        }
+        self._likes = {"": like_matrix(history, size, own=own)}
+        if not features.of_likes:
+            self._likes["_recent"] = like_matrix(history, size, RECENT_EVENTS, by_basket)
         self._heads = {
             name + suffix: signal.scores(likes)  # type: ignore[attr-defined]
             for name in ("ease", "item_knn")
@@ -103,8 +109,12 @@ class UserFeatures:
             self._heads["segments"] = segments.terms(history)["segments"].values
         self._best = {name: each.max(axis=1, initial=1e-6) for name, each in self._heads.items()}
         self.of_users = self._of_users(history, own, clock)
-        self.users = np.stack(list(self.of_users.values()), axis=1, dtype=np.float32)
         self._pairs, self._own = own, _of_own_items(own, clock) if features.repeats else {}
+
+    @cached_property
+    def users(self) -> Floats:
+        """[users, features]: those that concern no item."""
+        return np.stack(list(self.of_users.values()), axis=1, dtype=np.float32)
 
     def _of_users(self, history: Sequences, own: OwnItems, clock: "_Clock") -> Columns:
         events, distinct = np.diff(history.offsets), np.bincount(own.rows, minlength=len(history))
@@ -139,13 +149,14 @@ class UserFeatures:
         priors, groups = torch.from_numpy(self._items.prior)[None], torch.zeros(len(head), dtype=torch.int64)
         return WeightedScores(priors, groups, head, own, None, groups, self._signals.look_alikes)
 
-    def with_items(self, items: NDArray[np.int64]) -> Floats:
-        """[users, n, features]: all that concerns each user's `items` [users, n]."""
-        pairs = np.stack(list(self.of_pairs(items).values()), axis=-1, dtype=np.float32)
+    def with_items(self, items: NDArray[np.int64], users: NDArray[np.int64] | None = None) -> Floats:
+        """[rows, n, features]: all that concerns the `items` [rows, n] of the `users` [rows], or of each."""
+        users = np.arange(len(items)) if users is None else users
+        pairs = np.stack(list(self.of_pairs(items, users).values()), axis=-1, dtype=np.float32)
         return np.concatenate([self._items.values[items], pairs], axis=-1)
 
-    def of_pairs(self, items: NDArray[np.int64]) -> Columns:
-        rows, columns = np.arange(len(items))[:, None], {FIRST_STAGE: self._items.prior[items]}
+    def of_pairs(self, items: NDArray[np.int64], users: NDArray[np.int64]) -> Columns:
+        rows, columns = users[:, None], {FIRST_STAGE: self._items.prior[items]}
         donors, shares = items.copy(), np.ones(items.shape, np.float32)
         if self._signals.look_alikes is not None:
             which, lenders, lent = self._signals.look_alikes.lenders(items.ravel())
@@ -153,13 +164,13 @@ class UserFeatures:
         for name, values in self._heads.items():
             scores = HeadTerm(values).at(rows, donors) * shares
             columns[name] = np.arcsinh(10 * scores)
-            columns[f"{name}_relative"] = (scores / self._best[name][:, None]).clip(-1)
+            columns[f"{name}_relative"] = (scores / self._best[name][rows]).clip(-1)
             columns[FIRST_STAGE] += FIRST_STAGE_WEIGHTS[name] * columns[f"{name}_relative"]
         assert self._signals.tastes is not None
-        columns["taste"] = self._signals.tastes.cosines(self._likes[""], donors)
+        columns["taste"] = self._signals.tastes.cosines(self._likes[""], donors, users)
         if self._signals.attributes is not None:
             for suffix, likes in self._likes.items():
-                columns[f"likeness{suffix}"] = self._signals.attributes.likeness(likes, items)
+                columns[f"likeness{suffix}"] = self._signals.attributes.likeness(likes, items, users)
         if self._own:
             numbers: Any = np.arange(1, len(self._pairs.items) + 1)
             places = PairTerm(self._pairs, numbers).at(rows, items).astype(int)

@@ -14,7 +14,12 @@ from lightning_ccf.core.tensors import to_device
 from lightning_ccf.data.log.prepared import Sequences
 from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.ccf.config import RULES
-from lightning_ccf.recommender.ccf.do_expectation import DoExpectation, ExpectedScores
+from lightning_ccf.recommender.ccf.do_expectation import (
+    EARLIER,
+    DoExpectation,
+    ExpectedScores,
+    last_and_earlier,
+)
 from lightning_ccf.recommender.ccf.nearest import nearest_others
 from lightning_ccf.recommender.ccf.rules import Edit, Rule, Shuffle
 from lightning_ccf.recommender.network.batching.ragged import windows
@@ -43,7 +48,9 @@ class ModelScorer:
         self, model: RecommenderModel, catalogue: Catalogue, do: DoExpectation | None = None, rows: Any = None
     ) -> None:
         """`rows` stands in for the tensor of all items' rows, where no one device holds that."""
-        self.model, self.catalogue, self.do = model, catalogue, do
+        self.model, self.catalogue = model, catalogue
+        # The share of the earlier histories in a state, or else a do-expectation that takes several passes.
+        self.earlier, self.do = (1 - do.alpha, None) if do and do.rule == EARLIER else (0.0, do)
         with torch.no_grad():
             self.rows: Tensor = model.item_rows().detach() if rows is None else rows
         self.popularity = torch.from_numpy(catalogue.log_popularity).to(self.rows.device)
@@ -56,8 +63,11 @@ class ModelScorer:
 
     def scores(self, history: Sequences) -> Scores:
         latest = self._latest(history)
-        cold = latest.lengths == 0
-        observed = NetworkScores(self, self._states(latest.items, latest.fields, latest.lengths - 1), cold)
+        cold, (last, earlier) = (
+            latest.lengths == 0,
+            self._states(latest.items, latest.fields, latest.lengths - 1),
+        )
+        observed = NetworkScores(self, last.lerp(earlier, self.earlier) if self.earlier else last, cold)
         if self.do is None:
             return observed
         rule = self._rule(self.do.rule, self.do.options)
@@ -65,6 +75,12 @@ class ModelScorer:
             NetworkScores(self, self._edited_states(latest, rule, slot), cold) for slot in range(self.do.n)
         ]
         return ExpectedScores(self.do, [observed, *edited], history, len(self.catalogue))
+
+    def without_and_with_do(self, history: Sequences) -> list[Scores]:
+        """The plain scores, and those of the one-pass do-expectation, which cost nothing more."""
+        latest = self._latest(history)
+        states = self._states(latest.items, latest.fields, latest.lengths - 1)
+        return [NetworkScores(self, each, latest.lengths == 0) for each in states]
 
     def with_one_edit(self, history: Sequences) -> Sequences:
         """Give a random item to one of the events that the network reads. Equal histories get equal edits."""
@@ -96,20 +112,21 @@ class ModelScorer:
         if rule.single_events:
             fields = {name: values[users, last, None] for name, values in fields.items()}
             items, last = items[users, last, None], np.zeros_like(last)
-        return self._states(items, fields, last)
+        return self._states(items, fields, last)[0]
 
     @torch.no_grad()
     def _states(self, items: NDArray[np.int64], fields: Values, last: NDArray[np.int64]) -> Tensor:
+        """[2, users, D], as `last_and_earlier` gives them."""
         last, share = np.maximum(last, 0), self.model.share
         if share.ranks == 1:
             return self._by_length(self.rows, items, fields, last)
         # With a sharded table all ranks get the same users. They fetch the rows once, and divide the users.
         wanted, places = np.unique(items, return_inverse=True)
         rows = self.rows.index_select(0, torch.from_numpy(wanted).to(self.rows.device))
-        states, own = rows.new_zeros(len(last), rows.shape[1] - 1), slice(share.rank, None, share.ranks)
+        states, own = rows.new_zeros(2, len(last), rows.shape[1] - 1), slice(share.rank, None, share.ranks)
         if len(last[own]):
             values = {name: each[own] for name, each in fields.items()}
-            states[own] = self._by_length(rows, places[own], values, last[own])
+            states[:, own] = self._by_length(rows, places[own], values, last[own])
         torch.distributed.all_reduce(states)
         return states
 
@@ -124,15 +141,15 @@ class ModelScorer:
             cells = (users, slice(last[users[-1]] + 1))
             own = {name: values[cells] for name, values in fields.items()}
             parts.append(self._encoded(rows, items[cells], own, last[users]))
-        return torch.cat(parts)[torch.from_numpy(np.argsort(order))]
+        return torch.cat(parts, 1)[:, torch.from_numpy(np.argsort(order))]
 
     def _encoded(
         self, rows: Tensor, items: NDArray[np.int64], fields: Values, last: NDArray[np.int64]
     ) -> Tensor:
-        arrays = {"items": items, "fields": fields, "users": np.arange(len(last)), "last": last}
+        arrays = {"items": items, "fields": fields, "last": last}
         moved: dict = to_device(arrays, self.rows.device)
         events = self.model.embed(rows, moved["items"], moved["fields"])
-        return self.model.backbone.encode(events)[moved["users"], moved["last"]]
+        return torch.stack(last_and_earlier(self.model.backbone.encode(events), moved["last"]))
 
 
 def _edit(latest: _Latest, rule: Rule, slot: int) -> Edit:

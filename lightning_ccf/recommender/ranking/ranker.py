@@ -1,6 +1,7 @@
 """The learned ranker's weights, and the loss that they are fitted by."""
 
 from collections.abc import Mapping
+from typing import Self
 
 import torch
 from torch import Tensor, nn
@@ -39,13 +40,8 @@ class Scale(nn.Module):
         ) * self.moments[1]
 
 
-class Ranker(nn.Module):
-    """Scores candidates from features `users` [U, Fu] and `items` [U, n, Fi], and the network's scores.
-
-    score = counts + terms . blend . context, where `counts` is a small perceptron of the features.
-    """
-
-    blend: Tensor
+class Perceptron(nn.Module):
+    """The layers with which a ranker reads the features `users` [U, Fu] and `items` [U, n, Fi]."""
 
     def __init__(self, names: Names) -> None:
         super().__init__()
@@ -54,14 +50,9 @@ class Ranker(nn.Module):
         self.of_users = nn.Linear(len(names.users), _WIDTH)
         self.of_items = nn.Linear(len(names.items), _WIDTH, bias=False)
         self.hidden = nn.Linear(_WIDTH, _WIDTH // 2)
-        self.last = nn.Parameter(torch.zeros(_WIDTH // 2))
-        self.line = nn.Parameter(torch.zeros(len(names.items)))
-        self._terms = [names.items.index(name) for name in _BLENDED if name in names.items]
-        self._context = [names.users.index(name) for name in _BLENDED_BY if name in names.users]
-        self.register_buffer("blend", torch.zeros(2 + len(self._terms), 1 + len(self._context)))
 
     @classmethod
-    def from_weights(cls, names: Names, weights: Mapping[str, Tensor] | None) -> "Ranker":
+    def from_weights(cls, names: Names, weights: Mapping[str, Tensor] | None) -> Self:
         """A frozen ranker. Without `weights` it is untrained."""
         with torch.random.fork_rng(devices=[]):
             torch.manual_seed(0)
@@ -70,12 +61,44 @@ class Ranker(nn.Module):
             ranker.load_state_dict(weights)
         return ranker.eval().requires_grad_(False)
 
-    def counts(self, users: Tensor, items: Tensor, noise: Tensor | float = 0.0) -> Tensor:
-        """The scores [U, n] without the network. `noise` is added to the users' standardised features."""
-        first_stage, items = items[..., self.names.items.index(FIRST_STAGE)], self.item_scale(items)
+    def layers(self, users: Tensor, items: Tensor, noise: Tensor | float) -> tuple[Tensor, Tensor]:
+        """The standardised `items`, and the last layer. `noise` is added to the standardised `users`."""
+        items = self.item_scale(items)
         layer = self.of_items(items) + self.of_users(self.user_scale(users) + noise)[:, None]
-        layer = functional.silu(self.hidden(functional.silu(layer)))
+        return items, functional.silu(self.hidden(functional.silu(layer)))
+
+
+class Ranker(Perceptron):
+    """Scores candidates by what a user will like next, from their features and the network's scores.
+
+    score = counts + terms . blend . context, where `counts` is the perceptron's score.
+    """
+
+    blend: Tensor
+
+    def __init__(self, names: Names) -> None:
+        super().__init__(names)
+        self.last = nn.Parameter(torch.zeros(_WIDTH // 2))
+        self.line = nn.Parameter(torch.zeros(len(names.items)))
+        self._terms = [names.items.index(name) for name in _BLENDED if name in names.items]
+        self._context = [names.users.index(name) for name in _BLENDED_BY if name in names.users]
+        self.register_buffer("blend", torch.zeros(2 + len(self._terms), 1 + len(self._context)))
+
+    def counts(self, users: Tensor, items: Tensor, noise: Tensor | float = 0.0) -> Tensor:
+        """The scores [U, n] without the network."""
+        first_stage, (items, layer) = (
+            items[..., self.names.items.index(FIRST_STAGE)],
+            self.layers(users, items, noise),
+        )
         return _FIRST_STAGE_WEIGHT * first_stage + items @ self.line + layer @ self.last
+
+    def loss(self, batch: Mapping[str, Tensor]) -> Tensor:
+        scores = self.counts(batch["users"], batch["items"].float(), batch["noise"])
+        return list_loss(scores, batch["gains"], batch["log_weights"])
+
+    def inherit(self, weights: Mapping[str, Tensor]) -> None:
+        """Take another ranker's blend. An update may begin or cease to rank own items, whose term is last."""
+        self.blend[: len(weights["blend"])] = weights["blend"][: len(self.blend)]
 
     def terms(self, counts: Tensor, network: Tensor, items: Tensor) -> Tensor:
         """[U, n, terms]: what the blend weighs."""

@@ -4,22 +4,26 @@ from dataclasses import dataclass, replace
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
+from lightning_ccf.recommender.ccf.auto import DO_GAIN, keeps
 from lightning_ccf.recommender.ccf.do_expectation import DoExpectation
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.network.host_rows import moved_rows
 from lightning_ccf.recommender.ranking.boosting import Trees
 from lightning_ccf.recommender.ranking.config import (
+    AS_LOGGED,
     BOOSTING,
     COUNTS,
     FIRST_STAGE,
     LEARNED,
+    LIKE_RATES,
     MIXTURE,
     NETWORK,
     POPULARITY,
 )
-from lightning_ccf.recommender.ranking.features import Features, Names
+from lightning_ccf.recommender.ranking.features import Names
+from lightning_ccf.recommender.ranking.kinds import features_for, ranker_class
+from lightning_ccf.recommender.ranking.like_ranker import LikeRanker
 from lightning_ccf.recommender.ranking.network_scorer import ModelScorer
-from lightning_ccf.recommender.ranking.ranker import Ranker
 from lightning_ccf.recommender.ranking.scorers import Scorer
 from lightning_ccf.recommender.ranking.two_stages import FirstStage, TwoStages
 from lightning_ccf.recommender.saved.model import SavedRecommender
@@ -44,10 +48,14 @@ class Rankers:
     parts: dict[str, Scorer]
     baselines: dict[str, Scorer]
     served: Scorer
+    learned: TwoStages | None = None
 
     @classmethod
     def of(cls, saved: SavedRecommender, config: RecommenderConfig, device: str = "cpu") -> "Rankers":
-        do = DoExpectation.of(config, saved.manifest["loss"])
+        do = DoExpectation.of(config, saved.manifest["loss"], keeps(saved.tried_by_auto, DO_GAIN))
+        name, learned = served_name(config, saved), None
+        if do and name == LEARNED and saved.signals.rates is not None:
+            do = replace(do, as_logit=True)
         model = saved.model(config.backbone)
         network = ModelScorer(model, saved.catalogue, do, moved_rows(model, device))
         weights = dict(saved.manifest["rankers"])
@@ -59,30 +67,42 @@ class Rankers:
         baselines: dict[str, Scorer] = {POPULARITY: WeightedScorer.of_popularity(saved.catalogue)}
         baselines |= {name: WeightedScorer(plain, each) for name, each in weights.items()}
         if about := saved.learned:
-            features, names = (
-                Features(saved.signals, about["repeats"], about["split"] == "time"),
-                Names(**about["features"]),
-            )
-            counts = TwoStages(features, Ranker.from_weights(names, saved.ranker_weights("ranker")))
-            own[LEARNED] = replace(counts, network=network) if saved.serves_network else counts
-            parts = {FIRST_STAGE: FirstStage(features), **({COUNTS: counts} if saved.serves_network else {})}
+            features = features_for(saved.signals, about["repeats"], about["split"] == "time")
+            names = Names(**about["features"])
+            ranker = ranker_class(names).from_weights(names, saved.ranker_weights("ranker"))
+            own[LEARNED] = learned = TwoStages(features, ranker, network if saved.serves_network else None)
+            parts = _parts_of(learned)
+            if names.of_likes:
+                baselines[LIKE_RATES] = TwoStages(features, LikeRanker.from_weights(names, None))
             if trees := saved.ranker_weights("trees"):
                 baselines[BOOSTING] = TwoStages(features, Trees(**trees))
-        name = served_name(config, saved)
         if name not in own | baselines:
             needs = _NEEDS.get(name) if "signals" in saved.manifest else "ranker.signals=true in training"
-            has = ", ".join(each for each in own | baselines if each != BOOSTING)
+            has = ", ".join(each for each in own | baselines if each not in (BOOSTING, LIKE_RATES))
             raise InputError(f"ranker.name={name} needs {needs}. This model has: {has}.")
         if name in baselines and LEARNED in own:
             # Whoever turned to a baseline must hear when the ranker is ahead again.
             baselines[LEARNED] = own[LEARNED]
-        if not saved.serves_network and (name == NETWORK or (do and name == LEARNED)):
+        if not saved.serves_network and (
+            name == NETWORK or (config.evaluation.do_alpha not in (None, 1) and name == LEARNED)
+        ):
             say(
                 "Warning: this run's network added nothing, so it was stopped early and left out of the "
                 "ranker. To rank with it, train with ranker.name=network.",
                 once="idle network",
             )
-        return cls(name, network, parts if name == LEARNED else {}, baselines, (own | baselines)[name])
+        return cls(
+            name, network, parts if name == LEARNED else {}, baselines, (own | baselines)[name], learned
+        )
+
+
+def _parts_of(learned: TwoStages) -> dict[str, Scorer]:
+    ranker, has_network = learned.ranker, learned.network is not None
+    first: dict[str, Scorer] = {FIRST_STAGE: FirstStage(learned.features)}
+    if isinstance(ranker, LikeRanker):
+        learned, first = replace(learned, ranker=ranker.logged), {}
+    last: dict[str, Scorer] = {} if first else {AS_LOGGED: learned}
+    return first | ({COUNTS: replace(learned, network=None)} if has_network else {}) | last
 
 
 def served_name(config: RecommenderConfig, saved: SavedRecommender) -> str:

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from lightning_ccf.data.log.prepared import Sequences
 from lightning_ccf.recommender.catalogue import Catalogue
-from lightning_ccf.recommender.network.batching.ragged import places
+from lightning_ccf.recommender.evaluation.batch import Pairs
+from lightning_ccf.recommender.ranking.boosting import Trees
 from lightning_ccf.recommender.ranking.features import Features, UserFeatures
 from lightning_ccf.recommender.ranking.scorers import Scorer, Scores, block_items
 
@@ -50,8 +51,13 @@ class TwoStages:
     def catalogue(self) -> Catalogue:
         return self.features.catalogue
 
+    @property
+    def gives_chances(self) -> bool:
+        return self.features.of_likes and not isinstance(self.ranker, Trees)
+
     def scores(self, history: Sequences) -> "RankedScores":
-        features, network = self.features.of(history), self.network.scores(history) if self.network else None
+        features = self.features.of(history)
+        network = self.network.scores(self.features.read_of(history)) if self.network else None
         sources = [(features.first_stage, CANDIDATES), *([(network, NETWORK_CANDIDATES)] if network else [])]
         return RankedScores(self.ranker, features, network, sources, len(self.catalogue))
 
@@ -83,20 +89,23 @@ class RankedScores:
         values, order = self.of_items(items).sort(dim=1, descending=True, stable=True)
         return np.take_along_axis(items, order.numpy(), axis=1), values.numpy()
 
-    def inputs(self, items: Items) -> list[Tensor]:
-        """What the ranker reads for `items` [users, n]."""
-        known = items.clip(0)
-        inputs = [torch.from_numpy(each) for each in (self.features.users, self.features.with_items(known))]
+    def inputs(self, items: Items, users: Items | None = None) -> list[Tensor]:
+        """What the ranker reads for the `items` [rows, n] of the `users` [rows], or of each user."""
+        known, users = items.clip(0), np.arange(len(items)) if users is None else users
+        features = (self.features.users[users], self.features.with_items(known, users))
+        inputs = [torch.from_numpy(each) for each in features]
         if self.network is not None:
-            inputs.append(scores_at(self.network, known))
+            inputs.append(scores_at(self.network, known, users))
         return inputs
 
-    @torch.no_grad()
     def of_items(self, items: Items) -> Tensor:
+        return self._outputs(items).masked_fill(torch.from_numpy(items < 0), -math.inf)
+
+    @torch.no_grad()
+    def _outputs(self, items: Items, users: Items | None = None) -> Tensor:
         # A few users at a time, so that the layers stay in the cache.
-        parts = (each.split(max(1, _PAIRS_AT_ONCE // items.shape[1])) for each in self.inputs(items))
-        values = torch.cat([self.ranker(*part) for part in zip(*parts, strict=True)])
-        return values.masked_fill(torch.from_numpy(items < 0), -math.inf)
+        parts = (each.split(max(1, _PAIRS_AT_ONCE // items.shape[1])) for each in self.inputs(items, users))
+        return torch.cat([self.ranker(*part) for part in zip(*parts, strict=True)])
 
     @property
     def block_items(self) -> int:
@@ -107,17 +116,17 @@ class RankedScores:
         return self.of_items(np.tile(numbers, (len(self.features.users), 1)))
 
     def paired(self, rows: Tensor, items: Tensor) -> Tensor:
-        order = np.argsort(rows.numpy(), kind="stable")
-        columns = np.empty_like(order)
-        columns[order] = places(rows.numpy()[order])
-        padded = np.full((len(self.features.users), columns.max(initial=0) + 1), -1)
-        padded[rows.numpy(), columns] = items.numpy()
-        return self.of_items(padded)[rows, torch.from_numpy(columns)]
+        return self.of_pairs(Pairs(rows.numpy(), items.numpy()))
+
+    def of_pairs(self, pairs: Pairs) -> Tensor:
+        return self._outputs(pairs.items[:, None], pairs.rows)[:, 0]
 
 
-def scores_at(scores: Scores, items: Items) -> Tensor:
-    """Each user's scores for their own `items` [users, n], on the CPU."""
-    rows = torch.arange(len(items)).repeat_interleave(items.shape[1])
+def scores_at(scores: Scores, items: Items, users: Items | None = None) -> Tensor:
+    """The scores for the `items` [rows, n] of the `users` [rows], or of each user, on the CPU."""
+    rows = (torch.arange(len(items)) if users is None else torch.from_numpy(users)).repeat_interleave(
+        items.shape[1]
+    )
     parts = zip(
         rows.split(_PAIRS_AT_ONCE), torch.from_numpy(items).flatten().split(_PAIRS_AT_ONCE), strict=True
     )

@@ -5,7 +5,17 @@ from typing import Any
 
 from lightning_ccf.recommender.evaluation.breakdown import MODEL
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
-from lightning_ccf.recommender.ranking.config import BOOSTING, COUNTS, FIRST_STAGE, LEARNED, MIXTURE, NETWORK
+from lightning_ccf.recommender.ranking.config import (
+    AS_LOGGED,
+    BOOSTING,
+    COUNTS,
+    FIRST_STAGE,
+    LEARNED,
+    LIKE_RATES,
+    MIXTURE,
+    NETWORK,
+    PARTS,
+)
 from lightning_ccf.recommender.signals.weighted import GROUP_NAMES
 from lightning_ccf.report.blocks import BarPlot, Block, Table
 
@@ -16,6 +26,7 @@ SCORERS = {
     LEARNED: "the learned ranker",
     NETWORK: "the neural network alone",
     BOOSTING: "boosted trees on the ranker's candidates and features",
+    LIKE_RATES: "the item's rate of likes, and the user's",
     "popularity": "the most liked items of all time",
     "trending": "the most liked items of late",
     "repeat": "the user's own items, by frequency and recency",
@@ -71,6 +82,8 @@ def against_baselines(metrics: Metrics, split: str, goal: str) -> list[Block]:
 
 def parts_table(metrics: Metrics, split: str) -> list[Block]:
     """What each part of the learned ranker adds to those before it."""
+    if AS_LOGGED in metrics:
+        return _parts_of_likes(metrics, split)
     if FIRST_STAGE not in metrics:
         return []
     leads, labels = (
@@ -90,6 +103,22 @@ def parts_table(metrics: Metrics, split: str) -> list[Block]:
     ]
     caption = "The last row is what is served. The interval is that of its lead over the row, at 95%."
     return [Table(("With", _NDCG, "It adds", "The rest adds at least", "At most"), rows, caption)]
+
+
+def _parts_of_likes(metrics: Metrics, split: str) -> list[Block]:
+    has_network = COUNTS in metrics
+    parts = {
+        "Rates of likes": metrics["baselines"][LIKE_RATES],
+        "The ranker": metrics[COUNTS if has_network else AS_LOGGED],
+        **({"The network": metrics[AS_LOGGED]} if has_network else {}),
+        "The correction for exposure": metrics[split],
+    }
+    shown = ("auc", _NDCG, "log_loss")
+    rows = [(label, *(scores.get(name) for name in shown)) for label, scores in parts.items()]
+    blend = metrics["details"][split]["learned"]["blend"]
+    weights = ", ".join(f"{name} {weight:.2f}" for name, weight in blend.items())
+    caption = f"The last row is what is served. The weights in its logit are: {weights}."
+    return [Table(("With", *shown), rows, caption)]
 
 
 def by_kind(details: Metrics) -> list[Block]:
@@ -113,9 +142,7 @@ def by_kind(details: Metrics) -> list[Block]:
     ):
         if len(kinds := details[key]) > 1:
             names = [
-                name
-                for name in next(iter(kinds.values()))[metric]
-                if name not in (details["ranker"], FIRST_STAGE, COUNTS)
+                name for name in next(iter(kinds.values()))[metric] if name not in (details["ranker"], *PARTS)
             ]
             series = {name: [each[metric][name] for each in kinds.values()] for name in names}
             labels = [f"{kind} ({each[unit]:,})" for kind, each in kinds.items()]

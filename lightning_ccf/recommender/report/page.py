@@ -10,7 +10,7 @@ from lightning_ccf.recommender.evaluation.breakdown import MODEL
 from lightning_ccf.recommender.evaluation.causal_measures import MEANINGS
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
 from lightning_ccf.recommender.ranking.config import NEXT
-from lightning_ccf.recommender.report import comparisons
+from lightning_ccf.recommender.report import comparisons, exposure
 from lightning_ccf.recommender.report.verdict import goal_of, verdict
 from lightning_ccf.report.blocks import BarPlot, Block, LinePlot, Section, Series, Table, Text
 from lightning_ccf.report.curves import learning_curves, settings_table
@@ -34,7 +34,6 @@ _MEANINGS = {
     "coverage": "share of the catalogue shown to anyone",
     "gini": "inequality of exposure (lower is more even)",
     "long_tail": "places given to items outside the top fifth",
-    "snips_recall": "recall of all targets, weighted against exposure bias",
     "stability": "share of the list that survives one edited event",
     "regret": "true chance of a like lost against the best list (lower is better)",
     **MEANINGS,
@@ -64,7 +63,10 @@ def render_report(config: RecommenderConfig, metrics: Mapping[str, Any], curves:
     split = "test" if metrics["test_rows"] else "validation"
     run = Section("The run", [_stages(metrics), settings_table(config.plain())])
     if not metrics[f"{split}_rows"]:
-        return render_page("Recommender report", verdict(config, metrics), [run])
+        traffic = Section(
+            "On explored traffic", exposure.traffic_blocks(metrics["details"]["test"].get("traffic"))
+        )
+        return render_page("Recommender report", verdict(config, metrics), [traffic, run])
     goal = goal_of(config, metrics[split])
     details = metrics["details"][split]
     learning: list[Block] = [
@@ -75,19 +77,26 @@ def render_report(config: RecommenderConfig, metrics: Mapping[str, Any], curves:
             goal,
             "A stage that stops early keeps its best epoch.",
         ),
-        *learning_curves(curves, "validation/added", "What the network adds to the ranker", _NDCG),
-        *learning_curves(curves, "train/list_loss", "The ranker's loss", "Mean loss of a liked candidate"),
+        *learning_curves(
+            curves,
+            "validation/added",
+            "What the network adds to the ranker",
+            "auc" if "auc" in metrics[split] else _NDCG,
+        ),
+        *learning_curves(curves, "train/list_loss", "The ranker's loss", "Mean loss of an item to find"),
         *learning_curves(curves, "train/ranking_loss", "The network's loss", "Mean loss of a target"),
         *data_wait_notes(metrics, config.scaling),
     ]
     sections = [
         Section("Against the baselines", comparisons.against_baselines(metrics, split, goal)),
+        Section("On explored traffic", exposure.traffic_blocks(details.get("traffic"))),
+        Section("How biased the log is", exposure.bias_blocks(details)),
         Section("What each part adds", comparisons.parts_table(metrics, split)),
         Section("Who and what it serves well", [*comparisons.by_kind(details), *_by_popularity(details)]),
         Section("A few users", comparisons.example_lists(details)),
         Section("Every metric", _scores(metrics, split)),
         Section("What the ranking is made of", comparisons.weights_table(details)),
-        *auto_sections(curves),
+        *auto_sections(details, curves),
         Section("Learning", learning),
         Section(
             "The constraint",
@@ -136,10 +145,6 @@ def _scores(metrics: Mapping[str, Any], split: str) -> list[Block]:
     if details["users_without_likes"]:
         notes.append(
             f"{details['users_without_likes']:,} users liked none of their items, and count only in AUC."
-        )
-    if "snips_effective_rows" in details:
-        notes.append(
-            f"The weighted recall rests on an effective {details['snips_effective_rows']:,.0f} rows."
         )
     caption = f"The first two columns are the model's. The others are on the {split} rows."
     meanings = Table(("Metric", "Meaning"), [(kind, _MEANINGS[kind]) for kind in kinds])

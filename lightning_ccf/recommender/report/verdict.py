@@ -6,17 +6,20 @@ from typing import Any
 
 from scipy.special import stdtrit
 
+from lightning_ccf.recommender.ccf.report import kept_parts
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
 from lightning_ccf.recommender.ranking.config import (
     BOOSTING,
     COUNTS,
     LEARNED,
+    LIKE_RATES,
     MIXTURE,
     NETWORK,
     NEXT,
     spelled,
 )
+from lightning_ccf.recommender.report import exposure
 from lightning_ccf.recommender.report.comparisons import SCORERS
 
 Metrics = Mapping[str, Any]
@@ -40,21 +43,23 @@ def goal_of(config: RecommenderConfig, scores: Metrics) -> str:
 
 def verdict(config: RecommenderConfig, metrics: Metrics) -> list[str]:
     split = "test" if metrics["test_rows"] else "validation"
+    traffic = exposure.traffic_lines(metrics["details"]["test"].get("traffic"), metrics["baselines"])
     if not metrics[f"{split}_rows"]:
-        return ["No held-out like was there to be scored."]
+        return ["No held-out like was there to be scored.", *traffic]
     details, goal = metrics["details"][split], goal_of(config, metrics[split])
     own, network = metrics[split][goal], f"{config.backbone.name} network"
     model = {MIXTURE: f"mixture of the {network} and counts", NETWORK: network}.get(
         details["ranker"], f"{details['ranker']} ranker"
     )
     if details["ranker"] == LEARNED and not details["learned"]["is_trained"]:
-        model = "first stage"
+        model = "sum of rates" if "blend" in details["learned"] else "first stage"
     others = {name: each[goal] for name, each in metrics["baselines"].items() if name != details["ranker"]}
     share = details.get("share_of_users", 1)
     sample = f" of a random {100 * share:.3g}% of the users (evaluation.max_users)" * (share < 1)
+    kind = "randomized " * details.get("at_random", False)
     lines = [
         _protocol(details, split),
-        f"On {metrics[f'{split}_rows']:,} {split} rows{sample}, the {model} reaches {goal} {own:.3f}.",
+        f"On {metrics[f'{split}_rows']:,} {kind}{split} rows{sample}, the {model} reaches {goal} {own:.3f}.",
     ]
     if others:
         best = max(others, key=others.__getitem__)
@@ -65,6 +70,9 @@ def verdict(config: RecommenderConfig, metrics: Metrics) -> list[str]:
             lines.append(_against(own, others, details["leads"] if goal == _NDCG else {}))
     if details["ranker"] == LEARNED:
         lines += _of_parts(details)
+    if details.get("auto"):
+        lines.append(f"Of CCF's parts, auto kept {' and '.join(kept_parts(details['auto'])) or 'none'}.")
+    lines += [*exposure.bias_lines(details), *exposure.calibration_lines(details, metrics[split]), *traffic]
     if not details["exclude_seen"]:
         lines.append("Items that a user has had before are ranked too, since users may come back to them.")
         found = (f"{each[_RECALL]['model']:.1%} of the {kind}" for kind, each in details["by_repeat"].items())
@@ -90,7 +98,7 @@ def _against(own: float, others: Mapping[str, float], leads: Metrics) -> str:
 
 
 def _how_to_serve(baseline: str) -> str:
-    return "" if baseline == BOOSTING else f" To serve that, set ranker.name={baseline}."
+    return "" if baseline in (BOOSTING, LIKE_RATES) else f" To serve that, set ranker.name={baseline}."
 
 
 def _over_updates(recent: Sequence[Metrics], baselines: Sequence[str]) -> str:
@@ -123,20 +131,22 @@ def _pooled(leads: Sequence[Metrics]) -> tuple[float, float]:
 
 def _of_parts(details: Metrics) -> list[str]:
     about, lines = details["learned"], []
+    of_likes = "blend" in about
     if not about["is_trained"]:
+        instead = "the item's and the user's rates" if of_likes else "trend, neighbours and own items"
         lines.append(
             f"The log gave only {about['lists']:,} lists at {about['cut_offs']} past cut-offs, too few to "
-            "train a ranker on. A fixed sum of trend, neighbours and own items takes its place."
+            f"train a ranker on. A fixed sum of {instead} takes its place."
         )
     if not about["serves_network"]:
         lines.append(
             "The network added too little to the validation lists, so it is not served, and no constraint "
             "bears on them. It is not trained any further."
         )
-    elif added := details["leads"].get(COUNTS):
+    elif not of_likes and (added := details["leads"].get(COUNTS)):
         lines.append(
-            f"The network adds {added['mean']:.3f} to the served {_NDCG} "
-            f"(95% interval {added['low']:.3f} to {added['high']:.3f})."
+            f"The network adds {added['mean']:.4f} to the served {_NDCG} "
+            f"(95% interval {added['low']:.4f} to {added['high']:.4f})."
         )
     return lines
 
@@ -159,7 +169,7 @@ def _protocol(details: Metrics, split: str) -> str:
             text += (
                 f" Lists are for {details['horizon']}, and only that much of each held-out split is scored."
             )
-        elif details["learned"]:
+        elif details["learned"] and details["candidates"] != "rated":
             text += f" Lists are made to last {spelled(details['learned']['window'])}; see ranker.horizon."
     if split == "test" and details["trained_through"] == "validation":
         text += " Choices were made on the validation rows, which the model and the baselines then learned."

@@ -125,6 +125,11 @@ class SavedRecommender:
         return self.manifest.get("learned")
 
     @property
+    def tried_by_auto(self) -> dict[str, float]:
+        """The validation gains by which `constraint.name=auto` chose."""
+        return self.manifest.get("auto", {})
+
+    @property
     def serves_network(self) -> bool:
         """False if the network added nothing, and was therefore neither finished nor caught up."""
         return self.learned is None or self.learned["serves_network"]

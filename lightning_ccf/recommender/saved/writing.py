@@ -1,7 +1,7 @@
 """Writes a run's saved models: one for each held-out split to score, and one to serve."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,24 +9,34 @@ from torch import Tensor
 
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import StageWeights
-from lightning_ccf.data.log.layout import SPLIT_NAMES
+from lightning_ccf.data.log.layout import SPLIT_NAMES, TEST
+from lightning_ccf.data.log.prepared import PreparedLog
+from lightning_ccf.recommender.ccf.auto import DO_GAIN, keeps
 from lightning_ccf.recommender.ccf.config import ConstraintConfig
+from lightning_ccf.recommender.ccf.do_expectation import IN_ONE_PASS
 from lightning_ccf.recommender.network.batching.training_data import TrainingData
 from lightning_ccf.recommender.network.catch_up import CatchUpStage, Chosen
 from lightning_ccf.recommender.network.model import RecommenderModel
 from lightning_ccf.recommender.network.plan import Plan
+from lightning_ccf.recommender.ranking.kinds import AnyRanker
+from lightning_ccf.recommender.ranking.like_ranker import TERMS, LikeRanker
 from lightning_ccf.recommender.ranking.network_scorer import ModelScorer
-from lightning_ccf.recommender.ranking.training.finishing import fitted_blend, fitted_trees
+from lightning_ccf.recommender.ranking.rankers import Rankers
+from lightning_ccf.recommender.ranking.training.finishing import (
+    add_randomized_rows,
+    fit_weights,
+    fitted_trees,
+    keep_level,
+)
 from lightning_ccf.recommender.ranking.training.groundwork import Counting
 from lightning_ccf.recommender.ranking.training.made import Made
 from lightning_ccf.recommender.ranking.two_stages import TwoStages
 from lightning_ccf.recommender.saved.item_ratings import with_rating_sums
 from lightning_ccf.recommender.saved.model import SavedRecommender
 from lightning_ccf.recommender.saved.served_check import check_served
-from lightning_ccf.recommender.signals.choosing import Validation
 from lightning_ccf.recommender.signals.look_alikes import LookAlikes
 from lightning_ccf.recommender.signals.signal_set import Signals
-from lightning_ccf.recommender.stages import RecommenderStage, best_scores
+from lightning_ccf.recommender.stages import RecommenderStage, best_scores, tried_by_auto
 
 
 def save_run(
@@ -42,12 +52,11 @@ def save_run(
     writer = _Writer(counting, weights, stages[0].plan, chosen.constraint(weights), chosen.is_served(weights))
     model = chosen.trained(weights)
     signals = writer.signals(data, model)
-    writer.network_gain = best_scores(stages, weights)
-    if counting and counting.learns and signals and writer.serves_network:
+    writer.network_gain, writer.tried = best_scores(stages, weights), tried_by_auto(stages, weights)
+    if counting and counting.learns and signals:
         ranker = Made.among(weights).ranker(weights.get(counting.stages[0].name))
-        scorer = TwoStages(counting.features(signals), ranker, ModelScorer(model, data.catalogue))
-        validation = Validation.of(data.indexed, "catalogue", data.config.evaluation, counting.horizon)
-        writer.blend = fitted_blend(scorer, ranker, validation)
+        writer.fitted = writer.scorer(ranker, model, signals)
+        fit_weights(writer.fitted, data, writer.plan)
     before, scored = {}, None
     for stage in later:
         split = SPLIT_NAMES[stage.data.through]
@@ -55,6 +64,8 @@ def save_run(
         # Baselines are reported on one split only.
         scored = writer.write(out / before[split], {}, data, model, signals, with_trees=stage is later[-1])
         scored.publish()
+        if stage.data.through == TEST and data.log.randomized:
+            writer.go_on_from(scored, data.log)
         data, model = stage.data, stage.trained(weights)
         signals = writer.signals(data, model)
     _publish(writer.write(out, before, data, model, signals, not is_trial, served=True), scored, data)
@@ -70,8 +81,10 @@ def save_update(
     """Save an updated model. The `old` one is kept beside it, to be scored on the events new to it."""
     old.copy_to(out / "before-test")
     writer = _Writer(counting, weights, stage.plan, old.constraint, old.serves_network)
+    writer.tried = old.tried_by_auto
     if old.learned:
-        writer.blend, writer.network_gain = old.ranker_weights("ranker")["blend"], old.learned["network_gain"]
+        writer.network_gain = old.learned["network_gain"]
+        writer.go_on_from(old, stage.data.log)
     model, before = stage.trained(weights), {"validation": "before-test", "test": "before-test"}
     signals = writer.signals(stage.data, model)
     _publish(writer.write(out, before, stage.data, model, signals, True, served=True), old, stage.data)
@@ -93,10 +106,23 @@ class _Writer:
     constraint: ConstraintConfig
     serves_network: bool
     network_gain: Mapping[str, float] | None = None
-    blend: Tensor | None = None
+    tried: Mapping[str, float] = field(default_factory=dict)
+    # The scorer whose ranker's blend the saved ones take.
+    fitted: TwoStages | None = None
 
     def __post_init__(self) -> None:
         self._trees: dict[int, dict[str, Tensor]] = {}
+
+    def go_on_from(self, scored: SavedRecommender, log: PreparedLog) -> None:
+        """Once a model has been kept to be tested, the test's randomized rows serve the later ones' blend."""
+        self.fitted = Rankers.of(scored, scored.config).learned
+        if self.fitted is not None:
+            add_randomized_rows(self.fitted, log, TEST, self.plan.horizon)
+
+    def scorer(self, ranker: AnyRanker, model: RecommenderModel, signals: Signals) -> TwoStages:
+        assert self.counting is not None
+        network = ModelScorer(model, signals.catalogue, IN_ONE_PASS if keeps(self.tried, DO_GAIN) else None)
+        return TwoStages(self.counting.features(signals), ranker, network if self.serves_network else None)
 
     def signals(self, data: TrainingData, model: RecommenderModel) -> Signals | None:
         """The signals that go with the network `model`, in which new items get their look-alikes' rows."""
@@ -122,7 +148,7 @@ class _Writer:
         if attributes is not None:
             rows = data.indexed.spread(np.arange(1, len(attributes) + 1))
             attributes = attributes.remove_column(0).take(np.ma.masked_equal(rows, 0) - 1)
-        learned, ranker = self._learned(data, with_trees)
+        learned, ranker = self._learned(data, model, signals, with_trees)
         about = {
             "config": data.config.plain(),
             "loss": self.plan.loss,
@@ -130,6 +156,7 @@ class _Writer:
             "constraint": self.constraint.model_dump(mode="json"),
             "rankers": Made.among(self.weights).summary["baselines"] if self.counting else {},
             "learned": learned,
+            "auto": self.tried,
             "before": before,
             "through": data.through,
             "times": data.log.manifest["times"],
@@ -138,7 +165,7 @@ class _Writer:
         return SavedRecommender.write(folder, about, model, items, signals, attributes, ranker)
 
     def _learned(
-        self, data: TrainingData, with_trees: bool
+        self, data: TrainingData, model: RecommenderModel, signals: Signals | None, with_trees: bool
     ) -> tuple[dict[str, Any] | None, dict[str, Tensor]]:
         """The ranker's entry in the manifest, and its tensors."""
         if self.counting is None or not self.counting.learns:
@@ -146,9 +173,11 @@ class _Writer:
         made, horizon = Made.among(self.weights), self.counting.horizon
         stage = [each for each in self.counting.stages if each.through <= data.through][-1]
         ranker, is_trained = made.ranker(self.weights.get(stage.name)), stage.name in self.weights
-        if self.blend is not None:
-            # An update may begin or cease to rank users' own items, whose term is the last.
-            ranker.blend[: len(self.blend)] = self.blend[: len(ranker.blend)]
+        if self.fitted is not None and signals is not None:
+            assert isinstance(self.fitted.ranker, AnyRanker)
+            ranker.inherit(self.fitted.ranker.state_dict())
+            if isinstance(ranker, LikeRanker) and ranker.randomized.any():
+                keep_level(self.scorer(ranker, model, signals), self.fitted, data.log, data.through)
         parts = {"ranker": ranker.state_dict()}
         if with_trees and is_trained:
             if stage.through not in self._trees:
@@ -165,6 +194,9 @@ class _Writer:
             "serves_network": self.serves_network,
             "network_gain": self.network_gain,
         }
+        if isinstance(ranker, LikeRanker):
+            about["blend"] = dict(zip(TERMS, ranker.blend.tolist(), strict=True))
+            about["randomized"] = ranker.randomized.tolist()
         return about, {
             f"{part}/{name}": each for part, named in parts.items() for name, each in named.items()
         }

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.recommender.backbones.base import Backbone
+from lightning_ccf.recommender.ccf.do_expectation import last_and_earlier
 from lightning_ccf.recommender.network.fields.field_set import FieldEncoder
 from lightning_ccf.recommender.network.model import RecommenderModel
 from lightning_ccf.recommender.ranking.network_scorer import ModelScorer
@@ -58,17 +59,17 @@ def ranker_onnx(scorer: TwoStages) -> bytes:
 class _Encoder(nn.Module):
     """Takes vectors and not ids, so that the file stays small whatever the catalogue."""
 
-    def __init__(self, backbone: Backbone) -> None:
+    def __init__(self, backbone: Backbone, earlier: float) -> None:
         super().__init__()
-        self.backbone = backbone
+        self.backbone, self.earlier = backbone, earlier
 
     def forward(self, vectors: Tensor, signs: Tensor, lengths: Tensor) -> Tensor:
         states = self.backbone.encode(self.backbone.embed(vectors, signs))
-        last = (lengths - 1).view(-1, 1, 1).expand(-1, 1, states.shape[2])
-        return states.gather(1, last).squeeze(1)
+        last, earlier = last_and_earlier(states, lengths - 1)
+        return last + self.earlier * (earlier - last) if self.earlier else last
 
 
-def encoder_onnx(backbone: Backbone) -> bytes:
+def encoder_onnx(backbone: Backbone, earlier: float = 0.0) -> bytes:
     if not backbone.scores_by_dot_product():
         raise InputError(
             f"The score of {backbone.config.name} is no dot product, so a state and item vectors cannot "
@@ -80,7 +81,7 @@ def encoder_onnx(backbone: Backbone) -> bytes:
         "signs": torch.ones(2, length),
         "lengths": torch.ones(2, dtype=torch.int64),
     }
-    return as_onnx(_Encoder(backbone), inputs, ["states"], "users")
+    return as_onnx(_Encoder(backbone, earlier), inputs, ["states"], "users")
 
 
 class _Fields(nn.Module):

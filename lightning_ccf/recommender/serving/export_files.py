@@ -21,7 +21,7 @@ def exported_files(recommender: Recommender, onnx: bool) -> dict[str, pa.Table |
     network, served, signals = recommender.scorer, recommender.rankers.served, recommender.saved.signals
     files: dict[str, pa.Table | bytes] = {"items.parquet": item_table(network, served)}
     if onnx:
-        files["encoder.onnx"] = encoder_onnx(network.model.backbone)
+        files["encoder.onnx"] = encoder_onnx(network.model.backbone, network.earlier)
     if onnx and len(network.model.fields):
         files["fields.onnx"] = fields_onnx(network.model)
     if isinstance(served, TwoStages):

@@ -123,6 +123,7 @@ def with_basket(known: Sequences, basket: Sequences, now: int | None) -> Sequenc
         known,
         offsets=known.offsets + np.array([0, count]),
         **{name: joined(name, np.nan) for name in ("items", "liked", "split", "ratings", "propensities")},
+        randomized=joined("randomized", False),
         counted=None,
         times=joined("times", latest),
         context=context,

@@ -1,5 +1,6 @@
 """Recommendations in the user's own ids, from a saved model."""
 
+import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -20,10 +21,11 @@ from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.evaluation.batch import Pairs
 from lightning_ccf.recommender.evaluation.horizon import USERS_PER_BLOCK
 from lightning_ccf.recommender.ranking.config import LEARNED
-from lightning_ccf.recommender.ranking.lists import top_items
+from lightning_ccf.recommender.ranking.lists import score_pairs, top_items
 from lightning_ccf.recommender.ranking.rankers import Rankers
 from lightning_ccf.recommender.ranking.scorers import Cosines, Scores
 from lightning_ccf.recommender.saved.model import SavedRecommender
+from lightning_ccf.recommender.serving.exploration import Exploration
 from lightning_ccf.recommender.serving.filters import AttributeFilter, Mask, Where, filtered
 from lightning_ccf.recommender.serving.histories import (
     Ids,
@@ -64,6 +66,7 @@ class Request:
     exclude: Ids | None = None
     where: Where | None = None
     at: Any = None
+    explore: float | None = None
 
     @property
     def names_someone(self) -> bool:
@@ -112,6 +115,7 @@ class Recommender:
         exclude: Ids | None = None,
         where: Where | None = None,
         at: Any = None,
+        explore: float | None = None,
     ) -> "pd.DataFrame":
         """The top `k` items as rows of `user, rank, item, score, fallback`.
 
@@ -126,20 +130,25 @@ class Recommender:
             exclude: Item ids to leave out.
             where: Conditions on item attributes, such as `["genre=Drama", "stock!=0"]` or a dict of values.
             at: The time of the request. Unset: the end of the log.
+            explore: Each slot's chance to get a random item. It adds the columns `propensity` and
+                `randomized`. The draws follow from the user and the day of `at`, or else today, in UTC.
 
         `fallback` is True where the model knows no event of the user.
         """
-        request = Request(users, history, liked, features, similar, k, items, exclude, where, at)
+        request = Request(users, history, liked, features, similar, k, items, exclude, where, at, explore)
         return self.answer(request)[1].to_pandas(use_threads=False)
 
     def answer(self, request: Request) -> tuple[Sequences, pa.Table]:
         """The events of the users that the request names, and their lists."""
         if request.names_someone == (request.similar is not None):
             raise InputError("Give either users or a history or features, or else a similar item.")
+        if request.explore is not None and request.users is None:
+            raise InputError("Exploration is drawn for each user, so name one. The id may be new to the log.")
         if request.similar is not None:
             return self._similar(request)
         users, basket = self._events(request)
-        return users, self.table(users, request.k, self.allowed(request, basket), self.moment(request))
+        allowed, moment = self.allowed(request, basket), self.moment(request)
+        return users, self.table(users, request.k, allowed, moment, self.exploration(request))
 
     @cached_property
     def log(self) -> IndexedLog:
@@ -182,10 +191,18 @@ class Recommender:
         if request.at is None:
             return None
         trend, learned = self.saved.signals.trend, self.saved.learned
-        if self.rankers.name != LEARNED or not learned or learned["split"] != "time" or trend is None:
+        if (
+            self.rankers.name != LEARNED
+            or not learned
+            or learned["split"] != "time"
+            or trend is None
+            or self.saved.signals.rates
+        ):
+            if request.explore is not None:
+                return None
             raise InputError(
-                "Only a learned ranker that was trained on a split by time reads a request's time. "
-                "Leave out --at."
+                "Only a learned ranker of next likes that was trained on a split by time reads a request's "
+                "time. Leave out --at."
             )
         moment = moment_of(request.at, self.saved.times)
         # A date stands for its midnight, and may name the log's last day.
@@ -197,13 +214,26 @@ class Recommender:
             )
         return max(moment, trend.now)
 
-    def table(self, users: Sequences, k: int, allowed: Mask | None, moment: int | None = None) -> pa.Table:
+    def exploration(self, request: Request) -> Exploration | None:
+        if request.explore is None:
+            return None
+        now = time.time_ns() if request.at is None else moment_of(request.at, self.saved.times)
+        return Exploration(request.explore, now // DAY)
+
+    def table(
+        self,
+        users: Sequences,
+        k: int,
+        allowed: Mask | None,
+        moment: int | None = None,
+        exploration: Exploration | None = None,
+    ) -> pa.Table:
         if moment is not None:
             users = replace(users, moments=np.full(len(users), moment))
         if len(users) <= _USERS_AT_ONCE:
-            return self._block(users, k, allowed)
+            return self._block(users, k, allowed, exploration)
         blocks = np.array_split(np.arange(len(users)), range(_USERS_AT_ONCE, len(users), _USERS_AT_ONCE))
-        return pa.concat_tables(self._block(users.take(rows), k, allowed) for rows in blocks)
+        return pa.concat_tables(self._block(users.take(rows), k, allowed, exploration) for rows in blocks)
 
     def measured_index(self) -> tuple[ItemIndex, dict[str, float]]:
         """A new index, and how it does on a sample of the log's users."""
@@ -214,12 +244,20 @@ class Recommender:
         seen = Pairs.of(users if self.config.evaluation.excludes_seen else users.only(users.items < 0))
         return self.rankers.served.scores(users), seen
 
-    def _block(self, users: Sequences, k: int, allowed: Mask | None) -> pa.Table:
+    def _block(
+        self, users: Sequences, k: int, allowed: Mask | None, exploration: Exploration | None
+    ) -> pa.Table:
         scores, seen = self._scores(users)
-        return self._lists(scores, users, k, seen, allowed)
+        return self._lists(scores, users, k, seen, allowed, exploration)
 
     def _lists(
-        self, scores: Scores, users: Sequences, k: int, hidden: Pairs, allowed: Mask | None
+        self,
+        scores: Scores,
+        users: Sequences,
+        k: int,
+        hidden: Pairs,
+        allowed: Mask | None,
+        exploration: Exploration | None = None,
     ) -> pa.Table:
         if k < 1:
             raise InputError(f"k is {k}. Ask for at least one item.")
@@ -231,6 +269,15 @@ class Recommender:
         else:
             items, values, _ = top_items(filtered(scores, allowed), len(catalogue), k, hidden)
         rows, places = np.nonzero(items >= 0)
+        how_shown = {}
+        if exploration is not None:
+            pool = np.arange(len(catalogue)) if allowed is None else np.flatnonzero(allowed)
+            items, ranks, chances, is_drawn = exploration.of(items, users.keys, hidden, pool)
+            values = np.take_along_axis(values, ranks * ~is_drawn, axis=1)
+            values[is_drawn] = score_pairs(
+                scores, len(catalogue), Pairs(np.nonzero(is_drawn)[0], items[is_drawn])
+            )
+            how_shown = {"propensity": chances[rows, places], "randomized": is_drawn[rows, places]}
         if len(np.unique(rows)) < len(users):
             say(
                 "Warning: some lists are empty, since no item is left that the user has not had. "
@@ -244,6 +291,7 @@ class Recommender:
                 "item": catalogue.ids.take(items[rows, places]),
                 "score": values[rows, places],
                 "fallback": self.scorer.falls_back(users)[rows],
+                **how_shown,
             }
         )
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from lightning_ccf.recommender.catalogue import IndexedLog
-from lightning_ccf.recommender.signals.terms import Floats
+from lightning_ccf.recommender.signals.terms import Floats, Indices
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,8 +43,15 @@ class Attributes:
         shape = (len(self.codes), self.codes.max(initial=0) + 1)
         return sparse.csr_array((self.weights[rows, slots], (rows, self.codes[rows, slots])), shape)
 
-    def likeness(self, likes: sparse.csr_array, items: NDArray[np.int64]) -> Floats:
-        """The mean cosine of `items` [users, n] with each user's own, weighted by `likes` [users, items]."""
-        dense = (self.dense[items] @ (likes @ self.dense)[:, :, None])[..., 0]
-        coded = (likes @ self.coded).toarray()[np.arange(len(items))[:, None, None], self.codes[items]]
-        return (dense + (coded * self.weights[items]).sum(axis=2)) / likes.sum(axis=1).clip(1e-6)[:, None]
+    def sums(self, weights: sparse.csr_array, items: Indices, users: Indices) -> tuple[Floats, Floats]:
+        """The cosines of the `items` [rows, n] with all others, in their dense and their coded part.
+
+        They are summed by the `weights` [users, items] of each row's user.
+        """
+        dense = (self.dense[items] @ (weights @ self.dense)[users, :, None])[..., 0]
+        coded = (weights @ self.coded).toarray()[users[:, None, None], self.codes[items]]
+        return dense, (coded * self.weights[items]).sum(axis=2)
+
+    def likeness(self, likes: sparse.csr_array, items: Indices, users: Indices) -> Floats:
+        """As `sums`: the mean cosine with the user's own items."""
+        return np.add(*self.sums(likes, items, users)) / likes.sum(axis=1).clip(1e-6)[users, None]

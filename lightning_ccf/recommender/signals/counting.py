@@ -13,6 +13,7 @@ from lightning_ccf.recommender.signals.attributes import Attributes
 from lightning_ccf.recommender.signals.cut_off import CutOff
 from lightning_ccf.recommender.signals.neighbours import MOST_LIKES, Ease, ItemKnn, gram_of
 from lightning_ccf.recommender.signals.own_items import OwnItems
+from lightning_ccf.recommender.signals.rates import Rates, expected_likes, overall_rate
 from lightning_ccf.recommender.signals.repeats import Repeats
 from lightning_ccf.recommender.signals.segments import Segments
 from lightning_ccf.recommender.signals.signal_set import Signals
@@ -42,7 +43,9 @@ class Counts:
     Nearest neighbours and segments are taken from `sample`, the likes of the first shards' users.
     """
 
-    def __init__(self, log: IndexedLog, cut: CutOff, half_lives: list[float], ease_items: int) -> None:
+    def __init__(
+        self, log: IndexedLog, cut: CutOff, half_lives: list[float], ease_items: int, with_rates: bool = False
+    ) -> None:
         self._log = log
         size, self._head = len(log.catalogue), min(ease_items, log.catalogue.trained)
         self.gram: Floats = np.zeros((self._head, self._head), np.float32)
@@ -52,10 +55,13 @@ class Counts:
         now = now_of(first) if half_lives else 0
         activity, trend = ActivityCounts(size, half_lives, now), TrendCounts(size, half_lives, now)
         sample: list[Sequences] = []
+        self._expected = np.zeros(size) if with_rates else None
         for users in chain([first], shards):
             own = OwnItems.among(users, size)
             self.gram += gram_of(users, own, self._head)
             activity.add(users, own)
+            if self._expected is not None:
+                np.add.at(self._expected, users.items, expected_likes(users, overall_rate(log.catalogue)))
             if half_lives:
                 trend.add(users, own)
             if sum(len(part.items) for part in sample) < MOST_LIKES:
@@ -77,12 +83,14 @@ class Counts:
             )
         if "ease" in settings:
             of_users["ease"] = Ease.fit(self.gram, settings["ease"])
+        attributes = Attributes.of(self._log)
         return Signals(
             catalogue,
             self._trend,
             None,
             of_users,
             self.activity,
-            Attributes.of(self._log),
+            attributes,
             Tastes.of(self.gram),
+            None if self._expected is None else Rates.of(catalogue, self._expected, attributes),
         )

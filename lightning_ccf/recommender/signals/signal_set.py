@@ -14,6 +14,7 @@ from lightning_ccf.recommender.signals.activity import Activity
 from lightning_ccf.recommender.signals.attributes import Attributes
 from lightning_ccf.recommender.signals.look_alikes import LookAlikes
 from lightning_ccf.recommender.signals.neighbours import Ease, ItemKnn
+from lightning_ccf.recommender.signals.rates import Rates
 from lightning_ccf.recommender.signals.repeats import Repeats
 from lightning_ccf.recommender.signals.segments import Segments
 from lightning_ccf.recommender.signals.tastes import Tastes
@@ -26,6 +27,7 @@ _OF_ITEMS: dict[str, Any] = {
     "activity": Activity,
     "attributes": Attributes,
     "tastes": Tastes,
+    "rates": Rates,
 }
 _TREND_FLOOR = 0.1
 
@@ -41,6 +43,7 @@ class Signals:
     activity: Activity | None = None
     attributes: Attributes | None = None
     tastes: Tastes | None = None
+    rates: Rates | None = None
 
     @cached_property
     def item_terms(self) -> dict[str, ItemTerm]:

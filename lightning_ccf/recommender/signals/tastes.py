@@ -9,7 +9,7 @@ import torch
 from numpy.typing import NDArray
 from scipy import sparse
 
-from lightning_ccf.recommender.signals.terms import Floats
+from lightning_ccf.recommender.signals.terms import Floats, Indices
 
 _DIRECTIONS, _SEARCHED, _ITERATIONS = 16, 32, 6
 _PRIOR_USERS = 5
@@ -40,10 +40,16 @@ class Tastes:
         """The last row stands for all rarer items."""
         return np.pad(_unit(self.vectors), ((0, 1), (0, 0)))
 
-    def cosines(self, likes: sparse.csr_array, items: NDArray[np.int64]) -> Floats:
-        """Between each of the `items` [users, n] and the sum of the vectors of that user's `likes`."""
-        users = _unit(likes[:, : len(self.vectors)] @ self.vectors)
-        return (self._directions[items.clip(max=len(self.vectors))] @ users[:, :, None])[..., 0]
+    def cosines(self, likes: sparse.csr_array, items: Indices, users: Indices) -> Floats:
+        """Between the `items` [rows, n] and the sum of the vectors of the `likes` of each row's user."""
+        return self._along(_unit(likes[:, : len(self.vectors)] @ self.vectors)[users], items)
+
+    def sums(self, weights: sparse.csr_array, items: Indices, users: Indices) -> Floats:
+        """The cosines of the `items` with all others, summed by the `weights` of each row's user."""
+        return self._along((weights[:, : len(self.vectors)] @ self._directions[:-1])[users], items)
+
+    def _along(self, tastes: Floats, items: Indices) -> Floats:
+        return (self._directions[items.clip(max=len(self.vectors))] @ tastes[:, :, None])[..., 0]
 
 
 def _unit(vectors: Floats) -> Floats:

@@ -12,8 +12,7 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Item, Result, Split
-from lightning_ccf.recommender.ccf.compare_config import DOUBLY_ROBUST, STANDARD_ARMS, Arm, CompareConfig
-from lightning_ccf.recommender.network.losses.config import LOSSES
+from lightning_ccf.recommender.ccf.compare_config import Arm, CompareConfig
 from lightning_ccf.runtime.finishing import scores
 from lightning_ccf.runtime.job import FitJob, TrainingEngine
 from lightning_ccf.runtime.local import LocalEngine
@@ -82,18 +81,6 @@ def planned_arms(
         if is_shipped(plan.named_arms[name].space):
             spaces[name] = Space.model_validate(space)
     return plan, spaces
-
-
-def applicable_arms(plan: CompareConfig, stage: Any) -> CompareConfig:
-    """Without the standard arm `doubly_robust`, unless the config's own stage predicts likes and dislikes."""
-    arms = dict(plan.named_arms)
-    predicts_likes = LOSSES.load(stage.plan.loss).learns_from_dislikes
-    if arms.get(DOUBLY_ROBUST) == STANDARD_ARMS[DOUBLY_ROBUST] and not predicts_likes:
-        say(
-            f"The arm {DOUBLY_ROBUST} is left out: it predicts likes, and this config predicts the next item."
-        )
-        del arms[DOUBLY_ROBUST]
-    return plan.model_copy(update={"arms": arms})
 
 
 def tune_arms(

@@ -14,22 +14,13 @@ from lightning_ccf.recommender.ccf.compare_config import POPULARITY
 from lightning_ccf.recommender.report.verdict import IDLE_NETWORK, serves_network
 from lightning_ccf.search.comparison.arms import Run, TunedArm
 from lightning_ccf.search.comparison.page import comparison_page
+from lightning_ccf.search.comparison.traffic import traffic_of, traffic_summary
 from lightning_ccf.search.comparison.user_scores import resampled_metrics, weights_for
 from lightning_ccf.search.comparison.verdicts import Samples, summary, verdict_table
 from lightning_ccf.store.formats import Format
 
 VERDICT = Format("comparison", 1, "Run its `lccf compare` command again.")
-_ALWAYS_TOLD = (
-    "ndcg@10",
-    "stability@10",
-    "regret@10",
-    "do_error",
-    "accident_loss@10",
-    "planted@10",
-    "tail_recall@10",
-    "snips_like_rate@10",
-    "snips_recall@10",
-)
+_ALWAYS_TOLD = ("ndcg@10", "log_loss", "stability@10", "regret@10", "do_error", "accident_loss@10")
 
 
 def write_findings(
@@ -46,7 +37,15 @@ def write_findings(
     words = summary(table, main, controls, len(runs_by_arm[control]))
     if not any(arm["serves_network"] for arm in given.values()):
         words.insert(0, f"No arm serves its network. {IDLE_NETWORK}")
-    table.attrs = {"summary": words, "control": control, "main_metrics": main, "arms": given}
+    traffic = traffic_of(runs_by_arm, control)
+    words += traffic_summary(traffic, control)
+    table.attrs = {
+        "traffic": traffic,
+        "summary": words,
+        "control": control,
+        "main_metrics": main,
+        "arms": given,
+    }
     (folder / "report.html").write_bytes(comparison_page(table, settings).encode())
     (folder / "verdict.json").write_json(VERDICT.stamp(table.attrs))
     return table

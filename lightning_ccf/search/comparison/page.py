@@ -6,6 +6,7 @@ from typing import Any
 import pandas as pd
 
 from lightning_ccf.recommender.ccf.compare_config import POPULARITY
+from lightning_ccf.recommender.report.exposure import traffic_blocks
 from lightning_ccf.report.blocks import BarPlot, Section, Table, Text
 from lightning_ccf.report.curves import settings_table
 from lightning_ccf.report.page import render_page
@@ -47,6 +48,7 @@ def comparison_page(table: pd.DataFrame, settings: Mapping[str, Any]) -> str:
     sections = [
         Section("Each arm less the control", [plot for metric in main for plot in _plot(table, metric)]),
         *(Section(metric, [_figures(table[table["metric"] == metric])]) for metric in main),
+        Section("On explored traffic", traffic_blocks(found["traffic"], "The control")),
         Section("What each arm was given", [Table(columns, arms), Text(_METHOD, "note")]),
         Section(
             "More",

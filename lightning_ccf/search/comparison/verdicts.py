@@ -18,7 +18,7 @@ Samples = Mapping[str, Mapping[str, NDArray[np.float64]]]
 
 
 def lower_is_better(metric: str) -> bool:
-    return metric.startswith(("regret", "do_error", "accident_loss", "planted"))
+    return metric.startswith(("regret", "do_error", "accident_loss", "log_loss"))
 
 
 def verdict_table(samples: Samples, control: str, metrics: Sequence[str]) -> pd.DataFrame:
@@ -26,7 +26,7 @@ def verdict_table(samples: Samples, control: str, metrics: Sequence[str]) -> pd.
     tested = max(1, len(set(samples) - {control, POPULARITY}))
     rows = []
     for metric in metrics:
-        for arm in (arm for arm in samples if metric in samples[arm]):
+        for arm in (arm for arm in samples if metric in samples[arm] and metric in samples[control]):
             values = samples[arm][metric]
             row = [metric, arm, values[:, 0].mean(), values[:, 0].std(ddof=1)]
             if arm == control:

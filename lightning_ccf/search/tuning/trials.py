@@ -168,7 +168,9 @@ class TrialRunner:
             own = {k.removeprefix(_VALIDATION): v for k, v in scores.items() if k.startswith(_VALIDATION)}
             if at.stage == job.stages[-1].name:
                 # Under the names that a trial's final metrics have, for a user's scheduler or searcher.
-                scores |= own | ({SERVED_METRIC: own[SERVED]} if SERVED in own else {})
+                scores |= own | (
+                    {"auc" if "auc" in own else SERVED_METRIC: own[SERVED]} if SERVED in own else {}
+                )
             goal = Goal(SERVED, "max") if has_ranker else goals[at.stage]
             if rule is not None and trial.kind != "control" and goal.metric in own:
                 score = own[goal.metric] * (1 if goal.mode == "max" else -1)

@@ -51,6 +51,7 @@ _SIZE_LIMITS = {
     "data.max_decompressed_bytes": 2**37,
     "data.max_compression_ratio": 200,
 }
+_REMOVED_ARM = "doubly_robust"
 _REMOVED = {
     "defaults",
     "data.dates",
@@ -107,6 +108,9 @@ def is_whole(settings: Mapping[str, Any]) -> bool:
 def migrated(settings: Mapping[str, Any], version: int | None, task: str | None = None) -> dict[str, Any]:
     """Stored settings in today's keys. A key that is newer than they are is left to its default."""
     settings = with_overrides({}, {key: value for key, value in settings.items() if key != VERSION_KEY})
+    compare = settings.get("compare")
+    if version and isinstance(compare, dict) and isinstance(compare.get("arms"), list):
+        compare["arms"] = [arm for arm in compare["arms"] if arm != _REMOVED_ARM]
     if version in (None, VERSION):
         return settings
     if version == 1:

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 from lightning_ccf.core.registry import Registry
+from lightning_ccf.core.storage import Location
+from lightning_ccf.core.task import STAGE_RESULT
 
 RETIRED_BACKBONES = Registry(
     "backbone.name",
@@ -33,3 +35,8 @@ def retired_choices(stored: Mapping[str, Any]) -> dict[str, str]:
     if stored.get("forecaster.network") == "warped" and stored.get("forecaster.name") != "paic":
         return {"forecaster.network": "warped"}
     return {}
+
+
+def tried_its_constraints(stages: Location) -> bool:
+    """Whether version 2's `auto` ended its last trial, `strong`, so that catch-ups may have begun."""
+    return (stages / "strong" / STAGE_RESULT).exists()

@@ -3,8 +3,6 @@ import pyarrow as pa
 import pytest
 
 from lightning_ccf import InputError
-from lightning_ccf.data.events.config import EventConfig
-from lightning_ccf.data.events.reader import open_events
 from tests.data.saved_logs import CLEAN, EVENTS, column, guesses, opened, read, save
 
 SHOP = "visitorid,event,itemid\na,view,1\na,Cart,1\n,view,2\nguest,view,2\na,purchase,1\na,purchase,1\n"
@@ -102,13 +100,12 @@ def test_doubtful_ids_are_kept_and_pointed_out(tmp_path):
     assert "NULL" in reasons and "1.23457E+15" in reasons
 
 
-def test_propensities_are_read_only_when_named_and_a_test_log_needs_none(tmp_path):
-    file = save(tmp_path, "user,item,propensity\na,1,0.25\na,2,0\na,3,1.5\na,4,\n")
-    assert not opened(file).has_propensity
-    events, rejected = read(file, propensity="propensity")
-    assert ([event["propensity"] for event in events], len(rejected)) == ([0.25], 3)
-    config = EventConfig(path=str(file), propensity="propensity")
-    assert not open_events(config, str(save(tmp_path, "user,item\na,1\n", "test"))).has_propensity
+def test_propensities_are_read_by_their_name_and_a_gap_is_an_unknown_one(tmp_path):
+    file = save(tmp_path, "user,item,propensity\na,1,0.25\na,2,0\na,3,1.5\na,4,\na,5,high\n")
+    assert not opened(file, propensity="none").has_propensity
+    events, rejected = read(file)
+    assert [event["propensity"] for event in events] == pytest.approx([0.25, float("nan")], nan_ok=True)
+    assert len(rejected) == 3
 
 
 def test_a_rejected_row_shows_its_file_and_values(tmp_path):

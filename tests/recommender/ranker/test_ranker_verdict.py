@@ -40,7 +40,7 @@ def test_a_network_that_finds_an_order_is_served_and_caught_up(ordered_run):
     assert added["low"] > 0
     assert added["mean"] == pytest.approx(metrics["test"]["ndcg@10"] - metrics["counts"]["ndcg@10"], abs=1e-5)
     assert {"ranker", "with-validation", "with-test"} <= set(metrics["stages"])
-    assert f"The network adds {added['mean']:.3f}" in " ".join(metrics["verdict"])
+    assert f"The network adds {added['mean']:.4f}" in " ".join(metrics["verdict"])
 
 
 @pytest.mark.parametrize("length", [2, 10])

@@ -41,7 +41,6 @@ def test_the_standard_arms_get_equal_budgets_and_the_control_is_chosen_on_valida
         "base",
         "longer",
         "ips",
-        "doubly_robust",
         "augmentation",
         "dropout",
         "discrete",
@@ -63,9 +62,6 @@ def test_the_standard_arms_get_equal_budgets_and_the_control_is_chosen_on_valida
         "regret@10",
         "do_error",
         "accident_loss@10",
-        "planted@10",
-        "tail_recall@10",
-        "snips_like_rate@10",
     ]
     pd.testing.assert_frame_equal(pd.read_parquet(out / "comparison.parquet"), table)
     assert "data:image/svg+xml" in (out / "report.html").read_text()
@@ -109,7 +105,7 @@ def test_a_data_frame_without_ratings_is_compared_by_ndcg_and_seeds_can_be_added
     settings = SMALL | {
         "train.max_epochs": 1,
         "compare.trials": 1,
-        "compare.arms": "base,longer,doubly_robust",
+        "compare.arms": "base,longer",
     }
     lightning_ccf.compare("recommender", settings | {"compare.seeds": 2}, out=tmp_path, data=log)
     written = {file: file.stat().st_mtime_ns for file in tmp_path.glob("runs/*/*/metrics.json")}

@@ -147,7 +147,7 @@ def test_a_search_ends_although_its_trials_skip_their_last_stages(settings, tmp_
     words = [settings[0], *SMALL, "train.max_epochs=1", "tune.trials=2", f"tune.space={space}"]
     trials = lightning_ccf.tune("recommender", words, out=tmp_path)
     assert trials["status"].tolist() == ["finished", "finished"]
-    assert "mild" not in trials.attrs["metrics"]["stages"]
+    assert "candidate" not in trials.attrs["metrics"]["stages"]
     assert lightning_ccf.load(tmp_path).rankers.name == "learned"
 
 

@@ -37,9 +37,10 @@ class Loss(ABC):
         """Each target's weight [T]: 1, or under `loss.ips` its clipped inverse propensity."""
         if not (self.config.ips or self.always_weighted):
             return np.ones(len(items), np.float32)
-        if propensities is None:
-            propensities = self.catalogue.propensities(items, self.config.propensity_power)
-        return (1 / np.maximum(propensities, self.config.propensity_floor)).astype(np.float32)
+        chances = self.catalogue.propensities(items, self.config.propensity_power)
+        if propensities is not None:
+            chances = np.where(np.isnan(propensities), chances, propensities)
+        return (1 / np.maximum(chances, self.config.propensity_floor)).astype(np.float32)
 
     def draw(self, batch: SequenceBatch, draws: Draws) -> Any:
         """Draw `batch.negatives`: None, or an `Arrays` whose items are declared with `ITEMS`."""

@@ -18,11 +18,12 @@ def lists_wanted(log: PreparedLog) -> int:
     return int(np.clip(_events(log) // _EVENTS_PER_LIST, *_LISTS))
 
 
-def cut_offs(log: PreparedLog, horizon: Horizon, through: int) -> list[CutOff]:
+def cut_offs(log: PreparedLog, horizon: Horizon, through: int, of_likes: bool = False) -> list[CutOff]:
     """By time there are many, since each shows only a handful of items that rise or fade."""
     if not horizon.by_time:
         numbers = range(1, 1 + int(np.clip(lists_wanted(log) // log.users, *_OTHER_CUT_OFFS)))
-        if horizon.split == "leave_one_out":
+        # A user's last likes would be no fair sample of what they were shown.
+        if horizon.split == "leave_one_out" and not of_likes:
             return [CutOff(through, last_likes=number) for number in numbers]
         return [CutOff(through, draw=number) for number in numbers]
     # Users are hashed to shards, so the first is a random sample of them.

@@ -17,9 +17,11 @@ from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.evaluation.horizon import Horizon
 from lightning_ccf.recommender.network.plan import candidates_of
 from lightning_ccf.recommender.ranking.features import Features
+from lightning_ccf.recommender.ranking.kinds import features_for
 from lightning_ccf.recommender.ranking.training.cut_offs import cut_offs, lists_wanted
-from lightning_ccf.recommender.ranking.training.lists import Lists, lists_of, requests_at
-from lightning_ccf.recommender.ranking.training.made import COUNTING, RANKER, Made
+from lightning_ccf.recommender.ranking.training.lists import PastLists, lists_of, requests_at
+from lightning_ccf.recommender.ranking.training.made import COUNTING, RANKER, Made, lists_class
+from lightning_ccf.recommender.ranking.training.shown_lists import ShownLists
 from lightning_ccf.recommender.ranking.training.stage import RankerStage
 from lightning_ccf.recommender.saved.model import SavedRecommender
 from lightning_ccf.recommender.signals.choosing import Validation, choose_baselines
@@ -59,9 +61,20 @@ class Counting:
         return {
             "data": [manifest["fingerprint"], manifest["settings"]],
             "horizon": asdict(self.horizon),
-            "made": [self.ends, self.learns, config.ranker.ease_items, config.train.warm_start],
+            "made": [
+                self.ends,
+                self.learns,
+                self.of_likes,
+                config.ranker.ease_items,
+                config.train.warm_start,
+            ],
             "evaluation": config.evaluation.what_validation_reads(),
         }
+
+    @property
+    def of_likes(self) -> bool:
+        """Whether the ranker is the one that gives chances of a like."""
+        return self.learns and candidates_of(self.config, self.log) == "rated"
 
     @property
     def stages(self) -> list[RankerStage]:
@@ -78,7 +91,7 @@ class Counting:
     def lay(self, folder: Location, engine: Engine) -> dict[str, Any]:
         """Write the files that `Made` reads, and return their summary. The driver sees only that."""
         (chosen,) = engine.map(self._first_signals, [folder], "Counting signals")
-        past = cut_offs(self.log, self.horizon, self.stages[-1].through) if self.learns else []
+        past = cut_offs(self.log, self.horizon, self.stages[-1].through, self.of_likes) if self.learns else []
         shards = range(min(self.log.shards, _MOST_SHARDS_WITH_LISTS) if past else 0)
         # Two trials may lay one groundwork at once, and neither may delete the other's parts.
         parts = folder / f".parts-{uuid.uuid4().hex}"
@@ -86,12 +99,18 @@ class Counting:
         tasks = [partial(self._later_signals, folder, chosen, CutOff(end)) for end in self.ends[1:]]
         tasks += [partial(self._lists_at, parts, chosen, past, shards, n) for n in range(len(past))]
         list(engine.map(call, tasks, "Making lists at past cut-offs"))
-        lists = list(engine.map(partial(_joined, folder, parts, len(past)), shards, "Mixing the lists"))
+        lists = list(
+            engine.map(
+                partial(_joined, lists_class(self.of_likes), folder, parts, len(past)),
+                shards,
+                "Mixing the lists",
+            )
+        )
         parts.delete()
         return chosen | {"cut_offs": len(past), "lists": lists}
 
     def features(self, signals: Signals) -> Features:
-        return Features(signals, not self.config.evaluation.excludes_seen, self.horizon.by_time)
+        return features_for(signals, not self.config.evaluation.excludes_seen, self.horizon.by_time)
 
     def _first_signals(self, folder: Location) -> dict[str, Any]:
         """Count for the first model, and settle the signals' settings for all."""
@@ -102,7 +121,7 @@ class Counting:
             half_lives = list(map(min, old.signals.trend.half_lives, half_lives))
         cut = CutOff(self.ends[0])
         log = self._indexed(cut)
-        counts = Counts(log, cut, half_lives, self.config.ranker.ease_items)
+        counts = Counts(log, cut, half_lives, self.config.ranker.ease_items, self.of_likes)
         if old is None:
             candidates = candidates_of(self.config, self.log)
             validation = Validation.of(log, candidates, self.config.evaluation, self.horizon)
@@ -118,7 +137,9 @@ class Counting:
         }
 
     def _later_signals(self, folder: Location, chosen: Mapping[str, Any], cut: CutOff) -> None:
-        counts = Counts(self._indexed(cut), cut, chosen["half_lives"], self.config.ranker.ease_items)
+        counts = Counts(
+            self._indexed(cut), cut, chosen["half_lives"], self.config.ranker.ease_items, self.of_likes
+        )
         Made(folder).write_signals(cut.through, counts.signals(chosen["signals"]))
 
     def _indexed(self, cut: CutOff) -> IndexedLog:
@@ -136,28 +157,32 @@ class Counting:
         cut, items, window = past[number], self.config.ranker.ease_items, self.horizon.window
         items = items if len(past) <= _FEW_CUT_OFFS else max(2, round(items * _EASE_SHARE))
         log = self._indexed(cut)
-        features = self.features(Counts(log, cut, chosen["half_lives"], items).signals(chosen["signals"]))
+        counts = Counts(log, cut, chosen["half_lives"], items, self.of_likes)
+        features, make = (
+            self.features(counts.signals(chosen["signals"])),
+            ShownLists.of if self.of_likes else lists_of,
+        )
         end = past[number + 1].moment if number + 1 < len(past) else None
         if cut.moment is not None and window is not None:
             end = cut.moment + window
         most = -(-lists_wanted(self.log) // (len(past) * len(shards)))
         for shard in shards:
-            requests = requests_at(log.sequences(shard), cut, end, self.horizon, most)
-            if parts := [lists_of(features, *each, window) for each in requests]:
-                Lists.join(parts).write(_part(folder, shard, number))
+            requests = requests_at(log.sequences(shard), cut, end, self.horizon, most, self.of_likes)
+            if parts := [make(features, *each, window) for each in requests]:
+                lists_class(self.of_likes).join(parts).write(_part(folder, shard, number))
 
 
 def _part(parts: Location, shard: int, cut_off: int) -> Location:
     return parts / f"{shard}-{cut_off}.safetensors"
 
 
-def _joined(folder: Location, parts: Location, cut_offs: int, shard: int) -> list[int]:
+def _joined(kind: type[PastLists], folder: Location, parts: Location, cut_offs: int, shard: int) -> list[int]:
     """Write one file with the shard's lists of all cut-offs, so that a batch can mix them.
 
     The result counts the usable lists for each split that a model may learn up to.
     """
     files = (_part(parts, shard, number) for number in range(cut_offs))
-    if not (found := [Lists.read(file) for file in files if file.exists()]):
+    if not (found := [kind.read(file) for file in files if file.exists()]):
         return [0] * len(SPLIT_NAMES)
-    (lists := Lists.join(found)).write(Made(folder).lists_file(shard))
+    (lists := kind.join(found)).write(Made(folder).lists_file(shard))
     return [len(lists.usable(through)) for through in range(len(SPLIT_NAMES))]

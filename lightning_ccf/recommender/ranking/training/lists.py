@@ -1,7 +1,9 @@
 """The ranker's training lists: candidates at a past cut-off, and which of them were then liked."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields
+from typing import Self
 
 import numpy as np
 import torch
@@ -26,7 +28,7 @@ from lightning_ccf.store.tensor_file import read_tensors, write_tensors
 
 # A list keeps the first stage's best and up to so many other liked candidates, and a sample of the rest.
 _LENGTH, _ALWAYS_KEPT, _LIKED_KEPT = 72, 16, 24
-_NEVER = len(SPLIT_NAMES)
+NEVER = len(SPLIT_NAMES)
 # A like at the end of its window counts this much, since it follows more from news that no feature has.
 _AT_THE_END = 0.25
 PADDING = -1e4
@@ -37,38 +39,77 @@ IDEAL = np.append(1, np.cumsum(1 / np.log2(np.arange(LIST_LENGTH) + 2))).astype(
 
 
 @dataclass
-class Lists(Arrays):
-    """L lists of n candidates.
+class PastLists(Arrays, ABC):
+    """L lists of n items, with the features `users` [L, Fu] and, in half precision, `items` [L, n, Fi].
+
+    A method's `through` is the last split that the model may learn.
+    """
+
+    users: Array
+    items: Array
+
+    def __len__(self) -> int:
+        return len(self.users)
+
+    @classmethod
+    def join(cls, parts: Sequence[Self]) -> Self:
+        return cls(*(np.concatenate([getattr(part, each.name) for part in parts]) for each in fields(cls)))
+
+    def take(self, rows: NDArray[np.integer]) -> Self:
+        return map_leaves(self, lambda array: array[rows])
+
+    def write(self, file: Location) -> None:
+        write_tensors(file, {name: torch.from_numpy(each) for name, each in vars(self).items()})
+
+    @classmethod
+    def read(cls, file: Location) -> Self:
+        return cls(**{name: each.numpy() for name, each in read_tensors(file, mapped=True)[0].items()})
+
+    @abstractmethod
+    def usable(self, through: int) -> NDArray[np.int64]:
+        """The rows that have something to learn from."""
+
+    @abstractmethod
+    def is_real(self, through: int) -> NDArray[np.bool_]:
+        """[L, n]: False for padding."""
+
+    @abstractmethod
+    def labels(self, through: int) -> dict[str, Array]:
+        """What the ranker's loss reads. It is a mean over the `gains` [L, n]."""
+
+    @abstractmethod
+    def likes_and_others(self, through: int) -> tuple[Array, Array]:
+        """Each [L, n]: what an item weighs as an example of a like, and of none."""
+
+
+@dataclass
+class Lists(PastLists):
+    """The first stage's candidates.
 
     Attributes:
-        users: The features [L, Fu] of the users.
-        items: The features [L, n, Fi] of the candidates, in half precision.
         log_weights: [L, n], the log of how many candidates each one stands for.
         liked_in: [L, n], the split in which the user first liked it, or a later number.
         promptness: [L, n], what that like counts for, by how soon it came.
         targets: [L, splits], how many items they had liked by the end of each split, candidates or not.
     """
 
-    users: Array
-    items: Array
     log_weights: Array
     liked_in: Array
     promptness: Array
     targets: Array
 
-    def __len__(self) -> int:
-        return len(self.users)
-
-    @classmethod
-    def join(cls, parts: Sequence["Lists"]) -> "Lists":
-        return cls(*(np.concatenate([getattr(part, each.name) for part in parts]) for each in fields(cls)))
-
-    def take(self, rows: NDArray[np.integer]) -> "Lists":
-        return map_leaves(self, lambda array: array[rows])
-
     def usable(self, through: int) -> NDArray[np.int64]:
-        """The rows with a liked candidate, for a model that may learn the splits up to `through`."""
         return np.flatnonzero((self.liked_in <= through).any(axis=1))
+
+    def is_real(self, through: int) -> NDArray[np.bool_]:
+        return self.log_weights > PADDING
+
+    def labels(self, through: int) -> dict[str, Array]:
+        return {"log_weights": self.log_weights, "gains": self.gains(through)}
+
+    def likes_and_others(self, through: int) -> tuple[Array, Array]:
+        gains = self.gains(through)
+        return gains, np.exp(self.log_weights.astype(np.float32)) * (gains == 0)
 
     def gains(self, through: int) -> NDArray[np.float32]:
         """[L, n]: what each candidate, and those that it stands for, would add to the NDCG in first place.
@@ -80,23 +121,19 @@ class Lists(Arrays):
         gains *= self.promptness
         return gains / gains.sum(axis=1, keepdims=True).clip(1)
 
-    def write(self, file: Location) -> None:
-        write_tensors(file, {name: torch.from_numpy(each) for name, each in vars(self).items()})
-
-    @classmethod
-    def read(cls, file: Location) -> "Lists":
-        return cls(**{name: each.numpy() for name, each in read_tensors(file, mapped=True)[0].items()})
-
 
 def requests_at(
-    users: Sequences, cut: CutOff, end: int | None, horizon: Horizon, most: int
+    users: Sequences, cut: CutOff, end: int | None, horizon: Horizon, most: int, of_likes: bool = False
 ) -> Iterator[tuple[Sequences, Sequences]]:
-    """About `most` histories at the cut-off, each with the likes that followed it before the time `end`."""
+    """About `most` histories at the cut-off, each with the likes that followed it before the time `end`.
+
+    The ranker `of_likes` gets all that the old recommender showed, liked or not.
+    """
     salt = cut.moment or cut.last_likes or cut.draw
 
     def divided(users: Sequences) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
         earlier = cut.is_earlier(users)
-        asked = ~earlier & users.liked & (users.split <= cut.through)
+        asked = ~earlier & (~users.at_random if of_likes else users.liked) & (users.split <= cut.through)
         asked &= True if users.counted is None else users.counted
         if end is not None and users.times is not None:
             asked &= users.times < end
@@ -118,10 +155,10 @@ def lists_of(features: Features, history: Sequences, later: Sequences, window: i
     items = np.pad(items, ((0, 0), (0, max(0, _LENGTH - items.shape[1]))), constant_values=-1)
     liked = OwnItems.among(later, np.iinfo(np.int32).max)
     splits = later.split[liked.first]
-    liked_in = _NEVER - PairTerm(liked, (_NEVER - splits).astype(np.float32)).at(rows, items).astype(np.int8)
+    liked_in = NEVER - PairTerm(liked, (NEVER - splits).astype(np.float32)).at(rows, items).astype(np.int8)
     draws = uniform(history.keys[:, None], np.diff(history.offsets)[:, None], np.arange(items.shape[1]))
     # Only a list's earliest split decides what is kept, so that later ones do not shape an earlier model's.
-    earliest = liked_in.min(axis=1, keepdims=True).clip(max=_NEVER - 1)
+    earliest = liked_in.min(axis=1, keepdims=True).clip(max=NEVER - 1)
     kept, log_weights = _thinned(items >= 0, liked_in <= earliest, draws)
     items, liked_in, log_weights = items[rows, kept], liked_in[rows, kept], log_weights[rows, kept]
     waits = np.zeros(items.shape, np.float32)
@@ -135,10 +172,10 @@ def lists_of(features: Features, history: Sequences, later: Sequences, window: i
         liked_in,
         (_AT_THE_END**waits).astype(np.float16),
         np.stack(
-            [np.bincount(liked.rows[splits <= each], minlength=len(history)) for each in range(_NEVER)], 1
+            [np.bincount(liked.rows[splits <= each], minlength=len(history)) for each in range(NEVER)], 1
         ),
     )
-    return lists.take(lists.usable(_NEVER - 1))
+    return lists.take(lists.usable(NEVER - 1))
 
 
 def _thinned(

@@ -13,12 +13,18 @@ from lightning_ccf.core.task import STAGE_RESULT, StageWeights
 from lightning_ccf.data.log.layout import write_table
 from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.ranking.features import Names
-from lightning_ccf.recommender.ranking.ranker import Ranker
+from lightning_ccf.recommender.ranking.kinds import AnyRanker, ranker_class
+from lightning_ccf.recommender.ranking.training.lists import Lists, PastLists
+from lightning_ccf.recommender.ranking.training.shown_lists import ShownLists
 from lightning_ccf.recommender.signals.signal_set import Signals
 from lightning_ccf.store.tensor_file import read_tensors, write_tensors
 
 # The names of the groundwork, and of the stage that trains the first model's ranker.
 COUNTING, RANKER = "counts", "ranker"
+
+
+def lists_class(of_likes: bool) -> type[PastLists]:
+    return ShownLists if of_likes else Lists
 
 
 @dataclass(frozen=True)
@@ -45,9 +51,14 @@ class Made:
     def lists_file(self, shard: int) -> Location:
         return self.folder / f"lists-{shard}.safetensors"
 
-    def ranker(self, weights: Location | None) -> Ranker:
+    def read_lists(self, shard: int) -> PastLists:
+        return lists_class(self.names.of_likes).read(self.lists_file(shard))
+
+    def ranker(self, weights: Location | None) -> AnyRanker:
         """The ranker that a stage ended with, or the untrained one if the stage was skipped."""
-        return Ranker.from_weights(self.names, read_tensors(weights)[0] if weights else None)
+        return ranker_class(self.names).from_weights(
+            self.names, read_tensors(weights)[0] if weights else None
+        )
 
     def write_signals(self, through: int, signals: Signals) -> None:
         settings, arrays = signals.stored()

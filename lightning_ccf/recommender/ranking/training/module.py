@@ -10,25 +10,24 @@ from lightning_ccf.core.batches import Batch
 from lightning_ccf.core.config import TrainConfig
 from lightning_ccf.core.module import TaskModule
 from lightning_ccf.core.term import Term
-from lightning_ccf.recommender.ranking.ranker import Ranker, list_loss
+from lightning_ccf.recommender.ranking.kinds import AnyRanker
 
 
 class RankerModule(TaskModule):
     """Takes `steps` steps, at a rate that falls to 0. It is not validated, since its last step is kept."""
 
-    model: Ranker
+    model: AnyRanker
     # The count is a buffer, so that a checkpoint holds it.
     steps_taken: Tensor
 
-    def __init__(self, ranker: Ranker, train: TrainConfig, steps: int) -> None:
+    def __init__(self, ranker: AnyRanker, train: TrainConfig, steps: int) -> None:
         super().__init__(ranker, train)
         self._steps, self._step = steps, 0
         self.register_buffer("steps_taken", torch.tensor(0))
 
     def terms(self, batch: Batch) -> dict[str, Term]:
         with torch.autocast(self.device.type, enabled=False):
-            scores = self.model.counts(batch["users"], batch["items"].float(), batch["noise"])
-            loss = list_loss(scores, batch["gains"], batch["log_weights"])
+            loss = self.model.loss(batch)
         return {"list_loss": Term(loss, batch["gains"].sum(), 1.0)}
 
     def rows_ahead(self, batch: Batch) -> Mapping[str, float]:

@@ -16,8 +16,8 @@ from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
 from lightning_ccf.recommender.network.batching.per_process import PerProcess
 from lightning_ccf.recommender.ranking.config import RATES
-from lightning_ccf.recommender.ranking.ranker import Ranker
-from lightning_ccf.recommender.ranking.training.lists import PADDING, Lists
+from lightning_ccf.recommender.ranking.kinds import ranker_class
+from lightning_ccf.recommender.ranking.training.lists import PastLists
 from lightning_ccf.recommender.ranking.training.made import Made
 
 if TYPE_CHECKING:
@@ -71,11 +71,14 @@ class RankerStage:
         from lightning_ccf.recommender.ranking.training.module import RankerModule
 
         made = Made.among(earlier)
-        lists = Lists.read(made.lists_file(int(np.argmax(made.lists(self.through)))))
+        lists = made.read_lists(int(np.argmax(made.lists(self.through))))
         rows = lists.usable(self.through)
-        ranker, sample = Ranker(made.names), lists.take(rows[:: -(-len(rows) // _LISTS_FOR_SCALES)])
+        ranker, sample = (
+            ranker_class(made.names)(made.names),
+            lists.take(rows[:: -(-len(rows) // _LISTS_FOR_SCALES)]),
+        )
         ranker.user_scale.fit(torch.from_numpy(lists.users[rows]))
-        ranker.item_scale.fit(torch.from_numpy(sample.items[sample.log_weights > PADDING]).float())
+        ranker.item_scale.fit(torch.from_numpy(sample.items[sample.is_real(self.through)]).float())
         steps = self.schedule(earlier).epochs * math.ceil(self._lists(earlier) / LISTS_PER_STEP)
         train = self.config.train.model_copy(update={"batch_size": LISTS_PER_STEP, **self._rates})
         return RankerModule(ranker, train, steps)
@@ -89,7 +92,7 @@ class RankerStage:
 
 @dataclass(frozen=True)
 class ListSource:
-    """A row is a list. A batch has `users`, `items`, `log_weights`, `gains` and the users' `noise`."""
+    """A row is a list. A batch has `users`, `items`, the lists' labels and the users' `noise`."""
 
     made: Made
     through: int
@@ -107,10 +110,10 @@ class ListSource:
             lists, usable = files[part.shard]
             parts.append(lists.take(usable[part.rows()]))
             keys.append(part.shard << 32 | np.arange(len(usable))[part.rows()])
-        lists = Lists.join(parts)
+        lists = type(parts[0]).join(parts)
         draws = uniform(self.seed, rows.epoch, np.concatenate(keys)[:, None], np.arange(lists.users.shape[1]))
-        arrays = {"users": lists.users, "items": lists.items, "log_weights": lists.log_weights}
-        arrays |= {"gains": lists.gains(self.through), "noise": (_NOISE * (draws - 0.5)).astype(np.float32)}
+        arrays = {"users": lists.users, "items": lists.items, **lists.labels(self.through)}
+        arrays["noise"] = (_NOISE * (draws - 0.5)).astype(np.float32)
         cut = {name: np.split(each, np.cumsum(rows.batch_sizes)[:-1]) for name, each in arrays.items()}
         return [dict(zip(cut, batch, strict=True)) for batch in zip(*cut.values(), strict=True)]
 
@@ -118,8 +121,8 @@ class ListSource:
         return iter(())
 
 
-def _opened(source: ListSource) -> dict[int, tuple[Lists, np.ndarray]]:
+def _opened(source: ListSource) -> dict[int, tuple[PastLists, np.ndarray]]:
     """Each shard's mapped lists, and the rows of them that are usable."""
     shards = (shard for shard, rows in enumerate(source.shard_rows) if rows)
-    files = {shard: Lists.read(source.made.lists_file(shard)) for shard in shards}
+    files = {shard: source.made.read_lists(shard) for shard in shards}
     return {shard: (lists, lists.usable(source.through)) for shard, lists in files.items()}
