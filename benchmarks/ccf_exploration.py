@@ -82,7 +82,10 @@ def _one_day(seed: int, folder: Path) -> dict[str, Settings]:
     shop.today += 86_400
     new = shop.feedback(shop.lists(folder / "run", explore=SHARE))
     updated = lightning_ccf.update(
-        folder / "run", {"train.catch_up_epochs": 1}, data=new, out=folder / "next"
+        folder / "run",
+        {"train.catch_up_epochs": 1, "evaluation.check_served": False},
+        data=new,
+        out=folder / "next",
     )
     estimates = updated.attrs["details"]["test"]["traffic"]["estimates"]
     true = {
@@ -122,7 +125,7 @@ def _rounds(share: float, seed: int, folder: Path) -> list[dict[str, float]]:
         shop.today += 86_400
         run, shown = folder / str(day), shop.lists(folder / str(day), explore=share)
         best, anything = shop.lists(run), shop.lists(run, explore=1.0)
-        keys = {"data.randomized": "randomized", "evaluation.sample_users": 200}
+        keys = {"evaluation.sample_users": 200, "evaluation.check_served": False}
         updated = lightning_ccf.update(run, keys, data=shop.feedback(shown), out=folder / str(day + 1))
         estimates = updated.attrs["details"]["test"]["traffic"]["estimates"]
         found.append(

@@ -85,7 +85,7 @@ def test_a_request_that_cannot_be_explored_says_why(run, options, cause):
         lightning_ccf.recommend(run, **options)
 
 
-def estimates(share, seed, users=500, items=30):
+def traffic_of(share, seed, users=500, items=30, other=range(20, 25)):
     """Of lists that differ wholly from the shown ones, under a prediction that is wrong."""
     chances = np.linspace(0.8, 0.1, items)
     found = explored(np.arange(5), users, share, np.arange(items), day=seed)
@@ -97,7 +97,7 @@ def estimates(share, seed, users=500, items=30):
     day = ShownDay(
         sequences(*[[]] * users), Pairs(np.repeat(np.arange(users), 5), shown), liked, 1 / propensities - 1
     )
-    traffic, lists = Traffic("served", days={0}), {"served": np.arange(5), "other": np.arange(20, 25)}
+    traffic, lists = Traffic("served", days={0}), {"served": np.arange(5), "other": np.array(other)}
     traffic.add_rows(day)
     traffic.add(
         {
@@ -105,7 +105,12 @@ def estimates(share, seed, users=500, items=30):
             for name, each in lists.items()
         }
     )
-    return traffic.details()["estimates"], {name: chances[each].mean() for name, each in lists.items()}
+    return traffic, {name: chances[each].mean() for name, each in lists.items()}
+
+
+def estimates(share, seed):
+    traffic, true = traffic_of(share, seed)
+    return traffic.details()["estimates"], true
 
 
 def test_the_intervals_hold_the_true_rates_though_the_predictions_are_wrong():
@@ -125,6 +130,16 @@ def test_lists_that_were_hardly_ever_shown_get_no_estimate(share):
     found, true = estimates(share, 0)
     assert found["other"] is None
     assert found["served"]["like_rate"] == pytest.approx(true["served"], abs=0.03)
+
+
+def test_the_days_that_are_said_to_settle_a_lead_do_so():
+    traffic, _ = traffic_of(0.1, 0, other=range(3, 8))
+    (one_day := Traffic("served")).merge(traffic)
+    wanted = traffic.details()["estimates"]["other"]["lead"]["more_days"]
+    assert wanted > 1
+    for day in range(1, wanted + 1):
+        traffic.merge(Traffic("served", one_day.sums, {day}))
+    assert traffic.details()["estimates"]["other"]["lead"]["settled"]
 
 
 def feedback(run, day, share):
@@ -161,7 +176,7 @@ def test_updates_read_the_propensities_back_and_pool_their_days(run, tmp_path):
 
 
 def test_compare_estimates_each_arm_on_the_traffic(run, simulated, tmp_path):
-    log = pd.concat([pd.read_parquet(simulated["data.path"]), feedback(run, DAY, 0.9).rename(columns=str)])
+    log = pd.concat([pd.read_parquet(simulated["data.path"]), feedback(run, DAY, 0.9)])
     arms = {"base": {"control": True}, "wide": {"settings": {"backbone.dim": 12}}}
     plan = {"compare.arms": arms, "compare.trials": 1, "compare.seeds": 2, "evaluation.probe_users": 0}
     keys = {"data.positive_from": 4, "data.test_share": 0.25, "scaling.engine": "local"}

@@ -28,10 +28,12 @@ class EventConfig(SourceConfig):
     propensity: int | str | None = Field(
         None,
         description="The column with the chance that the item was shown, or a gap where that is unknown. "
-        "Unset: `propensity`, if there is one. `none`: there is none.",
+        "Unset: `propensity`, if it holds chances. `none`: there is none.",
     )
     randomized: int | str | None = Field(
-        None, description="The column that says yes for the rows that were shown at random. Never guessed."
+        None,
+        description="The column that says yes for the rows that were shown at random. Unset: none, "
+        "but for an update, `randomized` beside `propensity`.",
     )
     context: list[str] = Field(
         [],

@@ -13,7 +13,7 @@ from lightning_ccf.data.reading.config import NO_COLUMN
 from lightning_ccf.data.reading.guess import Guess
 from lightning_ccf.data.reading.names import USUAL_NAMES, folded, listing
 from lightning_ccf.data.reading.source import Source
-from lightning_ccf.data.reading.values import matches, to_text, without_missing_words
+from lightning_ccf.data.reading.values import matches, to_numbers, to_text, without_missing_words
 
 _REQUIRED = ("user", "item")
 _FEW_VALUES = 21
@@ -24,6 +24,8 @@ _ABSENT = {
 _TIME_WORD = re.compile(r"time|date|epoch|(^|[^a-z])(ts|at)($|[^a-z])", re.IGNORECASE)
 _NOTE = re.compile(r"\s*[(\[].*[)\]]$|\s*[*:]$")  # as in "Rating (1-5)"
 _NAMES = USUAL_NAMES | {"propensity": ({"propensity"},)}
+_NO_CHANCES = "unset, since the column of that name has values outside (0, 1]"
+_UNMARKED = "unset; name the column `randomized` to serve calibrated chances of a like if shown"
 _MATRIX = (
     "looks like a matrix with a row for each user and a column for each item. A log has a row for each "
     "event. To reshape it in pandas, with the users as the index, and no event in a gap or a 0:\n"
@@ -68,6 +70,8 @@ class Roles:
             if role in _ABSENT:
                 self.guesses.append(Guess(f"data.{role}", NO_COLUMN, _ABSENT[role]))
         self._join_date_and_clock()
+        if config.randomized is None and "randomized" in source.columns and self._is_from_our_lists:
+            self.guesses.append(Guess("data.randomized", None, _UNMARKED))
 
     def _help(self) -> str:
         hint = " If these are values and not names, set data.header=false." if self._source.has_names else ""
@@ -127,7 +131,9 @@ class Roles:
                     candidates = [
                         n for n in candidates if names is _NAMES[role][0] or self._may_be_ratings(n)
                     ]
-                if role != "event" or len(candidates) == 1:
+                if role == "propensity" and candidates and not self._may_be_propensities(candidates[0]):
+                    self.guesses.append(Guess("data.propensity", None, _NO_CHANCES))
+                elif role != "event" or len(candidates) == 1:
                     self._choose(role, candidates, "by its name")
         if "time" in self._open:
             dated = [
@@ -174,8 +180,17 @@ class Roles:
 
     def _may_be_ratings(self, name: str) -> bool:
         """In a log that was made from `lccf recommend`'s lists, `score` is the model's own."""
-        is_ours = name == "score" and {"fallback", "propensity"} & set(self._source.columns)
+        is_ours = name == "score" and self._is_from_our_lists
         return self._is_numeric(name) and not is_ours
+
+    def _may_be_propensities(self, name: str) -> bool:
+        """The name also serves for such things as a propensity to buy, on any scale."""
+        chances, unreadable = to_numbers(self._sample[name], self._source)
+        return self._is_from_our_lists or not (unreadable | (chances <= 0) | (chances > 1)).any()
+
+    @property
+    def _is_from_our_lists(self) -> bool:
+        return len({"rank", "fallback", "propensity", "randomized"} & set(self._source.columns)) > 1
 
     def _is_numeric(self, name: str) -> bool:
         texts = to_text(self._sample[name]).drop_null()

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from lightning_ccf.core.seeds import mix
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.events.config import ORIGIN, UNDOES
+from lightning_ccf.data.events.dates import DAY
 from lightning_ccf.data.log import spill
 from lightning_ccf.data.log.counting import counted_events, standing_likes
 from lightning_ccf.data.log.keys import PREFIXES, user_keys, words_of
@@ -134,6 +135,12 @@ class Bucket:
             liked[main] = standing_likes(pairs[main], times[main], liked[main], self.column(UNDOES)[main])
             events = events.drop_columns(UNDOES)
             events = events.set_column(events.column_names.index("liked"), "liked", [liked])
+        if self.randomized.any():
+            # A like that is logged apart from its impression belongs to it, within the same day in UTC.
+            days = self.column("time") // DAY if "time" in events.column_names else 0
+            shown = mix(pairs, days)
+            flags = self.randomized | (main & self.column("liked") & np.isin(shown, shown[self.randomized]))
+            events = events.set_column(events.column_names.index("randomized"), "randomized", [flags])
         counted = np.ones(len(events), bool)
         counted[main] = counted_events(users[main], pairs[main])
         return replace(self, events=events.append_column("counted", [counted]))

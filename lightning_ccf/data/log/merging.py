@@ -29,20 +29,23 @@ from lightning_ccf.data.log.prepare import Preparation
 from lightning_ccf.data.log.prepared import PreparedLog
 from lightning_ccf.data.log.scatter import Tally, by_bucket
 from lightning_ccf.data.log.splits import SplitRule
+from lightning_ccf.data.reading.config import NO_COLUMN
 from lightning_ccf.data.reading.names import folded
 from lightning_ccf.data.reading.rejections import GIVEN_TWICE, STRAY_TIME, rejected_rows
-from lightning_ccf.data.reading.source import appended_since
+from lightning_ccf.data.reading.source import appended_since, open_source
 from lightning_ccf.data.reading.values import canonical
 
 # Where fewer of a log's distinct rows than this have a twin, two equal rows are one event given twice.
 _TWIN_SHARE = 0.005
 # A file that holds this share of the old log is a new export of all of it.
 _EXPORTED_AGAIN = 0.95
+# So many likes among random items, and nothing else, mean that the other rows were left out.
+_LIKES_IN_A_ROW = 20
 
 
 def checked_inputs(config: LogConfig, old: PreparedLog) -> LogInputs:
     """The new events and the side tables, which must be of the kind that the old log had."""
-    inputs = LogInputs.open(config.model_copy(update={"split": "random"}))
+    inputs = LogInputs.open(config.model_copy(update={"split": "random", **_how_shown_today(config, old)}))
     inputs = replace(inputs, config=config, method=config.split or ("time" if old.has_time else "random"))
     new, before = inputs.main.columns, old.manifest["columns"]
     had = {"time": old.has_time, "rating": old.has_rating}
@@ -53,9 +56,10 @@ def checked_inputs(config: LogConfig, old: PreparedLog) -> LogInputs:
                 f"data.{role}. {inputs.main.source.describe_columns()}"
             )
         if role in new and not was_there:
+            keep = f" If a 0 there is no like, add data.outcomes={new[role]}." * (role == "rating")
             raise InputError(
                 f"{config.path} has the {role} column {new[role]}, and the run's log has none. "
-                f"Set data.{role}=none."
+                f"Set data.{role}=none.{keep}"
             )
     for role, column in before.items():
         if role not in HOW_SHOWN and new.get(role) != column and getattr(config, role, "") is None:
@@ -77,6 +81,18 @@ def checked_inputs(config: LogConfig, old: PreparedLog) -> LogInputs:
     if config.user_features is not None and not old.manifest["user_features"]:
         raise InputError("The run's model reads no data.user_features. To use them, train a new run.")
     return inputs
+
+
+def _how_shown_today(config: LogConfig, old: PreparedLog) -> dict[str, str]:
+    """Exploration may begin and end on any day, so its columns may come and go."""
+    source, before = open_source(config), old.manifest["settings"]
+    inherited = (
+        role for role in HOW_SHOWN if getattr(config, role) == before.get(f"data.{role}") is not None
+    )
+    keys = {role: NO_COLUMN for role in inherited if not source.has_column(getattr(config, role))}
+    if config.randomized is None and HOW_SHOWN.keys() <= set(source.columns):
+        keys["randomized"] = "randomized"
+    return keys
 
 
 def merge_log(
@@ -127,7 +143,6 @@ class _Merging(Preparation):
 
     @property
     def _how_shown(self) -> set[str]:
-        """Exploration may begin and end on any day."""
         had = {"propensity": self._old.has_propensity, "randomized": self._old.randomized}
         return super()._how_shown | {name for name in had if had[name]}
 
@@ -170,6 +185,12 @@ class _Merging(Preparation):
         return buckets, _AsMarked()
 
     def _check_targets(self, totals: Counter[str], rule: SplitRule) -> None:
+        if totals["test random likes"] >= _LIKES_IN_A_ROW and not totals["test random others"]:
+            raise InputError(
+                f"All {totals['test random likes']:,} new rows that were shown at random are likes. Give "
+                "every row of each list, liked or not, and name the column that tells which with "
+                "data.outcomes. To learn from likes alone, set data.randomized=none."
+            )
         if not totals["test events"]:
             self._note([f"Warning: the run's log has every event of {self.config.path} already."])
 

@@ -12,6 +12,7 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.seeds import derive_seed, mix
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Engine
+from lightning_ccf.data.events.dates import DAY
 from lightning_ccf.data.log.buckets import Bucket
 from lightning_ccf.data.log.config import LogConfig
 from lightning_ccf.data.log.layout import TEST, TRAIN, VALIDATION
@@ -134,30 +135,38 @@ class LeaveOneOut:
 class RandomizedHeldOut:
     """Keeps the rows that were shown at random out of training, and half or more of them out of the test.
 
-    The `logged` rule splits the others. By time, its test starts no earlier than the middle randomized row.
+    The `logged` rule splits the others. By time, whole lists join the test from the untied time `lists_from`:
+    the test's first day, or that of the middle randomized row if it is later.
     """
 
     logged: CutSplit | LeaveOneOut
     holds_out_test: bool
+    lists_from: int | None = None
 
     @classmethod
     def around(
         cls, logged: CutSplit | LeaveOneOut, holds_out_test: bool, buckets: Sequence[Location], engine: Engine
     ) -> "RandomizedHeldOut":
-        if isinstance(logged, CutSplit) and logged.seed is None and len(logged.cuts) > 1:
-            sketches = list(engine.map(_randomized_times, buckets, "Finding the cuts"))
-            if rows := sum(sketch.count for sketch in sketches):
-                middle = bounds_of(rows // 2, sketches)[1]
-                logged = replace(logged, cuts=(logged.cuts[0], max(logged.cuts[1], middle)))
-        return cls(logged, holds_out_test)
+        if not isinstance(logged, CutSplit) or logged.seed is not None:
+            return cls(logged, holds_out_test)
+        if len(logged.cuts) < 2:
+            return cls(logged, False)
+        sketches = list(engine.map(_randomized_times, buckets, "Finding the cuts"))
+        rows, (validation_from, test_from) = sum(sketch.count for sketch in sketches), logged.cuts
+        middle = bounds_of(rows // 2, sketches)[1] if rows else test_from
+        later = replace(logged, cuts=(validation_from, max(test_from, middle)))
+        return cls(later, True, max(test_from // DAY * DAY, middle))
 
     def labels(self, bucket: Bucket) -> NDArray[np.int8]:
-        logged, labels = self.logged, self.logged.labels(bucket)
-        if isinstance(logged, CutSplit) and logged.seed is None:
-            is_test = _untied_times(bucket) >= logged.cuts[1] if len(logged.cuts) > 1 else labels == TEST
-        else:
+        labels, is_moved = self.logged.labels(bucket), bucket.randomized
+        if self.lists_from is None:
             is_test = (_user_draws(bucket) % 2 == 1) & self.holds_out_test
-        return np.where(bucket.randomized, VALIDATION + is_test, labels).astype(np.int8)
+        else:
+            is_test = _untied_times(bucket) >= self.lists_from
+            if "propensity" in bucket.events.column_names:
+                # An estimate from explored traffic needs the whole of each list.
+                is_moved = is_moved | ((bucket.column("propensity") > 0) & (is_test | (labels == TEST)))
+        return np.where(is_moved, VALIDATION + is_test, labels).astype(np.int8)
 
     def described(self) -> dict[str, Any]:
         return self.logged.described()
@@ -172,8 +181,8 @@ def _user_draws(bucket: Bucket) -> NDArray[np.int64]:
 
 
 def _untied_times(bucket: Bucket) -> NDArray[np.int64]:
-    """Less than a microsecond later, so that an experiment of a single date can be divided by user."""
-    return bucket.column("time") + _user_draws(bucket)
+    """The day's start and under a microsecond, so that a cut can divide a day's users and no list."""
+    return bucket.column("time") // DAY * DAY + _user_draws(bucket)
 
 
 def _randomized_times(folder: Location) -> Sketch:

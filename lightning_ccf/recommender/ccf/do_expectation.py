@@ -99,4 +99,4 @@ def last_and_earlier(states: Tensor, last: Tensor) -> tuple[Tensor, Tensor]:
     events = torch.arange(1, states.shape[1] + 1, device=states.device)
     weights = (events * (events <= last[:, None] + 1)).to(states.dtype)
     mean = ((weights / weights.sum(1, keepdim=True))[:, None] @ states)[:, 0]
-    return states.gather(1, last.view(-1, 1, 1).expand(-1, 1, states.shape[2]))[:, 0], mean
+    return states.gather(1, last[:, None, None].expand(-1, 1, states.shape[2]))[:, 0], mean

@@ -75,6 +75,11 @@ def eval_batches(
             first = np.zeros(events, bool)
             first[np.unique(Pairs.of(held_out).codes(), return_index=True)[1]] = True
             held_out = held_out.only(first)
+        elif split in horizon.randomized:
+            # An impression and its like may be two rows.
+            likes_first = np.argsort(~held_out.liked, kind="stable")
+            kept = likes_first[np.unique(Pairs.of(held_out).codes()[likes_first], return_index=True)[1]]
+            held_out, events = held_out.only(np.isin(np.arange(events), kept)), len(kept)
         if candidates == "sampled":
             sampled = _never_met(
                 users.take([rows[key] for key in history.keys.tolist()]), catalogue.trained, split

@@ -198,7 +198,9 @@ class _Evaluator:
                     totals.counts.update(self._counts(batch, result))
             if job.split == "test" and users.groups is not None and len(sampled):
                 totals.item_scores = totals.item_scores + self._summed_scores(batch.history.take(sampled))
-        if job.split == "test" and job.log.has_propensity:
+        # The other splits hold out a part of each list.
+        has_whole_lists = job.log.manifest["split"]["method"] in ("time", "update")
+        if job.split == "test" and job.log.has_propensity and has_whole_lists:
             self._score_traffic(users, totals.explored, tables)
         if job.split == "test" and job.log.has_dislikes and (job.log.randomized or job.log.randomized_test):
             at_random = users.at_random | ((users.split == TEST) & job.log.randomized_test)

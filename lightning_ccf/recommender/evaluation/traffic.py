@@ -27,6 +27,8 @@ COLUMNS = ("places", "likes", "unshown", "odds", "odds_times_errors", "odds_squa
 # The folder of those sums in a run.
 FOLDER = "per_user_traffic"
 _REACH = 1.96
+# A lead is read every night and for several rivals, so to be settled it needs more standard errors than that.
+_TO_SETTLE = 3
 # Without overlap, more than this share of the places rests on no shown row, or on a single one.
 _MOST_UNSUPPORTED = 0.1
 _ALL = "all rows"
@@ -130,7 +132,11 @@ class Traffic:
             "rows": int(rows),
             "days": len(self.days),
             "like_rate": float(likes / rows),
-            "estimates": {name: self._estimate(each) for name, each in self.sums.items() if name != _ALL},
+            "estimates": {
+                name: self._estimate(each) if likes < rows else None
+                for name, each in self.sums.items()
+                if name != _ALL
+            },
             "state": {"reference": self.reference, "sums": sums, "days": sorted(self.days)},
         }
 
@@ -154,14 +160,13 @@ class Traffic:
         lead, blind = reference.rate - own.rate, own.unsupported + reference.unsupported
         width = reach([-own.slopes, reference.slopes], own, reference)
         # The width falls with the root of the traffic, and the part without support does not fall.
-        growth = (width / (abs(lead) - blind)) ** 2 if abs(lead) > blind else None
+        growth = (width * _TO_SETTLE / _REACH / (abs(lead) - blind)) ** 2 if abs(lead) > blind else None
+        settled, width = growth is not None and growth <= 1, width + blind
         more_days = (
-            None if growth is None or not self.days else max(0, math.ceil(len(self.days) * (growth - 1)))
+            math.ceil(len(self.days) * max(growth - 1, 0)) if growth is not None and self.days else None
         )
-        width += blind
-        return found | {
-            "lead": {"mean": lead, "low": lead - width, "high": lead + width, "more_days": more_days}
-        }
+        interval = {"mean": lead, "low": lead - width, "high": lead + width}
+        return found | {"lead": interval | {"settled": settled, "more_days": more_days}}
 
 
 @dataclass(frozen=True)

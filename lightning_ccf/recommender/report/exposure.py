@@ -39,6 +39,8 @@ def calibration_lines(details: Details, scores: Mapping[str, float]) -> list[str
         line += (
             f" Their log loss is {scores['log_loss']:.4f}, and that of those rows' rate is {constant:.4f}."
         )
+    else:
+        line += " Too few later ones were there to test that, so the figures above are on logged rows."
     return [line]
 
 
@@ -75,6 +77,10 @@ def traffic_lines(traffic: Details | None, rivals: Mapping[str, Any], own: str =
         f"Of {rows}, {traffic['like_rate']:.1%} were liked.",
         "The model" if own == MODEL else own,
     )
+    if traffic["like_rate"] == 1:
+        return [
+            f"{opening} A rate of likes cannot be estimated without the rows that were shown and not liked."
+        ]
     if not (found := estimates.get(own)):
         return [f"{opening} {whose} {NO_OVERLAP}"]
     lines = [
@@ -91,10 +97,12 @@ def traffic_lines(traffic: Details | None, rivals: Mapping[str, Any], own: str =
 
 def lead_in_words(lead: Details) -> str:
     points = f"{100 * lead['mean']:+.2f} points ({100 * lead['low']:+.2f} to {100 * lead['high']:+.2f})"
-    if not lead["low"] <= 0 <= lead["high"]:
+    if lead["settled"]:
         return f"{points}, which is settled."
-    if (days := lead["more_days"]) is None or days > _YEAR:
-        return f"{points}, which more of this traffic is unlikely to settle."
+    if (days := lead["more_days"]) is None:
+        return f"{points}, which is not settled."
+    if days > _YEAR:
+        return f"{points}, which another year of this traffic would not settle."
     more = f"about {days:,} more days" if days > 1 else "one more day"
     return f"{points}. If that holds, {more} of this traffic would settle it."
 

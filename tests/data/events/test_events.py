@@ -102,8 +102,9 @@ def test_doubtful_ids_are_kept_and_pointed_out(tmp_path):
 
 def test_propensities_are_read_by_their_name_and_a_gap_is_an_unknown_one(tmp_path):
     file = save(tmp_path, "user,item,propensity\na,1,0.25\na,2,0\na,3,1.5\na,4,\na,5,high\n")
-    assert not opened(file, propensity="none").has_propensity
-    events, rejected = read(file)
+    assert not opened(file).has_propensity
+    assert opened(save(tmp_path, "user,item,propensity\na,1,0.25\na,4,\n", "sound")).has_propensity
+    events, rejected = read(file, propensity="propensity")
     assert [event["propensity"] for event in events] == pytest.approx([0.25, float("nan")], nan_ok=True)
     assert len(rejected) == 3
 

@@ -71,11 +71,47 @@ def test_the_report_gives_the_logs_bias(world, calibrated):
 
 
 def test_an_update_adds_its_randomized_rows_to_the_weights(world, calibrated, tmp_path):
-    new = world[1][3000:].assign(time=START + 32 * DAY, rating=1)
+    new = world[1][3000:].assign(time=START + 32 * DAY)
     lightning_ccf.update(calibrated[0], {"evaluation.check_served": False}, data=new, out=tmp_path)
     before, after = (lightning_ccf.load(run).saved.learned for run in (calibrated[0], tmp_path))
-    assert after["randomized"] == [before["randomized"][0], before["randomized"][1] + 1000]
+    assert after["randomized"] == (before["randomized"] + np.bincount(new["rating"])).tolist()
     assert after["blend"] != before["blend"]
+
+
+def test_a_like_in_a_row_of_its_own_calibrates_as_one_in_its_impressions_row(world, calibrated, tmp_path):
+    new = world[1][3000:].assign(time=START + 32 * DAY)
+    clicks = new[new["rating"] == 1].assign(time=START + 32 * DAY + 60, at_random=False)
+    lightning_ccf.update(calibrated[0], data=pd.concat([new.assign(rating=0), clicks]), out=tmp_path)
+    before, after = (lightning_ccf.load(run).saved.learned for run in (calibrated[0], tmp_path))
+    assert after["randomized"] == (before["randomized"] + np.bincount(new["rating"])).tolist()
+
+
+def test_an_update_with_only_the_liked_random_rows_is_refused(world, calibrated, tmp_path):
+    new = world[1][3000:].assign(time=START + 32 * DAY).query("rating == 1")
+    with pytest.raises(InputError, match="Give every row of each list, liked or not"):
+        lightning_ccf.update(calibrated[0], data=new, out=tmp_path)
+
+
+def test_a_day_without_exploration_keeps_the_key_and_the_level_of_the_chances(world, calibrated, tmp_path):
+    new = world[0][:300].assign(time=START + 32 * DAY).drop(columns="at_random")
+    lightning_ccf.update(calibrated[0], data=new, out=tmp_path)
+    assert lightning_ccf.load(tmp_path).config.data.randomized == "at_random"
+    keys = {"evaluation.exclude_seen": False}
+    before, after = (
+        lightning_ccf.recommend(run, keys, all_users=True, k=150) for run in (calibrated[0], tmp_path)
+    )
+    assert after["score"].mean() == pytest.approx(before["score"].mean(), abs=0.01)
+    assert lightning_ccf.load(tmp_path).recommend([]).empty
+
+
+def test_the_rows_of_one_list_stay_in_one_split(world, tmp_path):
+    lists = world[1].assign(
+        at_random=np.arange(4000) % 4 == 0, propensity=0.5, time=START + 31 * DAY + np.arange(4000)
+    )
+    users = prepared_users(pd.concat([world[0], lists]), tmp_path)
+    listed = users.only(np.isfinite(users.propensities))
+    splits = pd.Series(listed.split).groupby(np.repeat(listed.keys, np.diff(listed.offsets)))
+    assert (splits.nunique() == 1).all() and 0.4 < (splits.first() == TEST).mean() < 0.6
 
 
 def test_the_counts_do_not_read_the_order_of_a_history(calibrated):
@@ -129,7 +165,10 @@ def test_randomized_rows_never_train_and_at_most_about_half_of_them_test(world, 
     assert len(splits) == 4000 and TRAIN not in splits
     assert 0.05 < (splits == TEST).mean() < 0.56
     if split == "time":
-        assert users.times[users.split <= VALIDATION].max() <= users.times[users.split == TEST].min()
+        assert (
+            users.times[users.split <= VALIDATION].max()
+            < users.times[users.split == TEST].min() + DAY * 10**9
+        )
 
 
 @pytest.mark.parametrize(("yes", "no"), [("TRUE", "FALSE"), ("1", "0"), ("yes", ""), ("1.0", "NaN")])
@@ -153,8 +192,9 @@ def test_flags_are_read_as_users_write_them(world, tmp_path, yes, no):
 )
 def test_unusable_rows_get_their_cause(world, tmp_path, change, cause):
     log = pd.concat([world[0], change(world[1])]).astype({"at_random": str})
+    keys = {"data.propensity": "propensity" if "propensity" in log else None}
     with pytest.raises(InputError, match=cause):
-        lightning_ccf.train("recommender", QUICK | MARKED, data=log, out=tmp_path)
+        lightning_ccf.train("recommender", QUICK | MARKED | keys, data=log, out=tmp_path)
 
 
 def test_our_own_score_column_is_not_taken_for_a_rating(world, tmp_path):
@@ -165,3 +205,10 @@ def test_our_own_score_column_is_not_taken_for_a_rating(world, tmp_path):
     )
     users = prepared_users(log, tmp_path, {"data.randomized": None})
     assert users.ratings is None and users.liked.sum() == log["clicked"].sum()
+
+
+def test_a_propensity_to_buy_changes_nothing_in_a_log(world, tmp_path):
+    log = world[0].rename(columns={"rating": "score"}).assign(propensity=np.arange(len(world[0])) % 100)
+    users = prepared_users(log, tmp_path, {"data.randomized": None})
+    assert users.propensities is None
+    assert (len(users.liked), users.liked.sum()) == (len(log), log["score"].sum())
