@@ -15,6 +15,7 @@ from benchmarks.ranker import locked
 from lightning_ccf.recommender.ccf.report import kept_parts
 
 LOGS = ("moods", "coat", "lastfm", "movietweetings", "ml-100k-by-time", "groceries-sample", "kuairand")
+LOGS += ("groceries-network",)
 # KuaiRand takes minutes a run.
 _SEEDS = {"kuairand": 2}
 
@@ -66,5 +67,7 @@ def _settings(name: str, seed: int, work: Path, out: Path) -> Settings:
         return made | files | {"data.randomized": "random", "data.truth_path": None}
     if name in ("coat", "kuairand"):
         return kuairand_settings() if name == "kuairand" else {}
+    if name == "groceries-network":
+        return _settings("groceries-sample", seed, work, out) | {"ranker.name": "network"}
     with locked(work / "logs.lock"):
         return logs(Path(os.environ["LCCF_DATA_DIR"]), work)[name]()

@@ -12,7 +12,8 @@ from lightning_ccf.cli.recommender_commands import recommend
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.seeds import mix
 from lightning_ccf.recommender.evaluation.batch import Pairs
-from lightning_ccf.recommender.evaluation.traffic import ShownDay, Traffic
+from lightning_ccf.recommender.evaluation.shown_days import ShownDay
+from lightning_ccf.recommender.evaluation.traffic import Traffic
 from lightning_ccf.recommender.serving.exploration import Exploration
 from tests.recommenders import TINY, sequences, train_tiny
 

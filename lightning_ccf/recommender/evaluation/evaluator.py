@@ -2,13 +2,11 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
-from scipy.special import expit
 
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Engine, Evaluation, Split
@@ -19,26 +17,26 @@ from lightning_ccf.data.writing import write_table
 from lightning_ccf.recommender.catalogue import IndexedLog, in_sample, sample_limits
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.evaluation import causal_measures, diagnostics, log_bias, simpson, traffic
-from lightning_ccf.recommender.evaluation.batch import EvalBatch, Pairs, eval_batches
+from lightning_ccf.recommender.evaluation.batch import EvalBatch, eval_batches
 from lightning_ccf.recommender.evaluation.breakdown import MODEL, Breakdown
 from lightning_ccf.recommender.evaluation.config import LIST_LENGTH
 from lightning_ccf.recommender.evaluation.examples import examples
 from lightning_ccf.recommender.evaluation.horizon import USERS_PER_BLOCK, Horizon
+from lightning_ccf.recommender.evaluation.shown_days import FOLDER, ShownDay
 from lightning_ccf.recommender.evaluation.tally import Sums, Tally, per_user_metrics
 from lightning_ccf.recommender.network.batching.per_process import PerProcess
 from lightning_ccf.recommender.network.batching.ragged import owners
 from lightning_ccf.recommender.network.losses.config import LOSSES
 from lightning_ccf.recommender.network.plan import candidates_of
 from lightning_ccf.recommender.ranking.config import BOOSTING, LIKE_RATES, NETWORK, PARTS, POPULARITY
-from lightning_ccf.recommender.ranking.lists import RankingResult, rank, seen_pairs, top_items
+from lightning_ccf.recommender.ranking.lists import RankingResult, rank, seen_pairs
 from lightning_ccf.recommender.ranking.rankers import Rankers, served_name
 from lightning_ccf.recommender.ranking.scorers import (
     Scorer,
     item_blocks,
 )
-from lightning_ccf.recommender.ranking.two_stages import TwoStages, scores_at
+from lightning_ccf.recommender.ranking.two_stages import TwoStages, gives_chances
 from lightning_ccf.recommender.saved.model import SavedRecommender
-from lightning_ccf.recommender.signals.rates import Rates
 
 _SPLITS = {"validation": VALIDATION, "test": TEST}
 
@@ -149,10 +147,6 @@ def _folder_of(scorer: str) -> str:
     return "" if scorer == MODEL else f"baselines/{scorer}/"
 
 
-def _gives_chances(scorer: Scorer) -> bool:
-    return isinstance(scorer, TwoStages) and scorer.gives_chances
-
-
 class _Evaluator:
     def __init__(self, job: _ShardJob) -> None:
         saved = SavedRecommender.open(job.model)
@@ -201,7 +195,12 @@ class _Evaluator:
         # The other splits hold out a part of each list.
         has_whole_lists = job.log.manifest["split"]["method"] in ("time", "update")
         if job.split == "test" and job.log.has_propensity and has_whole_lists:
-            self._score_traffic(users, totals.explored, tables)
+            for day in ShownDay.among(users, job.horizon):
+                by_user = day.scored(self._scorers, self._scorers[MODEL], self._config.excludes_seen)
+                totals.explored.add_rows(day)
+                totals.explored.add(by_user)
+                for name, sums in by_user.items():
+                    tables[_folder_of(name) + FOLDER].append(day.table(sums))
         if job.split == "test" and job.log.has_dislikes and (job.log.randomized or job.log.randomized_test):
             at_random = users.at_random | ((users.split == TEST) & job.log.randomized_test)
             totals.bias = log_bias.like_counts(users, at_random, self._catalogue)
@@ -211,33 +210,6 @@ class _Evaluator:
         for folder, parts in tables.items() if job.out else ():
             write_table(pa.concat_tables(parts), job.out / f"{folder}/{job.split}/part-{shard:05d}.parquet")  # type: ignore[operator]
         return totals
-
-    def _score_traffic(
-        self, users: Sequences, sums: traffic.Traffic, tables: dict[str, list[pa.Table]]
-    ) -> None:
-        served = self._scorers[MODEL]
-        for day in traffic.ShownDay.among(users, self._job.horizon):
-            history, by_user = day.history, {}
-            seen = Pairs.of(history.only(np.full(len(history.items), self._config.excludes_seen)))
-            own = served.scores(history)
-            for name, scorer in self._scorers.items():
-                scores = own if scorer is served else scorer.scores(history)
-                lists = top_items(scores, len(self._catalogue), LIST_LENGTH, seen)[0]
-                if _gives_chances(served):
-                    predicted = scores_at(own, lists.clip(0)).numpy()
-                else:
-                    predicted = expit(self._rates.logits[lists] + self._rates.generosity(history)[:, None])
-                by_user[name] = day.by_user(lists, predicted)
-                columns = dict(zip(traffic.COLUMNS, by_user[name].T, strict=True))
-                tables[_folder_of(name) + traffic.FOLDER].append(
-                    pa.table({"user": history.users.take(day.firsts), **columns})
-                )
-            sums.add_rows(day)
-            sums.add(by_user)
-
-    @cached_property
-    def _rates(self) -> Rates:
-        return Rates.of(self._catalogue)
 
     def _counts(self, batch: EvalBatch, result: RankingResult) -> dict[str, int]:
         return {
@@ -267,12 +239,12 @@ class _Evaluator:
         if history.groups is not None:
             tally.add_groups(history.groups, columns)
         measured, scorer = self._diagnostics(name, batch, result, sampled), self._scorers[name]
-        if batch.candidates == "rated" and _gives_chances(scorer):
+        if batch.candidates == "rated" and gives_chances(scorer):
             measured |= causal_measures.log_loss(batch, result)
         # A probe ranks three more times, which is too much for each further ranker.
         if self._config.probe_users and name not in (BOOSTING, LIKE_RATES, *PARTS):
             measured |= causal_measures.under_accidents(scorer, batch, result, self._config, probed)
-            if self._truth and (self._learned_likes if scorer is self._network else _gives_chances(scorer)):
+            if self._truth and (self._learned_likes if scorer is self._network else gives_chances(scorer)):
                 unprobed = np.full(len(history), np.nan)
                 measured["do_error"] = (
                     causal_measures.do_error(scorer, history, self._truth) if probed else unprobed

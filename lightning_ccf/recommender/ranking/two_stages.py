@@ -51,10 +51,6 @@ class TwoStages:
     def catalogue(self) -> Catalogue:
         return self.features.catalogue
 
-    @property
-    def gives_chances(self) -> bool:
-        return self.features.of_likes and not isinstance(self.ranker, Trees)
-
     def scores(self, history: Sequences) -> "RankedScores":
         features = self.features.of(history)
         network = self.network.scores(self.features.read_of(history)) if self.network else None
@@ -120,6 +116,10 @@ class RankedScores:
 
     def of_pairs(self, pairs: Pairs) -> Tensor:
         return self._outputs(pairs.items[:, None], pairs.rows)[:, 0]
+
+
+def gives_chances(scorer: Scorer) -> bool:
+    return isinstance(scorer, TwoStages) and scorer.features.of_likes and not isinstance(scorer.ranker, Trees)
 
 
 def scores_at(scores: Scores, items: Items, users: Items | None = None) -> Tensor:

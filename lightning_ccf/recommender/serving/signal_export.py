@@ -13,6 +13,7 @@ from lightning_ccf.data.features import level_count
 from lightning_ccf.recommender.ranking.features import FIRST_STAGE_WEIGHTS
 from lightning_ccf.recommender.ranking.two_stages import CANDIDATES, NETWORK_CANDIDATES, TwoStages
 from lightning_ccf.recommender.signals import neighbours, repeats
+from lightning_ccf.recommender.signals.rates import overall_rate
 from lightning_ccf.recommender.signals.signal_set import Signals
 from lightning_ccf.recommender.signals.weighted import GROUP_STARTS, WeightedScorer
 
@@ -37,7 +38,13 @@ def ranker_description(scorer: WeightedScorer) -> dict[str, Any]:
 def learned_description(scorer: TwoStages) -> dict[str, Any]:
     """What another system needs, beside the tables, to find the candidates and their features."""
     features, trend = scorer.features, scorer.features.signals.trend
+    attributes = features.signals.attributes
+    of_likes = {
+        "like_rate": overall_rate(features.catalogue),
+        "dense_attributes": 0 if attributes is None else attributes.dense.shape[1],
+    }
     return {
+        **(of_likes if features.of_likes else {}),
         "features": asdict(features.names),
         "candidates": {"first_stage": CANDIDATES, "network": NETWORK_CANDIDATES if scorer.network else 0},
         "first_stage": FIRST_STAGE_WEIGHTS,

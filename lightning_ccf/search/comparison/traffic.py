@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from lightning_ccf.core.storage import Location
 from lightning_ccf.recommender.ccf.compare_config import POPULARITY
-from lightning_ccf.recommender.evaluation.traffic import COLUMNS, FOLDER, Traffic
+from lightning_ccf.recommender.evaluation.shown_days import COLUMNS, FOLDER
+from lightning_ccf.recommender.evaluation.traffic import Traffic
 from lightning_ccf.recommender.report.exposure import NO_OVERLAP, lead_in_words, traffic_lines
 from lightning_ccf.search.comparison.arms import Run
 

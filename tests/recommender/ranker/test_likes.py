@@ -104,14 +104,14 @@ def test_a_day_without_exploration_keeps_the_key_and_the_level_of_the_chances(wo
     assert lightning_ccf.load(tmp_path).recommend([]).empty
 
 
-def test_the_rows_of_one_list_stay_in_one_split(world, tmp_path):
+def test_a_list_is_in_the_test_whole_or_not_at_all(world, tmp_path):
     lists = world[1].assign(
         at_random=np.arange(4000) % 4 == 0, propensity=0.5, time=START + 31 * DAY + np.arange(4000)
     )
     users = prepared_users(pd.concat([world[0], lists]), tmp_path)
     listed = users.only(np.isfinite(users.propensities))
-    splits = pd.Series(listed.split).groupby(np.repeat(listed.keys, np.diff(listed.offsets)))
-    assert (splits.nunique() == 1).all() and 0.4 < (splits.first() == TEST).mean() < 0.6
+    splits = pd.Series(listed.split == TEST).groupby(np.repeat(listed.keys, np.diff(listed.offsets)))
+    assert (splits.nunique() == 1).all() and 0.4 < splits.first().mean() < 0.6
 
 
 def test_the_counts_do_not_read_the_order_of_a_history(calibrated):
