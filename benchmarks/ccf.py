@@ -2,7 +2,7 @@
 
     LCCF_DATA_DIR=DATA OMP_NUM_THREADS=1 python -m benchmarks.ccf --work DIR [STUDY]...
 
-The same command again resumes. Processes with the same DIR share the runs of the first five studies.
+The same command again resumes. Processes with the same DIR share the runs of the first six studies.
 """
 
 import argparse
@@ -18,6 +18,7 @@ STUDIES = {
     "kuairand": ccf_exposure.kuairand,
     "coat-default": ccf_exposure.coat,
     "auto": ccf_auto.auto_and_none,
+    "network-alone": ccf_auto.network_alone,
     "coverage": ccf_exploration.coverage,
     "exploration": ccf_exploration.cost_and_gain,
     "choice": ccf_simulated.choice,

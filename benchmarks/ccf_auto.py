@@ -8,7 +8,7 @@ import pandas as pd
 
 import lightning_ccf
 from benchmarks.accuracy import logs
-from benchmarks.ccf_arms import SEEDS, Settings, shared_out, timed_run, with_interval
+from benchmarks.ccf_arms import DO, SEEDS, Settings, shared_out, timed_run, with_interval
 from benchmarks.ccf_exposure import kuairand_settings
 from benchmarks.markdown import header, row
 from benchmarks.ranker import locked
@@ -44,6 +44,27 @@ def auto_and_none(work: Path) -> None:
             "; ".join(f"{part or 'nothing'} {count}" for part, count in kept.value_counts().items()),
             f"{ratios.mean():.2f} ({ratios.min():.2f} to {ratios.max():.2f})",
         )
+
+
+def network_alone(work: Path) -> None:
+    """The do-expectation on the test rows of the study `auto`'s networks, whatever was kept."""
+    runs = [work / f"auto/groceries-network-{seed}/none" for seed in range(SEEDS)]
+    header("`evaluation.do_rule`", "Test NDCG@10", "Less the plain score's")
+    scores = {
+        rule: pd.Series(
+            [
+                lightning_ccf.evaluate(run, keys | {"evaluation.probe_users": 0}).loc["ndcg@10", "test"]
+                for run in runs
+            ]
+        )
+        for rule, keys in {
+            "plain": {},
+            "earlier": DO | {"evaluation.do_rule": "earlier"},
+            "shuffle": DO,
+        }.items()
+    }
+    for rule, each in scores.items():
+        row(rule, f"{each.mean():.4f}", with_interval(each - scores["plain"]))
 
 
 def _both(name: str, seed: int, work: Path, out: Path) -> dict[str, Settings]:

@@ -1,7 +1,7 @@
 """Which models are trained, in which order, and from which weights."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
@@ -115,11 +115,15 @@ class RecommenderStage:
         """The candidate of `auto` keeps its last epoch, since its first would be the least constrained."""
         if self.name != auto.CANDIDATE:
             return None
-        epochs = round(auto.EPOCH_SHARE * len(_result(earlier[BASE])["curve"]))
-        return Schedule(max(1, epochs), validated=True)
+        return Schedule(max(1, round(_candidate_epochs(earlier))), validated=True)
 
     def feed(self, earlier: StageWeights) -> RecommenderSource:
-        return source_of(self.data, self.plan, self.constraint, partial(self._frozen, earlier, BASE))
+        source = source_of(self.data, self.plan, self.constraint, partial(self._frozen, earlier, BASE))
+        return (
+            replace(source, share=min(1, _candidate_epochs(earlier)))
+            if self.name == auto.CANDIDATE
+            else source
+        )
 
     def trained(self, earlier: StageWeights) -> RecommenderModel:
         """The frozen model that this stage ended with."""
@@ -237,6 +241,10 @@ def check_randomized(config: RecommenderConfig, log: PreparedLog) -> None:
             f"the test hold {counts[1]:,} likes and {counts[0]:,} others, and {LEAST_RANDOMIZED} of each are "
             "needed. Explore for longer, or leave data.randomized out."
         )
+
+
+def _candidate_epochs(earlier: StageWeights) -> float:
+    return auto.EPOCH_SHARE * len(_result(earlier[BASE])["curve"])
 
 
 def _among(row: Mapping[str, float], names: Sequence[str]) -> dict[str, float]:

@@ -107,6 +107,12 @@ def test_the_exported_encoder_averages_as_the_served_one_does(plain):
     assert found == pytest.approx(np.stack([np.average(states[0, :3], 0, [1, 2, 3]), states[1, 0]]), abs=1e-5)
 
 
+def test_less_than_an_epoch_takes_that_share_of_a_large_logs_chunks(prepared_log, tmp_path, monkeypatch):
+    monkeypatch.setattr("lightning_ccf.recommender.network.batching.source._CHUNKS_ALWAYS_KEPT", 1)
+    stages = train_tiny(prepared_log, tmp_path, AUTO | {"train.batch_size": 8}).attrs["stages"]
+    assert stages["candidate"]["steps"] == pytest.approx(0.08 * stages["base"]["steps"], abs=1)
+
+
 def test_the_error_of_a_lead_in_auc_is_that_of_a_bootstrap():
     random = np.random.default_rng(0)
     liked = random.random(400) < 0.3

@@ -33,6 +33,7 @@ _EVENTS_PER_FETCH = 200_000
 # Counterfactuals are made for several batches at once: enough to fill the base model's pass, and so few
 # that their chunks are of like length.
 _EVENTS_PER_SELECTION = 16_000
+_CHUNKS_ALWAYS_KEPT = 2000
 
 
 @dataclass(frozen=True)
@@ -50,7 +51,8 @@ class ChunkGroup:
 class RecommenderSource:
     """The picklable source of a stage's training and validation batches.
 
-    `base` loads the frozen model that selects edits. It is None for a constraint that needs none.
+    `base` loads the frozen model that selects edits. It is None for a constraint that needs none. An epoch
+    has only a `share` of a large shard's chunks, which are in the order of their users' hashes.
     """
 
     data: TrainingData
@@ -58,11 +60,15 @@ class RecommenderSource:
     plan: Plan
     base: Callable[[], RecommenderModel] | None = None
     least_rows_per_fetch: int = 0
+    share: float = 1.0
     loaded: PerProcess = field(default_factory=PerProcess)
 
     @property
     def shard_rows(self) -> list[int]:
-        return chunks_in(self.data.groups)
+        return [
+            max(round(self.share * each), min(each, _CHUNKS_ALWAYS_KEPT))
+            for each in chunks_in(self.data.groups)
+        ]
 
     @property
     def rows_per_fetch(self) -> int:
