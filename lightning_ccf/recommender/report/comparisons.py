@@ -76,7 +76,11 @@ def against_baselines(metrics: Metrics, split: str, goal: str) -> list[Block]:
             {goal: [found[name][goal] for name in order]},
             horizontal=True,
         ),
-        Table(("Ranker", goal, "The model's lead", "At least", "At most", "What it is"), rows, caption),
+        Table(
+            ("Ranker", goal, f"The model's lead in {_NDCG}", "At least", "At most", "What it is"),
+            rows,
+            caption,
+        ),
     ]
 
 

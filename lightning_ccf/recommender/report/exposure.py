@@ -58,11 +58,8 @@ def bias_blocks(details: Details) -> list[Block]:
     labels = [f"{band['times_shown']} ({band['random']['rows']:,})" for band in bands]
     series = {kind: [band[kind]["like_rate"] for band in bands] for kind in ("logged", "random")}
     caption = "The gap is what the old recommender, or the users' own choice, adds to a logged rate."
-    return [
-        BarPlot(
-            "Rate of likes", "Times the item was shown (random rows)", "Share liked", labels, series, caption
-        )
-    ]
+    axes = ("Times the item was shown (random rows)", "Share liked")
+    return [BarPlot("Rate of likes", *axes, labels, series, caption, horizontal=True)]
 
 
 def traffic_lines(traffic: Details | None, rivals: Mapping[str, Any], own: str = MODEL) -> list[str]:
@@ -70,12 +67,9 @@ def traffic_lines(traffic: Details | None, rivals: Mapping[str, Any], own: str =
     if not traffic:
         return []
     days, estimates = traffic["days"], traffic["estimates"]
-    rows = f"{traffic['rows']:,} shown rows with propensities" + f" of {days:,} day{'s' * (days > 1)}" * (
-        days > 0
-    )
-    opening, whose = (
-        f"Of {rows}, {traffic['like_rate']:.1%} were liked.",
-        "The model" if own == MODEL else own,
+    span, whose = f" over {days:,} days" * (days > 1), "The model" if own == MODEL else own
+    opening = (
+        f"Of {traffic['rows']:,} rows shown with propensities{span}, {traffic['like_rate']:.1%} were liked."
     )
     if traffic["like_rate"] == 1:
         return [
