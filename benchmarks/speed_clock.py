@@ -9,7 +9,7 @@ from statistics import median
 
 import torch
 
-import lightning_ccf.recommender.ccf.candidate_module  # noqa: F401 (no clock is to count the import)
+import lightning_ccf.recommender.network.module  # noqa: F401 (no clock is to count the import)
 from benchmarks.markdown import row
 from lightning_ccf.core.sampler import ShardSampler
 from lightning_ccf.core.storage import Location
