@@ -70,6 +70,15 @@ class Catalogue:
         counts = np.log1p(np.asarray(self.table["likes"]))
         return (counts - counts[: self.trained].mean()).astype(np.float32)
 
+    @cached_property
+    def like_rate(self) -> float:
+        return float((np.asarray(self.table["likes"]).sum() + 1) / (self.events.sum() + 2))
+
+    def knows_an_event(self, history: Sequences) -> NDArray[np.bool_]:
+        """Flag the users who have an event on one of these items."""
+        known = np.concatenate([[0], np.cumsum(history.items < len(self))])
+        return np.diff(known[history.offsets]) > 0
+
     def propensities(self, items: NDArray[np.integer], power: float) -> NDArray[np.float64]:
         """An estimate from popularity. Items that training never saw count as seen once."""
         events = np.where(items < len(self), self.events[np.minimum(items, len(self) - 1)], 0)

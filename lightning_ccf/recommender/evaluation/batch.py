@@ -32,6 +32,11 @@ class Pairs:
     def of(cls, users: Sequences) -> "Pairs":
         return cls(owners(users), users.items.astype(np.int64))
 
+    @classmethod
+    def seen(cls, history: Sequences, are_left_out: bool) -> "Pairs":
+        """The pairs that a list must not hold: all of the history's, or none."""
+        return cls.of(history) if are_left_out else cls(*np.zeros((2, 0), np.int64))
+
     def codes(self) -> NDArray[np.int64]:
         return self.rows << 32 | self.items
 

@@ -62,5 +62,4 @@ def do_error(scorer: Scorer, history: Sequences, truth: Truth) -> NDArray[np.flo
         # A mixture of several passes gives the log of a chance, and a single pass its logit.
         chances = chances.sigmoid() if scorer.do is None else chances.exp()
     errors = (chances.numpy() - truth.like_probabilities(history.users, catalogue.ids.take(items))) ** 2
-    is_known = np.bincount(owners(history), history.items < len(catalogue), len(history)) > 0
-    return np.where(is_known, errors.mean(axis=1, dtype=np.float64), np.nan)
+    return np.where(catalogue.knows_an_event(history), errors.mean(axis=1, dtype=np.float64), np.nan)

@@ -57,7 +57,7 @@ class ShownDay:
     def scored(self, scorers: Mapping[str, Scorer], served: Scorer, excludes_seen: bool) -> dict[str, Array]:
         """`by_user` for each scorer. The predictions are the `served` one's chances, or else plain rates."""
         history, size, own, found = self.history, len(served.catalogue), served.scores(self.history), {}
-        seen = Pairs.of(history.only(np.full(len(history.items), excludes_seen)))
+        seen = Pairs.seen(history, excludes_seen)
         rates = None if gives_chances(served) else Rates.of(served.catalogue)
         for name, scorer in scorers.items():
             lists = top_items(own if scorer is served else scorer.scores(history), size, LIST_LENGTH, seen)[0]

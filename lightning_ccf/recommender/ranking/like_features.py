@@ -18,7 +18,6 @@ from lightning_ccf.recommender.network.batching.ragged import owners
 from lightning_ccf.recommender.ranking.features import Columns, Features, UserFeatures
 from lightning_ccf.recommender.ranking.item_features import ItemFeatures
 from lightning_ccf.recommender.ranking.like_ranker import EXPOSURE_WEIGHT, GENEROSITY, RATE, SHOWN
-from lightning_ccf.recommender.signals.rates import overall_rate
 from lightning_ccf.recommender.signals.terms import HeadTerm
 
 # A mean over a user's events is shrunk as if they had this many more, all as expected.
@@ -68,7 +67,7 @@ class UserLikes(UserFeatures):
         knn: Any = self._signals.of_users["item_knn"]
         self._of_neighbours = [HeadTerm(knn.scores(each)) for each in (self._shown, self._surprises)]
         self._events = events + _PRIOR_EVENTS
-        likes = np.bincount(owner, known.liked, len(known)) + _PRIOR_EVENTS * overall_rate(features.catalogue)
+        likes = np.bincount(owner, known.liked, len(known)) + _PRIOR_EVENTS * features.catalogue.like_rate
         shares = self._items.values[known.items, self._items.names.index(SHOWN)] + np.log(shape[1])
         self.of_users |= {
             GENEROSITY: generosity,

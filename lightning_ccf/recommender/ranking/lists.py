@@ -149,8 +149,7 @@ def score_pairs(scores: Scores, size: int, pairs: Pairs) -> NDArray[np.float32]:
 
 
 def seen_pairs(batch: EvalBatch, config: EvaluationConfig) -> Pairs:
-    history = batch.history
-    return Pairs.of(history if config.excludes_seen else history.only(np.zeros(len(history.items), bool)))
+    return Pairs.seen(batch.history, config.excludes_seen)
 
 
 def rank(scorer: Scorer, batch: EvalBatch, config: EvaluationConfig) -> RankingResult:

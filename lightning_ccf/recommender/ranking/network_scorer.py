@@ -58,15 +58,12 @@ class ModelScorer:
         self._nearest = cache(lambda: nearest_others(rows[:, :-1]))
 
     def falls_back(self, history: Sequences) -> NDArray[np.bool_]:
-        known = np.concatenate([[0], np.cumsum(history.items < len(self.catalogue))])
-        return np.diff(known[history.offsets]) == 0
+        return ~self.catalogue.knows_an_event(history)
 
     def scores(self, history: Sequences) -> Scores:
         latest = self._latest(history)
-        cold, (last, earlier) = (
-            latest.lengths == 0,
-            self._states(latest.items, latest.fields, latest.lengths - 1),
-        )
+        last, earlier = self._states(latest.items, latest.fields, latest.lengths - 1)
+        cold = latest.lengths == 0
         observed = NetworkScores(self, last.lerp(earlier, self.earlier) if self.earlier else last, cold)
         if self.do is None:
             return observed

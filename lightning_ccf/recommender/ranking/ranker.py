@@ -86,10 +86,8 @@ class Ranker(Perceptron):
 
     def counts(self, users: Tensor, items: Tensor, noise: Tensor | float = 0.0) -> Tensor:
         """The scores [U, n] without the network."""
-        first_stage, (items, layer) = (
-            items[..., self.names.items.index(FIRST_STAGE)],
-            self.layers(users, items, noise),
-        )
+        first_stage = items[..., self.names.items.index(FIRST_STAGE)]
+        items, layer = self.layers(users, items, noise)
         return _FIRST_STAGE_WEIGHT * first_stage + items @ self.line + layer @ self.last
 
     def loss(self, batch: Mapping[str, Tensor]) -> Tensor:

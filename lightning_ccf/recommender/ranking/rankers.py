@@ -97,12 +97,13 @@ class Rankers:
 
 
 def _parts_of(learned: TwoStages) -> dict[str, Scorer]:
-    ranker, has_network = learned.ranker, learned.network is not None
-    first: dict[str, Scorer] = {FIRST_STAGE: FirstStage(learned.features)}
-    if isinstance(ranker, LikeRanker):
-        learned, first = replace(learned, ranker=ranker.logged), {}
-    last: dict[str, Scorer] = {} if first else {AS_LOGGED: learned}
-    return first | ({COUNTS: replace(learned, network=None)} if has_network else {}) | last
+    def counts_of(scorer: TwoStages) -> dict[str, Scorer]:
+        return {} if scorer.network is None else {COUNTS: replace(scorer, network=None)}
+
+    if isinstance(learned.ranker, LikeRanker):
+        logged = replace(learned, ranker=learned.ranker.logged)
+        return {**counts_of(logged), AS_LOGGED: logged}
+    return {FIRST_STAGE: FirstStage(learned.features), **counts_of(learned)}
 
 
 def served_name(config: RecommenderConfig, saved: SavedRecommender) -> str:

@@ -110,7 +110,7 @@ class _Lists:
         history, targets = (each.take(in_sample(each, _USERS)) for each in (history, targets))
         if not len(history):
             return _Listed(np.zeros((0, LIST_LENGTH), np.int64), np.zeros(0, np.int64))
-        seen = Pairs.of(history.only(np.full(len(history.items), self._excludes_seen)))
+        seen = Pairs.seen(history, self._excludes_seen)
         items = top_items(self._scorer.scores(history), len(self._scorer.catalogue), LIST_LENGTH, seen)[0]
         is_hit = np.isin(Pairs(np.arange(len(items))[:, None], items).codes(), Pairs.of(targets).codes())
         return _Listed(self._numbers[items], is_hit.sum(axis=1))

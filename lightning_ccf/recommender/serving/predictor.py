@@ -241,7 +241,7 @@ class Recommender:
 
     def _scores(self, users: Sequences) -> tuple[Scores, Pairs]:
         """Also the pairs that the lists leave out."""
-        seen = Pairs.of(users if self.config.evaluation.excludes_seen else users.only(users.items < 0))
+        seen = Pairs.seen(users, self.config.evaluation.excludes_seen)
         return self.rankers.served.scores(users), seen
 
     def _block(

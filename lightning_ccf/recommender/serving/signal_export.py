@@ -13,7 +13,6 @@ from lightning_ccf.data.features import level_count
 from lightning_ccf.recommender.ranking.features import FIRST_STAGE_WEIGHTS
 from lightning_ccf.recommender.ranking.two_stages import CANDIDATES, NETWORK_CANDIDATES, TwoStages
 from lightning_ccf.recommender.signals import neighbours, repeats
-from lightning_ccf.recommender.signals.rates import overall_rate
 from lightning_ccf.recommender.signals.signal_set import Signals
 from lightning_ccf.recommender.signals.weighted import GROUP_STARTS, WeightedScorer
 
@@ -40,7 +39,7 @@ def learned_description(scorer: TwoStages) -> dict[str, Any]:
     features, trend = scorer.features, scorer.features.signals.trend
     attributes = features.signals.attributes
     of_likes = {
-        "like_rate": overall_rate(features.catalogue),
+        "like_rate": features.catalogue.like_rate,
         "dense_attributes": 0 if attributes is None else attributes.dense.shape[1],
     }
     return {

@@ -13,7 +13,7 @@ from lightning_ccf.recommender.signals.attributes import Attributes
 from lightning_ccf.recommender.signals.cut_off import CutOff
 from lightning_ccf.recommender.signals.neighbours import MOST_LIKES, Ease, ItemKnn, gram_of
 from lightning_ccf.recommender.signals.own_items import OwnItems
-from lightning_ccf.recommender.signals.rates import Rates, expected_likes, overall_rate
+from lightning_ccf.recommender.signals.rates import Rates, expected_likes
 from lightning_ccf.recommender.signals.repeats import Repeats
 from lightning_ccf.recommender.signals.segments import Segments
 from lightning_ccf.recommender.signals.signal_set import Signals
@@ -61,7 +61,7 @@ class Counts:
             self.gram += gram_of(users, own, self._head)
             activity.add(users, own)
             if self._expected is not None:
-                np.add.at(self._expected, users.items, expected_likes(users, overall_rate(log.catalogue)))
+                np.add.at(self._expected, users.items, expected_likes(users, log.catalogue.like_rate))
             if half_lives:
                 trend.add(users, own)
             if sum(len(part.items) for part in sample) < MOST_LIKES:

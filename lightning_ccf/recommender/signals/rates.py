@@ -31,7 +31,7 @@ class Rates:
         cls, catalogue: Catalogue, expected: NDArray[Any] | None = None, attributes: Attributes | None = None
     ) -> "Rates":
         """`expected` [items] are the likes that an average item would have had from the same users."""
-        events, overall = catalogue.events, overall_rate(catalogue)
+        events, overall = catalogue.events, catalogue.like_rate
         surplus = np.asarray(catalogue.table["likes"]) - (overall * events if expected is None else expected)
         of_its_kind = 0.0 if attributes is None else _explained(attributes, surplus, events)
         rates = overall + (surplus + _ITEM_EVENTS * of_its_kind) / (events + _ITEM_EVENTS)
@@ -49,10 +49,6 @@ class Rates:
             for each in (history.liked - chances, chances * (1 - chances))
         )
         return surprise / (information + _USER_INFORMATION)
-
-
-def overall_rate(catalogue: Catalogue) -> float:
-    return float((np.asarray(catalogue.table["likes"]).sum() + 1) / (catalogue.events.sum() + 2))
 
 
 def expected_likes(users: Sequences, overall: float) -> NDArray[np.float64]:

@@ -66,5 +66,4 @@ class DoublyRobust(Loss):
     @cached_property
     def _item_logits(self) -> NDArray[np.float64]:
         likes, events = np.asarray(self.catalogue.table["likes"]), self.catalogue.events
-        overall = (likes.sum() + 1) / (events.sum() + 2)
-        return logit((likes + _PRIOR_EVENTS * overall) / (events + _PRIOR_EVENTS))
+        return logit((likes + _PRIOR_EVENTS * self.catalogue.like_rate) / (events + _PRIOR_EVENTS))

@@ -158,10 +158,8 @@ class Counting:
         items = items if len(past) <= _FEW_CUT_OFFS else max(2, round(items * _EASE_SHARE))
         log = self._indexed(cut)
         counts = Counts(log, cut, chosen["half_lives"], items, self.of_likes)
-        features, make = (
-            self.features(counts.signals(chosen["signals"])),
-            ShownLists.of if self.of_likes else lists_of,
-        )
+        features = self.features(counts.signals(chosen["signals"]))
+        make = ShownLists.of if self.of_likes else lists_of
         end = past[number + 1].moment if number + 1 < len(past) else None
         if cut.moment is not None and window is not None:
             end = cut.moment + window

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from lightning_ccf.recommender.evaluation.batch import EvalBatch, Pairs
-from lightning_ccf.recommender.network.batching.ragged import owners
 from lightning_ccf.recommender.ranking.lists import RankingResult, score_pairs
 from lightning_ccf.recommender.ranking.scorers import Scores
 from lightning_ccf.recommender.ranking.training.like_weights import (
@@ -31,9 +30,9 @@ class LikeGain(NetworkGain):
     ) -> ShownRows:
         if block == len(self._rows):
             self._rows.append(ShownRows.of(self._counts, batch))
-        rows, size, history = self._rows[block], len(self._counts.catalogue), batch.history
+        rows, size = self._rows[block], len(self._counts.catalogue)
         pairs = Pairs.of(batch.held_out.only(batch.held_out.items < size))
-        is_known = np.bincount(owners(history), history.items < size, len(history))[pairs.rows] > 0
+        is_known = self._counts.catalogue.knows_an_event(batch.history)[pairs.rows]
         return rows.with_network(
             np.where(is_known, score_pairs(scores, size, pairs), rows.terms[:, COUNTS_TERM])
         )

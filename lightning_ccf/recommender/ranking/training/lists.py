@@ -150,7 +150,7 @@ def requests_at(
 def lists_of(features: Features, history: Sequences, later: Sequences, window: int | None = None) -> Lists:
     """The lists of those requests for which a candidate was liked `later`. It alone is read of the future."""
     made, rows = features.of(history), np.arange(len(history))[:, None]
-    seen = Pairs.of(history.only(np.full(len(history.items), not features.repeats)))
+    seen = Pairs.seen(history, not features.repeats)
     items = top_items(made.first_stage, features.catalogue.trained, CANDIDATES, seen)[0]
     items = np.pad(items, ((0, 0), (0, max(0, _LENGTH - items.shape[1]))), constant_values=-1)
     liked = OwnItems.among(later, np.iinfo(np.int32).max)

@@ -73,10 +73,8 @@ class RankerStage:
         made = Made.among(earlier)
         lists = made.read_lists(int(np.argmax(made.lists(self.through))))
         rows = lists.usable(self.through)
-        ranker, sample = (
-            ranker_class(made.names)(made.names),
-            lists.take(rows[:: -(-len(rows) // _LISTS_FOR_SCALES)]),
-        )
+        ranker = ranker_class(made.names)(made.names)
+        sample = lists.take(rows[:: -(-len(rows) // _LISTS_FOR_SCALES)])
         ranker.user_scale.fit(torch.from_numpy(lists.users[rows]))
         ranker.item_scale.fit(torch.from_numpy(sample.items[sample.is_real(self.through)]).float())
         steps = self.schedule(earlier).epochs * math.ceil(self._lists(earlier) / LISTS_PER_STEP)
