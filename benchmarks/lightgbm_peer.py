@@ -1,4 +1,4 @@
-"""Runs in the peers' own environment: python lightgbm_peer.py quantiles|probability|counts|mcgrad FOLDER
+"""Runs in the peers' own environment: python lightgbm_peer.py METHOD FOLDER
 
 FOLDER holds train, validation and test as Parquet files, whose target is `y`. The forecasts for the test rows
 are written there as forecasts.parquet.
@@ -6,6 +6,8 @@ are written there as forecasts.parquet.
 
 import sys
 import time
+from functools import partial
+from itertools import product
 from pathlib import Path
 
 import lightgbm
@@ -14,6 +16,8 @@ import pandas as pd
 
 LEVELS = (0.05, 0.5, 0.95)
 LEAVES = (7, 63)
+# Leaves, the least rows in one, and the share of features that a tree sees.
+TUNED = list(product((3, 7, 31), (50, 500), (0.4, 1.0)))
 
 
 def boosted(splits: dict[str, pd.DataFrame], **objective: object) -> lightgbm.Booster:
@@ -34,13 +38,36 @@ def features(table: pd.DataFrame) -> pd.DataFrame:
     return table.drop(columns="y")
 
 
-def quantiles(splits: dict[str, pd.DataFrame]) -> dict[str, np.ndarray]:
+def refitted(model: lightgbm.Booster, known: lightgbm.Dataset) -> lightgbm.Booster:
+    """The same settings and number of trees, on the training and validation rows together."""
+    return lightgbm.train(model.params | {"num_iterations": max(model.best_iteration, 1)}, known)
+
+
+def rates(splits: dict[str, pd.DataFrame], **objective: object) -> dict[str, np.ndarray]:
+    """Means in proportion to the exposure `expo`, by the best of `TUNED` on the validation rows."""
+
+    def data(rows: pd.DataFrame) -> lightgbm.Dataset:
+        return lightgbm.Dataset(features(rows).drop(columns="expo"), rows["y"] / rows["expo"], weight=rows["expo"])
+
+    models = []
+    for leaves, least, share in TUNED:
+        settings = {"num_leaves": leaves, "min_data_in_leaf": least, "feature_fraction": share, **objective}
+        settings |= {"learning_rate": 0.03, "bagging_fraction": 0.7, "bagging_freq": 1, "num_threads": 1, "verbose": -1}
+        stopping = lightgbm.early_stopping(50, verbose=False)
+        models.append(lightgbm.train(settings, data(splits["train"]), 2000, [data(splits["validation"])], callbacks=[stopping]))
+    best = min(models, key=lambda model: min(model.best_score["valid_0"].values()))
+    model, test = refitted(best, data(pd.concat([splits["train"], splits["validation"]]))), splits["test"]
+    return {"mean": model.predict(features(test).drop(columns="expo")) * test["expo"].to_numpy()}
+
+
+def quantiles(splits: dict[str, pd.DataFrame], refit: bool = False) -> dict[str, np.ndarray]:
     """Conformalised quantile regression (Romano, Patterson and Candes 2019)."""
     models = [boosted(splits, objective="quantile", alpha=level) for level in LEVELS]
-    held_out, test = (
-        np.sort([model.predict(features(splits[name])) for model in models], 0)
-        for name in ("validation", "test")
-    )
+    held_out = np.sort([model.predict(features(splits["validation"])) for model in models], 0)
+    if refit:
+        known = pd.concat([splits["train"], splits["validation"]])
+        models = [refitted(model, lightgbm.Dataset(features(known), known["y"])) for model in models]
+    test = np.sort([model.predict(features(splits["test"])) for model in models], 0)
     y = splits["validation"]["y"].to_numpy()
     misses = np.maximum(held_out[0] - y, y - held_out[2])
     margin = np.quantile(misses, min(1, 0.9 * (1 + 1 / len(y))), method="higher")
@@ -70,6 +97,17 @@ def mcgrad(splits: dict[str, pd.DataFrame]) -> dict[str, np.ndarray]:
     return {"probability": model.predict(splits["test"], "probability", **kinds)}
 
 
+METHODS = {
+    "quantiles": quantiles,
+    "refitted_quantiles": partial(quantiles, refit=True),
+    "probability": probability,
+    "counts": counts,
+    "poisson_rates": partial(rates, objective="poisson"),
+    "tweedie_rates": partial(rates, objective="tweedie", tweedie_variance_power=1.5),
+    "mcgrad": mcgrad,
+}
+
+
 def main(method: str, folder: str) -> None:
     splits = {
         name: pd.read_parquet(Path(folder) / f"{name}.parquet") for name in ("train", "validation", "test")
@@ -78,9 +116,7 @@ def main(method: str, folder: str) -> None:
         kind = pd.CategoricalDtype(sorted(splits["train"][name].dropna().unique()))
         splits = {split: table.astype({name: kind}) for split, table in splits.items()}
     started = time.process_time()
-    columns = {"quantiles": quantiles, "probability": probability, "counts": counts, "mcgrad": mcgrad}[
-        method
-    ](splits)
+    columns = METHODS[method](splits)
     forecasts = pd.DataFrame(columns).assign(seconds=time.process_time() - started)
     forecasts.to_parquet(Path(folder) / "forecasts.parquet")
 

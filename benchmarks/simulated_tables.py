@@ -48,3 +48,29 @@ def loan_losses(rows: int, seed: int = 0) -> pd.DataFrame:
     defaults = random.random(rows) < 1 / (1 + np.exp(1.85 + score - 0.6 * (purpose == "car")))
     loss = amount * random.lognormal(-1.5 - 0.2 * score, 0.6)
     return pd.DataFrame({"score": score, "amount": amount, "purpose": purpose, "y": defaults * loss})
+
+
+def shop_sales(seed: int = 0) -> pd.DataFrame:
+    """Three years of six shops' daily sales `y`, with a trend each, a yearly and a weekly season, and offers."""
+    random = np.random.default_rng(seed)
+    dates, shops = pd.date_range("2021-01-01", "2023-12-31"), 6
+    years = np.arange(len(dates))[:, None] / 365.25
+    offer = random.random((len(dates), shops)) < 0.15
+    level = random.uniform(50, 300, shops) * (1 + random.uniform(0.05, 0.4, shops) * years)
+    season = 0.25 * np.sin(2 * np.pi * (years + random.random())) + 0.2 * (dates.weekday.to_numpy()[:, None] > 4)
+    y = level * np.exp(season + 0.3 * offer + random.normal(0, 0.12, offer.shape))
+    shop = np.tile(list("ABCDEF"), len(dates))
+    return pd.DataFrame({"date": dates.repeat(shops), "shop": shop, "offer": 1 * offer.ravel(), "y": y.ravel()})
+
+
+def daily_rentals(seed: int = 0) -> pd.DataFrame:
+    """Two years of one growing series of counts `y`, which follows the weather and a level that wanders."""
+    random = np.random.default_rng(seed)
+    dates = pd.date_range("2022-01-01", "2023-12-31")
+    years = np.arange(len(dates)) / 365.25
+    warmth = 12 - 10 * np.cos(2 * np.pi * years) + random.normal(0, 3, len(dates))
+    rain = random.exponential(4, len(dates)) * (random.random(len(dates)) < 0.3)
+    wander = random.normal(0, 0.012, len(dates)).cumsum()
+    rate = 400 * (1 + years) * np.exp(wander - ((warmth - 22) / 20) ** 2 - 0.05 * rain)
+    y = random.poisson(rate * random.lognormal(0, 0.1, len(dates)))
+    return pd.DataFrame({"date": dates, "warmth": warmth.round(1), "rain": rain.round(1), "y": y})

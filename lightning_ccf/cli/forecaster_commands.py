@@ -35,6 +35,9 @@ def _levels(context: click.Context, parameter: click.Parameter, text: str) -> li
 @click.option("--coverage", default=0.9, show_default=True, help="Of the plain interval, lower to upper.")
 @click.option("--randomized", is_flag=True, help="Randomize the q columns, and add their draw r.")
 @click.option(
+    "--reasons", default=0, metavar="N", help="Add each row's N strongest features and their shares."
+)
+@click.option(
     "--out", metavar="FILE", help="A .csv or .parquet file, or a folder that workers fill with Parquet."
 )
 def forecast(
@@ -44,9 +47,10 @@ def forecast(
     quantiles: list[float],
     coverage: float,
     randomized: bool,
+    reasons: int,
     out: str | None,
 ) -> None:
-    """Write each row's median, interval, probability and quantiles."""
+    """Write each row's median, interval, mean, probability and quantiles."""
     from lightning_ccf.core.storage import Location
     from lightning_ccf.data.writing import csv_text
     from lightning_ccf.workflows.forecast import forecast_to
@@ -58,16 +62,18 @@ def forecast(
 
     run, settings = _run_and_settings(arguments, predictions)
     sink = Location.of(out) if out else show
-    forecast_to(sink, run, settings, rows, predictions, quantiles, coverage, randomized)
+    forecast_to(sink, run, settings, rows, predictions, quantiles, coverage, randomized, reasons)
 
 
 @click.command()
 @_arguments
-@click.option("--input", "rows", metavar="FILE", help="Labelled rows to audit RUN on, not its test rows.")
+@click.option(
+    "--input", "rows", metavar="FILE", help="New rows to audit RUN on. Without targets, drift is shown."
+)
 @click.option(
     "--predictions",
     metavar="FILE",
-    help="Instead of RUN: targets with mean and deviation, quantiles or probability.",
+    help="Instead of RUN: targets with means, intervals, quantiles or a probability.",
 )
 @click.option("--groups", default="", metavar="A,B", help="Columns whose groups are audited by name.")
 @click.option(
@@ -88,7 +94,7 @@ def forecast(
 def audit(
     arguments: tuple[str, ...], rows: str | None, predictions: str | None, as_json: bool, **options: Any
 ) -> None:
-    """Report calibration by group, with sharpness beside it."""
+    """Report accuracy against challengers, calibration by group, or drift."""
     from lightning_ccf.workflows.audit import GateFailed, audit
 
     try:
@@ -123,11 +129,12 @@ def _print_audit(table: Any, as_json: bool) -> None:
         click.echo(json.dumps(table.attrs, indent=2))
         return
     click.echo("\n".join(table.attrs["summary"]) + "\n")
-    clarity = table["plain_error"] / table["chance_error"] + 1000 * table["alarm"]
-    hidden = ["error", "mean_pit"]
-    if table.attrs["yes_or_no"] or table.attrs["given_levels"]:
-        hidden += ["coverage", "mean_target", "mean_forecast"]
+    clarity, hidden = 1000.0 * table["alarm"], []
+    if "plain_error" in table:
+        clarity, hidden = clarity + table["plain_error"] / table["chance_error"], ["error", "mean_pit"]
+        if table.attrs["yes_or_no"] or table.attrs["given_levels"]:
+            hidden += ["coverage", "mean_target", "mean_forecast"]
     shown = table.loc[clarity.nlargest(_SHOWN_GROUPS).index.sort_values()].drop(columns=hidden)
     click.echo(shown.to_string(index=False, float_format="{:.3f}".format))
     if len(shown) < len(table):
-        click.echo(f"... and {len(table) - len(shown):,} more groups, in audit.json")
+        click.echo(f"... and {len(table) - len(shown):,} more, in audit.json")

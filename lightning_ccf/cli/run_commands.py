@@ -46,11 +46,11 @@ def train(config: str, settings: tuple[str, ...], out: str | None) -> None:
 @click.command()
 @click.argument("run")
 @click.argument("settings", nargs=-1, metavar="[KEY=VALUE]...")
-@click.option("--data", required=True, metavar="PATH", help="The events since RUN's log ended.")
+@click.option("--data", required=True, metavar="PATH", help="The events or rows since RUN's data ended.")
 @click.option("--out", required=True, metavar="RUN2", help="The folder for the updated run.")
 @trust_code_option
 def update(run: str, settings: tuple[str, ...], data: str, out: str, trust_code: bool) -> None:
-    """Bring a recommender up to date with new events."""
+    """Bring a model up to date with new events or rows."""
     from lightning_ccf.workflows.update import update
 
     _print_metrics(update(run, settings, data=data, out=out, trust_code=trust_code))

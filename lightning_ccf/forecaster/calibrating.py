@@ -1,7 +1,8 @@
-"""What is fitted on held-out rows after training: the repair, the recalibration and the dial's `a`."""
+"""What is fitted after training: the repair, the recalibration, the dial's `a`, the level and the balance."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 
 import pyarrow as pa
 import torch
@@ -13,11 +14,16 @@ from lightning_ccf.forecaster.config import DEFAULT_A, WORST_SHARE, ModelConfig
 from lightning_ccf.forecaster.distributions.likelihood import cell_scores, pit_score, score_between
 from lightning_ccf.forecaster.distributions.randomized import dial_map, stratified_draws
 from lightning_ccf.forecaster.distributions.recalibration import LEAST_ROWS, fit_groups
+from lightning_ccf.forecaster.given import require_a_distribution
 from lightning_ccf.forecaster.metrics.uniformity import calibration_error
 from lightning_ccf.forecaster.model import ForecastModel
+from lightning_ccf.forecaster.repair.backtest import followed
+from lightning_ccf.forecaster.repair.balancing import balanced
 from lightning_ccf.forecaster.repair.fitting import repaired
+from lightning_ccf.forecaster.table.cells import Cells
 from lightning_ccf.forecaster.table.groups import Grouping
 from lightning_ccf.forecaster.table.keys import ROW_KEY
+from lightning_ccf.forecaster.table.prepared import PreparedTable
 
 # Reads the rows, and is called only if the settings need them.
 HeldOut = Callable[[], pa.Table]
@@ -34,9 +40,9 @@ def needs_rows(settings: ModelConfig) -> bool:
 def calibrated(
     model: ForecastModel, settings: ModelConfig, held_out: HeldOut, audited: Sequence[str]
 ) -> ForecastModel:
-    """All three steps, in place of any that were fitted before. `audited` names the audit's group columns."""
-    model = replace(model, repair=None)
-    if settings.repairs:
+    """The steps that held-out rows fit, in place of earlier ones. `audited` names the audit's group columns."""
+    model = replace(model, repair=None, recency=None)
+    if settings.repairs and model.states != "means":
         counts = model.targets(held_out()).unique(return_counts=True)[1]
         # With next to no rare outcomes to object, trees would take their chance to 0 round by round.
         unsearched = {"repair_depth": 0} if counts.sum() - counts.max() < _LEAST_SEARCHED_OUTCOMES else {}
@@ -47,6 +53,20 @@ def calibrated(
         if settings.name == "dial"
         else _with_central_spread(model, held_out())
     )
+
+
+def settled(
+    model: ForecastModel, settings: ModelConfig, prepared: PreparedTable, audited: Sequence[str]
+) -> ForecastModel:
+    """All steps: those of `calibrated`, and then those that read the training rows too."""
+    model = calibrated(replace(model, balance=None), settings, cache(prepared.held_out), audited)
+    learned = cache(prepared.learned)
+    if model.profile.columns.follows_time and settings.is_ensemble:
+        model = followed(model, settings, learned())
+    # A chance is balanced by its repair, and quantiles have no mean.
+    if model.states == "means" or not (model.profile.target.yes_or_no or model.levels):
+        model = balanced(model, settings, learned(), audited)
+    return model
 
 
 def _with_central_spread(model: ForecastModel, table: pa.Table) -> ForecastModel:
@@ -61,6 +81,8 @@ def _with_central_spread(model: ForecastModel, table: pa.Table) -> ForecastModel
 def dialled(model: ForecastModel, settings: ModelConfig, held_out: HeldOut) -> ForecastModel:
     if settings.name != "dial":
         return model
+    if settings.a != 1 or settings.recalibration != "none":
+        require_a_distribution(model)
     if settings.worst_group is None:
         return replace(model, a=settings.a or DEFAULT_A)
     a = solve_a(model, held_out(), settings.worst_group)
@@ -89,7 +111,9 @@ def recalibrated(model: ForecastModel, settings: ModelConfig, held_out: HeldOut)
         model, groups = replace(model, group_column=grouping.column), len(grouping.labels)
     r, tie = (torch.from_numpy(model.draws(name, table[ROW_KEY])) for name in ("fitting r", "tie"))
     z = pit_score(model.family(table).at(r), model.targets(table), model.support, tie)
-    return replace(model, knots=fit_groups(z.numpy(), model.groups(table), groups))
+    return replace(
+        model, knots=fit_groups(z.numpy(), model.groups(Cells.of(model.profile, table)).numpy(), groups)
+    )
 
 
 def solve_a(model: ForecastModel, table: pa.Table, wanted: float) -> float:

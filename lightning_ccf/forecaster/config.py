@@ -37,6 +37,26 @@ def _as_names(value: Any) -> Any:
 
 
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
+_DIRECTIONS = {
+    **dict.fromkeys(("up", "increasing", "rising", "+", "+1", "1"), "up"),
+    **dict.fromkeys(("down", "decreasing", "falling", "-", "-1"), "down"),
+}
+
+
+def _as_directions(value: Any) -> Any:
+    """A mapping, or names that each have a direction, as `COLUMN:up` and `COLUMN:down`."""
+    entries = (
+        [f"{name}:{way}" for name, way in value.items()] if isinstance(value, Mapping) else _as_names(value)
+    )
+    if not isinstance(entries, list):
+        return entries
+    pairs = [
+        (name.strip(), way.strip().lower()) for name, _, way in (each.rpartition(":") for each in entries)
+    ]
+    for entry, (name, way) in zip(entries, pairs, strict=True):
+        if not name or way not in _DIRECTIONS:
+            raise ValueError(f"{entry!r} is neither COLUMN:up nor COLUMN:down")
+    return [f"{name}:{_DIRECTIONS[way]}" for name, way in pairs]
 
 
 class TableConfig(SourceConfig):
@@ -62,6 +82,9 @@ class TableConfig(SourceConfig):
     )
     weight: int | str | None = Field(
         None, description="The column with each row's weight in training, repair and the audit."
+    )
+    exposure: int | str | None = Field(
+        None, description="The column with each row's time at risk, to which its mean is proportional."
     )
     bounds: Literal["auto", "none"] | tuple[float | None, float | None] = Field(
         "auto",
@@ -130,7 +153,7 @@ class TableConfig(SourceConfig):
                 "ignore",
                 "categorical",
             )
-            unused += ("positive", "time", "weight", "legitimate")
+            unused += ("positive", "time", "weight", "exposure", "legitimate")
             if given := [key for key in unused if getattr(self, key) not in (None, ())]:
                 raise ValueError(f"data.recommender makes the table itself; leave data.{given[0]} out")
         return self
@@ -161,6 +184,9 @@ class ModelConfig(Section):
     repair_rate: float = Field(
         0.15, gt=0, le=1, description="The share of a searched group's error that one round corrects."
     )
+    monotone: Annotated[tuple[str, ...], BeforeValidator(_as_directions)] = Field(
+        (), description="`dial`: features that move the forecast only one way, such as `debt:up,income:down`."
+    )
     refit: bool = Field(
         True,
         description="Serve a second model that learns the test rows too. Otherwise serve the tested one.",
@@ -178,6 +204,8 @@ class ModelConfig(Section):
             raise ValueError("a and worst_group both set the dial; set one of them to null")
         if self.recalibration == "group" and not self.group:
             raise ValueError("recalibration=group needs a column; add forecaster.group=COLUMN")
+        if self.name == "paic" and self.monotone:
+            raise ValueError("paic cannot keep a feature monotone; use name=dial")
         if self.name == "paic" and self.depth < 2:
             raise ValueError("paic joins r to its second layer, so depth must be 2 or more")
         return self
@@ -216,10 +244,10 @@ class AuditConfig(Section):
         0.95, ge=0.5, lt=1, description="Of the certificate, and that a perfect forecaster raises no alarm."
     )
     threshold: float | None = Field(
-        None, description="For the price list: a target above this is bad. Unset: yes, or the top quarter."
+        None, description="For decisions: a target above this is bad. Unset: yes, or the top quarter."
     )
     tolerated_chance: float = Field(
-        0.25, gt=0, lt=1, description="For the price list: approve a row up to this chance of a bad target."
+        0.25, gt=0, lt=1, description="For decisions: approve a row up to this chance of a bad target."
     )
 
 
@@ -253,6 +281,12 @@ class ForecasterConfig(RunConfig):
             if isinstance(given := filled.get(section, {}), Mapping):
                 filled[section] = {**defaults, **given}
         return filled
+
+    @model_validator(mode="after")
+    def _exposure_needs_the_dial(self) -> Self:
+        if self.data.exposure is not None and self.forecaster.name == "paic":
+            raise ValueError("paic takes no data.exposure; use forecaster.name=dial")
+        return self
 
     def preparation_settings(self) -> dict[str, Any]:
         settings = self.data.model_dump(mode="json", exclude=_NOT_OF_PREPARATION)

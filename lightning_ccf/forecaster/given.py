@@ -1,9 +1,10 @@
-"""Another model's forecasts, from a file: a mean and a deviation, quantiles, or a probability."""
+"""Another model's forecasts, from a file: means with or without a deviation, quantiles, or a probability."""
 
 import re
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import numpy as np
 import pyarrow as pa
@@ -20,7 +21,8 @@ from lightning_ccf.forecaster.distributions.forecast import COVERAGE
 from lightning_ccf.forecaster.distributions.maps import Map, PiecewiseLinear, Standardise, chance_above
 from lightning_ccf.forecaster.distributions.support import support_of
 from lightning_ccf.forecaster.metrics.uniformity import calibration_error, chance_of_error
-from lightning_ccf.forecaster.model import ForecastModel
+from lightning_ccf.forecaster.model import ForecastModel, Stated
+from lightning_ccf.forecaster.table.cells import Cells
 from lightning_ccf.forecaster.table.columns import choose_columns, target_column
 from lightning_ccf.forecaster.table.outcomes import has_two_values, outcome_of_chance
 from lightning_ccf.forecaster.table.profile import Profile, as_matrix
@@ -28,6 +30,12 @@ from lightning_ccf.forecaster.table.rows import FileRows
 from lightning_ccf.forecaster.table.typed import RowTyper, Where
 
 _MEANS = ("mean", "mu", "loc", "predmean", "prediction", "pred", "ypred")
+_MEANS_ALONE = (*_MEANS, "expected", "predicted", "forecast", "yhat", "frequency", "purepremium", "rate")
+_ENDS = [("lower", "upper"), ("lowerbound", "upperbound"), ("yhatlower", "yhatupper"), ("lo", "hi")]
+# What else `lccf forecast` may write. None of it describes a group.
+_OURS = re.compile(r"mean|approved|propensity|reference|(reason|share)_(\d+|others)")
+# Exposures that differ by less than this, in their logs, cannot show whether means follow them.
+_EVEN_EXPOSURES = 0.05
 _DEVIATIONS = ("deviation", "std", "sd", "sigma", "stddev", "stdev", "scale", "predstd", "ystd")
 # q0.05 and quantile_0.05 are fractions; q5, q05 and p95 are percentages.
 _QUANTILE = re.compile(r"(?:q|p|quantile)[ _]?(?:(0?\.\d+)|(\d\d?(?:\.\d+)?))", re.IGNORECASE)
@@ -54,7 +62,7 @@ _UNEVEN_DRAWS, _BEYOND_CHANCE = 0.01, 1e-6
 
 @dataclass(frozen=True)
 class GivenForecasts:
-    """`names` is the mean and the deviation, the quantiles in the order of `levels`, or a probability."""
+    """`names` is the mean and the deviation, the quantiles in the order of `levels`, a probability or a mean."""
 
     names: tuple[str, ...]
     levels: tuple[float, ...] = ()
@@ -63,10 +71,13 @@ class GivenForecasts:
     border: float = 0.5
     # Beside quantiles: the chance of a target above 0.
     chance_column: str | None = None
+    alone: Literal["means", "interval"] | None = None
+    # For means that are for each unit of exposure: the column of exposures.
+    per_unit_of: str | None = None
 
     @property
     def is_probability(self) -> bool:
-        return len(self.names) == 1
+        return len(self.names) == 1 and not self.alone
 
     def model(self, profile: Profile, seed: int) -> ForecastModel:
         target, source = profile.target, self
@@ -79,7 +90,10 @@ class GivenForecasts:
                 )
             source = replace(self, border=sum(target.values.levels) / 2)
         model = ForecastModel(profile, source, support_of(target, self.is_probability), seed)
-        return replace(model, r_column=self.r_column, levels=self.levels, chance_column=self.chance_column)
+        states: Stated = self.alone or ("quantiles" if self.levels else "distribution")
+        return replace(
+            model, r_column=self.r_column, levels=self.levels, chance_column=self.chance_column, states=states
+        )
 
     @classmethod
     def find(
@@ -93,7 +107,8 @@ class GivenForecasts:
         mean, deviation, chance = (
             next((names[n] for n in usual if n in names), None) for usual in (_MEANS, _DEVIATIONS, _CHANCES)
         )
-        if chance and two_outcomes and not (mean and deviation):
+        is_expected_count = chance == mean and config.exposure is not None
+        if chance and two_outcomes and not (mean and deviation) and not is_expected_count:
             return cls((chance,))
         if mean and deviation:
             return cls((mean, deviation), r_column=names.get("r"))
@@ -106,13 +121,19 @@ class GivenForecasts:
             at = tuple(sorted(quantiles))
             return cls(tuple(map(quantiles.__getitem__, at)), at, chance_column=names.get("probability"))
         levels = tuple(level for level, _ in found)
-        if chance and not levels and chance != mean:
+        pair = next(([names[end] for end in pair] for pair in _ENDS if names.keys() >= {*pair}), None)
+        if pair and len(levels) < 2:
+            outside = round((1 - coverage) / 2, 10)
+            return cls(tuple(pair), (outside, 1 - outside), alone="interval")
+        if not levels and (mean := next((names[n] for n in _MEANS_ALONE if n in names), None)):
+            return cls((mean,), alone="means", per_unit_of=_per_unit_of(source, config, mean))
+        if chance and not levels:
             return cls((chance,))
         if len(levels) < 2 or levels[0] <= 0 or len(set(levels)) < len(levels):
             raise InputError(
-                "Forecasts need the columns mean and deviation, or two or more quantiles at distinct "
-                f"levels between 0 and 1, such as q0.05, q0.5 and q0.95; or, for a target of yes or no, a "
-                f"column probability. {source.describe_columns()}"
+                "Forecasts need a column mean, with or without deviation; the columns lower and upper; two or "
+                "more quantiles at distinct levels between 0 and 1, such as q0.05, q0.5 and q0.95; or, for a "
+                f"target of yes or no, a column probability. {source.describe_columns()}"
             )
         if levels[-1] < 0.1 and not any("." in name for _, name in found):
             raise InputError(
@@ -125,6 +146,12 @@ class GivenForecasts:
     def notes(self) -> list[str]:
         if self.is_probability:
             notes = [f"Column {self.names[0]!r} is read as the chance of yes"]
+        elif self.alone == "means":
+            unit = f"each unit of {self.per_unit_of!r}" if self.per_unit_of else "the whole row"
+            notes = [f"Column {self.names[0]!r} is read as the expected value for {unit}, with no spread"]
+        elif self.alone:
+            coverage = self.levels[1] - self.levels[0]
+            notes = [f"Columns {self.names[0]!r} and {self.names[1]!r} are read as a {coverage:.0%} interval"]
         elif self.levels:
             notes = [
                 f"Forecasts are read from the quantiles {', '.join(self.names)}, at the levels "
@@ -155,8 +182,12 @@ class GivenForecasts:
                     f"independent draws. To audit without them, add data.ignore={self.r_column}."
                 )
 
-    def __call__(self, table: pa.Table) -> Callable[[Tensor], Map]:
-        values = torch.from_numpy(self._values(table))
+    def __call__(self, cells: Cells) -> Callable[[Tensor], Map]:
+        values = torch.stack([cells[name] for name in self.names], 1)
+        if self.alone == "means":
+            # Only the centre of this stand-in is ever read.
+            mean = values[:, 0] * (cells[self.per_unit_of] if self.per_unit_of else 1)
+            return lambda r: Standardise(mean, torch.ones_like(mean))
         if self.is_probability:
             return lambda r: chance_above(self.border, values[:, 0])
         if not self.levels:
@@ -177,6 +208,8 @@ class GivenForecasts:
                     f"Column {name!r} is not between 0 and 1 in {where(rows[0])}. "
                     f"If it is not the forecasts' {part}, list it in data.ignore."
                 )
+        if self.alone == "means":
+            return Counter()
         if not self.levels:
             wrong = np.abs(values[:, 0] - 0.5) > 0.5 if self.is_probability else values[:, 1] <= 0
             if len(rows := np.flatnonzero(wrong)):
@@ -201,10 +234,36 @@ class GivenForecasts:
         return as_matrix([table[name].to_numpy() for name in self.names], len(table), np.float64)
 
 
+def _per_unit_of(source: Source, config: TableConfig, name: str) -> str | None:
+    """The column of exposures, if the means are rates. Means for whole rows grow in step with exposure."""
+    if config.exposure is None:
+        return None
+    column, sample = source.column(config.exposure, "data.exposure"), source.sample()
+    mean, exposure = (to_numbers(sample[own], source)[0] for own in (name, column))
+    usable = (mean > 0) & (exposure > 0)
+    logs = np.log([exposure[usable], mean[usable]])
+    if usable.sum() > 2 and logs[0].std() > _EVEN_EXPOSURES:
+        return column if np.polyfit(logs[0], logs[1], 1)[0] < 0.5 else None
+    actual = np.nansum(to_numbers(sample[target_column(source, config, [], True)], source)[0][usable])
+    as_rate, as_whole = (
+        abs(np.log((own[usable].sum() + 1e-12) / (actual + 1e-12))) for own in (mean * exposure, mean)
+    )
+    return column if as_rate < as_whole else None
+
+
+def require_a_distribution(model: ForecastModel) -> None:
+    if model.states in ("means", "interval"):
+        raise InputError(
+            f"These forecasts are {'means' if model.states == 'means' else 'intervals'} alone. To be randomized or "
+            "recalibrated they need a deviation, or quantiles."
+        )
+
+
 def _usable_columns(source: Source, config: TableConfig) -> dict[str, str]:
     """By their folded names, but for quantiles: folding would make one name of `q0.5` and `q05`."""
     apart = {source.column(name, "data.ignore") for name in config.ignore}
     apart |= set() if config.target is None else {source.column(config.target, "data.target")}
+    apart |= set() if config.exposure is None else {source.column(config.exposure, "data.exposure")}
     return {n if _QUANTILE.fullmatch(n) else folded(n): n for n in source.columns if n not in apart}
 
 
@@ -258,6 +317,7 @@ def given_rows(
         # The other columns of the same forecasts describe no group.
         names = _usable_columns(source, config)
         own = {*plain, *(name for _, name in _quantile_columns(names)), names.get("r")}
+        own |= {name for name in names.values() if _OURS.fullmatch(name)}
         unread = [name for name in source.columns if name in own and name not in read]
         config = config.model_copy(update={"ignore": (*config.ignore, *unread)})
     columns, guesses = choose_columns(source, config, read, labelled)

@@ -8,7 +8,7 @@ from lightning_ccf.core.config import TrainConfig
 from lightning_ccf.core.task import Batch, Goal, StageWeights
 from lightning_ccf.forecaster.config import ForecasterConfig
 from lightning_ccf.forecaster.network.feed import TableFeed
-from lightning_ccf.forecaster.table.groups import group_column
+from lightning_ccf.forecaster.table.groups import group_column, monotone_signs
 from lightning_ccf.forecaster.table.prepared import PreparedTable
 from lightning_ccf.store.migrations.retired import RETIRED_MODULES
 
@@ -57,6 +57,7 @@ class ForecasterStage:
 
         for key, name in self.config.named_columns():
             group_column(self.prepared.profile.columns, name, key)
+        monotone_signs(self.prepared.profile.columns, self.config.forecaster)
         check_recalibration(self.config.forecaster, self.prepared.rows("validation").count)
 
     def feed(self, earlier: StageWeights) -> TableFeed:
@@ -72,7 +73,8 @@ class ForecasterStage:
 
         from lightning_ccf.forecaster.network import module
         from lightning_ccf.forecaster.network.building import build_network
-        from lightning_ccf.forecaster.network.ensemble import MixtureNetwork, OutcomeNetwork
+        from lightning_ccf.forecaster.network.ensemble import MixtureNetwork
+        from lightning_ccf.forecaster.network.events import EventNetwork, OutcomeNetwork
 
         settings, target = self.config.forecaster, self.prepared.profile.target
         network = build_network(settings, self.prepared.profile)
@@ -81,6 +83,7 @@ class ForecasterStage:
         rows = self.feed(earlier).shard("train", 0)
         if isinstance(network, OutcomeNetwork):
             network.start_at_base_rate(torch.from_numpy(rows["y"]), torch.from_numpy(rows["weight"]))
+        if isinstance(network, EventNetwork):
             return module.OutcomeModule(network, self._paced(), target)
         self._start(network, rows)
         if isinstance(network, MixtureNetwork):

@@ -1,6 +1,7 @@
 """The forecaster as a Task. Each method imports what it needs, so that building one loads no torch."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -22,6 +23,9 @@ class ForecasterTask:
 
     @cached_property
     def _input(self) -> "TableInput":
+        return self._opened()
+
+    def _opened(self) -> "TableInput":
         from lightning_ccf.forecaster.table.inputs import open_input
 
         return open_input(self.config.data, self._rating_features)
@@ -76,6 +80,7 @@ class ForecasterTask:
     def evaluate(
         self, model: Location, prepared: Location, split: Split, engine: Engine, out: Location | None = None
     ) -> Evaluation:
+        from lightning_ccf.forecaster.audit.challengers import OURS
         from lightning_ccf.forecaster.audit.running import needs_cross_fitting, score, score_cross_fitted
         from lightning_ccf.forecaster.audit.subjects import audit_test_rows
         from lightning_ccf.forecaster.serving.saving import load_model, tested_model
@@ -85,6 +90,8 @@ class ForecasterTask:
         table = PreparedTable(prepared)
         saved.require_fits(table)
         if split == "validation":
+            # These rows set the latest level, which would flatter them.
+            saved = replace(saved, model=replace(saved.model, recency=None))
             if needs_cross_fitting(saved.model):
                 fitting = (self.config.forecaster, self.config.evaluation.groups)
                 card = score_cross_fitted(saved.model, table.held_out(), *fitting)
@@ -93,7 +100,13 @@ class ForecasterTask:
             return Evaluation(card.metrics(), card.rows, {}, {"a": saved.model.a})
         findings = audit_test_rows(saved.model, table, self.config.evaluation, engine)
         baselines = {name: baseline["metrics"] for name, baseline in findings["baselines"].items()}
+        baselines |= {name: own for name, own in findings["challengers"]["scores"].items() if name != OURS}
         return Evaluation(findings["metrics"], findings["rows"], baselines, findings)
+
+    def verdict(self, metrics: Mapping[str, Any]) -> list[str]:
+        from lightning_ccf.forecaster.audit.accuracy_section import challengers_in_words
+
+        return [challengers_in_words(metrics["details"]["test"])]
 
     def report(self, metrics: Mapping[str, Any], curves: Curves) -> str:
         from lightning_ccf.forecaster.report import run_page

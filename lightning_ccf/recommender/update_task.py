@@ -54,6 +54,10 @@ class UpdateTask(RecommenderTask):
     def served(self) -> SavedRecommender:
         return SavedRecommender.open(self.earlier.model)
 
+    @property
+    def earlier_fingerprint(self) -> str:
+        return self.served.fingerprint
+
     def check_input(self) -> InputSummary:
         from lightning_ccf.data.log.merging import checked_inputs
 

@@ -22,7 +22,13 @@ if TYPE_CHECKING:
 
 DIAL_KEYS = {"forecaster.a", "forecaster.worst_group"}
 _READING = {f"data.{key}" for key in SourceConfig.model_fields} - {"data.path", "data.dataset"}
-_OF_A_RUN = {*_READING, "data.id", "data.fill_missing", *(f"forecaster.{key}" for key in APPLIED_LATER)}
+_OF_A_RUN = {
+    *_READING,
+    "data.id",
+    "data.time",
+    "data.fill_missing",
+    *(f"forecaster.{key}" for key in APPLIED_LATER),
+}
 _COLUMN_KEYS = (
     "target",
     "user",
@@ -33,6 +39,7 @@ _COLUMN_KEYS = (
     "validation_share",
     "positive",
     "weight",
+    "exposure",
     "bounds",
     "day_first",
     "match_case",
@@ -40,7 +47,7 @@ _COLUMN_KEYS = (
     "time_zone",
 )
 _OF_A_FILE = {*_OF_A_RUN, "seed", *(f"data.{key}" for key in _COLUMN_KEYS)}
-_OF_REPAIR = {"data.test_share", "data.time", "data.split", *(f"forecaster.{key}" for key in REPAIR_KEYS)}
+_OF_REPAIR = {"data.test_share", "data.split", *(f"forecaster.{key}" for key in REPAIR_KEYS)}
 
 
 def config_for(folder: RunFolder | None, overrides: Overrides, repairing: bool = False) -> ForecasterConfig:

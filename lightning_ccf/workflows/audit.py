@@ -24,6 +24,8 @@ _COLUMNS = ["kind", "name", "rows", "share", "alarm", "plain_error", "coverage",
 _COLUMNS += ["mean_forecast", "error", "chance_error", "mean_pit"]
 # These are there if the forecasts state what they measure.
 _CHECKED = ["observed_rate", "expected_rate", "amount_ratio"]
+_OF_PITS = ("plain_error", "error", "chance_error", "mean_pit")
+_UNSTATED = {"means": (*_OF_PITS, "coverage"), "interval": (*_OF_PITS, "mean_forecast")}
 
 
 class GateFailed(LccfError):
@@ -49,6 +51,7 @@ def audit(
 
     It writes audit.html and audit.json into `out`: by default the run's folder for its test rows, and
     otherwise the current one. The result has a row a group, and its `attrs` hold all of audit.json.
+    If `input` has no targets, the result has a row for each feature and forecast, with its drift.
     `coverage` is that of the columns `lower` and `upper`, if `predictions` is read from them.
     """
     if gate not in GATES:
@@ -69,10 +72,13 @@ def audit(
         rows = input if folder else predictions
         findings, place = _of_file(folder, config, rows, coverage), Location.of(out or ".")
 
-    from lightning_ccf.forecaster.audit import verdict
+    from lightning_ccf.forecaster.audit import drift, verdict
 
     if fail_above is not None:
-        findings["gate"] = verdict.gate(findings, fail_above, gate)
+        is_drift = "drift" in findings
+        findings["gate"] = (
+            drift.gate(findings, fail_above) if is_drift else verdict.gate(findings, fail_above, gate)
+        )
     table = written_audit(findings, place)
     if fail_above is not None and not findings["gate"]["passed"]:
         failure = GateFailed(verdict.gate_in_words(findings["gate"]))
@@ -85,13 +91,22 @@ def written_audit(findings: dict[str, Any], place: Location) -> "pd.DataFrame":
     """Write audit.json and audit.html, and return the groups as a table."""
     import pandas as pd
 
-    from lightning_ccf.forecaster.audit import page, verdict
+    from lightning_ccf.forecaster.audit import drift, page, verdict
 
-    checked = [name for name in _CHECKED if name in findings["groups"][0]]
-    table = pd.DataFrame(findings["groups"], columns=_COLUMNS + checked)
-    table.attrs = _AUDIT.stamp({"summary": verdict.summary(findings), **findings})
+    gated = [verdict.gate_in_words(findings["gate"])] if "gate" in findings else []
+    if "drift" in findings:
+        table, lines = pd.DataFrame(findings["drift"], columns=drift.COLUMNS), drift.summary(findings)
+        html = drift.drift_page(findings, gated + lines)
+    else:
+        unstated = _UNSTATED.get(findings["states"], ())
+        columns = [
+            name for name in _COLUMNS + _CHECKED if name in findings["groups"][0] and name not in unstated
+        ]
+        table, lines = pd.DataFrame(findings["groups"], columns=columns), verdict.summary(findings)
+        html = page.audit_page(findings, gated + lines)
+    table.attrs = _AUDIT.stamp({"summary": lines, **findings})
     (place / "audit.json").write_json(table.attrs)
-    (place / "audit.html").write_bytes(page.audit_page(findings).encode())
+    (place / "audit.html").write_bytes(html.encode())
     say(f"Audit: {place / 'audit.html'}")
     return table
 
@@ -112,11 +127,11 @@ def _of_file(
 ) -> dict[str, Any]:
     with opened(rows, config) as (source, staged):
         from lightning_ccf.forecaster.audit.subjects import audit_given, audit_new_rows
+        from lightning_ccf.forecaster.serving.saving import rows_of
 
-        model = folder and model_of(folder, config)
+        model = model_of(folder, config) if folder else None
+        learned = folder and rows_of(folder.model, folder.prepared)
         with engine_for(config.scaling, source.size, staged) as engine:
-            return (
-                audit_new_rows(model, source, config, engine)
-                if model
-                else audit_given(source, config, engine, coverage)
-            )
+            if model is None:
+                return audit_given(source, config, engine, coverage)
+            return audit_new_rows(model, source, config, learned.learned() if learned else None, engine)

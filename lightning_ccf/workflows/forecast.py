@@ -27,13 +27,14 @@ def forecast(
     quantiles: Sequence[float] = _LEVELS,
     coverage: float = 0.9,
     randomized: bool = False,
+    reasons: int = 0,
     out: Place | None = None,
 ) -> "pd.DataFrame | str":
-    """Beside each row's id: its `median`, an interval `lower` to `upper`, and a `q` column for each quantile.
+    """Beside each row's id: its `median`, an interval `lower` to `upper`, its `mean`, and the `q` columns.
 
     The interval holds the target with chance `coverage`. A target of yes or no, or one that is often 0, also
     gets `probability`. With `randomized`, or an override that sets the dial, the `q` columns alone depend on
-    a draw, which is added as `r`.
+    a draw, which is added as `r`. `reasons` adds so many of each row's strongest features, with their shares.
 
     `input` is a path, DataFrame, Arrow table or Ray data set of rows for the run's model. `predictions`, in
     place of both, holds another model's forecasts, to which the dial is applied. With `out`, a CSV or
@@ -49,6 +50,7 @@ def forecast(
         quantiles,
         coverage,
         randomized,
+        reasons,
     )
     if out is not None:
         return str(Location.of(out))
@@ -66,6 +68,7 @@ def forecast_to(
     quantiles: Sequence[float],
     coverage: float,
     randomized: bool,
+    reasons: int,
 ) -> None:
     """`sink` is where to write, or a function that takes each piece of the result in order."""
     from lightning_ccf.data.writing import check_suffix, table_writer
@@ -78,7 +81,11 @@ def forecast_to(
         raise InputError("--quantiles takes levels strictly between 0 and 1, such as 0.1,0.5,0.9.")
     if not 0 < coverage < 1:
         raise InputError("--coverage takes a share strictly between 0 and 1, such as 0.8.")
+    if not isinstance(reasons, int) or reasons < 0:
+        raise InputError("--reasons takes a whole number of features, such as 3.")
     changes = flatten(parse_overrides(overrides))
+    if "data.time" in changes:
+        raise InputError("data.time was settled in training, and has no effect on a forecast. Leave it out.")
     config = config_for(folder, changes)
     randomized = randomized or any(changes.get(key) is not None for key in DIAL_KEYS)
     parts = sink if isinstance(sink, Location) and ("." not in sink.name or sink.is_folder()) else None
@@ -88,7 +95,7 @@ def forecast_to(
         from lightning_ccf.forecaster.serving.columns import Wanted
         from lightning_ccf.forecaster.serving.job import ForecastJob
 
-        wanted = Wanted(levels, coverage, randomized)
+        wanted = Wanted(levels, coverage, randomized, reasons, config.evaluation)
         if folder:
             job = ForecastJob.of_model(model_of(folder, config), source, config.data, wanted)
         else:

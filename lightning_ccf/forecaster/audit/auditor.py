@@ -13,17 +13,22 @@ from torch import Tensor, nn
 
 from lightning_ccf.forecaster.audit.claims import Claims
 from lightning_ccf.forecaster.audit.judging import Judge, Pits
+from lightning_ccf.forecaster.audit.periods import Periods
+from lightning_ccf.forecaster.audit.prices import bad_above
 from lightning_ccf.forecaster.audit.scores import Scorecard, draw_column
 from lightning_ccf.forecaster.config import AuditConfig
+from lightning_ccf.forecaster.distributions.likelihood import score_at
+from lightning_ccf.forecaster.distributions.randomized import approval_chance
 from lightning_ccf.forecaster.metrics.adversary import LearnedAdversary
 from lightning_ccf.forecaster.metrics.base import SamplingMetric
 from lightning_ccf.forecaster.metrics.calibration import GroupErrors
 from lightning_ccf.forecaster.metrics.certificate import Certificate
 from lightning_ccf.forecaster.metrics.dependence import UnitSample
+from lightning_ccf.forecaster.metrics.events import DecisionRates
 from lightning_ccf.forecaster.metrics.quadrants import WorstQuadrant
 from lightning_ccf.forecaster.metrics.totals import WEIGHT, GroupSums, Totals, row_sums, sums_width
 from lightning_ccf.forecaster.metrics.uniformity import evenest, pit_histograms
-from lightning_ccf.forecaster.model import ForecastModel
+from lightning_ccf.forecaster.model import ForecastModel, Forecasts
 from lightning_ccf.forecaster.table.groups import Grouping, SearchedColumns, few_categories, naming_people
 from lightning_ccf.forecaster.table.keys import ROW_KEY, UNIT_KEY
 from lightning_ccf.forecaster.table.profile import Profile
@@ -74,14 +79,19 @@ class _RowSample(SamplingMetric):
 class Auditor(Scorecard):
     """`rows` is how many rows all auditors that will be merged see together; it sets the sampling rates."""
 
-    def __init__(self, model: ForecastModel, config: AuditConfig, rows: int) -> None:
-        super().__init__(Claims.of(model))
+    def __init__(
+        self, model: ForecastModel, claims: Claims, config: AuditConfig, rows: int, periods: Periods | None
+    ) -> None:
+        super().__init__(claims)
         profile, noisy = model.profile, model.has_plain and model.a != 1
         self.config = config
         # The dial reads between given quantiles, where their maker claimed nothing.
         self.judge = Judge(config.confidence, noisy and not model.levels, self.claims)
         self.plain = Scorecard(self.claims, plain=True) if noisy else None
-        self.groupings = named_groupings(profile, config)
+        self.groupings: list[Grouping | Periods] = [
+            *named_groupings(profile, config),
+            *filter(None, [periods]),
+        ]
         self.searched = SearchedColumns(profile, naming_people(profile))
         features, checks = len(self.searched), len(self.claims.kinds)
         # The first way to group the rows has them all in one group.
@@ -90,17 +100,31 @@ class Auditor(Scorecard):
         rate = min(_ADVERSARY_ROWS, _ADVERSARY_CELLS / (features + 1)) / rows
         self.pits = [_PitsByGroup(sizes, rate) for _ in ("served", "plain")]
         self.sums = [GroupSums(size, checks) for size in sizes]
-        self.submodules = nn.ModuleList([*self.pits, *self.sums])
+        self.decisions = [DecisionRates(size) for size in sizes] if claims.states == "distribution" else []
+        self.submodules = nn.ModuleList([*self.pits, *self.sums, *self.decisions])
         self.quadrants = WorstQuadrant(features)
-        self.adversary = LearnedAdversary(features, rate, checks)
+        self.adversary = LearnedAdversary(features, rate, self._searched_checks)
         self.sampled = _RowSample(checks, rate)
         self.certificate = Certificate(config.epsilon, config.confidence, _CERTIFICATE_ROWS / rows)
 
-    def update(self, model: ForecastModel, table: pa.Table) -> dict[str, Tensor]:
-        served = super().update(model, table)
-        plain = self.plain.update(model, table) if self.plain else served
+    @property
+    def _searched_checks(self) -> int:
+        """Of the two checks of means alone, the second has no variance until the targets are seen."""
+        return 1 if self.claims.states == "means" else len(self.claims.kinds)
+
+    def update(self, forecasts: Forecasts, table: pa.Table) -> dict[str, Tensor]:
+        model, cells, served = forecasts.model, forecasts.cells, super().update(forecasts, table)
+        plain = self.plain.update(forecasts, table) if self.plain else served
         groups = [torch.zeros(len(table), dtype=torch.long)]
-        groups += [torch.from_numpy(grouping.codes(table)) for grouping in self.groupings]
+        groups += [
+            g.codes(table) if isinstance(g, Periods) else cells.groups(g.column) for g in self.groupings
+        ]
+        if self.decisions:
+            border = bad_above(model, self.config)
+            good = score_at(forecasts.plain, cells.zeros + border, model.support.plain())
+            approved = approval_chance(good, 1.0, self.config.tolerated_chance)
+            for codes, rates in zip(groups, self.decisions, strict=True):
+                rates.update(approved, model.targets(table) > border, codes, plain["weight"])
         # Rows that are served the same `r` are no more independent than the rows of one user.
         columns = model.profile.columns
         units = UNIT_KEY if columns.user or columns.id else draw_column(model)
@@ -115,11 +139,13 @@ class Auditor(Scorecard):
         sums = row_sums(plain, row_key, checks)
         for codes, means in zip(groups, self.sums, strict=True):
             means.update(sums, codes)
-        features = self.searched.matrix(table)
+        features = cells.searched(self.searched)
         self.quadrants.update(
-            plain["pits"], torch.from_numpy(features > self.searched.medians), plain["weight"]
+            plain["pits"], features > torch.from_numpy(self.searched.medians), plain["weight"]
         )
-        self.adversary.update(plain["pits"], torch.from_numpy(features), row_key, plain_unit, checks)
+        self.adversary.update(
+            plain["pits"], features, row_key, plain_unit, checks[:, : self._searched_checks]
+        )
         self.sampled.update(row_key, served["pits"], plain["pits"], sums)
         self.certificate.update(served["pit"], served["r"], row_key, served_unit)
         return served
@@ -134,7 +160,7 @@ class Auditor(Scorecard):
             "counted_levels": list(self.claims.counted),
             "worst_group_curve": [{"share": share, "error": error} for share, error in self.curve().items()],
             "pit_histogram": _coarse(self),
-            "certificate": self.certificate.compute(),
+            "certificate": self.certificate.compute() if self.claims.has_pits else None,
             "columns_not_searched": self.searched.left_out,
             "baselines": {
                 name: {
@@ -169,8 +195,11 @@ class Auditor(Scorecard):
             for code, label in enumerate(grouping.labels):
                 if 0 < (totals := Totals(self.sums[index].sums[code])).rows < whole.rows:
                     described = (index, code, {"column": grouping.column, "value": label})
-                    distinct.setdefault(totals.identity, []).append(described)
+                    distinct.setdefault((totals.identity, isinstance(grouping, Periods)), []).append(
+                        described
+                    )
         dependences = [pits.units.compute() for pits in self.pits]
+        decisions = [rates.compute() for rates in self.decisions]
 
         def entry(kind: str, names: list[str], index: int, code: int, tried: int) -> dict[str, Any]:
             served, plain = (
@@ -184,17 +213,19 @@ class Auditor(Scorecard):
                 "also": names[1:],
                 **size,
                 **self.judge(kind, served, plain, totals, tried),
+                **({"decisions": decisions[index][code]} if decisions else {}),
             }
 
         entries = {(0, 0): entry("all", ["all rows"], 0, 0, 1)}
         for descriptions in distinct.values():
             index, code, of = descriptions[0]
             names = list(dict.fromkeys("{column}: {value}".format(**own) for *_, own in descriptions))
-            entries[index, code] = entry("named", names, index, code, len(distinct)) | of
+            kind = "period" if isinstance(self.groupings[index - 1], Periods) else "named"
+            entries[index, code] = entry(kind, names, index, code, len(distinct)) | of
         return entries
 
     def _quadrant(self) -> tuple[dict[str, Any], Tensor] | None:
-        if not (quadrant := self.quadrants.compute()):
+        if not (quadrant := self.claims.has_pits and self.quadrants.compute()):
             return None
         features, medians = self.adversary.sampled_features(), self.searched.medians.tolist()
         sides = {

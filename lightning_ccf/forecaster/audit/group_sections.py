@@ -1,18 +1,35 @@
-"""The audit page's sections on groups: the named ones, and those that a search found."""
+"""The audit page's sections on groups: the named ones, their decisions, the months, and those of a search."""
 
 from collections.abc import Sequence
 
-from lightning_ccf.forecaster.audit.verdict import Findings, Group, amount, diagnosis, quoted, repair_in_words
-from lightning_ccf.forecaster.metrics.uniformity import chance_error
-from lightning_ccf.report.blocks import BarPlot, Block, LinePlot, Series, Table, Text
+from lightning_ccf.forecaster.audit.accuracy_section import amount
+from lightning_ccf.forecaster.audit.verdict import (
+    Findings,
+    Group,
+    decision_in_words,
+    diagnosis,
+    quoted,
+    repair_in_words,
+)
+from lightning_ccf.report.blocks import BarPlot, Block, Table, Text
 
 _SEARCHES = {"quadrant": "Median splits", "adversary": "Learned adversary"}
-_PLOTTED_GROUPS, _LISTED_GROUPS = 12, 200
+_PLOTTED_GROUPS, _LISTED_GROUPS, _LEAST_COMPARED = 12, 200, 30
 _ERRORS = (
     "The error is 0 for perfect calibration and at most 0.5. A small group errs by chance, so each stands "
     "beside a perfect forecaster's mean error at its size. All figures are of the plain forecasts."
 )
 _AMOUNTS = " Actual over expected compares the sums of the amounts, with the very largest capped."
+_STATED_ALONE = {
+    "means": "Means alone say nothing of the spread, so only each group's sum is tested.",
+    "interval": "Only the share of targets inside the interval is tested. One on an end counts in its favour.",
+}
+_RATES = {
+    "approved": "Approved",
+    "bad_among_approved": "Bad among the approved",
+    "good_refused": "Good rows refused",
+    "bad_approved": "Bad rows approved",
+}
 _TIES = " A target that ties with a quantile counts on the side that favours the forecast."
 
 
@@ -24,17 +41,21 @@ def _cells(findings: Findings, group: Group) -> dict[str, object]:
             "Observed rate": f"{group['observed_rate']:.1%}",
             "Forecast rate": f"{group['expected_rate']:.1%}",
         }
+    finding = f"ALARM: {diagnosis(group, findings)[0]}" if group["alarm"] else "within chance"
+    sums = {"Mean target": amount(group["mean_target"]), "Mean forecast": amount(group["mean_forecast"])}
+    if findings["states"] == "means":
+        return cells | sums | {"Actual over expected": f"{group['amount_ratio']:.2f}", "Finding": finding}
+    if findings["states"] == "interval":
+        return cells | {"In the interval": f"{group['coverage']:.1%}", "Finding": finding}
     if findings["given_levels"]:
         shares = zip(findings["counted_levels"], group["shares_above"], strict=True)
         cells |= {f"Up to q{level:g}": f"{1 - above:.1%}" for level, above in shares}
     elif not findings["yes_or_no"]:
         cells |= {
-            "Mean target": amount(group["mean_target"]),
-            "Mean forecast": amount(group["mean_forecast"]),
+            **sums,
             "Actual over expected": f"{group['amount_ratio']:.2f}",
             "In the 90% interval": f"{group['coverage']:.1%}",
         }
-    finding = f"ALARM: {diagnosis(group, findings)[0]}" if group["alarm"] else "within chance"
     return cells | {
         "Error": f"{group['plain_error']:.3f}",
         "By chance": f"{group['plain_chance_error']:.3f}",
@@ -57,7 +78,9 @@ def named_groups(findings: Findings) -> list[Block]:
     ranked = _clearest_first([group for group in others if group["kind"] == "named"])
     left_out = f" These are the {_LISTED_GROUPS} clearest of {len(ranked):,}; the JSON file has all."
     explained = _TIES if findings["given_levels"] else _AMOUNTS * (not findings["yes_or_no"])
-    caption = _ERRORS + explained + left_out * (len(ranked) > _LISTED_GROUPS)
+    caption = _STATED_ALONE.get(findings["states"], _ERRORS + explained) + left_out * (
+        len(ranked) > _LISTED_GROUPS
+    )
     table = _table([_cells(findings, group) for group in [whole, *ranked[:_LISTED_GROUPS]]], caption)
     if not ranked:
         return [table, Text("No groups were named. Add --groups COLUMN,COLUMN to `lccf audit`.", "note")]
@@ -76,8 +99,45 @@ def named_groups(findings: Findings) -> list[Block]:
     if not (findings["yes_or_no"] or findings["given_levels"]):
         means = {"observed": "mean_target", "forecast": "mean_forecast"}
         plots.append(plot("Bias by group", f"Mean of {findings['target']}"[:60], means))
+    if not findings["yes_or_no"] and findings["states"] == "distribution":
         plots.append(plot("Coverage by group", "Share of targets in the 90% interval", {"": "coverage"}, 0.9))
     return [*plots, table]
+
+
+def decisions(findings: Findings) -> list[Block]:
+    """For the hidden columns' groups; or without any, for all named groups."""
+    whole, *others = findings["groups"]
+    if "decisions" not in whole:
+        return []
+    named = [group for group in others if group["kind"] == "named"]
+    named = [group for group in named if group["column"] in findings["protected"]] or named
+    rows = []
+    for group in [whole, *named[:_LISTED_GROUPS]]:
+        rates = group["decisions"]
+        peers = [g for g in named if g["column"] == group.get("column") and g["rows"] >= _LEAST_COMPARED]
+        highest = max((g["decisions"]["approved"] for g in peers), default=0)
+        shown = {words: None if rates[key] is None else f"{rates[key]:.1%}" for key, words in _RATES.items()}
+        ratio = f"{rates['approved'] / highest:.2f}" if highest else None
+        rows.append({"Group": group["name"], "Rows": group["rows"], **shown, "Approval ratio": ratio})
+    caption = (
+        "These are the plain forecasts' decisions. The ratio sets a group's approval rate against the highest "
+        f"among its column's groups of {_LEAST_COMPARED} rows or more. Calibrated forecasts can still give groups "
+        "unequal rates. evaluation.threshold and evaluation.tolerated_chance set the rule."
+    )
+    return [Text(decision_in_words(findings)), _table(rows, caption, folded=len(rows) > 2 * _PLOTTED_GROUPS)]
+
+
+def periods(findings: Findings) -> list[Block]:
+    if not (found := [group for group in findings["groups"] if group["kind"] == "period"]):
+        return []
+    series = {"observed": "mean_target", "forecast": "mean_forecast"}
+    label = f"Mean of {findings['target']}"[:60]
+    if findings["given_levels"]:
+        series, label = {"": "coverage"}, "Share of targets in the interval"
+    bars = {words: [group[key] for group in found] for words, key in series.items()}
+    plot = BarPlot("Over time", "", label, [group["value"] for group in found], bars, horizontal=True)
+    caption = "Rows of one period often share its luck, such as its weather, so one period's alarm may pass."
+    return [plot, _table([_cells(findings, group) for group in found], caption)]
 
 
 def searched_groups(findings: Findings) -> list[Block]:
@@ -105,18 +165,3 @@ def repair_section(findings: Findings) -> list[Block]:
         rows = [_cells(before, group) for group in _clearest_first(before["groups"])[:_LISTED_GROUPS]]
         blocks.append(_table(rows, "The same rows before the repair", folded=len(rows) > _PLOTTED_GROUPS))
     return blocks
-
-
-def worst_group_curve(findings: Findings) -> LinePlot:
-    shares = [point["share"] for point in findings["worst_group_curve"]]
-    served = "randomized" if findings["baselines"] else "these forecasts"
-    series = [Series(served, shares, [point["error"] for point in findings["worst_group_curve"]])]
-    series += [Series("plain", shares, base["worst_group_curve"]) for base in findings["baselines"].values()]
-    series.append(
-        Series("chance", shares, [chance_error(share * findings["rows"]) for share in shares], "reference")
-    )
-    caption = (
-        "These groups are picked with the labels, so even a perfect forecaster that does not randomize "
-        "has an error of 0.4 at a share of 0.2. The curve raises no alarm."
-    )
-    return LinePlot("Worst-group curve", "Share of the rows", "Calibration error", series, caption)

@@ -10,7 +10,7 @@ from torch.special import ndtr
 
 from lightning_ccf.forecaster.distributions.likelihood import pit_and_nll, score_at
 from lightning_ccf.forecaster.model import ForecastModel
-from lightning_ccf.forecaster.table.groups import Grouping
+from lightning_ccf.forecaster.table.cells import Cells
 
 _MOST_ROWS, _ROWS_IN_ALL = 1024, 30_000
 # Each shuffle runs the model on all columns, so its cost grows with the square of their number.
@@ -50,10 +50,10 @@ def feature_importance(model: ForecastModel, held_out: pa.Table) -> list[dict[st
 def _likely_to_matter(model: ForecastModel, table: pa.Table) -> list[str]:
     """The columns whose groups differ most in their forecasts, beyond what so many groups do by chance."""
     columns, point = model.profile.columns, _answers(model, table)[0].numpy()
-    point = point - point.mean()
+    point, cells = point - point.mean(), Cells.of(model.profile, table)
 
     def explained(name: str) -> float:
-        codes = np.unique(Grouping(model.profile, name).codes(table), return_inverse=True)[1]
+        codes = np.unique(cells.groups(name).numpy(), return_inverse=True)[1]
         return float((np.bincount(codes, point) ** 2 / np.bincount(codes)).sum() - codes.max() * point.var())
 
     return columns.as_read(sorted(columns.features, key=explained, reverse=True))[:_SHUFFLED_IF_WIDE]

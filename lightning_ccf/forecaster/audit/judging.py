@@ -68,6 +68,8 @@ class Judge:
         for name in dict.fromkeys(kinds):
             checks = [check for check, its in zip(totals.checks, kinds, strict=True) if its == name]
             failed = [check for check in checks if check.chance(plain.rows_per_unit) <= level / len(checks)]
+            if self.claims.states == "means" and len(failed) < len(checks):
+                failed = []
             whole = math.inf if name == "amount" else totals.weight
             # Without an alarm the last check is shown, which for amounts is the one in the target's units.
             worst = max(failed or checks[-1:], key=lambda check: check.error(whole))
@@ -80,5 +82,7 @@ class Judge:
             return {"observed_rate": worst.observed / weight, "expected_rate": worst.expected / weight}
         if name == "amount":
             return {"amount_ratio": worst.observed / worst.expected if worst.expected else 1.0}
+        if name == "coverage":
+            return {"coverage": 1 - worst.observed / weight}
         shares = [check.observed / weight for check in checks]
         return {"shares_above": shares, "worst_quantile": checks.index(worst)}

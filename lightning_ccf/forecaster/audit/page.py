@@ -1,23 +1,17 @@
 """An audit's findings as the sections of a page."""
 
-from collections.abc import Mapping
 from itertools import accumulate
-from typing import Any
 
+from lightning_ccf.forecaster.audit.accuracy_section import accuracy_section, amount
 from lightning_ccf.forecaster.audit.group_sections import (
+    decisions,
     named_groups,
+    periods,
     repair_section,
     searched_groups,
-    worst_group_curve,
 )
-from lightning_ccf.forecaster.audit.verdict import (
-    Findings,
-    amount,
-    certificate_in_words,
-    gate_in_words,
-    plain_metrics,
-    summary,
-)
+from lightning_ccf.forecaster.audit.randomizing_section import randomizing_section
+from lightning_ccf.forecaster.audit.verdict import Findings, plain_metrics
 from lightning_ccf.forecaster.config import WORST_SHARE
 from lightning_ccf.report.blocks import BarPlot, Block, LinePlot, Section, Series, Table, Text
 from lightning_ccf.report.page import render_page
@@ -41,26 +35,26 @@ MEASURES = {
     "coverage": "Share of targets in that interval",
     "deviation": "Forecast standard deviation",
     "mae": "Absolute error of the median",
+    "deviance": "Deviance of the mean",
 }
 _PLOTTED_FEATURES = 12
 
 
-def audit_page(findings: Findings) -> str:
-    lines = summary(findings)
-    if gate := findings.get("gate"):
-        lines.insert(0, gate_in_words(gate))
+def audit_page(findings: Findings, lines: list[str]) -> str:
     return render_page(f"Calibration audit: {findings['target']}", lines, audit_sections(findings))
 
 
 def audit_sections(findings: Findings) -> list[Section]:
     sections: dict[str, list[Block]] = {
+        "Accuracy and challengers": accuracy_section(findings),
         "Coverage and bias by group": named_groups(findings),
+        "Approvals and errors by group": decisions(findings),
+        "Month by month": periods(findings),
         "Groups that nobody named": searched_groups(findings),
         "Repair": repair_section(findings),
         "Which features matter": _importance(findings),
-        "All rows": [_measures(findings), *_all_rows(findings)],
-        "The price of randomizing": [*_prices(findings), worst_group_curve(findings)],
-        "Certificate": _certificate(findings["certificate"]),
+        "All rows": [_measures(findings), *_all_rows(findings)] if findings["certificate"] else [],
+        "Randomizing": randomizing_section(findings),
         "How the data was read": [Text(f"{note.rstrip('.')}.", "note") for note in findings["notes"]],
     }
     return [Section(title, blocks) for title, blocks in sections.items() if blocks]
@@ -83,44 +77,6 @@ def _measures(findings: Findings) -> Table:
     ]
     caption = "The target is discrete, so NLL is of a chance and not of a density." * findings["discrete"]
     return Table(("Measure", *columns), rows, caption)
-
-
-def _prices(findings: Findings) -> list[Block]:
-    if not (points := findings["trade_off"]):
-        return []
-    decision = findings["decision"]
-    bad = f"{findings['target']} is above {amount(decision['bad_above'])}"
-    explanation = (
-        "Randomizing adds no knowledge. It widens the forecasts and moves each by a draw, so that groups "
-        "which no search can find are calibrated too. A smaller a randomizes more. The decision that is "
-        "priced here approves a row if the chance that "
-        f"{findings['event'] if findings['yes_or_no'] else bad} is at most "
-        f"{decision['tolerated_chance']:.0%}."
-    )
-    heads = (
-        "a",
-        "Width of the 90% interval",
-        f"Error of the worst {WORST_SHARE:.0%}",
-        "Decisions that the draw changes",
-        "Certified error",
-        "Test rows needed to certify",
-    )
-    rows = [
-        (
-            f"{point['a']:g}" + "\xa0(in\xa0use)" * (point["a"] == findings["a"]),
-            amount(point["interval_width"]),
-            f"{point[_WORST]:.3f}",
-            f"{point['decisions_changed']:.1%}",
-            f"{point['certified']:.2f}" if point["certified"] < 0.5 else "tells nothing",
-            point["rows_needed"],
-        )
-        for point in points
-    ]
-    caption = (
-        "Worked out on a sample of rows (for a run, its validation rows). The certified error is the bound "
-        f"to expect for any group of {WORST_SHARE:.0%}, from as many rows as were audited."
-    )
-    return [Text(explanation), Table(heads, rows, caption)]
 
 
 def _all_rows(findings: Findings) -> list[Block]:
@@ -178,28 +134,3 @@ def _importance(findings: Findings) -> list[Block]:
         ),
         Table(("Feature", "Mean change", "Rise in NLL"), rows, "The figures", folded=True),
     ]
-
-
-def _certificate(certificate: Mapping[str, Any]) -> list[Block]:
-    evidence = (
-        f"In {certificate['violations']:,} of {certificate['rows']:,} independent rows, the PIT lies "
-        f"{certificate['epsilon']:g} or more from r. So with {certificate['confidence']:.1%} confidence that "
-        f"happens at a rate of at most {certificate['rate_bound']:.4f} (Clopper-Pearson; Hoeffding gives "
-        f"{certificate['hoeffding_rate_bound']:.4f}). It holds for new rows drawn like these, and for groups "
-        "that are chosen without seeing r."
-    )
-    rows: list[tuple[str, object]] = [
-        (
-            f"Error of any group of {g['share']:.0%} or more",
-            g["error_bound"] if g["error_bound"] < 0.5 else "tells nothing",
-        )
-        for g in certificate["groups"]
-    ]
-    rows += [
-        (
-            f"Share of individuals with error above {i['error']:g}",
-            i["share_beyond"] if i["share_beyond"] < 1 else "tells nothing",
-        )
-        for i in certificate["individuals"]
-    ]
-    return [Text(certificate_in_words(certificate)), Text(evidence), Table(("Claim", "At most"), rows)]

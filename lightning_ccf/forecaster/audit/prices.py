@@ -1,7 +1,6 @@
 """The price list of randomizing: at each setting of the dial, what it costs and what it buys."""
 
 from bisect import bisect_left
-from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -13,9 +12,10 @@ from lightning_ccf.forecaster.audit.claims import Claims
 from lightning_ccf.forecaster.audit.scores import Scorecard
 from lightning_ccf.forecaster.config import WORST_SHARE, AuditConfig
 from lightning_ccf.forecaster.distributions.likelihood import pit_score, score_at
-from lightning_ccf.forecaster.distributions.randomized import dial_map, stratified_draws
+from lightning_ccf.forecaster.distributions.randomized import approval_chance, dial_map, stratified_draws
 from lightning_ccf.forecaster.metrics.certificate import clopper_pearson_bound, group_bound
-from lightning_ccf.forecaster.model import ForecastModel
+from lightning_ccf.forecaster.model import ForecastModel, Forecasts
+from lightning_ccf.forecaster.table.cells import Cells
 from lightning_ccf.forecaster.table.keys import ROW_KEY
 
 _DIAL_SETTINGS = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.15, 0.1, 0.05)
@@ -26,7 +26,7 @@ _SAFE_BOUND = 0.35
 
 
 def bad_above(model: ForecastModel, config: AuditConfig) -> float:
-    """The border of the decision that is priced."""
+    """The border of the decision that the audit follows."""
     target = model.profile.target
     if config.threshold is not None:
         return config.threshold
@@ -44,19 +44,20 @@ def price_list(
     `decisions_changed` is the share of rows, over all draws, on which the decision is not the plain one.
     """
     table, claims = held_out.slice(0, PRICED_ROWS), Claims.of(model)
-    model, points = model.bound_to(table), []
-    base, y = model.family(table).plain(), model.targets(table)
+    forecasts, points = Forecasts(model, Cells.of(model.profile, table)), []
+    base, y = forecasts.plain, model.targets(table)
+    # Every setting then shares this one result.
+    forecasts.mean()
     z = pit_score(base, y, model.support, torch.from_numpy(model.draws("tie", table[ROW_KEY])))
     good = score_at(base, torch.full_like(y, bad_above(model, config)), model.support)
-    needed, weight = (
-        ndtri(y.new_tensor(1 - config.tolerated_chance)),
-        torch.from_numpy(model.profile.columns.weights(table)),
-    )
+    weight = torch.from_numpy(model.profile.columns.weights(table))
+    plain = approval_chance(good, 1.0, config.tolerated_chance)
     for a in _DIAL_SETTINGS:
         card = Scorecard(claims)
-        card.update(replace(model, a=a), table)
-        approved = ndtr((a * good - needed) / (1 - a * a) ** 0.5) if a < 1 else (good >= needed).double()
-        changed = float(weight @ (approved - (good >= needed).double()).abs() / weight.sum())
+        card.update(forecasts.dialled(a), table)
+        changed = float(
+            weight @ (approval_chance(good, a, config.tolerated_chance) - plain).abs() / weight.sum()
+        )
         points.append(
             {
                 "a": a,

@@ -11,14 +11,18 @@ from lightning_ccf.core.task import Engine
 from lightning_ccf.forecaster.audit.auditor import Auditor
 from lightning_ccf.forecaster.audit.claims import Claims
 from lightning_ccf.forecaster.audit.importance import feature_importance
+from lightning_ccf.forecaster.audit.periods import Periods
 from lightning_ccf.forecaster.audit.prices import bad_above, certificate_advice, price_list
 from lightning_ccf.forecaster.audit.scores import Scorecard
 from lightning_ccf.forecaster.calibrating import calibrated
 from lightning_ccf.forecaster.config import AuditConfig, ModelConfig
 from lightning_ccf.forecaster.distributions.recalibration import LEAST_ROWS
 from lightning_ccf.forecaster.distributions.support import Grid
-from lightning_ccf.forecaster.model import ForecastModel, in_batches
+from lightning_ccf.forecaster.metrics.deviance import DEVIANCES, deviance_power
+from lightning_ccf.forecaster.model import ForecastModel, Forecasts, in_batches
+from lightning_ccf.forecaster.table.cells import Cells
 from lightning_ccf.forecaster.table.keys import UNIT_KEY
+from lightning_ccf.forecaster.table.profile import Columns
 from lightning_ccf.forecaster.table.rows import Rows
 
 Card = TypeVar("Card", bound=Scorecard)
@@ -34,7 +38,7 @@ class _PartScorer(Generic[Card]):
         card = self.make()
         for table in self.rows.read(part):
             for batch in in_batches(table):
-                card.update(self.model.bound_to(batch), batch)
+                card.update(Forecasts(self.model, Cells.of(self.model.profile, batch)), batch)
         return card
 
     def run(self, engine: Engine, label: str) -> Card:
@@ -69,15 +73,28 @@ def score_cross_fitted(
             changes["recalibration"] = "none"
         own = calibrated(model, settings.model_copy(update=changes), partial(table.filter, ~half), audited)
         for batch in in_batches(table.filter(half)):
-            card.update(own, batch)
+            card.update(Forecasts(own, Cells.of(own.profile, batch)), batch)
     return card
 
 
 def audit_rows(
-    model: ForecastModel, rows: Rows, count: int, config: AuditConfig, engine: Engine
+    model: ForecastModel,
+    rows: Rows,
+    count: int,
+    sample: pa.Table,
+    config: AuditConfig,
+    engine: Engine,
+    timed_by: Columns | None = None,
 ) -> dict[str, Any]:
-    """The measures and groups of audit.json. `count` is about how many rows there are."""
-    auditor = _PartScorer(model, rows, partial(Auditor, model, config, count)).run(engine, "Auditing")
+    """The measures and groups of audit.json. `count` is about how many rows there are, and `sample` has some.
+
+    `timed_by` names the time of rows that have another than the model's.
+    """
+    columns = timed_by or model.profile.columns
+    periods = Periods.of(sample, columns.time, columns.time in columns.dates) if columns.time else None
+    make = partial(Auditor, model, Claims.of(model, sample), config, count, periods)
+    auditor = _PartScorer(model, rows, make).run(engine, "Auditing")
+    repair = model.balance.repair if model.balance and model.states == "means" else model.repair
     event = model.profile.event_words or f"{model.profile.columns.target} is above 0"
     return {
         "target": model.profile.columns.target,
@@ -87,7 +104,10 @@ def audit_rows(
         "given_levels": list(model.levels),
         "a": model.a,
         "has_plain": model.has_plain,
-        "repair": model.repair and model.repair.described(model.profile),
+        "states": model.states,
+        "deviance": DEVIANCES[deviance_power(model.profile)],
+        "protected": [name for name in columns.hidden if name != columns.time],
+        "repair": repair and repair.described(model.profile),
         **auditor.findings(),
     }
 
@@ -97,13 +117,16 @@ def explained(
 ) -> dict[str, Any]:
     """With the price list and the features' importance, which are worked out on the rows of `sample`."""
     certificate = findings["certificate"]
+    decision = {"bad_above": bad_above(model, config), "tolerated_chance": config.tolerated_chance}
+    if certificate is None:
+        return findings | {"trade_off": [], "decision": decision, "importance": []}
     dials = model.a is not None and model.has_plain
     points = price_list(model, sample, config, certificate["rows"]) if dials else []
     columns = model.profile.columns
     importance = [] if columns.carried else feature_importance(model, sample)
     return findings | {
         "trade_off": points,
-        "decision": {"bad_above": bad_above(model, config), "tolerated_chance": config.tolerated_chance},
+        "decision": decision,
         "certificate": certificate | {"advice": certificate_advice(points, config, certificate["rows"])},
         "importance": importance,
         "features_not_shuffled": len(columns.as_read(columns.features)) - len(importance),

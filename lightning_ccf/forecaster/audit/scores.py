@@ -15,14 +15,27 @@ from lightning_ccf.forecaster.distributions.likelihood import pit_and_nll, score
 from lightning_ccf.forecaster.distributions.randomized import Dial
 from lightning_ccf.forecaster.distributions.support import Grid
 from lightning_ccf.forecaster.metrics.calibration import AverageError, WorstGroupCurve
+from lightning_ccf.forecaster.metrics.deviance import deviance, deviance_power, usual_variance
 from lightning_ccf.forecaster.metrics.events import EventScores
 from lightning_ccf.forecaster.metrics.sharpness import MeanScores, spread_scores
-from lightning_ccf.forecaster.model import ForecastModel
+from lightning_ccf.forecaster.model import ForecastModel, Forecasts
 from lightning_ccf.forecaster.network.losses import jittered
 from lightning_ccf.forecaster.table.keys import ROW_KEY, SERVING_KEY
 
 WORST_GROUP = f"worst_group@{WORST_SHARE}"
-_MEANS = ("nll", "nll_jittered", "crps", "interval_width", "deviation", "coverage", "mae", "pinball")
+_MEANS = (
+    "nll",
+    "nll_jittered",
+    "crps",
+    "interval_width",
+    "deviation",
+    "coverage",
+    "mae",
+    "pinball",
+    "deviance",
+)
+# All that can be measured of forecasts that state so little.
+_STATED = {"means": ("deviance",), "interval": ("coverage", "interval_width")}
 
 
 def draw_column(model: ForecastModel) -> str:
@@ -30,20 +43,20 @@ def draw_column(model: ForecastModel) -> str:
     return ROW_KEY if model.a == 1 else SERVING_KEY
 
 
-def row_scores(model: ForecastModel, claims: Claims, table: pa.Table, plain: bool) -> dict[str, Tensor]:
+def row_scores(forecasts: Forecasts, claims: Claims, table: pa.Table, plain: bool) -> dict[str, Tensor]:
     """Of the randomized forecasts, or of the `plain` ones. `mae` and `chance` are always plain.
 
     `pits` is what may be tested. For given quantiles it is a draw from the band that the target fell in:
     the least and the most that ties allow, `[2, rows]`. Otherwise it is `pit`.
     """
+    model = forecasts.model
     target, support, y = model.profile.target, model.support, model.targets(table)
     r = torch.from_numpy(model.draws("r", table[draw_column(model)]))
     if model.r_column:
         r = torch.tensor(table[model.r_column].to_numpy())
     tie = torch.from_numpy(model.draws("tie", table[ROW_KEY]))
-    family = model.family(table)
-    base = family.plain()
-    family = Dial(base, 1.0) if plain else family
+    base = forecasts.plain
+    family = Dial(base, 1.0) if plain else forecasts.family
     support = support.plain() if plain or model.a == 1 else support
     distribution = family.at(r)
     nll = nll_jittered = pit_and_nll(distribution, y, support, tie)[1]
@@ -56,17 +69,19 @@ def row_scores(model: ForecastModel, claims: Claims, table: pa.Table, plain: boo
     if model.chance_column:
         chance = torch.tensor(table[model.chance_column].to_numpy())
     spread = spread_scores(distribution, y, support)
-    if target.yes_or_no:
-        no, yes = target.values.levels
-        spread["forecast"] = no + chance * (yes - no)
+    mean = spread["forecast"] if model.levels else forecasts.mean()
+    power, exposure = deviance_power(model.profile), torch.from_numpy(model.profile.columns.exposures(table))
+    priced = y.clamp(*model.priced)
     pits = pit = family.pit(y, r, support, tie)
     if model.levels and (plain or model.a == 1):
         pits = torch.lerp(*band_ends(model.levels, passed(base, model.levels, y, support)), tie)
+    if not claims.has_pits:
+        pits = torch.stack([torch.zeros_like(y), torch.ones_like(y)])
     above, reached = passed(base, claims.counted, y, support.plain())
     return {
         "r": r,
         "weight": torch.from_numpy(model.profile.columns.weights(table)),
-        "target": y.clamp(*support.plain().reach),
+        "target": priced,
         "event": event,
         "chance": chance,
         "pit": pit,
@@ -78,6 +93,9 @@ def row_scores(model: ForecastModel, claims: Claims, table: pa.Table, plain: boo
         "nll_jittered": nll_jittered,
         "mae": (support.plain().nearest(base.inverse(torch.zeros_like(r))) - y).abs(),
         **spread,
+        "forecast": mean,
+        "deviance": deviance(priced, mean, power, exposure),
+        "variance": usual_variance(mean, power, exposure),
     }
 
 
@@ -93,8 +111,8 @@ class Scorecard(nn.Module):
         self.events = EventScores()
         self.rows = 0
 
-    def update(self, model: ForecastModel, table: pa.Table) -> dict[str, Tensor]:
-        scores = row_scores(model, self.claims, table, self.is_plain)
+    def update(self, forecasts: Forecasts, table: pa.Table) -> dict[str, Tensor]:
+        scores = row_scores(forecasts, self.claims, table, self.is_plain)
         weight = scores["weight"]
         self.rows += len(table)
         self.means.update(scores, weight)
@@ -115,5 +133,10 @@ class Scorecard(nn.Module):
         return dict(zip(self.worst.shares, self.worst.compute().tolist(), strict=True))
 
     def metrics(self) -> dict[str, Any]:
+        means = self.means.compute()
+        if not self.claims.has_pits:
+            return {name: means[name] for name in _STATED[self.claims.states]}
+        if not self.claims.amounts:
+            del means["deviance"]
         errors = {"average_error": float(self.average.compute()), WORST_GROUP: self.curve()[WORST_SHARE]}
-        return self.means.compute() | errors | self.events.compute()
+        return means | errors | self.events.compute()

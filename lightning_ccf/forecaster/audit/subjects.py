@@ -12,26 +12,32 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.seeds import derive_seed, uniform
 from lightning_ccf.core.task import Engine
+from lightning_ccf.data.features import holds_text
 from lightning_ccf.data.reading.names import listing
 from lightning_ccf.data.reading.source import Source
+from lightning_ccf.data.reading.values import to_numbers, to_text, without_missing_words
+from lightning_ccf.forecaster.audit.challengers import challenged
+from lightning_ccf.forecaster.audit.drift import drift
 from lightning_ccf.forecaster.audit.running import audit_rows, explained
 from lightning_ccf.forecaster.calibrating import dialled, needs_rows, recalibrated
-from lightning_ccf.forecaster.config import AuditConfig, ForecasterConfig
+from lightning_ccf.forecaster.config import AuditConfig, ForecasterConfig, TableConfig
 from lightning_ccf.forecaster.distributions.forecast import COVERAGE
 from lightning_ccf.forecaster.given import draws_column, given_rows, plain_columns, require_unrandomized
 from lightning_ccf.forecaster.model import ForecastModel
-from lightning_ccf.forecaster.serving.columns import UnseenValues, check_of, gapless
+from lightning_ccf.forecaster.serving.columns import UnseenValues, check_of, gapless, serving_typer
+from lightning_ccf.forecaster.table.dates import describe_dates, is_date_column
 from lightning_ccf.forecaster.table.groups import group_column
 from lightning_ccf.forecaster.table.keys import UNIT_KEY
 from lightning_ccf.forecaster.table.leaks import find_leaks
 from lightning_ccf.forecaster.table.notes import counted_notes, target_notes
 from lightning_ccf.forecaster.table.prepared import PreparedTable
+from lightning_ccf.forecaster.table.profile import Columns
 from lightning_ccf.forecaster.table.profiling import sample_of
 from lightning_ccf.forecaster.table.rows import FileRows, Rows
 from lightning_ccf.forecaster.table.typed import RowTyper
 
 _LEAST_ROWS = 10
-_KEPT_OF_BEFORE = ("metrics", "groups", "event", "yes_or_no", "given_levels", "counted_levels")
+_KEPT_OF_BEFORE = ("metrics", "groups", "event", "yes_or_no", "given_levels", "counted_levels", "states")
 
 
 def audit_test_rows(
@@ -39,50 +45,104 @@ def audit_test_rows(
 ) -> dict[str, Any]:
     """The test rows chose neither the weights nor `a`."""
     test = prepared.rows("test")
-    findings = explained(
-        audit_rows(model, test, test.count, config, engine), model, prepared.held_out(), config
-    )
+    sample = test.table(test.parts[0])
+    findings = audit_rows(model, test, test.count, sample, config, engine)
     return (
-        findings
-        | _before_repair(model, test, test.count, config, engine)
+        explained(findings, model, prepared.held_out(), config)
+        | _before_repair(model, test, test.count, sample, config, engine)
+        | {"challengers": challenged(model, sample, prepared.learned(), config.confidence)}
         | {"notes": list(prepared.contents.notes)}
     )
 
 
 def audit_new_rows(
-    model: ForecastModel, source: Source, config: ForecasterConfig, engine: Engine
+    model: ForecastModel, source: Source, config: ForecasterConfig, learned: pa.Table | None, engine: Engine
 ) -> dict[str, Any]:
-    columns, notes = model.profile.columns, []
+    """`learned` is what the model learned from, if that is still there. Rows without targets show only drift."""
+    columns, notes, settings = model.profile.columns, [], config.evaluation
+    if not _has_targets(source, columns.target):
+        return _monitor(model, source, config, learned, engine)
     if columns.weight and not source.has_column(columns.weight):
         notes.append(f"{source.path} has no column {columns.weight!r}, so all its rows weigh the same")
         columns = columns.model_copy(update={"weight": None})
+    columns = _timed(columns, source, config.data)
     rows = FileRows(
         source, RowTyper(columns, True, gapless(model, config.data.fill_missing), check_of(model))
     )
+    sample, count, notes = _sampled(model, rows, notes, engine)
+    findings = audit_rows(model, rows, count, sample, settings, engine, columns)
+    note = f"The rows are those of {source.path}. Nothing here holds if the model was trained on them"
+    return (
+        explained(findings, model, sample, settings)
+        | _before_repair(model, rows, count, sample, settings, engine)
+        | {"challengers": challenged(model, sample, learned, settings.confidence), "notes": [note, *notes]}
+    )
+
+
+def _has_targets(source: Source, target: str) -> bool:
+    blocks = source.scan([target]) if source.has_column(target) else ()
+    return any(len(without_missing_words(to_text(block.table[target])).drop_null()) for block in blocks)
+
+
+def _timed(columns: Columns, source: Source, config: TableConfig) -> Columns:
+    """With the column `data.time` as the rows' time, whether or not the model knows it."""
+    if config.time is None:
+        return columns
+    name = source.column(config.time, "data.time")
+    if name in (*columns.categorical, *columns.id, columns.target, columns.user):
+        raise InputError(
+            f"data.time is {name!r}, which has another part in this model. Name a column of times."
+        )
+    if name in columns.numeric:
+        return columns.model_copy(update={"time": name})
+    cells = source.sample()[name]
+    is_date = is_date_column(name, cells, holds_text(*to_numbers(cells, source), 0.1), is_time=True)
+    dates = {name: describe_dates(source, name, cells, config)} if is_date else {}
+    added = {
+        "numeric": (*columns.numeric, name),
+        "hidden": (*columns.hidden, name),
+        "dates": columns.dates | dates,
+    }
+    return columns.model_copy(update={"time": name, **added})
+
+
+def _sampled(
+    model: ForecastModel, rows: FileRows, notes: list[str], engine: Engine
+) -> tuple[pa.Table, int, list[str]]:
+    """A sample of new rows, their number, and `notes` with what was remarked on them."""
     sample, count, tally = sample_of(rows, engine)
-    _enough(count, source)
+    _enough(count, rows.source)
     assert sample.table is not None
     unseen = UnseenValues()
     unseen.add(model, sample.table)
-    notes += counted_notes(tally) + list(unseen.warnings(examples=False).values())
+    notes = notes + counted_notes(tally) + list(unseen.warnings(examples=False).values())
     for note in notes:
         say(note)
-    findings = explained(
-        audit_rows(model, rows, count, config.evaluation, engine), model, sample.table, config.evaluation
-    )
-    note = f"The rows are those of {source.path}. Nothing here holds if the model was trained on them"
-    return (
-        findings | _before_repair(model, rows, count, config.evaluation, engine) | {"notes": [note, *notes]}
-    )
+    return sample.table, count, notes
+
+
+def _monitor(
+    model: ForecastModel, source: Source, config: ForecasterConfig, learned: pa.Table | None, engine: Engine
+) -> dict[str, Any]:
+    note = f"{source.path} has no values of the target {model.profile.columns.target!r}"
+    if learned is None:
+        raise InputError(f"{note}, and the run's prepared rows, against which drift is measured, are gone.")
+    # A gap where training had none is drift too.
+    rows = FileRows(source, serving_typer(model, (), fill_missing=True))
+    sample, count, notes = _sampled(model, rows, [f"{note}, so only drift is reported"], engine)
+    return drift(model, learned, sample, config.evaluation.confidence) | {"rows": count, "notes": notes}
 
 
 def _before_repair(
-    model: ForecastModel, rows: Rows, count: int, config: AuditConfig, engine: Engine
+    model: ForecastModel, rows: Rows, count: int, sample: pa.Table, config: AuditConfig, engine: Engine
 ) -> dict[str, Any]:
     """For another model's forecasts: their audit as they came, on the same rows."""
-    if not (model.repair and model.profile.columns.carried):
+    if not ((model.repair or model.balance) and model.profile.columns.carried):
         return {}
-    found = audit_rows(replace(model, repair=None, knots=None, a=1.0), rows, count, config, engine)
+    as_given = replace(model, repair=None, knots=None, balance=None, a=1.0)
+    found = audit_rows(
+        as_given, rows, count, sample, config, engine, model.profile.columns.model_copy(update={"time": None})
+    )
     return {"before_repair": {key: found[key] for key in _KEPT_OF_BEFORE}}
 
 
@@ -98,13 +158,13 @@ def audit_given(
         data = config.data.model_copy(update={"ignore": (*config.data.ignore, *plain)})
         # Columns that cannot be certified, as when few rows differ and so few draws, spoil no audit.
         with suppress(InputError):
-            drawn = _audit_columns(source, config.model_copy(update={"data": data}), engine, coverage)
+            drawn = _audit_columns(source, config.model_copy(update={"data": data}), engine, coverage, False)
             findings["certificate"] = drawn["certificate"]
     return findings
 
 
 def _audit_columns(
-    source: Source, config: ForecasterConfig, engine: Engine, coverage: float
+    source: Source, config: ForecasterConfig, engine: Engine, coverage: float, challenge: bool = True
 ) -> dict[str, Any]:
     """If the dial or a recalibration is to be fitted, a share of the rows does that and is not audited."""
     given, rows, notes = given_rows(source, config.data, labelled=True, coverage=coverage)
@@ -130,7 +190,9 @@ def _audit_columns(
         data = config.data.model_copy(
             update={"ignore": (*config.data.ignore, *leaks), "categorical": tuple(labels)}
         )
-        findings = _audit_columns(source, config.model_copy(update={"data": data}), engine, coverage)
+        findings = _audit_columns(
+            source, config.model_copy(update={"data": data}), engine, coverage, challenge
+        )
         note = "These columns follow from the target, and describe no groups (see data.legitimate): "
         return findings | {"notes": [*findings["notes"], note + listing(leaks)]}
     # The forecasts are judged as they came, so only stated bounds apply.
@@ -145,8 +207,10 @@ def _audit_columns(
     model = dialled(
         recalibrated(given.model(profile, config.seed), settings, lambda: fitting), settings, lambda: fitting
     )
-    findings = audit_rows(model, audited, count, config.evaluation, engine)
-    return explained(findings, model, fitting, config.evaluation) | {"notes": notes}
+    scored = sample.table.filter(audited.keeps(sample.table))
+    findings = audit_rows(model, audited, count, scored, config.evaluation, engine)
+    contest = challenged(model, scored, None, config.evaluation.confidence) if challenge else None
+    return explained(findings, model, fitting, config.evaluation) | {"challengers": contest, "notes": notes}
 
 
 def _enough(count: int, source: Source, purpose: str = "") -> int:

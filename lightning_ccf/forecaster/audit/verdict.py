@@ -4,21 +4,17 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from lightning_ccf.core.errors import InputError
 from lightning_ccf.data.reading.names import listing
+from lightning_ccf.forecaster.audit.accuracy_section import amount, challengers_in_words
 from lightning_ccf.forecaster.config import WORST_SHARE
 
 Findings = Mapping[str, Any]
 Group = Mapping[str, Any]
 _CLEAR_BIAS, _MOSTLY_AMOUNTS = 0.6, 2.0
-_ROWS_ARE_UNITS = 1.01
 # Ranked by error alone, a small part of a faulty group leads by luck; by evidence, a group around it does.
 _SIZE_POWER = 0.25
 _WORST = f"worst_group@{WORST_SHARE}"
-
-
-def amount(value: float) -> str:
-    """A number in the target's units, as a reader would write it."""
-    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
 
 
 def quoted(names: Sequence[str], most: int) -> str:
@@ -29,7 +25,7 @@ def quoted(names: Sequence[str], most: int) -> str:
 
 def _errors(group: Group, findings: Findings) -> dict[str, float]:
     """By kind, the errors that are beyond chance. A whole distribution's PITs measure its quantiles."""
-    kinds = ("rate", "amount", *["quantile"] * bool(findings["given_levels"]))
+    kinds = ("rate", "amount", "coverage", *["quantile"] * bool(findings["given_levels"]))
     return {kind: group[f"{kind}_error"] for kind in kinds if group.get(f"{kind}_alarm")}
 
 
@@ -73,6 +69,14 @@ def diagnosis(group: Group, findings: Findings) -> tuple[str, str]:
             f"the chance is forecast too {'low' if observed > expected else 'high'}",
             f"{findings['event']} in {observed:.1%} of its rows, where {expected:.1%} was forecast",
         )
+    if fault == "coverage":
+        stated = findings["given_levels"][1] - findings["given_levels"][0]
+        return (
+            f"the interval holds too {'few' if group['coverage'] < stated else 'many'} targets",
+            f"it holds {group['coverage']:.1%}, where {stated:.1%} was stated",
+        )
+    if findings["states"] == "means":
+        return f"means are too {'low' if group['mean_target'] > group['mean_forecast'] else 'high'}", means
     if fault == "amount":
         return (
             f"amounts are forecast too {'small' if group['amount_ratio'] > 1 else 'large'}",
@@ -96,13 +100,14 @@ def diagnosis(group: Group, findings: Findings) -> tuple[str, str]:
 
 
 def summary(findings: Findings) -> list[str]:
-    return [
+    lines = [
+        _all_rows_in_words(findings),
+        challengers_in_words(findings),
         f"{_finding(findings)} A perfect forecaster raises an alarm in at most "
         f"{1 - findings['confidence']:.1%} of audits.",
-        _all_rows_in_words(findings),
-        _randomizing_in_words(findings) + certificate_in_words(findings["certificate"]),
         *repair_in_words(findings),
     ]
+    return [line for line in lines if line]
 
 
 def _finding(findings: Findings) -> str:
@@ -124,11 +129,15 @@ def repair_in_words(findings: Findings) -> list[str]:
     outcome = f"corrected {'. It also corrected '.join(done)}" if done else "found nothing to correct"
     lines = [f"Repair looked at {repair['rows']:,} rows that the run set aside for it, and {outcome}."]
     if before := findings.get("before_repair"):
-        now, measure = plain_metrics(findings), "brier" if findings["yes_or_no"] else "pinball"
+        by_state = {
+            "means": ("deviance", findings["deviance"]),
+            "interval": ("coverage", "interval's coverage"),
+        }
+        usual = ("brier", "Brier score") if findings["yes_or_no"] else ("pinball", "pinball loss")
+        measure, words = by_state.get(findings["states"], usual)
         lines[0] += (
-            f" Alarms went from {len(alarms(before))} to {len(alarms(findings))}, and the "
-            f"{'Brier score' if findings['yes_or_no'] else 'pinball loss'} from "
-            f"{amount(before['metrics'][measure])} to {amount(now[measure])}."
+            f" Alarms went from {len(alarms(before))} to {len(alarms(findings))}, and the {words} from "
+            f"{amount(before['metrics'][measure])} to {amount(plain_metrics(findings)[measure])}."
         )
     hidden = list(dict.fromkeys(g["column"] for g in alarms(findings) if g.get("column") in repair["barred"]))
     if hidden:
@@ -139,36 +148,21 @@ def repair_in_words(findings: Findings) -> list[str]:
     return lines
 
 
-def certificate_in_words(certificate: Mapping[str, Any]) -> str:
-    bound = next(entry["error_bound"] for entry in certificate["groups"] if entry["share"] == WORST_SHARE)
-    if bound >= 0.5:
-        return f"The certificate tells nothing about groups of {WORST_SHARE:.0%}. {_advice(certificate)}"
-    claim = (
-        f"With {certificate['confidence']:.1%} confidence, every group of {WORST_SHARE:.0%} or more of this "
-        f"population, named or not, has an error of at most {bound:.3f}."
-    )
-    if certificate["rows_per_unit"] <= _ROWS_ARE_UNITS:
-        return claim
-    return (
-        f"Rows that share a user, an id, or without an id all their features, are not independent. So the "
-        f"certificate counts each such set once, and a group counted in rows can exceed it. {claim}"
-    )
-
-
-def _advice(certificate: Mapping[str, Any]) -> str:
-    if not (advice := certificate.get("advice")):
-        return "No setting of the dial would change that: repair the forecasts, or raise evaluation.epsilon."
-    needs = (
-        f"It would tell something with the dial at forecaster.a={advice['a']:g} and at least "
-        f"{advice['rows_needed']:,} independent test rows."
-    )
-    if advice["certified"] >= 0.5:
-        return f"{needs} There are {certificate['rows']:,}."
-    return f"{needs} These {certificate['rows']:,} would then give a bound near {advice['certified']:.2f}."
-
-
 def _all_rows_in_words(findings: Findings) -> str:
     plain, which = plain_metrics(findings), "plain " * findings["has_plain"]
+    whole = findings["groups"][0]
+    sums = (
+        f"The means average {amount(whole['mean_forecast'])}, and the targets {amount(whole['mean_target'])}."
+    )
+    if findings["states"] == "means":
+        return (
+            f"On {findings['rows']:,} rows the {findings['deviance']} is {amount(plain['deviance'])}. {sums}"
+        )
+    if findings["states"] == "interval":
+        return (
+            f"On {findings['rows']:,} rows the interval is {amount(plain['interval_width'])} wide on average, and "
+            f"holds {whole['coverage']:.1%} of the targets."
+        )
     sentences = [
         f"On {findings['rows']:,} rows the {which}forecasts have a calibration error of "
         f"{plain['average_error']:.3f}, where 0 is perfect and 0.5 the worst."
@@ -184,20 +178,15 @@ def _all_rows_in_words(findings: Findings) -> str:
     elif not findings["yes_or_no"]:
         sentences.append(
             f"The 90% interval is {amount(plain['interval_width'])} wide on average and holds "
-            f"{plain['coverage']:.1%} of the targets; NLL is {plain['nll']:.3f}."
+            f"{plain['coverage']:.1%} of the targets; NLL is {plain['nll']:.3f}. {sums}"
         )
     return " ".join(sentences)
 
 
-def _randomizing_in_words(findings: Findings) -> str:
-    if "unrandomized" not in findings["baselines"]:
-        return ""
-    served, plain = findings["metrics"], plain_metrics(findings)
-    price = f", and widen the interval to {amount(served['interval_width'])}" * (not findings["yes_or_no"])
-    return (
-        f"Randomized forecasts take the error of the worst {WORST_SHARE:.0%} of the rows, picked with the "
-        f"labels in hand, from {plain[_WORST]:.3f} to {served[_WORST]:.3f}{price}. "
-    )
+def decision_in_words(findings: Findings) -> str:
+    border, chance = findings["decision"]["bad_above"], findings["decision"]["tolerated_chance"]
+    bad = findings["event"] if findings["yes_or_no"] else f"{findings['target']} is above {amount(border)}"
+    return f"A row is approved if the chance that {bad} is at most {chance:.0%}."
 
 
 def gate(findings: Findings, limit: float, measure: str) -> dict[str, Any]:
@@ -209,6 +198,8 @@ def gate(findings: Findings, limit: float, measure: str) -> dict[str, Any]:
     judged = [g for g in findings["groups"] if g["alarm"] or (g["kind"] == "all" and measure == "groups")]
     errors = [(gated_error(group, findings), group["name"]) for group in judged]
     if measure == "worst-group":
+        if _WORST not in findings["metrics"]:
+            raise InputError("--gate worst-group needs forecasts with a spread. Use --gate groups.")
         errors.append((findings["metrics"][_WORST], f"the worst {WORST_SHARE:.0%} of the rows"))
     errors.sort(key=lambda entry: -entry[0])
     error, name = errors[0]

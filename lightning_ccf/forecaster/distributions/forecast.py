@@ -1,6 +1,6 @@
 """The forecasts that users get: NumPy in and out, one distribution a row."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -11,7 +11,7 @@ from torch.special import ndtr, ndtri
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.seeds import derive_seed, uniform
 from lightning_ccf.forecaster.distributions.likelihood import pit_and_nll, score_at
-from lightning_ccf.forecaster.distributions.randomized import Dial, Randomized
+from lightning_ccf.forecaster.distributions.randomized import Dial, Randomized, approval_chance
 from lightning_ccf.forecaster.distributions.support import Support
 
 Floats = NDArray[np.float64]
@@ -29,6 +29,8 @@ class Forecast:
         support: Support | None = None,
         event_above: float | None = None,
         unseen: NDArray[np.int64] | None = None,
+        mean: Callable[[], Tensor] | None = None,
+        has_spread: bool = True,
     ) -> None:
         self.r = r
         # For each row, how many of its values are unlike any that the model learned from.
@@ -39,14 +41,15 @@ class Forecast:
         if isinstance(family, Dial) and family.a == 1:
             self._support = self._support.plain()
         self._event_above = event_above
+        self._mean, self._has_spread = mean, has_spread
         self._distribution = family.at(torch.tensor(r))
 
     def __len__(self) -> int:
         return len(self.r)
 
     def _undrawn(self, family: Randomized) -> "Forecast":
-        r = np.full(len(self), 0.5)
-        return Forecast(family, r, self._keys, self._support, self._event_above, self.unseen)
+        shared = (self._keys, self._support, self._event_above, self.unseen, self._mean, self._has_spread)
+        return Forecast(family, np.full(len(self), 0.5), *shared)
 
     def plain(self) -> "Forecast":
         """The forecasts before any noise is added. Read probabilities and intervals from these."""
@@ -62,11 +65,31 @@ class Forecast:
         return self.plain().quantile(0.5)
 
     @property
+    def mean(self) -> Floats:
+        """The plain expected value, balanced so that the means add up to the outcomes."""
+        if self._mean is None:
+            raise InputError("These forecasts came as quantiles, which say nothing of the mean.")
+        return self._mean().numpy().copy()
+
+    @property
     def probability(self) -> Floats:
         """The plain chance of yes; or, for a target that is often 0 and never less, of a value above 0."""
         if self._event_above is None:
             raise InputError("This target is no question of yes or no. Use `1 - forecast.plain().cdf(y)`.")
         return ndtr(-score_at(self._family.plain(), self._by_row(self._event_above), self._support)).numpy()
+
+    def approval(self, bad_above: float, tolerated_chance: float) -> tuple[NDArray[np.bool_], Floats]:
+        """Whether each row is approved, and its exact chance of that over all draws `r`.
+
+        A row is approved if its forecast gives at most `tolerated_chance` to a target above `bad_above`.
+        """
+        if not isinstance(self._family, Dial):
+            raise InputError("Only the dial gives an exact chance of approval. Use forecaster.name=dial.")
+        if not 0 < tolerated_chance < 1:
+            raise InputError("The tolerated chance must lie strictly between 0 and 1.")
+        good = score_at(self._family.plain(), self._by_row(bad_above), self._support.plain())
+        chance = approval_chance(good, self._family.a, tolerated_chance).numpy()
+        return self.r > 1 - chance, chance
 
     def cdf(self, y: ArrayLike) -> Floats:
         """`P(Y <= y)`."""
@@ -106,6 +129,8 @@ class Forecast:
         return {f"q{float(level)}": column for level, column in zip(levels, values, strict=True)}
 
     def _by_row(self, values: ArrayLike) -> Tensor:
+        if not self._has_spread:
+            raise InputError("These forecasts came as means alone, and say nothing else. Use `mean`.")
         tensor = torch.tensor(np.array(values, np.float64, order="C"))
         if tensor.ndim and tensor.shape[-1] not in (1, len(self)):
             raise InputError(

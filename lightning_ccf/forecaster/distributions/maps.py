@@ -3,10 +3,10 @@
 Parameters are scalars or have one entry a row. Arguments are `[..., rows]`.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Protocol
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.special import ndtri
@@ -24,7 +24,9 @@ class Map(Protocol):
 
 class Chain:
     def __init__(self, *maps: Map) -> None:
-        self.maps = maps
+        self.maps: list[Map] = [
+            each for step in maps for each in (step.maps if isinstance(step, Chain) else [step])
+        ]
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         x, total = self.maps[0].forward(x)
@@ -147,8 +149,9 @@ class PiecewiseLinear:
 
 
 def _interpolate(points: Tensor, knots: Tensor, images: Tensor) -> tuple[Tensor, Tensor]:
-    shape = torch.Size(np.broadcast_shapes(points.shape, knots.shape[:1]))
-    by_row = points.expand(shape).reshape(shape[:-1].numel(), len(knots)).T.contiguous()
+    points = points + torch.zeros_like(knots[:, 0])
+    shape = points.shape
+    by_row = points.reshape(math.prod(shape[:-1]), shape[-1]).T.contiguous()
     piece = (torch.searchsorted(knots.contiguous(), by_row) - 1).clamp(0, knots.shape[1] - 2)
     left, start = knots.gather(1, piece), images.gather(1, piece)
     slope = (images.gather(1, piece + 1) - start) / (knots.gather(1, piece + 1) - left)

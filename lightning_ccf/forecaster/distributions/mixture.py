@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import logsigmoid, pad
@@ -17,6 +16,7 @@ from lightning_ccf.forecaster.distributions.maps import Map
 _TAIL_ODDS, _TAIL_POWER = 20.0, 2.0
 _FARTHEST_ODDS, _NEVER = 600.0, -1e30
 _MOST_ITERATIONS, _TOLERANCE = 80, 1e-7
+_POINTS, _ROUNDS = 8, 12
 
 
 @dataclass(frozen=True)
@@ -53,8 +53,7 @@ class Mixture:
         return z, log_density + 0.5 * z.square() + LOG_ROOT_TWO_PI
 
     def inverse(self, z: Tensor) -> Tensor:
-        # Torch's own `broadcast_shapes` imports SymPy, which would delay the first answer by half a second.
-        z = z.expand(np.broadcast_shapes(z.shape, self.locations.shape[:1]))
+        z = z + torch.zeros_like(self.locations[:, 0])
         size = log_ndtr(z.abs()) - log_ndtr(-z.abs())
         size = (
             size.clamp(max=_TAIL_ODDS)
@@ -75,16 +74,39 @@ class Mixture:
         after = (weights * (-u).sigmoid()).sum(-1) + upper_atoms[:, 1:]
         passed = (above[..., None] < after).sum(-1)
         reached = (below[..., None] > before).sum(-1)
-        rows = torch.arange(len(chances))
+        rows = torch.arange(chances.shape[0])
         rest = (below - lower_atoms[rows, passed], above - upper_atoms[rows, passed])
         x = self.warp.inverse(self._solved(rest[0].clamp(min=1e-260).log() - rest[1].clamp(min=1e-260).log()))
         return torch.where(reached > passed, self.atoms[passed.clamp(max=len(self.atoms) - 1)], x)
+
+    def points(self, odds: Tensor, masses: Tensor) -> tuple[Tensor, Tensor]:
+        """Values and their chances, both `[points, rows]`: each component at these log `odds`, and the atoms."""
+        values = self.warp.inverse(self.locations.T + self.scales.T * odds[:, None, None]).flatten(0, 1)
+        chances = (self.log_weights.exp().T * masses[:, None, None]).flatten(0, 1)
+        if not len(self.atoms):
+            return values, chances
+        atoms = self.atoms[:, None] + torch.zeros_like(values[0])
+        return torch.cat([values, atoms]), torch.cat([chances, self.log_chances.exp().T])
+
+    def _searched(self, odds: Tensor) -> Tensor:
+        """As `_solved`, in a fixed number of steps: each looks at many points, between two of the last."""
+        own = self.locations + odds[..., None] * self.scales
+        low, width = own.amin(-1), own.amax(-1) - own.amin(-1)
+        steps = torch.arange(1.0, _POINTS, dtype=odds.dtype).view(-1, *[1] * odds.ndim)
+        weights, wanted = self.log_weights.softmax(1), odds.sigmoid()
+        for _ in range(_ROUNDS):
+            width = width / _POINTS
+            parts = (((low + width * steps)[..., None] - self.locations) / self.scales).sigmoid()
+            low = low + width * ((weights * parts).sum(-1) < wanted).sum(0)
+        return low + width / 2
 
     def _solved(self, odds: Tensor) -> Tensor:
         """Where the continuous part's CDF has these log odds: Newton's method, kept within a bracket.
 
         Each number is iterated until it settles by itself, so its answer does not depend on its batch.
         """
+        if torch.compiler.is_exporting():
+            return self._searched(odds)
         count = self.locations.shape[1]
         # Mirrored into the lower tail, where a sum of sigmoids keeps its digits.
         side = torch.where(odds > 0, -1.0, 1.0)

@@ -38,6 +38,12 @@ def dial_map(a: float, r: Tensor) -> Map:
     return Standardise(-shift / a, r.new_tensor(1 / a))
 
 
+def approval_chance(good: Tensor, a: float, tolerated_chance: float) -> Tensor:
+    """The share of draws that leave a bad target at most the tolerated chance. `Phi(good)` is a good one's."""
+    needed = ndtri(good.new_tensor(1 - tolerated_chance))
+    return ndtr((a * good - needed) / math.sqrt(1 - a**2)) if a < 1 else (good >= needed).double()
+
+
 @dataclass(frozen=True)
 class Dial:
     """`h[x, r](y) = Phi(a * z + sqrt(1 - a^2) * ndtri(r))`, where `z` is the score of `y` under `base`."""

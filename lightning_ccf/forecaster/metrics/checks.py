@@ -52,6 +52,17 @@ def amount_checks(pit: Tensor, quantiles: Tensor) -> list[Tensor]:
     return checks
 
 
+def sum_checks(y: Tensor, mean: Tensor, variance: Tensor, step: float) -> list[Tensor]:
+    """For means alone: one check by an assumed `variance`, and one by the errors that were seen.
+
+    The first is wrong for a group that varies more than others, and the second for one that happens to lack
+    its large targets. So a group is off only if it fails both.
+    """
+    squares = (y - mean).square()
+    moments = ((variance, variance * step**2), (squares, squares.square()))
+    return [torch.column_stack([y, y, mean, *own]) for own in moments]
+
+
 def weighted(checks: Tensor, weight: Tensor) -> Tensor:
     """`checks` is `[rows, checks, 5]`."""
     return checks * weight[:, None, None] ** weight.new_tensor([1, 1, 1, 2, 4])
@@ -69,7 +80,9 @@ class Check(NamedTuple):
     @property
     def observed(self) -> float:
         """Ties count in the forecast's favour."""
-        return min(max(self.expected, self.least), max(self.most, 0))
+        return (
+            self.least if self.least == self.most else min(max(self.expected, self.least), max(self.most, 0))
+        )
 
     def error(self, whole: float = math.inf) -> float:
         """`|observed - expected| / (2 * the larger)`, so twice the expected gives 0.25.
@@ -77,7 +90,7 @@ class Check(NamedTuple):
         For a count among `whole` rows, it is of the rarer outcome.
         """
         low, high = sorted((self.observed, self.expected))
-        return (high - low) / (2 * min(high, whole - low)) if high > low else 0.0
+        return min((high - low) / (2 * min(max(high, -low), whole - low)), 0.5) if high > low else 0.0
 
     def chance(self, rows_per_unit: float = 1.0) -> float:
         """How often right forecasts are this far off, either way.
@@ -97,7 +110,7 @@ class Check(NamedTuple):
 
     def _in_steps(self, rows_per_unit: float) -> tuple[float, float]:
         gap = abs(self.observed - self.expected)
-        if gap <= _ROUNDING * self.expected:
+        if gap <= _ROUNDING * abs(self.expected):
             return 1.0, 0.0
         # Without variance, what was forecast as impossible has happened.
         step = rows_per_unit * math.sqrt(self.fourth / self.variance) if self.fourth > 0 else gap

@@ -1,4 +1,4 @@
-"""Measures of a forecast chance of yes."""
+"""Measures of a forecast chance of yes, and of the decisions that follow from it."""
 
 import torch
 from torch import Tensor
@@ -43,3 +43,30 @@ class EventScores(MergingMetric):
             "observed_rate": float(yes.sum()) / total,
             "expected_rate": float(self.totals[1]) / total,
         }
+
+
+class DecisionRates(MergingMetric):
+    """In each of `groups` groups: how many rows are approved, and how often a decision turns out wrong."""
+
+    counts: Tensor
+
+    def __init__(self, groups: int) -> None:
+        super().__init__()
+        self.add_counts("counts", groups, 2, 2)
+
+    def update(self, approved: Tensor, bad: Tensor, group: Tensor, weight: Tensor | None = None) -> None:
+        count_into(self.counts, 4 * group + 2 * approved.long() + bad.long(), weight)
+
+    def compute(self) -> list[dict[str, float | None]]:
+        """A rate is None where no row could have it."""
+        found = []
+        for (good_refused, bad_refused), (good_approved, bad_approved) in self.counts.tolist():
+            approved = good_approved + bad_approved
+            shares = {
+                "approved": (approved, approved + good_refused + bad_refused),
+                "bad_among_approved": (bad_approved, approved),
+                "good_refused": (good_refused, good_refused + good_approved),
+                "bad_approved": (bad_approved, bad_approved + bad_refused),
+            }
+            found.append({name: part / whole if whole else None for name, (part, whole) in shares.items()})
+        return found

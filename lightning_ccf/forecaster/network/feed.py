@@ -74,7 +74,12 @@ class TableFeed:
         last = self._last.get(split)
         if last is None or last[0] != index:
             columns, rows = self._profile.columns, self._splits[split]
-            names = [*columns.features, columns.target, *filter(None, [columns.weight]), ROW_KEY]
+            names = [
+                *columns.features,
+                columns.target,
+                *filter(None, [columns.weight, columns.exposure]),
+                ROW_KEY,
+            ]
             table = rows.table(rows.parts[index], names)
             arrays = {
                 **self._profile.encode(table),

@@ -17,7 +17,8 @@ from lightning_ccf.core.task import Batch
 from lightning_ccf.forecaster.distributions.support import Grid, Support, support_of
 from lightning_ccf.forecaster.metrics.sharpness import MeanScores
 from lightning_ccf.forecaster.network.base import Network
-from lightning_ccf.forecaster.network.ensemble import Members, MixtureNetwork, OutcomeNetwork
+from lightning_ccf.forecaster.network.ensemble import Members, MixtureNetwork
+from lightning_ccf.forecaster.network.events import EventNetwork
 from lightning_ccf.forecaster.network.losses import paic_losses, softened
 from lightning_ccf.forecaster.table.profile import Target
 
@@ -182,12 +183,12 @@ class MixtureModule(LikelihoodModule):
 
 
 class OutcomeModule(LikelihoodModule):
-    """Trains the ensemble for a target of yes or no, whose NLL is the log loss."""
+    """Trains the ensemble for yes or no, or for a count, whose NLL is of a chance."""
 
-    model: OutcomeNetwork
-    saved_model: OutcomeNetwork
+    model: EventNetwork
+    saved_model: EventNetwork
 
-    def __init__(self, model: OutcomeNetwork, train: TrainConfig, target: Target) -> None:
+    def __init__(self, model: EventNetwork, train: TrainConfig, target: Target) -> None:
         super().__init__(model, train, target, ["nll"])
 
     def training_losses(self, batch: Batch) -> dict[str, Tensor]:

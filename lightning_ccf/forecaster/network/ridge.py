@@ -22,13 +22,19 @@ class StartsAtRidge(Network):
         self.register_buffer("intercept", torch.zeros(()))
         self.register_buffer("residual", torch.ones(()))
 
-    @torch.no_grad()
     def start_from(self, numbers: Tensor, y: Tensor) -> None:
-        best = _best_ridge(self.warp, self.inputs(numbers), y)
+        self.fit_ridge(self.inputs(numbers), y)
+
+    @torch.no_grad()
+    def fit_ridge(self, regressors: Tensor, y: Tensor) -> Tensor:
+        """The first `regressors` are the inputs. It returns the weights of any others, in residuals."""
+        start, weights, intercept, residual = _best_ridge(self.warp, regressors, y)
+        fitted = (start, weights[: len(self.ridge)], intercept, residual)
         for buffer, value in zip(
-            (self.warp.start, self.ridge, self.intercept, self.residual), best, strict=True
+            (self.warp.start, self.ridge, self.intercept, self.residual), fitted, strict=True
         ):
             buffer.copy_(value)
+        return weights[len(self.ridge) :] / self.residual
 
 
 def _best_ridge(warp: TargetWarp, inputs: Tensor, y: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -5,11 +5,11 @@ from collections.abc import Sequence
 from itertools import combinations
 
 import numpy as np
-import pyarrow as pa
 import torch
 from torch import Tensor
 
-from lightning_ccf.forecaster.repair.residuals import Residuals
+from lightning_ccf.forecaster.repair.residuals import Pulling
+from lightning_ccf.forecaster.table.cells import Cells
 from lightning_ccf.forecaster.table.groups import Grouping
 from lightning_ccf.forecaster.table.profile import Profile, Stored
 
@@ -35,23 +35,24 @@ class GroupCorrection(Stored):
         return " and ".join(labels) or "all rows"
 
 
-def group_codes(profile: Profile, table: pa.Table, columns: Sequence[str]) -> dict[str, Tensor]:
-    return {name: torch.from_numpy(Grouping(profile, name).codes(table)) for name in dict.fromkeys(columns)}
+def group_codes(cells: Cells, columns: Sequence[str]) -> dict[str, Tensor]:
+    return {name: cells.groups(name) for name in dict.fromkeys(columns)}
 
 
-def applied(corrections: Sequence[GroupCorrection], codes: dict[str, Tensor], rows: int) -> Tensor:
-    """`[rows, 2]`: the sum of the corrections of each row's groups."""
-    total = torch.zeros(rows, 2, dtype=torch.float64)
-    for each in corrections:
-        members = torch.ones(rows, dtype=torch.bool)
-        for column, code in zip(each.columns, each.codes, strict=True):
-            members &= codes[column] == code
-        total += members[:, None] * total.new_tensor([each.shift, each.log_scale])
+def applied(corrections: Sequence[GroupCorrection], codes: dict[str, Tensor], zeros: Tensor) -> Tensor:
+    """`[rows, 2]`: the sum of the corrections of each row's groups. `zeros` has a 0 for each row."""
+    total = torch.stack([zeros, zeros], 1)
+    for columns in dict.fromkeys(each.columns for each in corrections):
+        own, members = [each for each in corrections if each.columns == columns], zeros[:, None] + 1
+        for place, column in enumerate(columns):
+            members = members * (codes[column][:, None] == torch.tensor([each.codes[place] for each in own]))
+        changes = total.new_tensor([[each.shift, each.log_scale] for each in own])
+        total = total + (members[:, :, None] * changes).sum(1)
     return total
 
 
 def fit_named(
-    residuals: Residuals, start: Tensor, codes: dict[str, Tensor], rows_per_unit: float
+    residuals: Pulling, start: Tensor, codes: dict[str, Tensor], rows_per_unit: float
 ) -> list[GroupCorrection]:
     """All rows first, then each column's groups, then the crossings of two. Each takes what is left."""
     found: list[GroupCorrection] = []
@@ -82,7 +83,7 @@ def _cells(columns: list[Tensor], rows: int) -> tuple[list[list[int]], Tensor]:
     return np.column_stack(np.unravel_index(flat, sizes)).tolist(), torch.from_numpy(places)
 
 
-def _fit_cells(residuals: Residuals, state: Tensor, cell: Tensor, needed: list[float]) -> Tensor:
+def _fit_cells(residuals: Pulling, state: Tensor, cell: Tensor, needed: list[float]) -> Tensor:
     """`[cells, 2]`: the likeliest shift and log scale, each 0 unless its score test exceeds `needed`."""
     weight, sizes = residuals.weight, torch.bincount(cell)
     change = torch.zeros(len(sizes), 2, dtype=torch.float64)

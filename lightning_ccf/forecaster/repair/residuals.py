@@ -4,7 +4,7 @@ A correction turns the score `z` into `(z - shift) / exp(log_scale)`, and is `[r
 """
 
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
@@ -27,6 +27,17 @@ class Pull(NamedTuple):
     score: Tensor
     information: Tensor
     variance: Tensor
+
+
+class Pulling(Protocol):
+    """Rows that a correction can be fitted to."""
+
+    @property
+    def weight(self) -> Tensor: ...
+
+    def __getitem__(self, rows: Tensor) -> "Pulling": ...
+
+    def pull(self, correction: Tensor) -> Pull: ...
 
 
 @dataclass(frozen=True)
@@ -68,3 +79,37 @@ class Residuals:
             one_sided = (a <= -40) | (b >= 40)
             variance[wide] = torch.where(one_sided[:, None], expected, information[wide].maximum(expected))
         return Pull(loss, score, information, variance)
+
+
+@dataclass(frozen=True)
+class MeanResiduals:
+    """Targets and their means. A shift adds so many of `unit` to a mean, or without one is a factor's log.
+
+    The loss is Poisson's for factors and squared otherwise, since only those are least where sums agree.
+    `dispersion` is the targets' variance over their mean, or over the square of `unit`.
+    """
+
+    y: Tensor
+    mean: Tensor
+    weight: Tensor
+    unit: float | None
+    dispersion: float
+
+    def __getitem__(self, rows: Tensor) -> "MeanResiduals":
+        return MeanResiduals(self.y[rows], self.mean[rows], self.weight[rows], self.unit, self.dispersion)
+
+    def pull(self, correction: Tensor) -> Pull:
+        mean = shifted(self.mean, correction[:, 0], self.unit)
+        if self.unit is None:
+            loss, score, information = mean - self.y * correction[:, 0], self.y - mean, mean
+        else:
+            score = (self.y - mean) / self.unit
+            loss, information = score.square() / 2, torch.ones_like(mean)
+        # A mean has no scale to correct.
+        score = torch.column_stack([score / self.dispersion, torch.zeros_like(mean)])
+        information = torch.column_stack([information / self.dispersion + 1e-12, torch.ones_like(mean)])
+        return Pull(loss / self.dispersion, score, information, information)
+
+
+def shifted(mean: Tensor, shift: Tensor, unit: float | None) -> Tensor:
+    return mean * shift.exp() if unit is None else mean + unit * shift

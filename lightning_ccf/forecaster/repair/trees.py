@@ -7,7 +7,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from lightning_ccf.forecaster.repair.residuals import Pull, Residuals
+from lightning_ccf.forecaster.repair.residuals import Pull, Pulling
+from lightning_ccf.forecaster.table.cells import in_pieces
 
 # A forest is `[trees, nodes, 7]`. These are a node's fields; the last two are a leaf's correction.
 _FEATURE, _THRESHOLD, _LEFT, _RIGHT, _MISSING_LEFT, _CORRECTION = 0, 1, 2, 3, 4, slice(5, 7)
@@ -21,11 +22,11 @@ _NODES_AT_ONCE = 2**18
 
 def forest_correction(forest: Tensor, features: Tensor, depth: int) -> Tensor:
     """`[rows, 2]`, for `features` `[rows, features]`, with NaN where one is missing."""
-    pieces = features.split(max(1, _NODES_AT_ONCE // max(len(forest), 1)))
-    return torch.cat([walk(forest, piece, depth) for piece in pieces])
+    rows = max(1, _NODES_AT_ONCE // max(len(forest), 1))
+    return in_pieces(lambda piece: _walk(forest, piece, depth), rows, features)
 
 
-def walk(forest: Tensor, features: Tensor, depth: int) -> Tensor:
+def _walk(forest: Tensor, features: Tensor, depth: int) -> Tensor:
     """Every row goes down every tree together. A leaf leads to itself."""
     nodes = forest.flatten(0, 1)
     roots = torch.arange(forest.shape[0]) * forest.shape[1]
@@ -39,7 +40,7 @@ def walk(forest: Tensor, features: Tensor, depth: int) -> Tensor:
 
 
 def fit_forest(
-    residuals: Residuals,
+    residuals: Pulling,
     start: Tensor,
     features: NDArray[np.float32],
     fold: Tensor,

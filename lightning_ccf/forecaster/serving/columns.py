@@ -2,17 +2,24 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from statistics import NormalDist
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
+from torch import Tensor
 
+from lightning_ccf.core.errors import InputError
 from lightning_ccf.data.reading.names import listing
-from lightning_ccf.forecaster.given import GivenForecasts
-from lightning_ccf.forecaster.model import ForecastModel
+from lightning_ccf.forecaster.config import AuditConfig
+from lightning_ccf.forecaster.distributions.forecast import COVERAGE
+from lightning_ccf.forecaster.given import GivenForecasts, require_a_distribution
+from lightning_ccf.forecaster.model import ForecastModel, Forecasts, NetworkSource
+from lightning_ccf.forecaster.serving.reasons import reason_columns
+from lightning_ccf.forecaster.table.cells import Cells
+from lightning_ccf.forecaster.table.profile import Target, finite_or_not
 from lightning_ccf.forecaster.table.typed import RowTyper
 
 
@@ -23,6 +30,7 @@ def serving_typer(model: ForecastModel, ids: Sequence[str], fill_missing: bool) 
         *columns.features,
         model.group_column,
         *(model.repair.columns(model.profile) if model.repair else ()),
+        *(model.balance.repair.columns(model.profile) if model.balance else ()),
     }
     served = {
         "numeric": tuple(name for name in columns.numeric if name in kept),
@@ -45,28 +53,66 @@ def gapless(model: ForecastModel, fill_missing: bool) -> frozenset[str]:
 
 @dataclass(frozen=True)
 class Wanted:
-    """The `levels` of the `q` columns, whether they are `randomized`, and the interval's `coverage`."""
+    """The `levels` of the `q` columns, whether they are `randomized`, and the interval's `coverage`.
+
+    `reasons` is how many each row gets. `decisions` has the rule by which randomized rows are approved.
+    """
 
     levels: Sequence[float]
     coverage: float
     randomized: bool
+    reasons: int = 0
+    decisions: AuditConfig = field(default_factory=AuditConfig)
+
+    def check(self, model: ForecastModel) -> None:
+        if self.reasons and not isinstance(model.source, NetworkSource):
+            raise InputError("These are another model's forecasts, and only it can give their reasons.")
+        if self.randomized:
+            require_a_distribution(model)
+
+
+def plain_outputs(forecasts: Forecasts, coverage: float = COVERAGE) -> dict[str, Tensor]:
+    """The columns that no draw changes, as far as the model states them. The ONNX graph is this function."""
+    model, target = forecasts.model, forecasts.model.profile.target
+    if model.states == "means":
+        return {"mean": forecasts.mean()}
+    scores = [[NormalDist().inv_cdf(level)] for level in (0.5, (1 - coverage) / 2, (1 + coverage) / 2)]
+    zeros = forecasts.cells.zeros
+    quantiles = model.support.plain().nearest(forecasts.plain.inverse(zeros.new_tensor(scores) + zeros))
+    outputs = dict(zip(("median", "lower", "upper"), quantiles.clamp(*_scale(target)).unbind(), strict=True))
+    if model.states == "interval":
+        del outputs["median"]
+    # Given quantiles say nothing between them, and so give neither the chance of an event nor a mean.
+    if model.levels:
+        return outputs
+    return (
+        outputs
+        | ({} if target.event_above is None else {"probability": forecasts.chance()})
+        | {"mean": forecasts.mean()}
+    )
+
+
+def _scale(target: Target) -> tuple[float, float]:
+    """A discrete target's values stay on its scale."""
+    return finite_or_not((target.floor, target.ceiling) if target.discrete else (None, None))
 
 
 def forecast_columns(model: ForecastModel, table: pa.Table, wanted: Wanted) -> dict[str, NDArray[Any]]:
-    """What is written beside a row's id. A discrete target's values stay on its scale."""
-    forecast, target = model.forecast(table), model.profile.target
-    low = -np.inf if target.floor is None or not target.discrete else target.floor
-    high = np.inf if target.ceiling is None or not target.discrete else target.ceiling
-    plain = forecast.plain()
-    bounds = plain.quantile([[0.5], [(1 - wanted.coverage) / 2], [(1 + wanted.coverage) / 2]])
-    columns = dict(zip(("median", "lower", "upper"), bounds.clip(low, high), strict=True))
-    # Given quantiles say nothing between them, and so give no chance of an event.
-    if target.event_above is not None and not model.levels:
-        columns["probability"] = forecast.probability
-    quantiles = (forecast if wanted.randomized else plain).quantile_columns(wanted.levels)
-    columns |= {name: values.clip(low, high) for name, values in quantiles.items()}
+    """What is written beside a row's id."""
+    forecasts, target = Forecasts(model, Cells.of(model.profile, table)), model.profile.target
+    columns = {name: values.numpy() for name, values in plain_outputs(forecasts, wanted.coverage).items()}
+    forecast = forecasts.drawn(table)
+    if model.states in ("distribution", "quantiles"):
+        quantiles = (forecast if wanted.randomized else forecast.plain()).quantile_columns(wanted.levels)
+        columns |= {name: values.clip(*_scale(target)) for name, values in quantiles.items()}
     if wanted.randomized:
         columns["r"] = forecast.r
+        rule = wanted.decisions
+        border = target.event_above if rule.threshold is None else rule.threshold
+        if border is not None and model.a is not None and not model.levels:
+            columns["approved"], columns["propensity"] = forecast.approval(border, rule.tolerated_chance)
+    if wanted.reasons:
+        columns |= reason_columns(model, forecasts.cells, wanted.reasons)
     learned = model.profile.numeric or any(model.profile.categories.values())
     return columns | ({"unseen": forecast.unseen} if learned else {})
 

@@ -19,6 +19,7 @@ from lightning_ccf.forecaster.config import DEFAULT_A, ForecasterConfig, TableCo
 from lightning_ccf.forecaster.given import draws_column, given_rows, require_unrandomized
 from lightning_ccf.forecaster.model import ForecastModel, in_batches
 from lightning_ccf.forecaster.serving.columns import UnseenValues, Wanted, forecast_columns, serving_typer
+from lightning_ccf.forecaster.serving.reasons import reference_in_words
 from lightning_ccf.forecaster.table.columns import id_column
 from lightning_ccf.forecaster.table.notes import counted_notes
 from lightning_ccf.forecaster.table.profile import Numeric, Profile, Target
@@ -54,6 +55,7 @@ class ForecastJob:
     def of_model(
         cls, model: ForecastModel, source: Source, config: TableConfig, wanted: Wanted
     ) -> "ForecastJob":
+        wanted.check(model)
         columns = model.profile.columns
         ids = columns.id
         if config.id is not None or not ids or not all(map(source.has_column, ids)):
@@ -70,6 +72,8 @@ class ForecastJob:
                 say(str(guess))
         if columns.outcomes:
             say(f"`probability` is the chance that {model.profile.event_words}.")
+        if wanted.reasons:
+            say(reference_in_words(model))
         if wanted.randomized and model.a == 1:
             say("At forecaster.a=1 the quantiles do not depend on r. A lower forecaster.a randomizes them.")
         return cls(model, FileRows(source, serving_typer(model, ids, config.fill_missing)), wanted)
@@ -94,6 +98,7 @@ class ForecastJob:
         target = Target(values=values, step=1.0 if is_chance else None, discrete=is_chance, tied=0.0)
         profile = Profile(columns=rows.typer.columns, target=target, numeric={}, categories={})
         model = replace(given.model(profile, config.seed), a=config.forecaster.a or DEFAULT_A)
+        wanted.check(model)
         return cls(model, rows, wanted)
 
     def tables(self, engine: Engine) -> Iterator[pa.Table]:

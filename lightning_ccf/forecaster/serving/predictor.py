@@ -36,7 +36,7 @@ class Forecaster:
     @property
     def features(self) -> list[str]:
         columns = self._model.profile.columns
-        return columns.as_read(columns.features)
+        return columns.as_read([*columns.features, *filter(None, [columns.exposure])])
 
     @property
     def target(self) -> str:

@@ -1,22 +1,21 @@
 """The saved model: a manifest with the profile, the repair's groups and `a`, and one tensor file."""
 
 from dataclasses import dataclass, replace
-from functools import cache
 
-import pyarrow as pa
 import torch
 from pydantic import ValidationError
 from torch import Tensor
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
-from lightning_ccf.forecaster.calibrating import calibrated, dialled
+from lightning_ccf.forecaster.calibrating import dialled, settled
 from lightning_ccf.forecaster.config import REPAIR_KEYS, ForecasterConfig, ModelConfig
 from lightning_ccf.forecaster.distributions.support import support_of
 from lightning_ccf.forecaster.given import GivenForecasts
 from lightning_ccf.forecaster.model import ForecastModel, NetworkSource
 from lightning_ccf.forecaster.network.building import build_network
-from lightning_ccf.forecaster.repair.correction import Repair, RepairPlan
+from lightning_ccf.forecaster.repair.correction import Balance, BalancePlan, Repair, RepairPlan
+from lightning_ccf.forecaster.repair.recency import Recency
 from lightning_ccf.forecaster.table.prepared import Link, PreparedTable
 from lightning_ccf.forecaster.table.profile import Profile, Stored
 from lightning_ccf.store.formats import MANIFEST, MODEL, PREPARED
@@ -25,6 +24,7 @@ from lightning_ccf.store.tensor_file import read_tensors, write_tensors
 WEIGHTS = "weights.safetensors"
 BEFORE_TEST = "before-test"
 _KNOTS, _FOREST, _REPAIR_KNOTS = "recalibration.knots", "repair.forest", "repair.knots"
+_BALANCE_FOREST = "balance.forest"
 
 
 class _Description(Stored):
@@ -35,6 +35,8 @@ class _Description(Stored):
     group_column: str | None
     repair: RepairPlan | None = None
     central_spread: float | None = None
+    recency: Recency | None = None
+    balance: BalancePlan | None = None
     # In place of a network: the columns that hold another model's forecasts.
     given: GivenForecasts | None = None
     # A refit has learned the test rows. The model that has not lies in its folder, as `BEFORE_TEST`.
@@ -75,9 +77,10 @@ def save_model(
     given = source if isinstance(source, GivenForecasts) else None
     tensors = read_tensors(source)[0] if isinstance(source, Location) else {}
     model = _bare_model(config.forecaster, prepared.profile, given or tensors, config.seed)
-    model = calibrated(model, config.forecaster, cache(prepared.held_out), config.evaluation.groups)
+    model = settled(model, config.forecaster, prepared, config.evaluation.groups)
     repair = model.repair
     fitted = {_KNOTS: model.knots, _FOREST: repair and repair.forest, _REPAIR_KNOTS: repair and repair.knots}
+    tensors = tensors | ({_BALANCE_FOREST: model.balance.forest} if model.balance else {})
     write_tensors(
         out / WEIGHTS, tensors | {n: value for n, value in fitted.items() if isinstance(value, Tensor)}
     )
@@ -89,12 +92,21 @@ def save_model(
         group_column=model.group_column,
         repair=repair and repair.plan,
         central_spread=model.central_spread,
+        recency=model.recency,
+        balance=model.balance and model.balance.plan,
         given=given,
         is_refit=is_refit,
     )
     MODEL.write_manifest(
         out, {"task": "forecaster", "config": config.plain(), **description.model_dump(mode="json")}
     )
+
+
+def copy_as_tested(served: Location, out: Location) -> None:
+    """An update's test rows are new to the model that was served before it."""
+    manifest = {key: value for key, value in MODEL.read_manifest(served).items() if key != "version"}
+    (out / WEIGHTS).write_bytes((served / WEIGHTS).read_bytes())
+    MODEL.write_manifest(out, manifest | {"is_refit": False})
 
 
 def tested_model(folder: Location) -> Location:
@@ -109,6 +121,14 @@ def tested_model(folder: Location) -> Location:
     return folder / BEFORE_TEST
 
 
+def rows_of(folder: Location, prepared: Location) -> PreparedTable | None:
+    """The prepared rows, split as the saved model learned them. None if they are gone."""
+    if not PREPARED.is_at(prepared):
+        return None
+    table = PreparedTable(prepared)
+    return (MODEL.read_manifest(folder).get("is_refit") and table.for_refit()) or table
+
+
 def load_model(folder: Location, settings: ModelConfig, prepared: Location) -> SavedModel:
     """Where `settings` differ from the saved ones in what follows training, that part is done again."""
     manifest = MODEL.read_manifest(folder)
@@ -120,6 +140,7 @@ def load_model(folder: Location, settings: ModelConfig, prepared: Location) -> S
         knots = tensors.pop(_KNOTS, None)
         shape = tensors.pop(_REPAIR_KNOTS, None)
         repair = Repair(saved.repair, tensors.pop(_FOREST), shape) if saved.repair else None
+        balance = Balance(saved.balance, tensors.pop(_BALANCE_FOREST)) if saved.balance else None
         model = _bare_model(trained, saved.profile, saved.given or tensors, saved.seed)
     except (ValidationError, KeyError, RuntimeError) as error:
         raise MODEL.damaged(folder, f"its {MANIFEST} does not fit its weights") from error
@@ -130,25 +151,25 @@ def load_model(folder: Location, settings: ModelConfig, prepared: Location) -> S
         knots=knots,
         group_column=saved.group_column,
         central_spread=saved.central_spread,
+        recency=saved.recency,
+        balance=balance,
     )
     if settings == trained:
         return SavedModel(model, saved.link)
 
-    @cache
-    def held_out() -> pa.Table:
-        if not PREPARED.is_at(prepared):
+    def rows() -> PreparedTable:
+        if (table := rows_of(folder, prepared)) is None:
             raise InputError(
                 f"These settings are fitted on the run's validation rows, and {prepared} is gone. "
                 "Only forecaster.a can be changed without them."
             )
-        table = PreparedTable(prepared)
-        return ((saved.is_refit and table.for_refit()) or table).held_out()
+        return table
 
     if any(
         getattr(settings, key) != getattr(trained, key) for key in ("recalibration", "group", *REPAIR_KEYS)
     ):
-        return SavedModel(calibrated(model, settings, held_out, audited), saved.link)
-    return SavedModel(dialled(model, settings, held_out), saved.link)
+        return SavedModel(settled(model, settings, rows(), audited), saved.link)
+    return SavedModel(dialled(model, settings, lambda: rows().held_out()), saved.link)
 
 
 def _bare_model(
@@ -161,4 +182,4 @@ def _bare_model(
         network = build_network(settings, profile)
     network.load_state_dict(source)
     support = support_of(profile.target, with_atoms=settings.is_ensemble)
-    return ForecastModel(profile, NetworkSource(network, profile), support, seed)
+    return ForecastModel(profile, NetworkSource(network), support, seed)

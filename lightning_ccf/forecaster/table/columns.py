@@ -39,6 +39,12 @@ def choose_columns(
     user = None if config.user is None else source.column(config.user, "data.user")
     time = None if config.time is None else source.column(config.time, "data.time")
     weight = None if config.weight is None else source.column(config.weight, "data.weight")
+    exposure = None if config.exposure is None else source.column(config.exposure, "data.exposure")
+    if exposure and exposure == weight:
+        raise InputError(
+            f"Column {exposure!r} is both data.exposure and data.weight, and would count twice. Keep "
+            "data.exposure if the target is each row's total, and data.weight if it is a rate."
+        )
     row_id = id_column(source, config, taken=[target, *hidden, *ignored, *labels])
     if row_id and config.id is None:
         guesses.append(f"data.id={row_id}: the usual name for a row's id")
@@ -47,11 +53,12 @@ def choose_columns(
         "user": [user],
         "time": [time],
         "weight": [weight],
+        "exposure": [exposure],
     }
     for key, names in (*parts.items(), ("hidden", hidden), ("ignore", ignored)):
         if target in names:
             raise InputError(f"The target column {target!r} is also in data.{key}. Take it out there.")
-    apart = {target, row_id, user, weight, *ignored, *carried}
+    apart = {target, row_id, user, weight, exposure, *ignored, *carried}
     if clash := [name for name in (*hidden, *labels) if name in apart]:
         raise InputError(f"Column {clash[0]!r} is given two parts. Check data.hidden and data.categorical.")
     kept = [name for name in source.columns if name not in apart]
@@ -86,7 +93,9 @@ def choose_columns(
         outcomes=find_outcomes(source, target, config.positive) if labelled else None,
         dates=dates,
         time=time,
+        follows_time=config.splits_by_time and not carried,
         weight=weight,
+        exposure=exposure,
         match_case=config.match_case,
         id=(row_id,) if row_id else (),
         user=user,

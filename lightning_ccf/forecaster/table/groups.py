@@ -3,16 +3,14 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
-import pyarrow as pa
-from numpy.typing import NDArray
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.data.reading.names import USUAL_NAMES, folded, listing
+from lightning_ccf.forecaster.config import ModelConfig
 from lightning_ccf.forecaster.table.dates import date_text
-from lightning_ccf.forecaster.table.profile import Columns, Profile, as_matrix
+from lightning_ccf.forecaster.table.profile import Columns, Profile
 
 MOST_SEARCHED = 200
 _CATEGORIES_SEARCHED = 16
@@ -28,6 +26,26 @@ def group_column(columns: Columns, name: str, key: str) -> str:
             f"{key} names {name!r}, which is no feature or hidden column. These are: {listing(known)}."
         )
     return matches[0]
+
+
+def monotone_signs(columns: Columns, settings: ModelConfig) -> dict[str, int]:
+    """For each column in `forecaster.monotone`: 1 if the forecast rises with it, and -1 if it falls."""
+    signs: dict[str, int] = {}
+    grouped = [*settings.repair_groups, *[str(settings.group)] * (settings.recalibration == "group")]
+    for given, _, way in (entry.rpartition(":") for entry in settings.monotone):
+        name = group_column(columns, given, "forecaster.monotone")
+        causes = {
+            "holds categories, which have no order. Recode them as numbers": name in columns.categorical,
+            "is hidden from the model. Take it out of one of the two keys": name in columns.hidden,
+            "is a time. Leave it out": name in (*columns.dates, *columns.date_parts, columns.time),
+            "is listed twice": name in signs,
+            "also has its groups corrected one by one, which could break their order. Take it out of "
+            "forecaster.repair_groups and forecaster.group": folded(name) in map(folded, grouped),
+        }
+        if cause := next((cause for cause, holds in causes.items() if holds), None):
+            raise InputError(f"forecaster.monotone names {name!r}, which {cause}.")
+        signs[name] = 1 if way == "up" else -1
+    return signs
 
 
 def naming_people(profile: Profile) -> list[str]:
@@ -81,17 +99,6 @@ class Grouping:
             names = [f"up to {edges[0]}", *between, f"over {edges[-1]}"]
         return ["(rare values)", "(missing)", *names]
 
-    def codes(self, table: pa.Table) -> NDArray[np.int64]:
-        if self.column in self.profile.categories:
-            return self.profile.codes(table, self.column)
-        values = table[self.column].to_numpy()
-        if levels := self.profile.numeric[self.column].levels:
-            place = np.searchsorted(levels, values).clip(max=len(levels) - 1)
-            codes = np.where(np.asarray(levels)[place] == values, place + 2, 0)
-        else:
-            codes = np.searchsorted(self.edges, values) + 2
-        return np.where(np.isnan(values), 1, codes)
-
 
 class SearchedColumns:
     """Numeric columns as they are, and a flag for each common category. Hidden columns come first."""
@@ -120,17 +127,6 @@ class SearchedColumns:
         if median == column.quantiles[-1]:
             median = max((value for value in column.quantiles if value < median), default=median)
         return float(column.standardise(median))
-
-    def matrix(self, table: pa.Table) -> NDArray[np.float32]:
-        profile = self._profile
-        codes = {name: profile.codes(table, name) for name, index in self.entries if index == 0}
-        columns: list[NDArray[Any]] = [
-            profile.numeric[name].standardise(table[name].to_numpy()).clip(-1e30, 1e30)
-            if index is None
-            else codes[name] == index + 2
-            for name, index in self.entries
-        ]
-        return as_matrix(columns, len(table), np.float32)
 
     def describe(self, feature: int, above: bool, threshold: float, with_missing: bool) -> str:
         name, index = self.entries[feature]

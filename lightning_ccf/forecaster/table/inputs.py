@@ -10,7 +10,7 @@ from lightning_ccf.core.task import InputSummary
 from lightning_ccf.data.reading.source import open_source
 from lightning_ccf.forecaster.config import ForecasterConfig, TableConfig
 from lightning_ccf.forecaster.table.columns import choose_columns
-from lightning_ccf.forecaster.table.groups import group_column
+from lightning_ccf.forecaster.table.groups import group_column, monotone_signs
 from lightning_ccf.forecaster.table.prepared import Link
 from lightning_ccf.forecaster.table.rows import FileRows, RatingRows
 from lightning_ccf.forecaster.table.typed import RowTyper
@@ -26,10 +26,14 @@ class TableInput:
     test_rows: FileRows | None = None
     link: Link | None = None
     guesses: tuple[str, ...] = ()
+    # As in `Contents`.
+    left_out: tuple[str, ...] = ()
+    merged: tuple[str, ...] = ()
 
     def check_groups(self, config: ForecasterConfig) -> None:
         for key, name in config.named_columns():
             group_column(self.rows.typer.columns, name, key)
+        monotone_signs(self.rows.typer.columns, config.forecaster)
 
 
 def open_input(config: TableConfig, rating_features: Callable[[str], RatingFeatures]) -> TableInput:
@@ -49,4 +53,4 @@ def open_input(config: TableConfig, rating_features: Callable[[str], RatingFeatu
     columns, guesses = choose_columns(sources[0], config)
     rows, *test_rows = (FileRows(source, RowTyper(columns)) for source in sources)
     summary = InputSummary(digest([s.fingerprint for s in sources]), sum(s.size for s in sources))
-    return TableInput(rows, summary, next(iter(test_rows), None), guesses=tuple(guesses))
+    return TableInput(rows, summary, next(iter(test_rows), None), guesses=tuple(guesses), merged=(sources[0].fingerprint,))

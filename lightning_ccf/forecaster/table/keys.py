@@ -18,6 +18,8 @@ SERVING_KEY = "lccf:serving_key"
 ROW_KEY = "lccf:row_key"
 # Shared by the rows that stay together in one split: those of a user, or of an id.
 UNIT_KEY = "lccf:unit_key"
+# Marks the rows of a sample that the network did not train on. It is never stored.
+IS_HELD = "lccf:is_held"
 
 
 def keys_of(columns: Sequence[pa.Array | pa.ChunkedArray]) -> Keys:

@@ -27,10 +27,10 @@ from lightning_ccf.forecaster.table.notes import counted_notes, feature_notes, t
 from lightning_ccf.forecaster.table.prepared import GIVEN, HELD, LEAST_ROWS, SPLITS, Contents
 from lightning_ccf.forecaster.table.profile import Columns
 from lightning_ccf.forecaster.table.profiling import TableSample
-from lightning_ccf.forecaster.table.rows import FileRows, RatingRows
+from lightning_ccf.forecaster.table.rows import FileRows, TypedRows
 from lightning_ccf.forecaster.table.serials import find_serials
 from lightning_ccf.forecaster.table.shape import require_within
-from lightning_ccf.forecaster.table.splits import RandomSplitter, TimeSplitter
+from lightning_ccf.forecaster.table.splits import RandomSplitter, Splitter, TimeSplitter, refit_splitter
 from lightning_ccf.forecaster.table.survey import Survey
 from lightning_ccf.store.formats import PREPARED
 
@@ -58,15 +58,17 @@ class _Written:
 
 
 @dataclass(frozen=True)
-class _PartWriter:
+class PartWriter:
     """Under a split by time, the rows that `refit` validates on go into files of their own."""
 
-    rows: FileRows | RatingRows
+    rows: TypedRows
     out: Location
     prefix: str
     config: TableConfig
-    splitter: RandomSplitter | TimeSplitter
-    refit: RandomSplitter | None = None
+    splitter: Splitter
+    refit: Splitter | None = None
+    # The file whose share of unreadable lines is held to the limit.
+    path: str | None = None
 
     def __call__(self, part: int) -> _Written:
         written, stem = _Written(), f"{self.prefix}-{part:05}"
@@ -118,34 +120,41 @@ def write_prepared(given: TableInput, settings: ForecasterConfig, out: Location,
     config, seed = settings.data, settings.seed
     for line in given.guesses:
         say(line)
-    rows, test_rows, link = given.rows, given.test_rows, given.link
-    survey, found = Survey(rows.typer.columns), list[str]()
+    rows, columns = given.rows, given.rows.typer.columns
+    survey, found, path = Survey(columns), list[str](), None
     if isinstance(rows, FileRows):
         rows, survey, found = _screened(rows, config, engine)
-    held, columns = 1.0 if test_rows else 1 - config.test_share, rows.typer.columns
-    shares, rare = (held - config.validation_share, held), survey.rare_rows()
+        columns, path = rows.typer.columns, rows.source.path
+    at_random, rare = RandomSplitter.of(settings), survey.rare_rows()
     if config.splits_by_time and columns.time and survey.sample.table is not None:
-        by_time = TimeSplitter.of(survey.sample.table, rare, columns.time, shares)
-        refit = RandomSplitter(seed, (1 - config.validation_share, 1.0), ROW_KEY).sharing_out(rare)
-        writers, kept_by = [_PartWriter(rows, out, "part", config, by_time, refit)], columns.time
+        by_time = TimeSplitter.of(survey.sample.table, rare, columns.time, at_random.shares)
+        refit = refit_splitter(seed, config.validation_share, survey.sample.table, rare, columns)
+        writers = [PartWriter(rows, out, "part", config, by_time, refit, path)]
         found.append(_split_note(by_time, columns))
     else:
-        at_random = RandomSplitter(seed, shares).sharing_out(rare)
-        writers, kept_by = [_PartWriter(rows, out, "part", config, at_random)], columns.user or ""
-    if test_rows:
-        test_rows = replace(test_rows, typer=rows.typer)
-        writers.append(_PartWriter(test_rows, out, GIVEN, config, RandomSplitter(seed, (0.0, 0.0))))
+        writers = [PartWriter(rows, out, "part", config, at_random.sharing_out(rare), None, path)]
+    if given.test_rows:
+        test_rows, to_test = replace(given.test_rows, typer=rows.typer), RandomSplitter(seed, (0.0, 0.0))
+        writers.append(PartWriter(test_rows, out, GIVEN, config, to_test, None, test_rows.source.path))
+    left_out = tuple(name for name in given.rows.typer.needed if name not in rows.typer.needed)
+    write_parts(writers, replace(given, left_out=left_out), settings, found, engine)
+
+
+def write_parts(
+    writers: list[PartWriter], given: TableInput, settings: ForecasterConfig, found: list[str], engine: Engine
+) -> None:
+    """Run the `writers`, and then write the manifest. `found` has the notes so far."""
+    config, link, out, columns = settings.data, given.link, writers[0].out, writers[0].rows.typer.columns
     written = _Written()
     for writer in writers:
         kept, rejected = 0, Counter[str]()
         for result in engine.map(writer, writer.rows.parts, "Reading rows"):
             written.merge(result)
             kept, rejected = kept + sum(map(result.rows, SPLITS)), rejected + result.rejected
-        if isinstance(writer.rows, FileRows):
-            of_file = config.model_copy(update={"path": writer.rows.source.path})
-            check_rejected_share(of_file, kept, rejected, out / "rejected")
+        if writer.path:
+            check_rejected_share(config.model_copy(update={"path": writer.path}), kept, rejected, out / "rejected")
     counts = {split: written.rows(split) for split in SPLITS}
-    _require_rows(counts, kept_by)
+    _require_rows(counts, (columns.time if config.splits_by_time else columns.user) or "")
     profile, whole = (
         replace(sample, gaps=written.sample.gaps).profile(columns, config.target_kind, config.bounds)
         for sample in (written.sample, written.whole_sample)
@@ -161,6 +170,7 @@ def write_prepared(given: TableInput, settings: ForecasterConfig, out: Location,
     notes = [*given.guesses, *found]
     contents = Contents.model_validate(
         {"profile": profile, "whole_profile": whole, "link": link, "notes": notes, "files": written.files}
+        | {"left_out": given.left_out, "merged": given.merged}
     )
     shared = {"fingerprint": given.summary.fingerprint, "settings": settings.preparation_settings()}
     PREPARED.write_manifest(

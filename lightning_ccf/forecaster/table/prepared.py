@@ -9,8 +9,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from pydantic import ValidationError
 
+from lightning_ccf.core.seeds import derive_seed, uniform
 from lightning_ccf.core.storage import Location
 from lightning_ccf.forecaster.config import ForecasterConfig
+from lightning_ccf.forecaster.table.keys import IS_HELD, ROW_KEY
 from lightning_ccf.forecaster.table.profile import Profile, Stored
 from lightning_ccf.forecaster.table.profiling import shaped_target
 from lightning_ccf.store.formats import PREPARED
@@ -20,6 +22,7 @@ LEAST_ROWS = {"train": 10, "validation": 2, "test": 2}
 # Files of a separate test table start so. Under a split by time, those of the refit's held-out rows end so.
 GIVEN, HELD = "given", "-held.parquet"
 _SHARD_ROWS, _SHARD_CELLS = 131_072, 4_000_000
+_LEARNED_SHARDS = 3
 
 
 class Link(Stored):
@@ -39,6 +42,9 @@ class Contents(Stored):
     files: dict[str, dict[str, tuple[int, ...]]]
     # The profile of all rows but those of a separate test file.
     whole_profile: Profile
+    # The columns that only number the rows, and the fingerprints of the inputs that these rows came from.
+    left_out: tuple[str, ...] = ()
+    merged: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -115,9 +121,7 @@ class PreparedTable:
     def rows(self, split: str) -> StoredRows:
         files = self._files[split]
         groups = [(name, index, rows) for name, sizes in files.items() for index, rows in enumerate(sizes)]
-        columns = self.profile.columns
-        shard_rows = min(_SHARD_ROWS, _SHARD_CELLS // (len(columns.numeric) + len(columns.categorical)))
-        count = min(len(groups), -(-sum(rows for *_, rows in groups) // shard_rows))
+        count = min(len(groups), -(-sum(rows for *_, rows in groups) // self._shard_rows))
         shards = []
         for chosen in np.array_split(np.random.default_rng(0).permutation(len(groups)), count):
             by_file: dict[str, list[int]] = {}
@@ -134,3 +138,19 @@ class PreparedTable:
         """
         splits = map(self.rows, ["validation", *["train"] * bool(self.profile.columns.carried)])
         return pa.concat_tables(rows.table(rows.parts[0]) for rows in splits).combine_chunks()
+
+    def learned(self) -> pa.Table:
+        """An even sample of the training and validation rows, with the column `IS_HELD` for the latter."""
+        splits = {False: self.rows("train"), True: self.rows("validation")}
+        share = _LEARNED_SHARDS * self._shard_rows / sum(rows.count for rows in splits.values())
+        pieces = []
+        for is_held, rows in splits.items():
+            for table in map(rows.table, rows.parts):
+                kept = table.filter(uniform(derive_seed("learned"), table[ROW_KEY].to_numpy()) < share)
+                pieces.append(kept.append_column(IS_HELD, pa.array(np.full(len(kept), is_held))))
+        return pa.concat_tables(pieces).combine_chunks()
+
+    @property
+    def _shard_rows(self) -> int:
+        columns = self.profile.columns
+        return min(_SHARD_ROWS, _SHARD_CELLS // max(len(columns.numeric) + len(columns.categorical), 1))

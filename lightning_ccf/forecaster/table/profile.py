@@ -14,12 +14,14 @@ from lightning_ccf.forecaster.table.bulk import joined, numbers_of
 
 QUANTILE_LEVELS = np.linspace(0, 1, 65)
 _MOST_LEVELS = 16
-_FARTHEST = 1e6
+FARTHEST = 1e6
 _FEW_ROWS = 64
 _STRAY, _CLEAR_OF_ZERO = 30, 10
 _MANY_ZEROS = 1 / 16
 # An outcome with less than this share is rare. With this many rows, half of its chance is its base rate.
 _RARE, _PRIOR_ROWS = 0.05, 6
+# Only times that overlap their own first weeks a year later can tell a season from a trend.
+_DAYS_FOR_SEASONS = 400
 
 
 class Stored(BaseModel):
@@ -52,7 +54,10 @@ class Columns(Stored):
     outcomes: tuple[str, str] | None = None
     dates: dict[str, DateColumn] = {}
     time: str | None = None
+    # Whether the rows to be forecast come after those that are learned.
+    follows_time: bool = False
     weight: str | None = None
+    exposure: str | None = None
     match_case: bool = True
 
     @property
@@ -68,6 +73,9 @@ class Columns(Stored):
     def weights(self, table: pa.Table) -> NDArray[np.float64]:
         weighted = self.weight in table.column_names
         return np.array(table[self.weight].to_numpy()) if weighted else np.ones(len(table))
+
+    def exposures(self, table: pa.Table) -> NDArray[np.float64]:
+        return np.array(table[self.exposure].to_numpy()) if self.exposure else np.ones(len(table))
 
     @property
     def numeric_features(self) -> list[str]:
@@ -216,6 +224,12 @@ class Target(Stored):
         return self.discrete and len(self.values.levels) == 2 and not (self.shape and self.shape.far)
 
     @property
+    def is_count(self) -> bool:
+        return (
+            self.discrete and self.step == 1 and self.values.quantiles[0] >= 0 and self.values.median % 1 == 0
+        )
+
+    @property
     def event_above(self) -> float | None:
         """If the target answers a question of yes or no, such as "is there a loss?": the value for no."""
         if self.yes_or_no:
@@ -231,6 +245,28 @@ class Profile(Stored):
     # For each categorical column, its commonest values first.
     categories: dict[str, tuple[str, ...]]
     mean_weight: float = 1.0
+    # Of the exposures above 0.
+    exposures: Numeric | None = None
+
+    @property
+    def trend_column(self) -> str | None:
+        """The feature along which the network follows a trend."""
+        time = self.columns.time
+        is_feature = self.columns.follows_time and time is not None and time not in self.columns.hidden
+        return time if is_feature and self.numeric[str(time)].deviation else None
+
+    @property
+    def slow_columns(self) -> list[str]:
+        """The trend's column and its month. Rows that are held out cannot show their effect on later ones."""
+        time = self.trend_column
+        return (
+            [time, *(n for n, of in self.columns.date_parts.items() if of == (time, "month"))] if time else []
+        )
+
+    @property
+    def has_seasons(self) -> bool:
+        time = self.trend_column
+        return time in self.columns.dates and np.ptp(self.numeric[time].quantiles).item() >= _DAYS_FOR_SEASONS
 
     @property
     def event_words(self) -> str:
@@ -260,7 +296,7 @@ class Profile(Stored):
             for name, known in self.categories.items()
         }
 
-    def _all_codes(self, table: pa.Table, names: Sequence[str]) -> NDArray[np.int64]:
+    def all_codes(self, table: pa.Table, names: Sequence[str]) -> NDArray[np.int64]:
         """`[rows, columns]`. For a few rows, Python's look-ups beat a call of Arrow for each column."""
         rows = len(table)
         if rows > _FEW_ROWS or not rows:
@@ -279,17 +315,25 @@ class Profile(Stored):
         numbers = [n for n in self.columns.numeric_features if n in self.numeric and n not in parts]
         lows, highs = np.reshape([self.numeric[name].familiar for name in numbers], (-1, 2)).T
         values, names = numbers_of(table, numbers), labels + numbers
-        flags = np.hstack([self._all_codes(table, labels) == 0, (values < lows) | (values > highs)])
+        flags = np.hstack([self.all_codes(table, labels) == 0, (values < lows) | (values > highs)])
         return {names[at]: flags[:, at] for at in np.flatnonzero(flags.any(0))}
+
+    @cached_property
+    def input_scales(self) -> tuple[list[str], list[float], list[float]]:
+        """The names, centres and scales of a network's numbers. Any exposure is the last, over its median."""
+        names = self.columns.numeric_features
+        centres, scales = ([getattr(self.numeric[n], part) for n in names] for part in ("median", "scale"))
+        if self.columns.exposure and self.exposures:
+            return [*names, self.columns.exposure], [*centres, 0.0], [*scales, self.exposures.median]
+        return names, centres, scales
 
     def encode(self, table: pa.Table) -> dict[str, NDArray[Any]]:
         """A network's input: standardised `numbers`, NaN where missing, and the categories' `codes`."""
-        numeric, categorical = self.columns.numeric_features, self.columns.categorical_features
-        medians, scales = ([getattr(self.numeric[n], part) for n in numeric] for part in ("median", "scale"))
-        numbers = (numbers_of(table, numeric) - medians) / scales
+        names, centres, scales = self.input_scales
+        numbers = (numbers_of(table, names) - centres) / scales
         return {
-            "numbers": numbers.clip(-_FARTHEST, _FARTHEST).astype(np.float32, order="C"),
-            "codes": self._all_codes(table, categorical),
+            "numbers": numbers.clip(-FARTHEST, FARTHEST).astype(np.float32, order="C"),
+            "codes": self.all_codes(table, self.columns.categorical_features),
         }
 
 

@@ -13,10 +13,10 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.seeds import derive_seed, mix
 from lightning_ccf.core.task import Engine
 from lightning_ccf.data.features import common_categories
-from lightning_ccf.forecaster.table.keys import ROW_KEY, SERVING_KEY
+from lightning_ccf.forecaster.table.keys import ROW_KEY, SERVING_KEY, distinct_keys
 from lightning_ccf.forecaster.table.profile import Columns, Numeric, Profile, Shape, Target
 from lightning_ccf.forecaster.table.rows import FileRows
-from lightning_ccf.forecaster.table.shape import Bounds, describe_shape, find_fences
+from lightning_ccf.forecaster.table.shape import Bounds, describe_shape, find_fences, for_any_exposure
 
 TargetKind = Literal["auto", "continuous", "discrete"]
 
@@ -72,9 +72,15 @@ class TableSample:
             least_rows=_LEAST_CATEGORY_ROWS,
             match_case=columns.match_case,
         )
+        if columns.exposure:
+            target = shaped_target(*described, bounds, is_exposed=True)
+        else:
+            target = describe_target(*described) if bounds == "none" else shaped_target(*described, bounds)
+        exposures = columns.exposures(table)
         return Profile(
             columns=columns,
-            target=describe_target(*described) if bounds == "none" else shaped_target(*described, bounds),
+            target=target,
+            exposures=Numeric.of(exposures[exposures > 0]) if columns.exposure else None,
             numeric={n: Numeric.of(table[n].to_numpy(), n in self.gaps) for n in columns.numeric},
             categories={name: common(table[name]) for name in columns.categorical},
             mean_weight=mean_weight,
@@ -89,6 +95,9 @@ class _Sampler:
     def __call__(self, part: int) -> tuple[TableSample, int, Counter[str]]:
         sample, count, tally = TableSample(), 0, Counter[str]()
         for table in self.rows.read(part, [] if self.lenient else None, tally=tally):
+            if ROW_KEY not in table.column_names:
+                keys = distinct_keys(table[SERVING_KEY].to_numpy(), derive_seed(part, count))
+                table = table.append_column(ROW_KEY, pa.array(keys))
             sample.note_gaps(table)
             sample.add(table)
             count += len(table)
@@ -104,13 +113,20 @@ def sample_of(rows: FileRows, engine: Engine, lenient: bool = False) -> tuple[Ta
     return sample, count, tally
 
 
-def shaped_target(y: NDArray[np.float64], name: str, kind: TargetKind, bounds: Bounds) -> Target:
+def shaped_target(
+    y: NDArray[np.float64], name: str, kind: TargetKind, bounds: Bounds, is_exposed: bool = False
+) -> Target:
     """The target with its shape. Values beyond the fences have no part in its scale or its rounding."""
     fences = find_fences(y)
     target = describe_target(y[~Shape.outside(y, fences)], name, kind)
     passed = {end: None for end, fence in zip(("floor", "ceiling"), fences, strict=True) if fence is not None}
     target = target.model_copy(update=passed)
-    return target.model_copy(update={"shape": describe_shape(y, target, bounds, fences)})
+    shape = describe_shape(y, target, bounds, fences)
+    if is_exposed and not target.yes_or_no:
+        return target.model_copy(
+            update={"shape": for_any_exposure(shape, bounds), "floor": 0.0, "ceiling": None}
+        )
+    return target.model_copy(update={"shape": shape})
 
 
 def describe_target(y: NDArray[np.float64], name: str, kind: TargetKind) -> Target:

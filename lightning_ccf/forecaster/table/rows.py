@@ -28,6 +28,20 @@ class Rows(Protocol):
     def read(self, part: Any) -> Iterator[pa.Table]: ...
 
 
+class TypedRows(Protocol):
+    """Rows that can be prepared. `rejected` and `tally` are as in `FileRows.read`."""
+
+    @property
+    def typer(self) -> RowTyper: ...
+
+    @property
+    def parts(self) -> Sequence[int]: ...
+
+    def read(
+        self, part: int, rejected: list[pa.Table] | None = None, *, tally: Counter[str] | None = None
+    ) -> Iterator[pa.Table]: ...
+
+
 @dataclass(frozen=True)
 class FileRows:
     source: Source

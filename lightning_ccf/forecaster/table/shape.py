@@ -50,6 +50,14 @@ def describe_shape(y: Floats, target: Target, bounds: Bounds, fences: Limits) ->
     return shape.model_copy(update={"far": _far_groups(shape.squeezed(y), shape.standard_fences)})
 
 
+def for_any_exposure(shape: Shape, bounds: Bounds) -> Shape:
+    """Less exposure can give 0, and more can give more than any training row had."""
+    limits = (0.0, bounds[1] if isinstance(bounds, tuple) else None)
+    shares = {0.0: 0.0} | dict(zip(shape.atoms, shape.atom_shares, strict=True))
+    changes = {"atoms": tuple(shares), "atom_shares": tuple(shares.values())}
+    return shape.model_copy(update=changes | dict.fromkeys(("bounds", "reach", "plain_reach"), limits))
+
+
 def find_fences(y: Floats) -> Limits:
     values, counts = np.unique(y, return_counts=True)
     if len(values) < 3:

@@ -1,17 +1,26 @@
 """Which split each row goes to: by a hash of its unit, or by its time. Each split gets some rare outcomes."""
 
 from dataclasses import dataclass, replace
+from typing import Protocol
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
+from lightning_ccf.forecaster.config import ForecasterConfig
 from lightning_ccf.core.seeds import derive_seed, uniform
-from lightning_ccf.forecaster.table.keys import UNIT_KEY
+from lightning_ccf.forecaster.table.keys import ROW_KEY, UNIT_KEY
+from lightning_ccf.forecaster.table.profile import Columns
 
 # The shares of rows up to the end of training, and up to the end of validation.
 Shares = tuple[float, float]
+_LEAST_DAYS = 100
+
+
+class Splitter(Protocol):
+    def places(self, table: pa.Table) -> NDArray[np.int64]:
+        """For each row: 0 to train, 1 to validate, and 2 to test."""
 
 
 @dataclass(frozen=True)
@@ -23,6 +32,11 @@ class RandomSplitter:
     key: str = UNIT_KEY
     # Pairs of a key and its split's number.
     pinned: tuple[tuple[int, int], ...] = ()
+
+    @classmethod
+    def of(cls, settings: ForecasterConfig) -> "RandomSplitter":
+        held = 1.0 if settings.data.test_path else 1 - settings.data.test_share
+        return cls(settings.seed, (held - settings.data.validation_share, held))
 
     def sharing_out(self, rare: pa.Table | None) -> "RandomSplitter":
         if rare is None:
@@ -44,6 +58,33 @@ class RandomSplitter:
 
     def _draws(self, keys: NDArray[np.uint64]) -> NDArray[np.float64]:
         return uniform(derive_seed(self.seed, "split"), keys)
+
+
+@dataclass(frozen=True)
+class DaySplitter:
+    """Holds out a `share` of whole days. Rows of one day share its luck, which a model could learn by heart."""
+
+    seed: int
+    share: float
+    time: str
+    # The length of a day, in the time's units. 0 makes each distinct time a day.
+    length: float
+
+    def places(self, table: pa.Table) -> NDArray[np.int64]:
+        times = table[self.time].to_numpy()
+        days = np.floor(times / self.length) if self.length else times + 0.0
+        return (uniform(derive_seed(self.seed, "split"), days.view(np.uint64)) < self.share).astype(np.int64)
+
+
+def refit_splitter(
+    seed: int, share: float, sample: pa.Table, rare: pa.Table | None, columns: Columns
+) -> "RandomSplitter | DaySplitter":
+    """Under a split by time, which rows stop the refit: days if there are many, and otherwise single rows."""
+    time, length = str(columns.time), float(columns.time in columns.dates)
+    times = sample[time].to_numpy()
+    if rare is None and len(np.unique(np.floor(times) if length else times)) >= _LEAST_DAYS:
+        return DaySplitter(seed, share, time, length)
+    return RandomSplitter(seed, (1 - share, 1.0), ROW_KEY).sharing_out(rare)
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from lightning_ccf.core.task import Engine
 from lightning_ccf.forecaster.table.keys import ROW_KEY, UNIT_KEY
 from lightning_ccf.forecaster.table.profile import Columns
 from lightning_ccf.forecaster.table.profiling import TableSample
-from lightning_ccf.forecaster.table.rows import FileRows
+from lightning_ccf.forecaster.table.rows import TypedRows
 
 # Chance alone gives each split its share of an outcome with more rows than this.
 _MOST_RARE_ROWS = 200
@@ -25,7 +25,7 @@ class Survey:
     ends: pa.Table | None = None
 
     @classmethod
-    def of(cls, rows: FileRows, engine: Engine) -> "Survey":
+    def of(cls, rows: TypedRows, engine: Engine) -> "Survey":
         survey = cls(rows.typer.columns)
         for part in engine.map(partial(cls._of_part, rows), rows.parts, "Surveying rows"):
             if part.ends is not None:
@@ -34,7 +34,7 @@ class Survey:
         return survey
 
     @classmethod
-    def _of_part(cls, rows: FileRows, part: int) -> "Survey":
+    def _of_part(cls, rows: TypedRows, part: int) -> "Survey":
         survey, columns = cls(rows.typer.columns), rows.typer.columns
         for table in rows.read(part, []):
             survey.sample.add(table)

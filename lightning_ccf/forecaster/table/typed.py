@@ -50,9 +50,8 @@ class RowTyper:
     def needed(self) -> list[str]:
         columns = self.columns
         labels = [columns.target, *filter(None, [columns.user, columns.weight])] if self.labelled else []
-        return columns.as_read(
-            [*columns.id, *columns.numeric, *columns.categorical, *columns.carried, *labels]
-        )
+        given = [*columns.carried, *filter(None, [columns.exposure])]
+        return columns.as_read([*columns.id, *columns.numeric, *columns.categorical, *given, *labels])
 
     def __call__(
         self, cells: pa.Table, source: Source, where: Where, place: int = 0, tally: Counter[str] | None = None
@@ -62,7 +61,14 @@ class RowTyper:
         Rows without a target are left out. They, and the remarks of `check`, are counted in `tally`.
         """
         columns, tally = self.columns, Counter[str]() if tally is None else tally
-        numeric = {*columns.numeric, *columns.carried, *columns.dates, columns.target, columns.weight}
+        numeric = {
+            *columns.numeric,
+            *columns.carried,
+            *columns.dates,
+            columns.target,
+            columns.weight,
+            columns.exposure,
+        }
         given = dict(zip(needed := self.needed, cells.select(needed).columns, strict=True))
         typed = given | converted({name: own for name, own in given.items() if name not in numeric}, to_ids)
         sound = self._sound_features(given, source)
@@ -76,6 +82,8 @@ class RowTyper:
                 row = _first(typed[name].is_null().to_numpy(zero_copy_only=False))
                 raise InputError(f"Column {name!r} names the rows, and is empty in {where(row)}. Fill it in.")
         table = pa.table(typed | self._keys(typed, place))
+        if self.labelled and columns.exposure:
+            _require_exposed(table, columns, where)
         if self.check:
             tally.update(self.check(table, where))
         if self.labelled and (unlabelled := typed[columns.target].null_count):
@@ -112,7 +120,11 @@ class RowTyper:
 
     def _numbers(self, name: str, cells: pa.ChunkedArray, source: Source, where: Where) -> pa.Array:
         columns, is_target = self.columns, name == self.columns.target
-        required = (*columns.carried, *([columns.weight, columns.time] if self.labelled else []))
+        required = (
+            *columns.carried,
+            columns.exposure,
+            *([columns.weight, columns.time] if self.labelled else []),
+        )
         if is_target and columns.outcomes:
             numbers, bad = to_outcomes(cells, columns.outcomes)
             fault = "neither {!r} nor {!r}. Mend it".format(*columns.outcomes)
@@ -126,6 +138,8 @@ class RowTyper:
             fault = "not a finite number. Mend it"
             if name == columns.weight:
                 bad, fault = bad | (numbers < 0), "not a weight of 0 or more. Mend it"
+            elif name == columns.exposure:
+                bad, fault = bad | (numbers < 0), "not an exposure of 0 or more. Mend it"
             elif not is_target and name not in required:
                 fault += ", or train with the column in data.categorical"
         missing = np.isnan(numbers)
@@ -143,6 +157,22 @@ class RowTyper:
                 "in it. Fill it in, or set data.fill_missing=true to take the column's median."
             )
         return pa.array(numbers, mask=missing)
+
+
+def _require_exposed(table: pa.Table, columns: Columns, where: Where) -> None:
+    y = table[columns.target].to_numpy()
+    for faulty, cause in (
+        (y < 0, "With data.exposure it must be a count or an amount of 0 or more"),
+        (
+            (y > 0) & (columns.exposures(table) == 0),
+            f"Its exposure {columns.exposure!r} is 0, which allows only 0",
+        ),
+    ):
+        if faulty.any():
+            raise InputError(
+                f"The target column {columns.target!r} holds {y[_first(faulty)]:g} in {where(_first(faulty))}. "
+                f"{cause}. Mend or remove the row."
+            )
 
 
 def _first(flags: NDArray[np.bool_]) -> int:

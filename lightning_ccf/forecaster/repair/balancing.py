@@ -1,0 +1,73 @@
+"""Fitting the balance, so that the means add up to the outcomes in all and in each named group."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+
+from lightning_ccf.forecaster.config import ModelConfig
+from lightning_ccf.forecaster.model import ForecastModel
+from lightning_ccf.forecaster.repair.correction import Balance, BalancePlan, RepairPlan, per_unit
+from lightning_ccf.forecaster.repair.fitting import NO_FOREST, fit_corrections
+from lightning_ccf.forecaster.repair.named import GroupCorrection
+from lightning_ccf.forecaster.repair.residuals import MeanResiduals
+from lightning_ccf.forecaster.table.cells import Cells
+from lightning_ccf.forecaster.table.profile import Limits, Target, finite_or_not
+
+# A far target counts in full if so many rows come within this factor of its distance from the median.
+_LEAST_FAR_ROWS, _FAR_FACTOR = 3, 8.0
+
+
+def balanced(
+    model: ForecastModel, settings: ModelConfig, table: pa.Table, audited: Sequence[str]
+) -> ForecastModel:
+    """`table` has the training rows too: under heavy tails, the held-out ones alone say little of a sum.
+
+    Only another model's means are searched with trees, since a network's follow its repaired distribution.
+    """
+    profile, cells = model.profile, Cells.of(model.profile, table)
+    limits = priced_limits(profile.target, model.targets(table).numpy())
+    y, weight = (
+        model.targets(table).clamp(*finite_or_not(limits)),
+        torch.tensor(profile.learning_weights(table)),
+    )
+    none = RepairPlan(rows=len(table), barred=(), groups=(), depth=0, reference=None)
+    plan = BalancePlan(corrections=none, unit=None, limits=limits)
+    mean = replace(model, balance=Balance(plan, NO_FOREST)).mean(cells)
+    squares = float(weight @ (y - mean).square()) + 1e-300
+    if y.min() >= 0 and mean.min() >= 0 and weight @ y > 0 and weight @ mean > 0:
+        residuals = MeanResiduals(y, mean, weight, None, squares / float(weight @ mean))
+    else:
+        residuals = MeanResiduals(y, mean, weight, math.sqrt(squares / float(weight.sum())), 1.0)
+    corrections, forest = none, NO_FOREST
+    if settings.repairs:
+        search = settings if model.states == "means" else settings.model_copy(update={"repair_depth": 0})
+        corrections, forest, _ = fit_corrections(
+            model, search, table, audited, residuals, per_unit(cells, mean)
+        )
+    plan = BalancePlan(corrections=corrections, unit=residuals.unit, limits=limits)
+    mean = Balance(plan, forest).applied(cells, mean)
+    if residuals.unit is None:
+        shift = math.log(float(weight @ y) / float(weight @ mean))
+    else:
+        shift = float(weight @ (y - mean) / weight.sum()) / residuals.unit
+    groups = (*corrections.groups, GroupCorrection(columns=(), codes=(), shift=shift, log_scale=0.0))
+    plan = plan.model_copy(update={"corrections": corrections.model_copy(update={"groups": groups})})
+    return replace(model, balance=Balance(plan, forest))
+
+
+def priced_limits(target: Target, y: NDArray[np.float64]) -> Limits:
+    """How far out a target counts in a mean. One mistyped amount would otherwise set every row's price."""
+    limits: list[float | None] = []
+    centre = target.shape.rest.median if target.shape else 0.0
+    for side, fence in zip((-1, 1), target.shape.fences if target.shape else (None, None), strict=True):
+        if fence is None:
+            limits.append(None)
+            continue
+        distance = _FAR_FACTOR * float(np.sort(side * (y - centre))[-_LEAST_FAR_ROWS:][0])
+        limits.append(centre + side * max(distance, abs(fence - centre)))
+    return limits[0], limits[1]
