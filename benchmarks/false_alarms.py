@@ -13,7 +13,6 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pyarrow as pa
 import torch
 from scipy import stats
 from torch import Tensor
@@ -27,12 +26,14 @@ from lightning_ccf.forecaster.config import ForecasterConfig
 from lightning_ccf.forecaster.distributions.support import support_of
 from lightning_ccf.forecaster.given import given_rows
 from lightning_ccf.forecaster.model import ForecastModel
+from lightning_ccf.forecaster.table.cells import Cells
 from lightning_ccf.forecaster.table.columns import choose_columns
 from lightning_ccf.forecaster.table.profiling import sample_of
 from lightning_ccf.forecaster.table.rows import FileRows
 from lightning_ccf.forecaster.table.typed import RowTyper
 from lightning_ccf.runtime.local import LocalEngine
 
+MEANS, INTERVAL = ("means",), ("interval",)
 THREE, MANY = (0.05, 0.5, 0.95), tuple(np.arange(1, 100) / 100)
 
 
@@ -45,6 +46,9 @@ class Losses:
 
     def cdf(self, y: Any) -> Any:
         return (y >= 0) * (1 - self.chance * self.size.sf(y))
+
+    def mean(self) -> Any:
+        return self.chance * self.size.mean()
 
     def ppf(self, level: Any) -> Any:
         return self.size.isf(np.minimum((1 - level) / self.chance, 1))
@@ -69,7 +73,7 @@ def prices(risk: np.ndarray) -> Any:
 
 # For each kind: the true distributions, and the levels of the quantiles in a file. With none, a run's audit
 # is made, which sees the whole distribution.
-KINDS: dict[str, tuple[Callable[[np.ndarray], Any], Sequence[float]]] = {
+KINDS: dict[str, tuple[Callable[[np.ndarray], Any], Sequence[Any]]] = {
     "lognormal losses": (lognormal_losses, ()),
     "Pareto losses": (pareto_losses, ()),
     "counts": (counts, ()),
@@ -77,6 +81,10 @@ KINDS: dict[str, tuple[Callable[[np.ndarray], Any], Sequence[float]]] = {
     "three quantiles of losses": (lognormal_losses, THREE),
     "three quantiles of counts": (counts, THREE),
     "99 quantiles of losses": (pareto_losses, MANY),
+    "means of counts": (counts, MEANS),
+    "means of lognormal losses": (lognormal_losses, MEANS),
+    "means of Pareto losses": (pareto_losses, MEANS),
+    "lopsided intervals of prices": (prices, INTERVAL),
 }
 
 
@@ -100,7 +108,12 @@ def policies(kind: str, rows: int, seed: int, times: float = 1.0) -> pd.DataFram
     table = pd.DataFrame({"risk": random.random(rows), "age": random.uniform(18, 90, rows)})
     table = table.assign(fuel=random.choice(["diesel", "petrol"], rows), zone=random.integers(1, 5, rows))
     distribution = truth(table["risk"].to_numpy())
-    quantiles = {f"q{level:g}": distribution.ppf(level) for level in levels}
+    if levels == MEANS:
+        quantiles = {"mean": distribution.mean()}
+    elif levels == INTERVAL:
+        quantiles = {"lower": distribution.ppf(0.01), "upper": distribution.ppf(0.91)}
+    else:
+        quantiles = {f"q{level:g}": distribution.ppf(level) for level in levels}
     y = distribution.ppf(random.random(rows)) * np.where(table["zone"] == 3, times, 1)
     return pd.concat([table, pd.DataFrame(quantiles | {"y": y})], axis=1)
 
@@ -113,16 +126,17 @@ def audited(kind: str, table: pd.DataFrame, folder: Path) -> dict[str, Any]:
         given, rows, _ = given_rows(source, config.data, labelled=True)
     else:
         rows = FileRows(source, RowTyper(choose_columns(source, config.data)[0]))
-    profile = sample_of(rows, engine)[0].profile(rows.typer.columns, "auto", "none" if levels else "auto")
+    sample = sample_of(rows, engine)[0]
+    profile = sample.profile(rows.typer.columns, "auto", "none" if levels else "auto")
 
-    def whole(batch: pa.Table) -> Callable[[Tensor], _Truth]:
-        return lambda r: _Truth(truth(batch["risk"].to_numpy()))
+    def whole(batch: Cells) -> Callable[[Tensor], _Truth]:
+        return lambda r: _Truth(truth(batch["risk"].numpy()))
 
     if levels:
         model = given.model(profile, 0)
     else:
         model = ForecastModel(profile, whole, support_of(profile.target, with_atoms=True), 0)
-    return audit_rows(replace(model, a=1.0), rows, len(table), config.evaluation, engine)
+    return audit_rows(replace(model, a=1.0), rows, len(table), sample.table, config.evaluation, engine)
 
 
 def alarms(kind: str, audits: int, rows: int, folder: Path, times: float = 1.0) -> Iterator[list[str]]:

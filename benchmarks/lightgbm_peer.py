@@ -47,14 +47,26 @@ def rates(splits: dict[str, pd.DataFrame], **objective: object) -> dict[str, np.
     """Means in proportion to the exposure `expo`, by the best of `TUNED` on the validation rows."""
 
     def data(rows: pd.DataFrame) -> lightgbm.Dataset:
-        return lightgbm.Dataset(features(rows).drop(columns="expo"), rows["y"] / rows["expo"], weight=rows["expo"])
+        return lightgbm.Dataset(
+            features(rows).drop(columns="expo"), rows["y"] / rows["expo"], weight=rows["expo"]
+        )
 
     models = []
     for leaves, least, share in TUNED:
         settings = {"num_leaves": leaves, "min_data_in_leaf": least, "feature_fraction": share, **objective}
-        settings |= {"learning_rate": 0.03, "bagging_fraction": 0.7, "bagging_freq": 1, "num_threads": 1, "verbose": -1}
+        settings |= {
+            "learning_rate": 0.03,
+            "bagging_fraction": 0.7,
+            "bagging_freq": 1,
+            "num_threads": 1,
+            "verbose": -1,
+        }
         stopping = lightgbm.early_stopping(50, verbose=False)
-        models.append(lightgbm.train(settings, data(splits["train"]), 2000, [data(splits["validation"])], callbacks=[stopping]))
+        models.append(
+            lightgbm.train(
+                settings, data(splits["train"]), 2000, [data(splits["validation"])], callbacks=[stopping]
+            )
+        )
     best = min(models, key=lambda model: min(model.best_score["valid_0"].values()))
     model, test = refitted(best, data(pd.concat([splits["train"], splits["validation"]]))), splits["test"]
     return {"mean": model.predict(features(test).drop(columns="expo")) * test["expo"].to_numpy()}

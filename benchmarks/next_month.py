@@ -1,4 +1,4 @@
-"""Next month's forecasts, by the default forecaster and by LightGBM, each trained anew on all that came before.
+"""Next month's forecasts by the default forecaster and by LightGBM, each trained on all that came before.
 
     python -m benchmarks.next_month [groceries seasons ...] [--months 5] [--before 0]
 
@@ -19,7 +19,7 @@ from benchmarks.forecast_quality import interval_scores
 from benchmarks.forecaster_peers import run_lightgbm
 from benchmarks.simulated_tables import daily_rentals, shop_sales
 
-TABLES = ("groceries", "seasons", "rentals", "ratings")
+TABLES = ("groceries", "seasons", "rentals")
 _LEAST_SALES = 10_000
 
 
@@ -28,10 +28,6 @@ def read_table(name: str, seed: int) -> pd.DataFrame:
     if name in ("seasons", "rentals"):
         return (shop_sales if name == "seasons" else daily_rentals)(seed)
     folder = Path(os.environ["LCCF_DATA_DIR"])
-    if name == "ratings":
-        rated = pd.read_csv(folder / "movietweetings" / "ratings.dat", sep="::", header=None, engine="python")
-        days = pd.to_datetime(rated[3], unit="s").dt.normalize().value_counts().sort_index()[1:-1]
-        return days.rename("y").rename_axis("date").reset_index()
     log = pd.read_parquet(folder / "complete-journey" / "transactions.parquet")
     log = log.merge(pd.read_parquet(folder / "complete-journey" / "products.parquet"), on="product_id")
     log["date"] = log["transaction_timestamp"].dt.normalize()
@@ -49,9 +45,13 @@ def one_month(table: pd.DataFrame, back: int, run: Path) -> dict[str, Any]:
     months = table["date"].dt.to_period("M")
     month = months.max() - back
     known, test = table[months < month], table[months == month]
-    lightning_ccf.train("forecaster", {"data.time": "date", "logging.tensorboard": False}, data=known, out=run)
+    lightning_ccf.train(
+        "forecaster", {"data.time": "date", "logging.tensorboard": False}, data=known, out=run
+    )
     forecasts = lightning_ccf.forecast(run, input=test)
-    scores = interval_scores(forecasts, test["y"]) | {"expected over actual": forecasts["mean"].sum() / test["y"].sum()}
+    scores = interval_scores(forecasts, test["y"]) | {
+        "expected over actual": forecasts["mean"].sum() / test["y"].sum()
+    }
     splits = {"train": table[months < month - 1], "validation": table[months == month - 1], "test": test}
     peer = run_lightgbm("refitted_quantiles", {name: _with_calendar(rows) for name, rows in splits.items()})
     scores |= {f"LightGBM {key}": value for key, value in interval_scores(peer, test["y"]).items()}

@@ -2,7 +2,7 @@
 
     python -m benchmarks.pricing [nclaims amount] [--splits 5]
 
-Both sides get a random 80% of the policies with their exposure, and are scored on the rest. Neither reads `sex`.
+Both sides get a random 80% of the policies, and are scored on the rest. Neither reads `sex`.
 """
 
 import argparse
@@ -42,7 +42,9 @@ def one_split(target: str, seed: int, run: Path) -> dict[str, Any]:
         "constant": exposure * known["y"].sum() / known["expo"].sum(),
     }
     for name, mean in means.items():
-        by_exposure = mean_tweedie_deviance(y / exposure, mean / exposure, sample_weight=exposure, power=_POWERS[target])
+        by_exposure = mean_tweedie_deviance(
+            y / exposure, mean / exposure, sample_weight=exposure, power=_POWERS[target]
+        )
         scores[name] = by_exposure * exposure.mean()
     scores |= {"lead": scores["LightGBM"] - scores["ours"], "LightGBM CPU seconds": peer["seconds"][0]}
     for name, rows in {"all": y >= 0, **{sex: test["sex"] == sex for sex in ("female", "male")}}.items():

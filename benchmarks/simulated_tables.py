@@ -51,16 +51,20 @@ def loan_losses(rows: int, seed: int = 0) -> pd.DataFrame:
 
 
 def shop_sales(seed: int = 0) -> pd.DataFrame:
-    """Three years of six shops' daily sales `y`, with a trend each, a yearly and a weekly season, and offers."""
+    """Three years of six shops' daily sales `y`, with a trend each, seasons, weekends and offers."""
     random = np.random.default_rng(seed)
     dates, shops = pd.date_range("2021-01-01", "2023-12-31"), 6
     years = np.arange(len(dates))[:, None] / 365.25
     offer = random.random((len(dates), shops)) < 0.15
     level = random.uniform(50, 300, shops) * (1 + random.uniform(0.05, 0.4, shops) * years)
-    season = 0.25 * np.sin(2 * np.pi * (years + random.random())) + 0.2 * (dates.weekday.to_numpy()[:, None] > 4)
+    season = 0.25 * np.sin(2 * np.pi * (years + random.random())) + 0.2 * (
+        dates.weekday.to_numpy()[:, None] > 4
+    )
     y = level * np.exp(season + 0.3 * offer + random.normal(0, 0.12, offer.shape))
     shop = np.tile(list("ABCDEF"), len(dates))
-    return pd.DataFrame({"date": dates.repeat(shops), "shop": shop, "offer": 1 * offer.ravel(), "y": y.ravel()})
+    return pd.DataFrame(
+        {"date": dates.repeat(shops), "shop": shop, "offer": 1 * offer.ravel(), "y": y.ravel()}
+    )
 
 
 def daily_rentals(seed: int = 0) -> pd.DataFrame:

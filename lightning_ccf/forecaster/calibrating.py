@@ -40,7 +40,7 @@ def needs_rows(settings: ModelConfig) -> bool:
 def calibrated(
     model: ForecastModel, settings: ModelConfig, held_out: HeldOut, audited: Sequence[str]
 ) -> ForecastModel:
-    """The steps that held-out rows fit, in place of earlier ones. `audited` names the audit's group columns."""
+    """The steps that held-out rows fit, each done anew. `audited` names the audit's group columns."""
     model = replace(model, repair=None, recency=None)
     if settings.repairs and model.states != "means":
         counts = model.targets(held_out()).unique(return_counts=True)[1]

@@ -62,7 +62,7 @@ _UNEVEN_DRAWS, _BEYOND_CHANCE = 0.01, 1e-6
 
 @dataclass(frozen=True)
 class GivenForecasts:
-    """`names` is the mean and the deviation, the quantiles in the order of `levels`, a probability or a mean."""
+    """`names` is the mean and any deviation, the quantiles in the order of `levels`, or a probability."""
 
     names: tuple[str, ...]
     levels: tuple[float, ...] = ()
@@ -131,9 +131,9 @@ class GivenForecasts:
             return cls((chance,))
         if len(levels) < 2 or levels[0] <= 0 or len(set(levels)) < len(levels):
             raise InputError(
-                "Forecasts need a column mean, with or without deviation; the columns lower and upper; two or "
-                "more quantiles at distinct levels between 0 and 1, such as q0.05, q0.5 and q0.95; or, for a "
-                f"target of yes or no, a column probability. {source.describe_columns()}"
+                "Forecasts need a column mean, with or without deviation; the columns lower and upper; two "
+                "or more quantiles at distinct levels between 0 and 1, such as q0.05, q0.5 and q0.95; or, "
+                f"for a target of yes or no, a column probability. {source.describe_columns()}"
             )
         if levels[-1] < 0.1 and not any("." in name for _, name in found):
             raise InputError(
@@ -254,8 +254,8 @@ def _per_unit_of(source: Source, config: TableConfig, name: str) -> str | None:
 def require_a_distribution(model: ForecastModel) -> None:
     if model.states in ("means", "interval"):
         raise InputError(
-            f"These forecasts are {'means' if model.states == 'means' else 'intervals'} alone. To be randomized or "
-            "recalibrated they need a deviation, or quantiles."
+            f"These forecasts are {'means' if model.states == 'means' else 'intervals'} alone. To be "
+            "randomized or recalibrated they need a deviation, or quantiles."
         )
 
 

@@ -23,6 +23,9 @@ _LEAST_STEPS, _USUAL_BATCH = 12, 256
 # A larger table gets larger steps, up to so many rows for each worker, and less patience.
 _STEPS_KEPT, _MOST_ROWS = 64, {"cpu": 2048, "cuda": 16_384}
 _ROWS_WAITED_FOR, _PATIENCES = 300_000, (3, 10)
+# Where most of many rows have one target, as claims do, each says little. Such a table gets smaller steps
+# from a smoother start, and more patience for its small gains.
+_FAINT_TIED, _FAINT_PACE, _FAINT_PATIENCE = 0.85, 0.3, 6
 
 
 @dataclass(frozen=True)
@@ -75,11 +78,14 @@ class ForecasterStage:
         from lightning_ccf.forecaster.network.building import build_network
         from lightning_ccf.forecaster.network.ensemble import MixtureNetwork
         from lightning_ccf.forecaster.network.events import EventNetwork, OutcomeNetwork
+        from lightning_ccf.forecaster.network.packed import PackedNetwork
 
         settings, target = self.config.forecaster, self.prepared.profile.target
         network = build_network(settings, self.prepared.profile)
         if settings.name == "paic":
             return module.PaicModule(network, self._train, target, settings.alpha)
+        if isinstance(network, PackedNetwork) and self._is_faint:
+            network.embedding.start_smooth()
         rows = self.feed(earlier).shard("train", 0)
         if isinstance(network, OutcomeNetwork):
             network.start_at_base_rate(torch.from_numpy(rows["y"]), torch.from_numpy(rows["weight"]))
@@ -95,12 +101,18 @@ class ForecasterStage:
         return self.prepared.rows("train").count
 
     @property
+    def _is_faint(self) -> bool:
+        return self.prepared.profile.target.tied >= _FAINT_TIED and self._rows >= _STEPS_KEPT * _USUAL_BATCH
+
+    @property
     def _train(self) -> TrainConfig:
         """The `train.*` keys, with those that are unset sized from the table."""
         train, scaling, (least, most) = self.config.train, self.config.scaling, _PATIENCES
         largest = _MOST_ROWS["cuda" if scaling.use_gpu else "cpu"] * scaling.max_workers
         rows = max(min(self._rows // _STEPS_KEPT, largest), _USUAL_BATCH, scaling.max_workers)
-        patience = max(min(round(_ROWS_WAITED_FOR / self._rows), most), least)
+        patience = max(
+            min(round(_ROWS_WAITED_FOR / self._rows), most), _FAINT_PATIENCE if self._is_faint else least
+        )
         return train.model_copy(
             update={"batch_size": train.batch_size or rows, "patience": train.patience or patience}
         )
@@ -109,7 +121,7 @@ class ForecasterStage:
         """Adam takes full steps even where batches hold no rare outcome, and would drive its chance to 0."""
         train = self._train
         in_a_batch = (1 - self.prepared.profile.target.tied) * train.batch_size
-        pace = min(1.0, in_a_batch / _STEADY_OUTCOMES)
+        pace = min(_FAINT_PACE if self._is_faint else 1.0, in_a_batch / _STEADY_OUTCOMES)
         return train.model_copy(update={"learning_rate": pace * train.learning_rate})
 
     def _start(self, network: "Network", rows: Batch) -> None:
@@ -125,4 +137,6 @@ class ForecasterStage:
         ties = torch.from_numpy(draws.random(len(chosen), np.float32))
         step = (self.prepared.profile.target.step or 0) / network.units.scale
         y = jittered(torch.from_numpy(rows["y"][chosen]), step, ties)
-        network.start_from(torch.from_numpy(rows["numbers"][chosen]), y)
+        network.start_from(
+            torch.from_numpy(rows["numbers"][chosen]), torch.from_numpy(rows["codes"][chosen]), y
+        )

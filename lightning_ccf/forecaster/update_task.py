@@ -45,7 +45,9 @@ class ForecasterUpdate(ForecasterTask):
 
     def stages(self, prepared: Location) -> Sequence[ForecasterStage]:
         table = PreparedTable(prepared)
-        stage = ForecasterStage(self.config, (table.for_refit() or table).shaped_for(self.config), is_refit=True)
+        stage = ForecasterStage(
+            self.config, (table.for_refit() or table).shaped_for(self.config), is_refit=True
+        )
         stage.check()
         return [stage]
 

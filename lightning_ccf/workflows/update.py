@@ -8,10 +8,10 @@ from lightning_ccf.core.config_loading import Overrides, flatten, parse_override
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
-from lightning_ccf.recommender.config import RecommenderConfig
-from lightning_ccf.recommender import update_task as of_recommender
-from lightning_ccf.forecaster import update_task as of_forecaster
 from lightning_ccf.data.reading.config import SourceConfig
+from lightning_ccf.forecaster import update_task as of_forecaster
+from lightning_ccf.recommender import update_task as of_recommender
+from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.running.opening import Place, open_config, open_run
 from lightning_ccf.store.migrations.configs import stamped
 from lightning_ccf.store.run_folder import UPDATES, RunFolder
@@ -41,7 +41,10 @@ def update(
         if not key.startswith(_KEYS if is_recommender else _FORECASTER_KEYS) or key.startswith(_SETTLED):
             raise InputError(f"{key} was settled when {run} was trained. To change it, train a new run.")
     folder, is_path = RunFolder(Location.of(out)), isinstance(data, str | os.PathLike)
-    settings = with_overrides((of_recommender if is_recommender else of_forecaster).settings_after(earlier), {"data.path": data if is_path else None})
+    settings = with_overrides(
+        (of_recommender if is_recommender else of_forecaster).settings_after(earlier),
+        {"data.path": data if is_path else None},
+    )
     config: Any = open_config(
         stamped(settings), overrides, None if is_path else data, folder.root, settings
     ).config
@@ -51,7 +54,9 @@ def update(
     given = flatten(parse_overrides(overrides))
     if left := [f"scaling.{key}={value}" for key, value in before.items() if f"scaling.{key}" not in given]:
         say(f"The update does not keep the run's {', '.join(left)}. Give such keys again if you want them.")
-    task = (of_recommender.UpdateTask if is_recommender else of_forecaster.ForecasterUpdate)(config, earlier=earlier)
+    task = (of_recommender.UpdateTask if is_recommender else of_forecaster.ForecasterUpdate)(
+        config, earlier=earlier
+    )
     if given_prepared(task):
         raise InputError(f"{data} is a prepared data set. Give --data the new rows as they were logged.")
     return run_to_the_end(task, folder, {UPDATES: task.earlier_fingerprint})

@@ -55,8 +55,9 @@ def accuracy_section(findings: Findings) -> list[Block]:
     rows = [(_measure(findings, key), *(own[key] for own in scores.values())) for key in scores[OURS]]
     source = f"{learned:,} of the run's rows" if learned else "one half of these rows to forecast the other"
     caption = (
-        f"The plain forecasts on {contest['rows']:,} rows. The challengers learned from {source}. The trees are "
-        "scikit-learn's, with no monotone constraint, and their interval is widened by split conformal prediction."
+        f"The plain forecasts on {contest['rows']:,} rows. The challengers learned from {source}. The trees "
+        "are scikit-learn's, with no monotone constraint, and their interval is widened by split conformal "
+        "prediction."
     )
     leads = [
         (
@@ -70,6 +71,6 @@ def accuracy_section(findings: Findings) -> list[Block]:
         for key, lead in own.items()
     ]
     heads = ("Against", "Measure", "Lead", f"{findings['confidence']:.0%} interval", "These forecasts are")
-    paired = "The lead is the challenger's loss less ours, paired row by row. The interval leaves out the luck of training."
+    paired = "The lead is the challenger's loss less ours. Its interval leaves out the luck of training."
     blocks: list[Block] = [Table(("Measure", *(_NAMES[name].capitalize() for name in scores)), rows, caption)]
     return blocks + [Table(heads, leads, paired)] * bool(leads)

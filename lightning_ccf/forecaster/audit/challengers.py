@@ -174,7 +174,7 @@ class _Contest:
         return _Answers(mean, np.sort(quantiles, 0).clip(*self.model.support.plain().reach))
 
     def _inputs(self, rows: _Rows, loss: str) -> tuple[Floats, Floats, Floats]:
-        """Features, targets and weights. Poisson's loss takes exposure as a weight, and others as a feature."""
+        """Features, targets and weights. Exposure is a weight for Poisson's loss, and else a feature."""
         if loss == "poisson":
             return rows.features, rows.y / rows.exposure.clip(min=1e-300), rows.weight * rows.exposure
         exposure = [rows.exposure] * bool(self.columns.exposure)

@@ -117,9 +117,9 @@ def summary(findings: Findings) -> list[str]:
         if moved := [entry for entry in findings["drift"] if entry["alarm"] and entry["kind"] == kind]:
             first = moved[0]
             lines.append(
-                f"These {subject} have drifted since training: {quoted([e['name'] for e in moved], 6)}. In the "
-                f"first, the share of rows at {first['moved_most']} went from {first['share_before']:.1%} to "
-                f"{first['share_now']:.1%}."
+                f"These {subject} have drifted since training: {quoted([e['name'] for e in moved], 6)}. In "
+                f"the first, the share of rows at {first['moved_most']} went from "
+                f"{first['share_before']:.1%} to {first['share_now']:.1%}."
             )
         else:
             lines.append(f"The {subject} have not drifted notably since training.")
@@ -148,9 +148,9 @@ def gate(findings: Findings, limit: float) -> dict[str, Any]:
 def drift_page(findings: Findings, lines: list[str]) -> str:
     entries = findings["drift"]
     caption = (
-        f"The population stability index (PSI) compares these rows with {findings['rows_before']:,} that the model "
-        f"learned from. An alarm needs an index of {NOTABLE_PSI:g} or more, and a change that is beyond chance. "
-        "Dates are left out."
+        f"The population stability index (PSI) compares these rows with {findings['rows_before']:,} that the "
+        f"model learned from. An alarm needs an index of {NOTABLE_PSI:g} or more, and a change that is "
+        "beyond chance. Dates are left out."
     )
     heads = (
         "Kind",

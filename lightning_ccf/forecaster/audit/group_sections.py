@@ -22,7 +22,7 @@ _ERRORS = (
 _AMOUNTS = " Actual over expected compares the sums of the amounts, with the very largest capped."
 _STATED_ALONE = {
     "means": "Means alone say nothing of the spread, so only each group's sum is tested.",
-    "interval": "Only the share of targets inside the interval is tested. One on an end counts in its favour.",
+    "interval": "Only the share of targets in the interval is tested. One on an end counts in its favour.",
 }
 _RATES = {
     "approved": "Approved",
@@ -120,9 +120,9 @@ def decisions(findings: Findings) -> list[Block]:
         ratio = f"{rates['approved'] / highest:.2f}" if highest else None
         rows.append({"Group": group["name"], "Rows": group["rows"], **shown, "Approval ratio": ratio})
     caption = (
-        "These are the plain forecasts' decisions. The ratio sets a group's approval rate against the highest "
-        f"among its column's groups of {_LEAST_COMPARED} rows or more. Calibrated forecasts can still give groups "
-        "unequal rates. evaluation.threshold and evaluation.tolerated_chance set the rule."
+        "These are the plain forecasts' decisions. The ratio sets a group's approval rate against the "
+        f"highest among its column's groups of {_LEAST_COMPARED} rows or more. Calibrated forecasts can "
+        "still give groups unequal rates. evaluation.threshold and evaluation.tolerated_chance set the rule."
     )
     return [Text(decision_in_words(findings)), _table(rows, caption, folded=len(rows) > 2 * _PLOTTED_GROUPS)]
 

@@ -31,8 +31,8 @@ def randomizing_in_words(findings: Findings) -> str:
         others.append(f"{amount(constant[key])} for a constant forecast")
     left = f"The {words} is {amount(served[key])}{', against ' * bool(others)}{' and '.join(others)}."
     bought = (
-        f"Randomized forecasts take the error of the worst {WORST_SHARE:.0%} of the rows, picked with the labels in "
-        f"hand, from {plain[_WORST]:.3f} to {served[_WORST]:.3f}. "
+        f"Randomized forecasts take the error of the worst {WORST_SHARE:.0%} of the rows, picked with the "
+        f"labels in hand, from {plain[_WORST]:.3f} to {served[_WORST]:.3f}. "
     )
     return f"{bought * bool(findings['baselines'])}{left} {certificate_in_words(findings['certificate'])}"
 

@@ -58,7 +58,7 @@ def audit_test_rows(
 def audit_new_rows(
     model: ForecastModel, source: Source, config: ForecasterConfig, learned: pa.Table | None, engine: Engine
 ) -> dict[str, Any]:
-    """`learned` is what the model learned from, if that is still there. Rows without targets show only drift."""
+    """`learned` is what the model learned from, unless that is gone. Rows without targets show only drift."""
     columns, notes, settings = model.profile.columns, [], config.evaluation
     if not _has_targets(source, columns.target):
         return _monitor(model, source, config, learned, engine)

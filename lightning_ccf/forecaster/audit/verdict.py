@@ -160,8 +160,8 @@ def _all_rows_in_words(findings: Findings) -> str:
         )
     if findings["states"] == "interval":
         return (
-            f"On {findings['rows']:,} rows the interval is {amount(plain['interval_width'])} wide on average, and "
-            f"holds {whole['coverage']:.1%} of the targets."
+            f"On {findings['rows']:,} rows the interval is {amount(plain['interval_width'])} wide on "
+            f"average, and holds {whole['coverage']:.1%} of the targets."
         )
     sentences = [
         f"On {findings['rows']:,} rows the {which}forecasts have a calibration error of "

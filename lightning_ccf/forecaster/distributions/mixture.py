@@ -80,7 +80,7 @@ class Mixture:
         return torch.where(reached > passed, self.atoms[passed.clamp(max=len(self.atoms) - 1)], x)
 
     def points(self, odds: Tensor, masses: Tensor) -> tuple[Tensor, Tensor]:
-        """Values and their chances, both `[points, rows]`: each component at these log `odds`, and the atoms."""
+        """Values and their chances, `[points, rows]`: each component at these log `odds`, and the atoms."""
         values = self.warp.inverse(self.locations.T + self.scales.T * odds[:, None, None]).flatten(0, 1)
         chances = (self.log_weights.exp().T * masses[:, None, None]).flatten(0, 1)
         if not len(self.atoms):

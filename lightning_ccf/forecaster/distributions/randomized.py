@@ -39,7 +39,7 @@ def dial_map(a: float, r: Tensor) -> Map:
 
 
 def approval_chance(good: Tensor, a: float, tolerated_chance: float) -> Tensor:
-    """The share of draws that leave a bad target at most the tolerated chance. `Phi(good)` is a good one's."""
+    """The share of draws under which a row is approved. `Phi(good)` is its plain chance of a good target."""
     needed = ndtri(good.new_tensor(1 - tolerated_chance))
     return ndtr((a * good - needed) / math.sqrt(1 - a**2)) if a < 1 else (good >= needed).double()
 

@@ -43,4 +43,4 @@ def fit_groups(z: NDArray[np.float64], group: NDArray[np.int64], groups: int) ->
 
 
 def recalibration_map(table: Tensor, group: Tensor) -> PiecewiseLinear:
-    return PiecewiseLinear(table[group], torch.from_numpy(SCORES).expand(len(group), -1))
+    return PiecewiseLinear(table[group], torch.from_numpy(SCORES).expand(group.shape[0], -1))

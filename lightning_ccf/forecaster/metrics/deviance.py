@@ -1,4 +1,4 @@
-"""The deviance, by which means are compared: Poisson's for counts, Tweedie's for losses, else squared error."""
+"""The deviance of means: Poisson's for counts, Tweedie's for losses, and otherwise the squared error."""
 
 from torch import Tensor
 from torch.special import xlogy

@@ -20,7 +20,7 @@ class Network(nn.Module, ABC):
         super().__init__()
         self.units = profile.target.values
 
-    def start_from(self, numbers: Tensor, y: Tensor) -> None:
+    def start_from(self, numbers: Tensor, codes: Tensor, y: Tensor) -> None:
         """Set the first weights from some training rows. By default they stay random."""
 
     @abstractmethod

@@ -6,21 +6,19 @@ import torch
 from torch import Tensor, nn
 
 from lightning_ccf.forecaster.network.numbers import NumberInputs
+from lightning_ccf.forecaster.network.trend import Trend
 from lightning_ccf.forecaster.table.profile import Profile
 
 # One effect moves the forecast's location. The other moves its chance of lying on a bound.
 LOCATION, BOUNDS = 0, 1
-_YEAR = 365.2425
-_FIRST_WEIGHT, _CURVE_PACE, _GAIN_PACE, _SLOPE_PACE = 0.003, 0.6, 0.5, 0.2
-# The time is stretched by this for the ridge regression, so that the trend is all but unpenalised.
-_FREE = 100.0
+_FIRST_WEIGHT, _CURVE_PACE, _GAIN_PACE = 0.003, 0.6, 0.5
 
 
 class DirectEffects(nn.Module):
-    """A rising or falling curve for each feature in `signs`, and a straight line in time.
+    """A rising or falling curve for each feature in `signs`, and any trend.
 
-    The layers see neither these features nor the time, but set each curve's height and the line's slope from
-    the other features. So no weights can turn a curve round, and the line goes on past the last day.
+    The layers do not see these features, but set each curve's height from the others. So no weights can turn
+    a curve round.
     """
 
     mask: Tensor
@@ -28,21 +26,15 @@ class DirectEffects(nn.Module):
     signs: Tensor
     pace: Tensor
     first_curves: Tensor
-    first_slopes: Tensor
 
     def __init__(
         self, profile: Profile, signs: Mapping[str, int], inputs: NumberInputs, members: int
     ) -> None:
         super().__init__()
         names, self.lines = profile.columns.numeric_features, inputs.slope.shape[1]
-        self.time = names.index(profile.trend_column) if profile.trend_column else None
-        self.size = 2 * (len(signs) + (self.time is not None))
-        self.has_seasons = profile.has_seasons
-        if profile.trend_column:
-            self.times = profile.numeric[profile.trend_column]
-            self.first, self.last = (self.times.standardise(self.times.quantiles[end]) for end in (0, -1))
-        # With less than a year, the month would only number the days once more.
-        unread = {*signs, *([] if self.has_seasons else profile.slow_columns)}
+        self.trend = Trend(profile, self.lines) if profile.trend_column else None
+        self.size = 2 * (len(signs) + (self.trend is not None))
+        unread = {*signs, *(self.trend.unread if self.trend else ())}
         places = torch.tensor([names.index(name) for name in signs], dtype=torch.long)
         mask = torch.tensor([float(name not in unread) for name in names]).repeat_interleave(self.lines)
         pace = _CURVE_PACE / (inputs.slope[places] != 0).sum(1).sqrt()
@@ -51,50 +43,40 @@ class DirectEffects(nn.Module):
         self.register_buffer("signs", torch.tensor([*signs.values()]).float()[:, None], persistent=False)
         self.register_buffer("pace", pace[:, None, None], persistent=False)
         self.register_buffer("first_curves", torch.full((len(signs), self.lines, 2), _FIRST_WEIGHT))
-        self.register_buffer("first_slopes", torch.zeros(2))
         self.curves = nn.Parameter(torch.zeros(members, len(signs), self.lines, 2)) if signs else None
 
-    def with_season(self, numbers: Tensor) -> Tensor:
-        """Put the day of the year in the place of the time, spread over the time's own range."""
-        if not self.has_seasons:
-            return numbers
-        years = (self.times.median + self.times.scale * numbers[:, self.time, None].nan_to_num()) / _YEAR
-        season = self.first + (years - years.floor()) * (self.last - self.first)
-        return torch.where(
-            torch.arange(numbers.shape[1], device=numbers.device) == self.time, season, numbers
-        )
+    def for_layers(self, inputs: Tensor, numbers: Tensor) -> Tensor:
+        """The inputs without those that have direct effects. Any seasons take the place of the time."""
+        inputs = inputs * self.mask
+        if self.trend is None or not self.trend.has_seasons:
+            return inputs
+        start = self.trend.place * self.lines
+        return torch.cat([inputs[:, :start], self.trend.seasons(numbers), inputs[:, start + self.lines :]], 1)
 
     def _signed(self, inputs: Tensor) -> Tensor:
         return inputs.unflatten(1, (-1, self.lines)).index_select(1, self.places) * self.signs
 
-    def _time(self, numbers: Tensor) -> Tensor:
-        """The trend is followed for as long again as it was seen, and is level from there on."""
-        span = self.last - self.first
-        return numbers[:, self.time].nan_to_num().clamp(self.first - span, self.last + span)
-
-    def forward(self, inputs: Tensor, numbers: Tensor, outputs: Tensor) -> Tensor:
+    def forward(self, inputs: Tensor, numbers: Tensor, codes: Tensor, outputs: Tensor) -> Tensor:
         """Sum the effects as `[rows, members, 2]`. `outputs` is the layers' say, `[rows, members, size]`."""
-        outputs, parts = outputs.unflatten(2, (-1, 2)), []
+        outputs = outputs.unflatten(2, (-1, 2))
+        parts = [self.trend(numbers, codes, outputs[:, :, -1])] if self.trend else []
         if self.curves is not None:
             weights = (self.first_curves + self.pace * self.curves).abs()
             curves = (self._signed(inputs)[:, None, :, :, None] * weights).sum(3)
             gains = outputs[:, :, : len(self.places)] * _GAIN_PACE / self.first_curves.sum(1).clamp(min=1)
             parts.append((curves * gains.clamp(-10, 10).exp()).sum(2))
-        if self.time is not None:
-            slopes = self.first_slopes + _SLOPE_PACE * outputs[:, :, -1]
-            parts.append(slopes * self._time(numbers)[:, None, None])
         return sum(parts[1:], parts[0])
 
-    def regressors(self, inputs: Tensor, numbers: Tensor) -> Tensor:
-        """What a regression needs in order to find the effects' start, as `[rows, regressors]`."""
-        time = [] if self.time is None else [_FREE * self._time(numbers)[:, None]]
-        return torch.cat([self._signed(inputs).flatten(1), *time], 1)
+    def regressors(self, inputs: Tensor, numbers: Tensor, codes: Tensor) -> Tensor:
+        """The layers' inputs, and then what a regression needs in order to find the effects' start."""
+        trend = [self.trend.regressors(numbers, codes)] if self.trend else []
+        return torch.cat([self.for_layers(inputs, numbers), self._signed(inputs).flatten(1), *trend], 1)
 
     def start_at(self, weights: Tensor) -> None:
-        """Take the weights of `regressors`. A curve loses its wrong turns, and keeps its overall rise."""
-        if self.time is not None:
-            weights, self.first_slopes[LOCATION] = weights[:-1], _FREE * weights[-1]
-        weights = weights.view(-1, self.lines)
+        """Take the effects' own `regressors`' weights. A curve loses its wrong turns, and keeps its rise."""
+        if self.trend:
+            self.trend.start_at(weights[-self.trend.size :])
+        weights = weights[: len(self.places) * self.lines].view(-1, self.lines)
         rising = weights.clamp(min=0)
         kept = weights.sum(1, keepdim=True).clamp(min=0) / rising.sum(1, keepdim=True).clamp(min=1e-12)
         self.first_curves[:, :, LOCATION] += rising * kept

@@ -1,6 +1,7 @@
 """The dial's default base `G`: an ensemble whose members each forecast a mixture."""
 
 import math
+from functools import partial
 from typing import NamedTuple
 
 import torch
@@ -107,15 +108,18 @@ class MixtureNetwork(PackedNetwork, StartsAtRidge):
         # It is set from validation rows; see MixtureModule.
         self.register_buffer("adjustment", torch.tensor([0.0, 1.0]))
 
-    def start_from(self, numbers: Tensor, y: Tensor) -> None:
+    def start_from(self, numbers: Tensor, codes: Tensor, y: Tensor) -> None:
         if self.hazard:
             sizes = self.hazard.size(self.hazard.events(torch.zeros(()), numbers[:, -1]))
             numbers, y = numbers[:, :-1], self._grown(y, 1 / sizes)
         if self.effects is None:
-            return super().start_from(numbers, y)
-        every = self.inputs(self.effects.with_season(numbers))
-        regressors = torch.cat([every * self.effects.mask, self.effects.regressors(every, numbers)], 1)
-        return self.effects.start_at(self.fit_ridge(regressors, y))
+            return super().start_from(numbers, codes, y)
+        regressors = partial(self.effects.regressors, self.inputs(numbers), numbers, codes)
+        weights = self.fit_ridge(regressors(), y)
+        if self.effects.trend:
+            self.effects.trend.find_steps(numbers, regressors(), self.warp().forward(y)[0])
+            weights = self.fit_ridge(regressors(), y)
+        return self.effects.start_at(weights)
 
     def _grown(self, y: Tensor, factor: Tensor) -> Tensor:
         """Multiply standardised targets as if they were in their own units. The first atom is 0."""
@@ -147,7 +151,7 @@ class MixtureNetwork(PackedNetwork, StartsAtRidge):
         return torch.cat([locations, log_scales, self.kept(logits.log_softmax(2), log_factors)], 2)
 
     def _exposed(self, locations: Tensor, log_scales: Tensor, logits: Tensor, exposure: Tensor) -> Tensor:
-        """A target is 0 if no event came. Otherwise it grows with the number of events that are then expected."""
+        """A target is 0 if no event came. Otherwise it grows with the events that are then expected."""
         assert self.hazard is not None and self.widening is not None
         count, warp = self.components, self.warp()
         events = self.hazard.events(self.start[:, 3 * count, None] - logits[:, :, count, None], exposure)

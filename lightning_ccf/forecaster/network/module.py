@@ -110,6 +110,8 @@ class LikelihoodModule(ForecasterModule):
         super().__init__(model, train, target, {"nll": 1.0})
         self.average = WeightAverage(model, share=_recent_tenth, kept_buffers=["temperature", "adjustment"])
         self.validation_means = MeanScores(validated)
+        # Rows on the commonest target add little to the loss, and so little to any gain.
+        self.least_gain = _LEAST_GAIN * min(2 * (1 - target.tied), 1)
         self.register_state_dict_post_hook(_to_stored_names)
         self.register_load_state_dict_pre_hook(_from_stored_names)
 
@@ -127,10 +129,10 @@ class LikelihoodModule(ForecasterModule):
         return self.trainer.state.fn == TrainerFn.FITTING and not self.trainer.sanity_checking
 
     def last_progress(self, curve: Sequence[Mapping[str, float]], best: int) -> int:
-        """The last epoch that gained `_LEAST_GAIN` on the one that made progress before it."""
+        """The last epoch that gained `least_gain` on the one that made progress before it."""
         losses, last = [row["validation/loss"] for row in curve], 0
         for epoch, loss in enumerate(losses):
-            last = epoch if loss < losses[last] - _LEAST_GAIN else last
+            last = epoch if loss < losses[last] - self.least_gain else last
         return last + 1
 
     def on_before_optimizer_step(self, optimizer: Any) -> None:

@@ -67,6 +67,13 @@ class NumberEmbedding(nn.Module):
             of_lines, of_waves = torch.randn(columns, lines, width), torch.randn(columns, _WAVES, width)
             self.weight = nn.Parameter(torch.cat([0.2 * of_lines, 0.1 * of_waves], 1))
 
+    @torch.no_grad()
+    def start_smooth(self) -> None:
+        """Take the roughness out of the random start. A faint signal would never overwrite it."""
+        if self.embeds:
+            self.weight[:, 1:-_WAVES] = 0
+            self.weight[:, -_WAVES:] /= 10
+
     def forward(self, inputs: Tensor) -> Tensor:
         """Embed `NumberInputs`'s `[rows, columns * lines]` as `[rows, size]`."""
         if not self.embeds:

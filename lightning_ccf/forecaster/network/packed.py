@@ -19,7 +19,7 @@ ENDLESS = 1e4
 
 
 class Passed(NamedTuple):
-    """The `inputs` that the layers read; their `outputs`, and any direct `effects`, both `[rows, members, ...]`.
+    """The layers' `inputs`; and their `outputs` and any direct `effects`, both `[rows, members, ...]`.
 
     `exposure` is `[rows, 1, 1]`, and means something only to a network with a hazard.
     """
@@ -85,11 +85,14 @@ class PackedNetwork(Network):
         if self.effects is None:
             inputs = self.inputs(numbers)
             return Passed(inputs, self._outputs(inputs, numbers, codes), None, exposure)
-        every = self.inputs(self.effects.with_season(numbers))
-        inputs, size = every * self.effects.mask, self.effects.size
+        every = self.inputs(numbers)
+        inputs, size = self.effects.for_layers(every, numbers), self.effects.size
         outputs = self._outputs(inputs, numbers, codes)
         return Passed(
-            inputs, outputs[:, :, :-size], self.effects(every, numbers, outputs[:, :, -size:]), exposure
+            inputs,
+            outputs[:, :, :-size],
+            self.effects(every, numbers, codes, outputs[:, :, -size:]),
+            exposure,
         )
 
     def _outputs(self, inputs: Tensor, numbers: Tensor, codes: Tensor) -> Tensor:

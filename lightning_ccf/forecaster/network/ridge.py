@@ -22,7 +22,7 @@ class StartsAtRidge(Network):
         self.register_buffer("intercept", torch.zeros(()))
         self.register_buffer("residual", torch.ones(()))
 
-    def start_from(self, numbers: Tensor, y: Tensor) -> None:
+    def start_from(self, numbers: Tensor, codes: Tensor, y: Tensor) -> None:
         self.fit_ridge(self.inputs(numbers), y)
 
     @torch.no_grad()

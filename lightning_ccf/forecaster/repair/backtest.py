@@ -28,9 +28,12 @@ _MONTH, _SHARE_AHEAD, _LEAST_HORIZONS, _MOST_HORIZONS = 30.0, 1 / 12, 6, 24
 _STEPS_AHEAD, _LEAST_STEPS = 15, 8
 # In horizons; and in rows with nothing to correct.
 _HALF_LIVES, _CALM_ROWS = (0.07, 0.15, 0.3, 0.6, 1.2, 2.4), (1.0, 10.0, 100.0)
-_MOST_COLUMNS, _LEAST_EVIDENCE = 8, 1.0
+_MOST_COLUMNS, _LEAST_EVIDENCE = 8, 0.5
 # The spread is that of about so many of the latest rows, and of no less than so many horizons.
 _ROWS_FOR_SPREAD, _HORIZONS_FOR_SPREAD = 300, 2.0
+# The trend and the seasons were fitted with hindsight, which hides most of a slow error: the more, the fewer
+# horizons there are. Divided by their number, this is how many times its variance is added.
+_HINDSIGHT, _MOST_HINDSIGHT, _ROWS_IN_A_STRETCH = 54.0, 4.0, 10
 _ORDINARY = 4.0
 
 
@@ -56,7 +59,8 @@ def followed(model: ForecastModel, settings: ModelConfig, table: pa.Table) -> Fo
     # What each row's level would have been, from half a horizon and from two horizons before it.
     lags = np.array([[(ahead + 1) // 2], [2 * ahead]])
     known, levels = np.zeros((2, len(table))), {}
-    for column, groups, count in _series(model, settings, table):
+    series = _series(model, settings, table)
+    for column, groups, count in series:
         left = weight * (score - information * known[0])
         curves = _level_curves(groups, count, steps, left, weight * information, ahead)
         known += np.where(steps >= lags, curves[groups, (steps - lags).clip(min=0)], 0)
@@ -65,6 +69,9 @@ def followed(model: ForecastModel, settings: ModelConfig, table: pa.Table) -> Fo
     # Where most targets are one value, a change of spread would mostly change that value's chance.
     if profile.target.tied < 0.5:
         variance, growth = _spread(z - known, weight, ages / ahead, table[IS_HELD].to_numpy())
+        slow = max(_slow_variance(z - known[0], weight, groups, ages // ahead) for _, groups, _ in series)
+        unseen = slow * min(_HINDSIGHT / (span / (ahead * step)), _MOST_HINDSIGHT)
+        variance, growth = variance + unseen, growth + unseen / 2
     recency = Recency(
         end=end,
         horizon=ahead * step,
@@ -123,3 +130,11 @@ def _spread(errors: Floats, weight: Floats, ages: Floats, is_held: NDArray[np.bo
     memory = max(_HORIZONS_FOR_SPREAD, np.sort(ages)[:_ROWS_FOR_SPREAD][-1])
     near, far = np.average(squares, 1, weight * np.exp(-ages / memory) + 1e-300)
     return max(float(near), 0.01), max(float(far - near), 0) / 1.5
+
+
+def _slow_variance(errors: Floats, weight: Floats, groups: Places, stretches: Places) -> float:
+    """The mean square of a series' mean error over one horizon."""
+    cells = np.unique(groups * (stretches.max() + 1) + stretches, return_inverse=True)[1]
+    sums, weights = (np.bincount(cells, own) for own in (weight * errors.clip(-_ORDINARY, _ORDINARY), weight))
+    usable = (np.bincount(cells) >= _ROWS_IN_A_STRETCH) & (weights > 0)
+    return float((sums[usable] ** 2 / weights[usable]).sum() / weight.sum())

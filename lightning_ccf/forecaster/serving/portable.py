@@ -1,4 +1,4 @@
-"""Functions that ONNX runtimes lack in float64, or compute badly in the tails, written with those they have."""
+"""Functions that ONNX runtimes lack in float64, or compute badly in the tails, written with others."""
 
 import math
 from collections.abc import Callable
@@ -86,7 +86,6 @@ def _cosh(x: Tensor) -> Tensor:
 
 
 def _clamp(x: Tensor, min: Any = None, max: Any = None) -> Tensor:
-    """The exporter would round limits that are plain numbers to float32."""
     x = x if min is None or (isinstance(min, float) and math.isinf(min)) else x.maximum(_like(x, min))
     return x if max is None or (isinstance(max, float) and math.isinf(max)) else x.minimum(_like(x, max))
 
@@ -109,6 +108,9 @@ _REPLACEMENTS: dict[Any, Callable[..., Tensor]] = {
     **dict.fromkeys((torch.asinh, Tensor.asinh), _asinh),
     **dict.fromkeys((torch.sinh, Tensor.sinh), _sinh),
     **dict.fromkeys((Tensor.clamp, Tensor.clamp_), _clamp),
+    # The exporter names a node for its function, and `mean` is taken by an output.
+    Tensor.mean: lambda x, dim, keepdim=False: x.sum(dim, keepdim=keepdim) / x.shape[dim],
+    Tensor.masked_fill: lambda x, mask, value: torch.where(mask, _like(x, value), x),
     Tensor.cosh: _cosh,
     Tensor.sigmoid: _sigmoid,
     Tensor.logsumexp: _log_sum,
@@ -116,8 +118,14 @@ _REPLACEMENTS: dict[Any, Callable[..., Tensor]] = {
 }
 
 
+# The exporter would round the plain numbers in these to float32.
+_ARITHMETIC = {"add", "sub", "rsub", "mul", "div", "rdiv", "lt", "le", "gt", "ge", "where"}
+
+
 class PortableFunctions(TorchFunctionMode):
     """Within it, torch's own versions of these functions are replaced."""
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if getattr(func, "__name__", "").strip("_") in _ARITHMETIC and args[0].dtype == torch.float64:
+            args = [_like(args[0], each) if isinstance(each, float) else each for each in args]
         return _REPLACEMENTS.get(func, func)(*args, **(kwargs or {}))

@@ -14,7 +14,7 @@ from lightning_ccf.forecaster.table.profile import FARTHEST, Profile
 
 @dataclass(frozen=True)
 class Cells:
-    """`numbers` (float64, NaN for a gap) and `codes` are `[rows, columns]`. The dicts give a column's place."""
+    """`numbers` (NaN for a gap) and `codes` are `[rows, columns]`. The dicts give each column's place."""
 
     profile: Profile
     numbers: Tensor

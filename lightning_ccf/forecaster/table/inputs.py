@@ -53,4 +53,6 @@ def open_input(config: TableConfig, rating_features: Callable[[str], RatingFeatu
     columns, guesses = choose_columns(sources[0], config)
     rows, *test_rows = (FileRows(source, RowTyper(columns)) for source in sources)
     summary = InputSummary(digest([s.fingerprint for s in sources]), sum(s.size for s in sources))
-    return TableInput(rows, summary, next(iter(test_rows), None), guesses=tuple(guesses), merged=(sources[0].fingerprint,))
+    return TableInput(
+        rows, summary, next(iter(test_rows), None), guesses=tuple(guesses), merged=(sources[0].fingerprint,)
+    )

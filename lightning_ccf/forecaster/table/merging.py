@@ -37,7 +37,8 @@ def new_input(old: PreparedTable, config: TableConfig) -> TableInput:
     typer = RowTyper(columns)
     if lacking := [name for name in typer.needed if not source.has_column(name)]:
         raise InputError(
-            f"The new rows lack these columns of the run's table: {listing(lacking)}. {source.describe_columns()}"
+            f"The new rows lack these columns of the run's table: {listing(lacking)}. "
+            f"{source.describe_columns()}"
         )
     known = {*map(folded, (*typer.needed, *config.ignore, *old.contents.left_out))}
     added = [n for at, n in enumerate(source.columns) if not {folded(n), str(at)} & known]
@@ -52,10 +53,17 @@ def new_input(old: PreparedTable, config: TableConfig) -> TableInput:
     return TableInput(FileRows(source, typer), summary)
 
 
-def merge_table(old: PreparedTable, new: TableInput, settings: ForecasterConfig, out: Location, engine: Engine) -> None:
+def merge_table(
+    old: PreparedTable, new: TableInput, settings: ForecasterConfig, out: Location, engine: Engine
+) -> None:
     """A row that was sent before counts once. One whose id is known replaces the old row."""
     assert isinstance(new.rows, FileRows)
-    config, seed, columns, whole = settings.data, settings.seed, new.rows.typer.columns, old.for_refit() or old
+    config, seed, columns, whole = (
+        settings.data,
+        settings.seed,
+        new.rows.typer.columns,
+        old.for_refit() or old,
+    )
     earlier = _Stored(new.rows.typer, (whole.rows("train"), whole.rows("validation")))
     had, got = (
         np.concatenate(list(engine.map(partial(_keys_of_part, rows), rows.parts, "Matching rows")), 1)
@@ -67,10 +75,13 @@ def merge_table(old: PreparedTable, new: TableInput, settings: ForecasterConfig,
     is_replaced = np.isin(had[_NAME], got[_NAME, ~is_resent]) & is_named
     if (count := int((~is_resent).sum())) < LEAST_ROWS["test"]:
         raise InputError(
-            f"{config.path} has {count} rows with a target that the run has not learned already, and an update "
-            f"needs {LEAST_ROWS['test']}."
+            f"{config.path} has {count} rows with a target that the run has not learned already, and an "
+            f"update needs {LEAST_ROWS['test']}."
         )
-    counted = {"were sent before, and count once": is_resent, "have a known id, and replace the old row": is_replaced}
+    counted = {
+        "were sent before, and count once": is_resent,
+        "have a known id, and replace the old row": is_replaced,
+    }
     notes = [f"Rows that {words}: {flags.sum():,}" for words, flags in counted.items() if flags.any()]
     survey = Survey.of(earlier, engine)
     assert survey.sample.table is not None

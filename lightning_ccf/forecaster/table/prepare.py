@@ -152,7 +152,9 @@ def write_parts(
             written.merge(result)
             kept, rejected = kept + sum(map(result.rows, SPLITS)), rejected + result.rejected
         if writer.path:
-            check_rejected_share(config.model_copy(update={"path": writer.path}), kept, rejected, out / "rejected")
+            check_rejected_share(
+                config.model_copy(update={"path": writer.path}), kept, rejected, out / "rejected"
+            )
     counts = {split: written.rows(split) for split in SPLITS}
     _require_rows(counts, (columns.time if config.splits_by_time else columns.user) or "")
     profile, whole = (

@@ -20,8 +20,6 @@ _STRAY, _CLEAR_OF_ZERO = 30, 10
 _MANY_ZEROS = 1 / 16
 # An outcome with less than this share is rare. With this many rows, half of its chance is its base rate.
 _RARE, _PRIOR_ROWS = 0.05, 6
-# Only times that overlap their own first weeks a year later can tell a season from a trend.
-_DAYS_FOR_SEASONS = 400
 
 
 class Stored(BaseModel):
@@ -262,11 +260,6 @@ class Profile(Stored):
         return (
             [time, *(n for n, of in self.columns.date_parts.items() if of == (time, "month"))] if time else []
         )
-
-    @property
-    def has_seasons(self) -> bool:
-        time = self.trend_column
-        return time in self.columns.dates and np.ptp(self.numeric[time].quantiles).item() >= _DAYS_FOR_SEASONS
 
     @property
     def event_words(self) -> str:

@@ -8,8 +8,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from lightning_ccf.forecaster.config import ForecasterConfig
 from lightning_ccf.core.seeds import derive_seed, uniform
+from lightning_ccf.forecaster.config import ForecasterConfig
 from lightning_ccf.forecaster.table.keys import ROW_KEY, UNIT_KEY
 from lightning_ccf.forecaster.table.profile import Columns
 
@@ -62,7 +62,7 @@ class RandomSplitter:
 
 @dataclass(frozen=True)
 class DaySplitter:
-    """Holds out a `share` of whole days. Rows of one day share its luck, which a model could learn by heart."""
+    """Holds out a `share` of whole days, since a model could learn the luck that a day's rows share."""
 
     seed: int
     share: float

@@ -170,8 +170,8 @@ def _require_exposed(table: pa.Table, columns: Columns, where: Where) -> None:
     ):
         if faulty.any():
             raise InputError(
-                f"The target column {columns.target!r} holds {y[_first(faulty)]:g} in {where(_first(faulty))}. "
-                f"{cause}. Mend or remove the row."
+                f"The target column {columns.target!r} holds {y[_first(faulty)]:g} in "
+                f"{where(_first(faulty))}. {cause}. Mend or remove the row."
             )
 
 

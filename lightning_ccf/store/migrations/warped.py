@@ -80,7 +80,7 @@ class WarpedNetwork(StartsAtRidge):
         return Chain(self.warp(), place, SkewAndTails(skew, log_tails.exp()), tempered)
 
     @torch.no_grad()
-    def start_from(self, numbers: Tensor, y: Tensor) -> None:
-        super().start_from(numbers, y)
+    def start_from(self, numbers: Tensor, codes: Tensor, y: Tensor) -> None:
+        super().start_from(numbers, codes, y)
         # Where little noise is left, a small change of the warp is a large change of the fit.
         self.warp.pace.copy_((3 * self.residual).clamp(max=1))

@@ -9,6 +9,7 @@ from scipy import stats
 from benchmarks.simulated_tables import perfect_forecasts
 from lightning_ccf import audit, forecast
 from lightning_ccf.forecaster.audit import verdict
+from lightning_ccf.forecaster.audit.randomizing_section import certificate_in_words, randomizing_in_words
 from tests.forecasters import mixed_table
 
 PERFECT = perfect_forecasts(4000)
@@ -85,7 +86,7 @@ def test_one_heavy_user_neither_raises_an_alarm_nor_silences_one(findings_of):
 def test_the_certificate_says_when_it_counts_sets_of_rows(findings_of):
     table = PERFECT.assign(person=np.arange(len(PERFECT)) // 2)
     for key, counts_sets in (("data.ignore=person", False), ("data.user=person", True)):
-        words = verdict.certificate_in_words(findings_of(table, key, "forecaster.a=0.05")["certificate"])
+        words = certificate_in_words(findings_of(table, key, "forecaster.a=0.05")["certificate"])
         assert ("each such set once" in words) == counts_sets
 
 
@@ -127,7 +128,9 @@ def test_the_dial_is_fitted_on_rows_of_a_file_that_are_not_audited(findings_of):
     findings = findings_of(perfect_forecasts(6000, planted_shift=1.0), "forecaster.worst_group=0.03")
     assert findings["rows"] == findings["certificate"]["rows"] == pytest.approx(5100, abs=100)
     assert findings["metrics"]["worst_group@0.2"] < 0.05
-    assert "every group of 20% or more" in verdict.summary(findings)[2]
+    assert re.search(
+        "width is .* without randomizing .* every group of 20% or more", randomizing_in_words(findings)
+    )
 
 
 def test_served_forecasts_can_be_certified_later_from_their_r(findings_of):
@@ -171,7 +174,7 @@ QUANTILES = as_quantiles(PERFECT[:50], ("q0.05", "q0.5", "q0.9"))
         (PERFECT[:50].assign(y=np.arange(50) % 2, p=30).drop(columns="mean"), [], ["'p' is 30", "0 and 1"]),
         (PERFECT[:50].assign(probability=0.5).drop(columns="mean"), [], ["more than two values"]),
         (PERFECT[:50], ["forecaster.repair_groups=region"], ["lccf repair"]),
-        (PERFECT[:50].drop(columns="deviation"), [], ["mean and deviation"]),
+        (PERFECT[:50].drop(columns="mean"), [], ["a column mean", "lower and upper"]),
         (PERFECT[:50].assign(y=1), [], ["constant"]),
         (PERFECT[:5], [], ["at least 10"]),
         (PERFECT[:200].assign(r=0.5), [], ["'r' is not spread evenly"]),

@@ -67,7 +67,7 @@ def test_quantiles_are_tested_at_their_levels_and_not_between_them(findings_of, 
     assert not names(findings_of(table))
     findings = findings_of(table.assign(y=table["y"] * np.where(table["depot"] == "west", 2, 1)))
     assert names(findings)[0] == "depot: west"
-    assert "quantile is too low" in verdict.summary(findings)[0]
+    assert "quantile is too low" in verdict.summary(findings)[2]
 
 
 @pytest.mark.parametrize("atom", [0.0, 30.0])

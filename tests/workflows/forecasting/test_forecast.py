@@ -14,7 +14,7 @@ from lightning_ccf import InputError, forecast
 from tests.forecasters import fitted, mixed_table
 
 ROWS = mixed_table(600, seed=1).drop(columns=["y", "sex"])
-COLUMNS = ["median", "lower", "upper", "q0.05", "q0.5", "q0.95", "r", "unseen"]
+COLUMNS = ["median", "lower", "upper", "mean", "q0.05", "q0.5", "q0.95", "r", "unseen"]
 
 
 def test_a_run_has_its_metrics_and_report(forecaster_run):
@@ -38,6 +38,7 @@ def test_the_command_prints_what_python_computes(lccf, forecaster_run, tmp_path)
         [
             own.median,
             *own.plain().quantile([[0.05], [0.95]]),
+            own.mean,
             *own.quantile([[0.05], [0.5], [0.95]]),
             own.r,
             own.unseen,
@@ -85,7 +86,7 @@ def test_files_and_folders_hold_the_same_rows_in_order(forecaster_run, tmp_path)
     rows[:250].to_csv(tmp_path / "in" / "a.csv", index=False)
     rows[250:].to_parquet(tmp_path / "in" / "b.parquet")
     expected = forecast(forecaster_run, input=rows, quantiles=[0.9, 0.1])
-    assert list(expected) == ["row", "median", "lower", "upper", "q0.1", "q0.9", "unseen"]
+    assert list(expected) == ["row", "median", "lower", "upper", "mean", "q0.1", "q0.9", "unseen"]
     assert list(expected["row"]) == list(range(1, 601))
     for name, read in (("f.csv", pd.read_csv), ("f.parquet", pd.read_parquet), ("parts", pd.read_parquet)):
         written = forecast(forecaster_run, input=tmp_path / "in", quantiles=[0.1, 0.9], out=tmp_path / name)

@@ -153,6 +153,6 @@ def test_far_targets_and_rare_outcomes_are_exported(tmp_path, kind):
     given = {"numbers": table[["hours"]][:50].to_numpy(), "codes": np.zeros((50, 0), np.int64)}
     answers = np.transpose(onnxruntime.InferenceSession(graph).run(None, given))
     expected = forecast(tmp_path / "run", input=table[:50]).filter(
-        ["median", "lower", "upper", "probability"]
+        ["median", "lower", "upper", "probability", "mean"]
     )
-    np.testing.assert_allclose(answers, expected, rtol=5e-3)
+    np.testing.assert_allclose(answers, expected, rtol=1e-5)

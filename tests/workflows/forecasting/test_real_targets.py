@@ -11,6 +11,7 @@ from benchmarks.forecaster_peers import split_rows
 from benchmarks.simulated_tables import loan_losses
 from lightning_ccf import InputError, audit, forecast
 from lightning_ccf.forecaster.audit import verdict
+from lightning_ccf.forecaster.audit.randomizing_section import randomizing_in_words
 from tests.forecasters import fitted, task_on
 
 QUANTILES = ["median", "lower", "upper", "q0.05", "q0.5", "q0.95"]
@@ -135,7 +136,9 @@ def test_noise_does_not_hide_a_biased_group_and_the_report_says_what_to_do(forec
 def test_the_price_list_and_the_certificates_advice_come_true(forecaster_run, tmp_path):
     findings = audit(forecaster_run, out=tmp_path).attrs
     advice, prices = findings["certificate"]["advice"], pd.DataFrame(findings["trade_off"]).set_index("a")
-    assert f"forecaster.a={advice['a']:g} and at least {advice['rows_needed']}" in findings["summary"][2]
+    assert f"forecaster.a={advice['a']:g} and at least {advice['rows_needed']}" in randomizing_in_words(
+        findings
+    )
     followed = audit(forecaster_run, {"forecaster.a": advice["a"]}, out=tmp_path).attrs["certificate"]
     assert followed["groups"][2]["error_bound"] == pytest.approx(advice["certified"], abs=0.12)
     rows = split_rows(forecaster_run / "prepared")["validation"]

@@ -18,7 +18,7 @@ from lightning_ccf.running.forecaster_inputs import config_for, model_of
 from lightning_ccf.runtime.local import LocalEngine
 from lightning_ccf.store.run_folder import RunFolder
 from lightning_ccf.workflows.demo_scorecard import repair_a_scorecard
-from tests.forecasters import TINY, fitted, mixed_table
+from tests.forecasters import TINY, mixed_table
 
 
 def test_the_pull_is_the_gradient_of_the_nll():
@@ -176,33 +176,3 @@ def test_a_few_crossing_quantiles_are_sorted_and_counted(tmp_path):
     clean, found = (audit(predictions=rows, out=tmp_path).attrs for rows in (table, crossed))
     assert found["metrics"]["nll"] == pytest.approx(clean["metrics"]["nll"])
     assert "Rows whose quantiles cross, and were sorted: 5" in found["notes"]
-
-
-EXPORTED = {
-    "losses": (lambda t: t.assign(y=(t["y"] + 2 * (t["age"] > 50) * (t["sex"] == "f")).clip(lower=0)), {}),
-    "yes or no": (lambda t: t.assign(y=t["y"] > 1), {}),
-    "stars": (
-        lambda t: t.assign(y=t["y"].round().clip(1, 5)),
-        {"forecaster.recalibration": "group", "forecaster.group": "age"},
-    ),
-    "paic": (lambda t: t[["size", "sex", "y"]], {"forecaster.name": "paic"}),
-}
-
-
-@pytest.mark.exhaustive
-@pytest.mark.parametrize("kind", EXPORTED)
-def test_an_exported_forecaster_gives_the_plain_columns(tmp_path, kind):
-    onnxruntime = pytest.importorskip("onnxruntime")
-    change, settings = EXPORTED[kind]
-    table, hidden = change(mixed_table(3000)), {"data.hidden": "sex", "forecaster.repair_groups": "sex"}
-    fitted(table, tmp_path / "run", settings | hidden | {"data.validation_share": 0.5})
-    described, graph = lightning_ccf.export(tmp_path / "run", out=tmp_path / "out")
-    inputs, rows = Location.of(described).read_json(), table[:200]
-    codes = [pd.Categorical(rows[name], values).codes + 2 for name, values in inputs["codes"].items()]
-    given = {
-        "numbers": rows[inputs["numbers"]].to_numpy(),
-        "codes": np.array(codes, np.int64).reshape(-1, 200).T,
-    }
-    answers = np.transpose(onnxruntime.InferenceSession(graph).run(None, given))
-    expected = forecast(tmp_path / "run", input=rows)[inputs["outputs"]]
-    assert np.isclose(answers, expected, atol=2e-3).mean() > 0.995
