@@ -75,8 +75,10 @@ class Mixture:
         passed = (above[..., None] < after).sum(-1)
         reached = (below[..., None] > before).sum(-1)
         rows = torch.arange(chances.shape[0])
-        rest = (below - lower_atoms[rows, passed], above - upper_atoms[rows, passed])
-        x = self.warp.inverse(self._solved(rest[0].clamp(min=1e-260).log() - rest[1].clamp(min=1e-260).log()))
+        # The level has its digits on its smaller side, and the continuous part's own mass gives the other.
+        own = torch.where(odds < 0, below - lower_atoms[rows, passed], above - upper_atoms[rows, passed])
+        rest = own.clamp(min=1e-260).log() - (weights.sum(-1)[:, 0] - own).clamp(min=1e-260).log()
+        x = self.warp.inverse(self._solved(torch.where(odds < 0, rest, -rest)))
         return torch.where(reached > passed, self.atoms[passed.clamp(max=len(self.atoms) - 1)], x)
 
     def points(self, odds: Tensor, masses: Tensor) -> tuple[Tensor, Tensor]:

@@ -16,7 +16,8 @@ from lightning_ccf.forecaster.repair.fitting import NO_FOREST, fit_corrections
 from lightning_ccf.forecaster.repair.named import GroupCorrection
 from lightning_ccf.forecaster.repair.residuals import MeanResiduals
 from lightning_ccf.forecaster.table.cells import Cells
-from lightning_ccf.forecaster.table.profile import Limits, Target, finite_or_not
+from lightning_ccf.forecaster.table.profile import Limits, finite_or_not
+from lightning_ccf.forecaster.table.shape import find_fences
 
 # A far target counts in full if so many rows come within this factor of its distance from the median.
 _LEAST_FAR_ROWS, _FAR_FACTOR = 3, 8.0
@@ -30,7 +31,7 @@ def balanced(
     Only another model's means are searched with trees, since a network's follow its repaired distribution.
     """
     profile, cells = model.profile, Cells.of(model.profile, table)
-    limits = priced_limits(profile.target, model.targets(table).numpy())
+    limits = priced_limits(model.targets(table).numpy())
     y, weight = (
         model.targets(table).clamp(*finite_or_not(limits)),
         torch.tensor(profile.learning_weights(table)),
@@ -60,11 +61,11 @@ def balanced(
     return replace(model, balance=Balance(plan, forest))
 
 
-def priced_limits(target: Target, y: NDArray[np.float64]) -> Limits:
+def priced_limits(y: NDArray[np.float64]) -> Limits:
     """How far out a target counts in a mean. One mistyped amount would otherwise set every row's price."""
     limits: list[float | None] = []
-    centre = target.shape.rest.median if target.shape else 0.0
-    for side, fence in zip((-1, 1), target.shape.fences if target.shape else (None, None), strict=True):
+    centre = float(np.median(y))
+    for side, fence in zip((-1, 1), find_fences(y), strict=True):
         if fence is None:
             limits.append(None)
             continue
