@@ -81,10 +81,10 @@ def forecast(
 )
 @click.option(
     "--gate",
-    type=click.Choice(["groups", "worst-group"]),
+    type=click.Choice(["groups", "worst-group", "drift"]),
     default="groups",
     show_default=True,
-    help="All rows and each group that errs beyond chance; or the worst 20%, picked with the labels.",
+    help="All rows and each group with an alarm; the worst 20%, picked with the labels; or drift.",
 )
 @click.option("--coverage", default=0.9, show_default=True, help="Of the --predictions' lower and upper.")
 @click.option(
@@ -115,6 +115,7 @@ def audit(
 @click.option(
     "--groups", default="", metavar="A,B", help="Columns whose groups are repaired and audited by name."
 )
+@click.option("--coverage", default=0.9, show_default=True, help="Of the --predictions' lower and upper.")
 @click.option("--out", metavar="RUN", required=True, help="The folder for the repair and its audit.")
 @click.option("--json", "as_json", is_flag=True, help="Print audit.json.")
 def repair(overrides: tuple[str, ...], as_json: bool, **options: Any) -> None:

@@ -30,12 +30,15 @@ from lightning_ccf.forecaster.table.rows import FileRows
 from lightning_ccf.forecaster.table.typed import RowTyper, Where
 
 _MEANS = ("mean", "mu", "loc", "predmean", "prediction", "pred", "ypred")
-_MEANS_ALONE = (*_MEANS, "expected", "predicted", "forecast", "yhat", "frequency", "purepremium", "rate")
+_MEANS_ALONE = (*_MEANS, "expected", "predicted", "forecast", "yhat")
+_RATES = ("frequency", "purepremium", "rate")
 _ENDS = [("lower", "upper"), ("lowerbound", "upperbound"), ("yhatlower", "yhatupper"), ("lo", "hi")]
 # What else `lccf forecast` may write. None of it describes a group.
 _OURS = re.compile(r"mean|approved|propensity|reference|(reason|share)_(\d+|others)")
 # Exposures that differ by less than this, in their logs, cannot show whether means follow them.
 _EVEN_EXPOSURES = 0.05
+# Means that grow by this power of the exposure are totals. Others go by the sums, if those differ this much.
+_IN_STEP, _TELLING_SUMS = 0.75, 0.25
 _DEVIATIONS = ("deviation", "std", "sd", "sigma", "stddev", "stdev", "scale", "predstd", "ystd")
 # q0.05 and quantile_0.05 are fractions; q5, q05 and p95 are percentages.
 _QUANTILE = re.compile(r"(?:q|p|quantile)[ _]?(?:(0?\.\d+)|(\d\d?(?:\.\d+)?))", re.IGNORECASE)
@@ -125,7 +128,8 @@ class GivenForecasts:
         if pair and len(levels) < 2:
             outside = round((1 - coverage) / 2, 10)
             return cls(tuple(pair), (outside, 1 - outside), alone="interval")
-        if not levels and (mean := next((names[n] for n in _MEANS_ALONE if n in names), None)):
+        alone = (*_MEANS_ALONE, *_RATES * (config.exposure is not None))
+        if not levels and (mean := next((names[n] for n in alone if n in names), None)):
             return cls((mean,), alone="means", per_unit_of=_per_unit_of(source, config, mean))
         if chance and not levels:
             return cls((chance,))
@@ -149,6 +153,7 @@ class GivenForecasts:
         elif self.alone == "means":
             unit = f"each unit of {self.per_unit_of!r}" if self.per_unit_of else "the whole row"
             notes = [f"Column {self.names[0]!r} is read as the expected value for {unit}, with no spread"]
+            notes[0] += " (name it `rate` or `expected` to say which)" * bool(self.per_unit_of)
         elif self.alone:
             coverage = self.levels[1] - self.levels[0]
             notes = [f"Columns {self.names[0]!r} and {self.names[1]!r} are read as a {coverage:.0%} interval"]
@@ -235,20 +240,24 @@ class GivenForecasts:
 
 
 def _per_unit_of(source: Source, config: TableConfig, name: str) -> str | None:
-    """The column of exposures, if the means are rates. Means for whole rows grow in step with exposure."""
-    if config.exposure is None:
+    """The column of exposures, if the means are rates. Their name, their growth or their sum tells."""
+    if config.exposure is None or folded(name) == "expected":
         return None
     column, sample = source.column(config.exposure, "data.exposure"), source.sample()
-    mean, exposure = (to_numbers(sample[own], source)[0] for own in (name, column))
-    usable = (mean > 0) & (exposure > 0)
-    logs = np.log([exposure[usable], mean[usable]])
-    if usable.sum() > 2 and logs[0].std() > _EVEN_EXPOSURES:
-        return column if np.polyfit(logs[0], logs[1], 1)[0] < 0.5 else None
-    actual = np.nansum(to_numbers(sample[target_column(source, config, [], True)], source)[0][usable])
-    as_rate, as_whole = (
-        abs(np.log((own[usable].sum() + 1e-12) / (actual + 1e-12))) for own in (mean * exposure, mean)
+    if folded(name) == "rate":
+        return column
+    target = target_column(source, config, [], labelled=False)
+    mean, exposure, y = (to_numbers(sample[own or name], source)[0] for own in (name, column, target))
+    usable = (mean > 0) & (exposure > 0) & ~np.isnan(y)
+    mean, exposure, actual = mean[usable], exposure[usable], y[usable].sum()
+    varies = usable.sum() > 2 and np.log(exposure).std() > _EVEN_EXPOSURES
+    slope = np.polyfit(np.log(exposure), np.log(mean), 1)[0] if varies else 0.0
+    as_rate, as_whole = np.abs(
+        np.log((np.array([mean @ exposure, mean.sum()]) + 1e-12) / (abs(actual) + 1e-12))
     )
-    return column if as_rate < as_whole else None
+    if slope < _IN_STEP and (not varies or abs(as_rate - as_whole) > _TELLING_SUMS):
+        return column if as_rate < as_whole else None
+    return column if slope < 0.5 else None
 
 
 def require_a_distribution(model: ForecastModel) -> None:
@@ -321,6 +330,10 @@ def given_rows(
         unread = [name for name in source.columns if name in own and name not in read]
         config = config.model_copy(update={"ignore": (*config.ignore, *unread)})
     columns, guesses = choose_columns(source, config, read, labelled)
+    if given.levels and (mean := next((n for n in source.columns if folded(n) in _MEANS_ALONE), None)):
+        guesses.append(
+            f"Column {mean!r} is not tested as a mean. For that, give it without intervals or quantiles"
+        )
     # A group may be defined by what was forecast for it, unless that gives away r.
     if not given.r_column:
         searched = given.names[len(given.levels) // 2 :][:1] if given.levels else given.names

@@ -84,6 +84,11 @@ def config_for(folder: RunFolder | None, overrides: Overrides, repairing: bool =
     return config
 
 
+def check_coverage(coverage: float) -> None:
+    if not 0 < coverage < 1:
+        raise InputError("--coverage takes a share strictly between 0 and 1, such as 0.8.")
+
+
 def open_subject(verb: str, run: Place | None, predictions: Any, new_rows: Any) -> RunFolder | None:
     if (run is None) == (predictions is None):
         raise InputError(f"`lccf {verb}` takes either a RUN or --predictions FILE.")

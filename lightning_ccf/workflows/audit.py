@@ -8,7 +8,7 @@ from lightning_ccf.core.errors import InputError, LccfError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.forecaster.config import ForecasterConfig
-from lightning_ccf.running.forecaster_inputs import config_for, model_of, open_subject, opened
+from lightning_ccf.running.forecaster_inputs import check_coverage, config_for, model_of, open_subject, opened
 from lightning_ccf.running.opening import Place
 from lightning_ccf.runtime.engines import engine_for
 from lightning_ccf.store.formats import PREPARED, Format
@@ -18,7 +18,7 @@ from lightning_ccf.workflows.prepare import stored_size
 if TYPE_CHECKING:
     import pandas as pd
 
-GATES = ("groups", "worst-group")
+GATES = ("groups", "worst-group", "drift")
 _AUDIT = Format("calibration audit", 1, "Make it again with `lccf audit`.")
 _COLUMNS = ["kind", "name", "rows", "share", "alarm", "plain_error", "coverage", "mean_target"]
 _COLUMNS += ["mean_forecast", "error", "chance_error", "mean_pit"]
@@ -58,8 +58,7 @@ def audit(
         raise InputError(f"--gate is {gate!r}. Use one of: {', '.join(GATES)}.")
     if fail_above is not None and not fail_above >= 0:
         raise InputError(f"--fail-above is {fail_above}. Calibration errors lie between 0 and 0.5.")
-    if not 0 < coverage < 1:
-        raise InputError("--coverage takes a share strictly between 0 and 1, such as 0.8.")
+    check_coverage(coverage)
     folder = open_subject("audit", run, predictions, input)
     changes = flatten(parse_overrides(overrides))
     config = config_for(folder, changes | ({"evaluation.groups": groups} if groups else {}))
@@ -74,8 +73,17 @@ def audit(
 
     from lightning_ccf.forecaster.audit import drift, verdict
 
+    # A target under another name must not let a gate on calibration pass.
+    if (is_drift := "drift" in findings) and (groups or (fail_above is not None and gate != "drift")):
+        raise InputError(
+            f"The rows have no values of the target {findings['target']!r}, so no group can be audited. To "
+            "gate their drift instead, use --gate drift and leave out --groups."
+        )
+    if gate == "drift" and not is_drift:
+        raise InputError(
+            "--gate drift is for --input rows without targets. Leave the target out, or the gate."
+        )
     if fail_above is not None:
-        is_drift = "drift" in findings
         findings["gate"] = (
             drift.gate(findings, fail_above) if is_drift else verdict.gate(findings, fail_above, gate)
         )

@@ -7,7 +7,14 @@ from typing import TYPE_CHECKING, Any
 from lightning_ccf.core.config_loading import Overrides, flatten, parse_overrides
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
-from lightning_ccf.running.forecaster_inputs import DIAL_KEYS, config_for, model_of, open_subject, opened
+from lightning_ccf.running.forecaster_inputs import (
+    DIAL_KEYS,
+    check_coverage,
+    config_for,
+    model_of,
+    open_subject,
+    opened,
+)
 from lightning_ccf.running.opening import Place
 from lightning_ccf.runtime.engines import engine_for
 
@@ -79,8 +86,7 @@ def forecast_to(
     levels = sorted(set(quantiles))
     if not levels or not all(0 < level < 1 for level in levels):
         raise InputError("--quantiles takes levels strictly between 0 and 1, such as 0.1,0.5,0.9.")
-    if not 0 < coverage < 1:
-        raise InputError("--coverage takes a share strictly between 0 and 1, such as 0.8.")
+    check_coverage(coverage)
     if not isinstance(reasons, int) or reasons < 0:
         raise InputError("--reasons takes a whole number of features, such as 3.")
     changes = flatten(parse_overrides(overrides))

@@ -1,6 +1,6 @@
 """A constant forecast and boosted trees, scored on the same rows as the forecasts that are audited."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -21,7 +21,7 @@ OURS, CONSTANT, BOOSTING = "ours", "constant", "boosting"
 # The measures in which a lead is tested. Lower is better in all.
 _CONTESTED = ("nll", "brier", "pinball", "deviance")
 _LEAVES, _MOST_TREES, _PATIENCE, _MOST_CATEGORIES = (7, 31), 500, 10, 254
-_LEAST_ROWS, _HELD_SHARE, _LEAST_CHANCE = 30, 0.2, 1e-6
+_LEAST_ROWS, _HELD_SHARE, _LEAST_CHANCE, _LEAST_FILLED = 30, 0.2, 1e-6, 1e-4
 # Errors that are near in time go together, so under a split by time they count in so many stretches.
 _STRETCHES = 20
 
@@ -140,9 +140,10 @@ class _Contest:
         learned = learned[(learned.weight > 0) & (learned.exposure > 0)]
         if not len(learned.y):
             return {}
-        rate = learned.weight @ learned.y / (learned.weight @ learned.exposure)
         quantiles = np.quantile(learned.y, self.levels, weights=learned.weight, method="inverted_cdf")
-        found = {CONSTANT: _Answers(rate * rows.exposure, quantiles[:, None] + np.zeros(len(rows.y)))}
+        found = {
+            CONSTANT: _Answers(self._constant(learned, rows), quantiles[:, None] + np.zeros(len(rows.y)))
+        }
         trained, held = learned.y[~learned.is_held], learned.y[learned.is_held]
         if learned.features.shape[1] and len(trained) >= _LEAST_ROWS and len(held) and np.ptp(trained):
             # With more threads, runs that share a machine would slow each other many times over.
@@ -150,8 +151,27 @@ class _Contest:
                 found[BOOSTING] = self._boosted(learned, rows)
         return found
 
+    def _constant(self, learned: _Rows, rows: _Rows) -> Floats:
+        """One rate for each unit of exposure. A chance is one hazard's, unless a flat one fits better."""
+        rate = learned.weight @ learned.y / (learned.weight @ learned.exposure)
+        if not (self.is_chance and self.columns.exposure):
+            return np.asarray(rate * rows.exposure)
+        flat = np.average(learned.y, weights=learned.weight)
+
+        def chances(hazard: float, own: _Rows) -> _Answers:
+            return _Answers(-np.expm1(-hazard * own.exposure) if hazard else flat + 0 * own.y, np.zeros(0))
+
+        hazards = [0.0, *(rate * np.geomspace(1, 100, 200))]
+        best = min(
+            hazards, key=lambda each: learned.weight @ self.losses(learned, chances(each, learned))["nll"]
+        )
+        return chances(best, rows).mean
+
     def _boosted(self, learned: _Rows, rows: _Rows) -> _Answers:
         """The held-out rows choose the trees' size and number, and widen the interval (split conformal)."""
+        # scikit-learn cannot bin a column that is empty in the rows that it samples.
+        filled = (~np.isnan(learned.features[~learned.is_held])).mean(0) > _LEAST_FILLED
+        learned, rows = (replace(own, features=np.where(filled, own.features, 0)) for own in (learned, rows))
         is_rate = (
             self.power > 0
             and not self.is_chance

@@ -1,6 +1,7 @@
 """Monitoring before the targets are known: have the features, or the forecasts, moved since training?"""
 
 from collections.abc import Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -81,7 +82,7 @@ def _of_numbers(kind: str, name: str, before: Floats, now: Floats) -> dict[str, 
     edges, repeats = np.unique(tenths, return_counts=True)
     edges = np.sort(np.r_[edges, np.nextafter(edges[repeats > 1], -np.inf)])
     ends = [amount(edge) for edge in edges]
-    between = [high if low == high else f"{low} to {high}" for low, high in zip(ends, ends[1:], strict=False)]
+    between = [high if low == high else f"{low} to {high}" for low, high in pairwise(ends)]
     labels = [f"up to {ends[0]}", *between, f"over {ends[-1]}", "(missing)"]
     bins = [np.where(np.isnan(own), len(labels) - 1, np.searchsorted(edges, own)) for own in (before, now)]
     means = [float(own.mean()) if len(own) else None for own in known]

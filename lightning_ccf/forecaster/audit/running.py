@@ -105,6 +105,7 @@ def audit_rows(
         "a": model.a,
         "has_plain": model.has_plain,
         "states": model.states,
+        "unpriced": model.balance.plan.unpriced if model.balance else 0.0,
         "deviance": DEVIANCES[deviance_power(model.profile)],
         "protected": [name for name in columns.hidden if name != columns.time],
         "repair": repair and repair.described(model.profile),

@@ -10,7 +10,7 @@ from torchmetrics import Metric
 
 from lightning_ccf.forecaster.audit.claims import Claims
 from lightning_ccf.forecaster.config import WORST_SHARE
-from lightning_ccf.forecaster.distributions.bands import band_ends, passed
+from lightning_ccf.forecaster.distributions.bands import band_ends, passed, quantiles_at
 from lightning_ccf.forecaster.distributions.likelihood import pit_and_nll, score_at
 from lightning_ccf.forecaster.distributions.randomized import Dial
 from lightning_ccf.forecaster.distributions.support import Grid
@@ -75,13 +75,17 @@ def row_scores(forecasts: Forecasts, claims: Claims, table: pa.Table, plain: boo
     pits = pit = family.pit(y, r, support, tie)
     if model.levels and (plain or model.a == 1):
         pits = torch.lerp(*band_ends(model.levels, passed(base, model.levels, y, support)), tie)
+    if claims.states == "interval":
+        low, high = quantiles_at(base, model.levels, len(y), support.plain())
+        ends = passed(base, model.levels, y, support.plain())
+        spread |= {"interval_width": high - low, "coverage": ends[1, 0] - ends[0, 1]}
     if not claims.has_pits:
         pits = torch.stack([torch.zeros_like(y), torch.ones_like(y)])
     above, reached = passed(base, claims.counted, y, support.plain())
     return {
         "r": r,
         "weight": torch.from_numpy(model.profile.columns.weights(table)),
-        "target": priced,
+        "target": y.clamp(*support.plain().reach),
         "event": event,
         "chance": chance,
         "pit": pit,

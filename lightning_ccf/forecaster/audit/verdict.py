@@ -8,6 +8,7 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.data.reading.names import listing
 from lightning_ccf.forecaster.audit.accuracy_section import amount, challengers_in_words
 from lightning_ccf.forecaster.config import WORST_SHARE
+from lightning_ccf.forecaster.table.notes import unpriced_in_words
 
 Findings = Mapping[str, Any]
 Group = Mapping[str, Any]
@@ -154,6 +155,7 @@ def _all_rows_in_words(findings: Findings) -> str:
     sums = (
         f"The means average {amount(whole['mean_forecast'])}, and the targets {amount(whole['mean_target'])}."
     )
+    sums += f" {unpriced_in_words(findings['unpriced'])}" * bool(findings["unpriced"])
     if findings["states"] == "means":
         return (
             f"On {findings['rows']:,} rows the {findings['deviance']} is {amount(plain['deviance'])}. {sums}"

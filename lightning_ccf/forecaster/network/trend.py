@@ -37,7 +37,7 @@ class Trend(nn.Module):
         super().__init__()
         name, columns = str(profile.trend_column), profile.columns
         self.place, self.times = columns.numeric_features.index(name), profile.numeric[name]
-        self.first, self.last = (self.times.standardise(self.times.quantiles[end]) for end in (0, -1))
+        self.first, self.last = map(self.times.standardise, profile.times)
         years = (self.last - self.first) * self.times.scale / _YEAR if name in columns.dates else 0.0
         self.has_seasons, has_detail = years >= _YEARS_FOR_SEASONS, years >= _YEARS_FOR_DETAIL
         self.unread = [name] if has_detail else profile.slow_columns

@@ -18,6 +18,7 @@ from lightning_ccf.forecaster.model import ForecastModel
 from lightning_ccf.forecaster.repair.fitting import scored
 from lightning_ccf.forecaster.repair.recency import Recency
 from lightning_ccf.forecaster.table.cells import Cells
+from lightning_ccf.forecaster.table.dates import without_strays
 from lightning_ccf.forecaster.table.groups import Grouping, few_categories, monotone_signs
 from lightning_ccf.forecaster.table.keys import IS_HELD, ROW_KEY
 
@@ -40,6 +41,8 @@ _ORDINARY = 4.0
 def followed(model: ForecastModel, settings: ModelConfig, table: pa.Table) -> ForecastModel:
     """`table` is as `PreparedTable.learned` gives it."""
     profile, time = model.profile, str(model.profile.columns.time)
+    times = table[time].to_numpy()
+    table = table.filter(times == times.clip(*without_strays(times)))
     moments = np.unique(table[time].to_numpy())
     if len(moments) < _LEAST_STEPS:
         return model

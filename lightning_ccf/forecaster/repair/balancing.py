@@ -1,6 +1,7 @@
 """Fitting the balance, so that the means add up to the outcomes in all and in each named group."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,19 +9,22 @@ import numpy as np
 import pyarrow as pa
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from lightning_ccf.forecaster.config import ModelConfig
 from lightning_ccf.forecaster.model import ForecastModel
 from lightning_ccf.forecaster.repair.correction import Balance, BalancePlan, RepairPlan, per_unit
 from lightning_ccf.forecaster.repair.fitting import NO_FOREST, fit_corrections
-from lightning_ccf.forecaster.repair.named import GroupCorrection
-from lightning_ccf.forecaster.repair.residuals import MeanResiduals
+from lightning_ccf.forecaster.repair.named import GroupCorrection, group_codes
+from lightning_ccf.forecaster.repair.residuals import MeanResiduals, shifted
 from lightning_ccf.forecaster.table.cells import Cells
+from lightning_ccf.forecaster.table.groups import group_column
 from lightning_ccf.forecaster.table.profile import Limits, finite_or_not
 from lightning_ccf.forecaster.table.shape import find_fences
 
 # A far target counts in full if so many rows come within this factor of its distance from the median.
 _LEAST_FAR_ROWS, _FAR_FACTOR = 3, 8.0
+_PASSES, _LEAST_ROWS = 5, 100
 
 
 def balanced(
@@ -40,8 +44,8 @@ def balanced(
     plan = BalancePlan(corrections=none, unit=None, limits=limits)
     mean = replace(model, balance=Balance(plan, NO_FOREST)).mean(cells)
     squares = float(weight @ (y - mean).square()) + 1e-300
-    if y.min() >= 0 and mean.min() >= 0 and weight @ y > 0 and weight @ mean > 0:
-        residuals = MeanResiduals(y, mean, weight, None, squares / float(weight @ mean))
+    if y.min() >= 0 and (mean.min() >= 0 or profile.columns.exposure) and min(weight @ y, weight @ mean) > 0:
+        residuals = MeanResiduals(y, mean.clamp(min=0), weight, None, squares / float(weight @ mean))
     else:
         residuals = MeanResiduals(y, mean, weight, math.sqrt(squares / float(weight.sum())), 1.0)
     corrections, forest = none, NO_FOREST
@@ -50,15 +54,33 @@ def balanced(
         corrections, forest, _ = fit_corrections(
             model, search, table, audited, residuals, per_unit(cells, mean)
         )
-    plan = BalancePlan(corrections=corrections, unit=residuals.unit, limits=limits)
-    mean = Balance(plan, forest).applied(cells, mean)
-    if residuals.unit is None:
-        shift = math.log(float(weight @ y) / float(weight @ mean))
-    else:
-        shift = float(weight @ (y - mean) / weight.sum()) / residuals.unit
-    groups = (*corrections.groups, GroupCorrection(columns=(), codes=(), shift=shift, log_scale=0.0))
+    unpriced = float(weight @ (model.targets(table) - y) / weight.sum())
+    plan = BalancePlan(corrections=corrections, unit=residuals.unit, limits=limits, unpriced=unpriced)
+    left = replace(residuals, mean=Balance(plan, forest).applied(cells, mean))
+    asked = [
+        group_column(profile.columns, name, "forecaster.repair_groups") for name in settings.repair_groups
+    ]
+    groups = (*corrections.groups, *_evened(left, group_codes(cells, asked * settings.repairs)))
     plan = plan.model_copy(update={"corrections": corrections.model_copy(update={"groups": groups})})
     return replace(model, balance=Balance(plan, forest))
+
+
+def _evened(left: MeanResiduals, codes: dict[str, Tensor]) -> list[GroupCorrection]:
+    """What makes the sums agree: in each group of these columns in turn, and last in all rows."""
+    shifts: dict[tuple[tuple[str, ...], tuple[int, ...]], float] = defaultdict(float)
+    every = torch.zeros(len(left.y), dtype=torch.long)
+    for column in [*list(codes) * _PASSES, None]:
+        group = codes[column] if column else every
+        actual, expected, rows = (torch.bincount(group, left.weight * own) for own in (left.y, left.mean, 1))
+        shift = (actual / expected).log() if left.unit is None else (actual - expected) / (rows * left.unit)
+        shift = shift.where(shift.isfinite() & (torch.bincount(group) >= (_LEAST_ROWS if column else 0)), 0)
+        left = replace(left, mean=shifted(left.mean, shift[group], left.unit))
+        for code in shift.nonzero()[:, 0].tolist():
+            shifts[((column,), (code,)) if column else ((), ())] += float(shift[code])
+    return [
+        GroupCorrection(columns=of, codes=at, shift=shift, log_scale=0.0)
+        for (of, at), shift in shifts.items()
+    ]
 
 
 def priced_limits(y: NDArray[np.float64]) -> Limits:

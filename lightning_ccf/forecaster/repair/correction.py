@@ -92,11 +92,15 @@ def tree_features(cells: Cells, barred: tuple[str, ...], forecast: Tensor) -> Te
 
 
 class BalancePlan(Stored):
-    """A balance's part of the manifest. Targets beyond the `limits` count as the limit."""
+    """A balance's part of the manifest. Targets beyond the `limits` count as the limit.
+
+    `unpriced` is by how much that lowers the mean target of the rows that it was fitted on.
+    """
 
     corrections: RepairPlan
     unit: float | None
     limits: Limits
+    unpriced: float = 0.0
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,15 @@ from lightning_ccf.forecaster.table.prepared import PreparedTable
 
 
 def repair_given(
-    source: Source, config: ForecasterConfig, prepared: Location, model: Location, engine: Engine
+    source: Source,
+    config: ForecasterConfig,
+    prepared: Location,
+    model: Location,
+    engine: Engine,
+    coverage: float,
 ) -> dict[str, Any]:
     """Fit the repair on all rows but the test split, save it, and return the audit of the test split."""
-    given, rows, notes = given_rows(source, config.data, labelled=True, repairing=True)
+    given, rows, notes = given_rows(source, config.data, labelled=True, repairing=True, coverage=coverage)
     require_unrandomized(given.r_column)
     table = TableInput(rows, InputSummary(source.fingerprint, source.size), guesses=tuple(notes))
     table.check_groups(config)

@@ -76,6 +76,7 @@ def plain_outputs(forecasts: Forecasts, coverage: float = COVERAGE) -> dict[str,
     model, target = forecasts.model, forecasts.model.profile.target
     if model.states == "means":
         return {"mean": forecasts.mean()}
+    coverage = model.levels[1] - model.levels[0] if model.states == "interval" else coverage
     scores = [[NormalDist().inv_cdf(level)] for level in (0.5, (1 - coverage) / 2, (1 + coverage) / 2)]
     zeros = forecasts.cells.zeros
     quantiles = model.support.plain().nearest(forecasts.plain.inverse(zeros.new_tensor(scores) + zeros))

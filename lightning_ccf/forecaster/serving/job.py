@@ -21,7 +21,7 @@ from lightning_ccf.forecaster.model import ForecastModel, in_batches
 from lightning_ccf.forecaster.serving.columns import UnseenValues, Wanted, forecast_columns, serving_typer
 from lightning_ccf.forecaster.serving.reasons import reference_in_words
 from lightning_ccf.forecaster.table.columns import id_column
-from lightning_ccf.forecaster.table.notes import counted_notes
+from lightning_ccf.forecaster.table.notes import counted_notes, unpriced_in_words
 from lightning_ccf.forecaster.table.profile import Numeric, Profile, Target
 from lightning_ccf.forecaster.table.rows import FileRows, count_rows
 from lightning_ccf.store.run_folder import refuse_other_files
@@ -72,6 +72,8 @@ class ForecastJob:
                 say(str(guess))
         if columns.outcomes:
             say(f"`probability` is the chance that {model.profile.event_words}.")
+        if model.balance and model.balance.plan.unpriced:
+            say(f"Warning: {unpriced_in_words(model.balance.plan.unpriced)}")
         if wanted.reasons:
             say(reference_in_words(model))
         if wanted.randomized and model.a == 1:

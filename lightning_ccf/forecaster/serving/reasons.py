@@ -26,9 +26,7 @@ def typical_value(profile: Profile, name: str) -> float:
     if name in profile.columns.date_parts:
         date, part = profile.columns.date_parts[name]
         return float(calendar_part(pa.array([typical_value(profile, date)]), part)[0].as_py())
-    return (
-        profile.numeric[name].quantiles[-1] if name == profile.trend_column else profile.numeric[name].median
-    )
+    return profile.times[1] if name == profile.trend_column else profile.numeric[name].median
 
 
 def reference_in_words(model: ForecastModel) -> str:
@@ -70,10 +68,10 @@ def _shares(model: ForecastModel, cells: Cells) -> tuple[list[str], NDArray[np.f
         [0 if n == columns.exposure else typical_value(profile, n) for n in every]
     )
     random = np.random.default_rng(0)
-    turns = [
+    orders = [
         random.permutation(len(names)) for _ in range(min(max(_SWITCHES // len(names), 1), _MOST_ORDERS))
     ]
-    turns = torch.tensor(np.stack([*turns, *(len(names) - 1 - own for own in turns)]))
+    turns = torch.tensor(np.stack([*orders, *(len(names) - 1 - own for own in orders)]))
     switched = torch.cat([turns, torch.full_like(turns[:, :1], -1)], 1)[:, None, owners]
     is_real, distinct = (
         (switched < torch.arange(len(names) + 1)[:, None]).flatten(0, 1).unique(dim=0, return_inverse=True)

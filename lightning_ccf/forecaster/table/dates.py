@@ -31,6 +31,8 @@ _DATE_ENDINGS = (
 )
 _OF_QUANTITIES = "per amount total sum salary income wage price cost value balance revenue sales units speed"
 _RECENT_DAYS = (7305, 29_220)
+# A silence is so many usual gaps long, and this share of the range. At most `_STRAY_SHARE` lie beyond one.
+_SILENCE, _SILENT_SHARE, _STRAY_SHARE = 10, 0.05, 0.005
 
 
 def is_date_column(name: str, sample: Column, holds_text: bool, is_time: bool) -> bool:
@@ -96,3 +98,18 @@ def calendar_part(days: pa.Array, part: str) -> pa.Array:
 
 def date_text(days: float) -> str:
     return str(np.datetime64(int(np.floor(days)), "D"))
+
+
+def without_strays(times: NDArray[np.float64]) -> tuple[float, float]:
+    """The first and the last time. A few beyond a long silence, such as mistyped years, do not count."""
+    moments, (low, high) = (
+        np.unique(times),
+        np.quantile(times, [_STRAY_SHARE, 1 - _STRAY_SHARE], method="nearest"),
+    )
+    gaps = np.diff(moments)
+    inside = (moments[:-1] >= low) & (moments[1:] <= high)
+    is_silence = gaps > max(
+        _SILENCE * np.median(gaps[inside]) if inside.any() else np.inf, (high - low) * _SILENT_SHARE
+    )
+    first = moments[1:][is_silence & (moments[1:] <= low)].max(initial=moments[0])
+    return float(first), float(moments[:-1][is_silence & (moments[:-1] >= high)].min(initial=moments[-1]))

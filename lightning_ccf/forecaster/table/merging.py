@@ -7,6 +7,7 @@ from functools import partial
 
 import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.seeds import digest, mix
@@ -25,7 +26,7 @@ from lightning_ccf.forecaster.table.splits import RandomSplitter, Splitter, refi
 from lightning_ccf.forecaster.table.survey import Survey
 from lightning_ccf.forecaster.table.typed import RowTyper
 
-# Rows with no id and no time are known by their content only if it hardly ever repeats.
+# Rows with no id are known by their content only if it hardly ever repeats.
 _DISTINCT = 0.99
 _NAME, _CONTENT = 0, 1
 
@@ -69,10 +70,7 @@ def merge_table(
         np.concatenate(list(engine.map(partial(_keys_of_part, rows), rows.parts, "Matching rows")), 1)
         for rows in (earlier, new.rows)
     )
-    is_named = bool(columns.id) and len(np.unique(had[_NAME])) == had.shape[1]
-    is_telling = is_named or bool(columns.time) or len(np.unique(had[_CONTENT])) >= _DISTINCT * had.shape[1]
-    is_resent = np.isin(got[_CONTENT], had[_CONTENT]) & is_telling
-    is_replaced = np.isin(had[_NAME], got[_NAME, ~is_resent]) & is_named
+    is_resent, is_replaced = _matched(had, got, bool(columns.id))
     if (count := int((~is_resent).sum())) < LEAST_ROWS["test"]:
         raise InputError(
             f"{config.path} has {count} rows with a target that the run has not learned already, and an "
@@ -80,7 +78,7 @@ def merge_table(
         )
     counted = {
         "were sent before, and count once": is_resent,
-        "have a known id, and replace the old row": is_replaced,
+        "give way to new ones": is_replaced,
     }
     notes = [f"Rows that {words}: {flags.sum():,}" for words, flags in counted.items() if flags.any()]
     survey = Survey.of(earlier, engine)
@@ -98,11 +96,25 @@ def merge_table(
     write_parts(writers, replace(new, merged=merged, left_out=old.contents.left_out), settings, notes, engine)
 
 
+def _matched(had: Keys, got: Keys, has_id: bool) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Which new rows were sent before, and which old rows give way to new ones."""
+    is_named = has_id and len(np.unique(had[_NAME])) == had.shape[1]
+    contents, places, counts = np.unique(had[_CONTENT], return_inverse=True, return_counts=True)
+    if is_named or len(contents) >= _DISTINCT * had.shape[1]:
+        is_resent = np.isin(got[_CONTENT], contents)
+        return is_resent, np.isin(had[_NAME], got[_NAME, ~is_resent]) & is_named
+    # Equal rows are common here. Only a file that has every old row of some time has sent that time again.
+    sent = np.sort(got[_CONTENT])
+    surplus = (np.searchsorted(sent, contents, "right") - np.searchsorted(sent, contents) - counts)[places]
+    is_whole = ~np.isin(had[_NAME], had[_NAME, surplus < 0])
+    return np.isin(got[_CONTENT], had[_CONTENT, is_whole & (surplus == 0)]), is_whole & (surplus > 0)
+
+
 @dataclass(frozen=True)
 class _NoTest:
     splitter: Splitter
 
-    def places(self, table: pa.Table) -> np.ndarray:
+    def places(self, table: pa.Table) -> NDArray[np.int64]:
         return self.splitter.places(table) % 2
 
 

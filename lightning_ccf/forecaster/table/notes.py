@@ -4,6 +4,7 @@ from collections import Counter
 
 from lightning_ccf.data.reading.names import listing
 from lightning_ccf.forecaster.config import TableConfig
+from lightning_ccf.forecaster.table.dates import date_text
 from lightning_ccf.forecaster.table.profile import Profile
 from lightning_ccf.forecaster.table.profiling import TableSample
 
@@ -13,6 +14,13 @@ _MANY_SHARED_DRAWS = 0.05
 def counted_notes(tally: Counter[str]) -> list[str]:
     """The keys say what holds of the rows that were counted."""
     return [f"Rows {words}: {count:,}" for words, count in tally.items() if count]
+
+
+def unpriced_in_words(unpriced: float) -> str:
+    return (
+        "One or two targets lie so far from the rest that they count only in part in the means. If they are "
+        f"no mistakes, add {unpriced:.4g} to the average mean."
+    )
 
 
 def target_notes(profile: Profile, config: TableConfig) -> list[str]:
@@ -43,6 +51,13 @@ def target_notes(profile: Profile, config: TableConfig) -> list[str]:
 
 def feature_notes(profile: Profile, sample: TableSample) -> list[str]:
     notes = []
+    if time := profile.trend_column:
+        words = date_text if time in profile.columns.dates else "{:.10g}".format
+        ends = profile.numeric[time].quantiles[0], profile.numeric[time].quantiles[-1]
+        if strays := [words(end) for end in ends if end not in profile.times]:
+            notes.append(
+                f"A few times in {time!r} lie far from all others, and end no trend: {listing(strays)}"
+            )
     if unused := [name for name, values in profile.categories.items() if not values]:
         notes.append(f"No value repeats in {', '.join(unused)}, so nothing is learned there; see data.ignore")
     if (shared := sample.share_with_shared_keys()) > _MANY_SHARED_DRAWS:

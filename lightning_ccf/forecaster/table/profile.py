@@ -245,13 +245,14 @@ class Profile(Stored):
     mean_weight: float = 1.0
     # Of the exposures above 0.
     exposures: Numeric | None = None
+    # The first and the last time, without any stray ones. Only where the rows follow a time.
+    times: tuple[float, float] = (0.0, 0.0)
 
     @property
     def trend_column(self) -> str | None:
         """The feature along which the network follows a trend."""
         time = self.columns.time
-        is_feature = self.columns.follows_time and time is not None and time not in self.columns.hidden
-        return time if is_feature and self.numeric[str(time)].deviation else None
+        return time if self.times[0] < self.times[1] and time not in self.columns.hidden else None
 
     @property
     def slow_columns(self) -> list[str]:

@@ -13,6 +13,7 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.seeds import derive_seed, mix
 from lightning_ccf.core.task import Engine
 from lightning_ccf.data.features import common_categories
+from lightning_ccf.forecaster.table.dates import without_strays
 from lightning_ccf.forecaster.table.keys import ROW_KEY, SERVING_KEY, distinct_keys
 from lightning_ccf.forecaster.table.profile import Columns, Numeric, Profile, Shape, Target
 from lightning_ccf.forecaster.table.rows import FileRows
@@ -84,6 +85,7 @@ class TableSample:
             numeric={n: Numeric.of(table[n].to_numpy(), n in self.gaps) for n in columns.numeric},
             categories={name: common(table[name]) for name in columns.categorical},
             mean_weight=mean_weight,
+            times=without_strays(table[columns.time].to_numpy()) if columns.follows_time else (0.0, 0.0),
         )
 
 

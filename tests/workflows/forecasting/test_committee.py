@@ -38,7 +38,7 @@ def test_a_run_scores_both_challengers_and_its_page_opens_with_them(forecaster_r
 @pytest.mark.parametrize("is_chance", [True, False])
 def test_a_model_of_shuffled_labels_says_that_it_is_no_better_than_a_constant(lccf, tmp_path, is_chance):
     table = mixed_table(1500)
-    y = np.random.default_rng(1).permutation(table["y"])
+    y = np.random.default_rng(2).permutation(table["y"])
     table.assign(y=y > 1 if is_chance else y).to_csv(tmp_path / "t.csv", index=False)
     settings = [f"{key}={value}" for key, value in TINY.items()]
     result = lccf(
@@ -112,3 +112,14 @@ def test_a_randomized_decision_has_its_exact_chance_and_weights_undo_the_selecti
     assert np.average(seen, weights=weights) == pytest.approx(table["y"].mean(), abs=0.02)
     assert "propensity" not in forecast(tmp_path, input=twins[:3])
     assert set(lightning_ccf.load(tmp_path).forecast(table[:99]).plain().approval(0, 0.25)[1]) == {0, 1}
+
+
+def test_an_empty_column_does_not_stop_the_trees(findings_of):
+    table = loans(500).assign(empty=np.nan, lone=[1.0] + [np.nan] * 499)
+    assert findings_of(table)["challengers"]["scores"]["boosting"]["auc"] > 0.7
+
+
+def test_with_an_exposure_that_means_nothing_the_constant_is_the_base_rate(findings_of):
+    table = loans().assign(years=np.random.default_rng(1).uniform(0.01, 3, 3000))
+    constant = findings_of(table, "data.exposure=years")["challengers"]["scores"]["constant"]
+    assert constant["nll"] == pytest.approx(stats.bernoulli(table["y"].mean()).entropy(), abs=0.002)

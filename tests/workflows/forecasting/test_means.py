@@ -93,6 +93,7 @@ def test_the_mean_is_that_of_the_repaired_distribution_and_adds_up_by_group(tmp_
     few, spread = model.forecast(table[:40]), table["y"].std()
     np.testing.assert_allclose(few.mean, few.plain().quantile(LEVELS).mean(0), atol=0.03 * spread, rtol=0.08)
     errors = model.forecast(table).mean - table["y"]
+    assert errors.groupby(table["sex"]).mean().abs().max() < 0.01 * spread
     assert abs(errors.mean()) < 0.005 * spread
     assert max(errors.groupby(table[name]).mean().abs().max() for name in ("sex", "town")) < 0.05 * spread
 
@@ -109,7 +110,9 @@ def test_one_mistyped_amount_sets_no_price_and_many_large_ones_do(tmp_path):
     table = loan_losses(3000)
     for count, amount in ((1, 1e12), (300, 1e8)):
         changed = table.assign(y=table["y"].mask(table.index < count, amount))
-        model = fitted(changed, tmp_path / str(count), {"data.test_share": 0.01}).forecaster
+        found = fitted(changed, tmp_path / str(count), {"data.test_share": 0.01})
+        model = found.forecaster
+        assert found.test.details["unpriced"] == pytest.approx((count == 1) * amount / 3000, rel=0.03)
         assert model.forecast(table).mean.mean() == pytest.approx(
             (changed if count > 1 else table)["y"].mean(), rel=0.25
         )

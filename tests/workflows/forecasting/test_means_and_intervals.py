@@ -80,3 +80,35 @@ def test_an_interval_is_tested_by_its_coverage_and_repaired(tmp_path):
     assert list(result) == ["row", "lower", "upper", "unseen"]
     coverage = later["y"].between(result["lower"], result["upper"]).groupby(later["zone"]).mean()
     np.testing.assert_allclose(coverage, 0.9, atol=0.035)
+
+
+def test_totals_that_grow_slowly_with_exposure_are_not_taken_for_rates(findings_of):
+    table = tariff(4000)[0].assign(prediction=lambda t: t.pop("rate") * t["years"] ** 0.4)
+    table["y"] = np.random.default_rng(1).poisson(table["prediction"])
+    assert findings_of(table, "data.exposure=years")["groups"][0]["amount_ratio"] == pytest.approx(
+        1, abs=0.08
+    )
+
+
+def test_one_negative_mean_gives_no_claim_to_rows_without_exposure(tmp_path):
+    table = tariff(2000)[0]
+    table.loc[0, "rate"] = -0.01
+    repair({"data.exposure": "years"}, predictions=table, out=tmp_path / "run")
+    assert not forecast(tmp_path / "run", input=table.assign(years=0))["mean"].any()
+
+
+def test_a_right_interval_of_another_coverage_is_left_as_it_is(tmp_path):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame(
+        {
+            "age": random.random(3000),
+            "yhat_lower": -1.2816,
+            "yhat_upper": 1.2816,
+            "y": random.normal(size=3000),
+        }
+    )
+    found = repair(predictions=table, coverage=0.8, out=tmp_path / "run")
+    assert not found["alarm"].any() and found.attrs["metrics"]["interval_width"] == pytest.approx(2 * 1.2816)
+    np.testing.assert_allclose(
+        forecast(tmp_path / "run", input=table[:3])[["lower", "upper"]], [[-1.2816, 1.2816]] * 3
+    )

@@ -61,7 +61,7 @@ def test_a_time_that_the_model_never_saw_can_order_the_audit(forecaster_run, tmp
 
 def test_without_targets_the_audit_reports_drift(lccf, forecaster_run, tmp_path):
     rows = mixed_table(800, seed=5).drop(columns=["y", "sex"])
-    assert not audit(forecaster_run, input=rows, fail_above=0.1, out=tmp_path)["alarm"].any()
+    assert not audit(forecaster_run, input=rows, fail_above=0.1, gate="drift", out=tmp_path)["alarm"].any()
     moved = rows.assign(size=rows["size"] + 1, town=rows["town"].mask(rows.index < 300, "<b>Bath"), y=np.nan)
     found = audit(forecaster_run, input=moved, out=tmp_path).set_index("name")
     assert set(found.index[found["alarm"]]) >= {"size", "town", "mean"} and not found.loc["age", "alarm"]
@@ -72,7 +72,9 @@ def test_without_targets_the_audit_reports_drift(lccf, forecaster_run, tmp_path)
     printed = lccf("audit", forecaster_run, "--input", tmp_path / "moved.csv", "--out", tmp_path)
     assert printed.status == 0 and "have drifted" in printed.out
     with pytest.raises(GateFailed):
-        audit(forecaster_run, input=moved, fail_above=0.25, out=tmp_path)
+        audit(forecaster_run, input=moved, fail_above=0.25, gate="drift", out=tmp_path)
+    with pytest.raises(InputError, match="no values of the target 'y'"):
+        audit(forecaster_run, input=rows.assign(outcome=1), fail_above=0.25, out=tmp_path)
 
 
 def test_drift_needs_the_prepared_rows(forecaster_run, tmp_path):
@@ -91,7 +93,7 @@ def test_an_update_scores_the_earlier_model_and_then_learns_the_new_rows(sales_r
     )
     after = forecast(tmp_path / "next", input=new[-30:])
     assert after["mean"].sum() == pytest.approx(new["y"][-30:].sum(), rel=0.12)
-    with pytest.raises(InputError, match="0 rows .* not learned already"):
+    with pytest.raises(InputError, match=r"0 rows .* not learned already"):
         update(tmp_path / "next", data=new, out=tmp_path / "again")
 
 
@@ -122,3 +124,29 @@ def test_a_known_id_replaces_its_row_and_new_categories_are_learned(forecaster_r
 def test_an_update_whose_columns_differ_is_refused(forecaster_run, tmp_path, change, settings, words):
     with pytest.raises(InputError, match=words):
         update(forecaster_run, settings, data=change(mixed_table(50, seed=8)), out=tmp_path / "next")
+
+
+@pytest.mark.parametrize("stray", ["2033-05-01", "1970-01-01"])
+def test_one_mistyped_date_changes_next_month_little(sales_run, tmp_path, stray):
+    table = KNOWN.assign(date=KNOWN["date"].mask(KNOWN.index == KNOWN.index[1000], pd.Timestamp(stray)))
+    notes = lightning_ccf.train("forecaster", BY_DATE, data=table, out=tmp_path / "run").attrs["details"][
+        "test"
+    ]["notes"]
+    clean, found = (
+        forecast(run, input=NEXT[:93])[["lower", "upper"]].mean() for run in (sales_run, tmp_path / "run")
+    )
+    np.testing.assert_allclose(found, clean, rtol=0.04)
+    assert stray in " ".join(notes)
+
+
+def test_where_equal_rows_are_common_only_a_whole_month_counts_as_sent_again(tmp_path):
+    random = np.random.default_rng(0)
+    table = pd.DataFrame({"month": np.arange(1500) // 150, "kind": random.choice([*"abc"], 1500)})
+    table["y"] = 1 * (random.random(1500) < 0.3)
+    lightning_ccf.train("forecaster", TINY | {"data.time": "month"}, data=table[:1300], out=tmp_path / "run")
+    for name, start in (("the rest", 1300), ("two months again", 1050)):
+        update(tmp_path / "run", data=table[start:], out=tmp_path / name)
+        stored = pd.concat(
+            pd.read_parquet(tmp_path / name / "prepared" / s) for s in ("train", "validation", "test")
+        )
+        assert sorted(stored[[*table]].values.tolist()) == sorted(table.values.tolist())
