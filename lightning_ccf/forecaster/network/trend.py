@@ -14,7 +14,7 @@ _YEAR = 365.2425
 _YEARS_FOR_SEASONS, _YEARS_FOR_DETAIL, _SMOOTH_WAVES = 1.1, 2.0, 2
 # A regressor that is stretched by this is all but free of the ridge regression's penalty.
 _FREE = 100.0
-_SLOPE_PACE, _SERIES_IN_ALL = 0.2, 256
+_SLOPE_PACE, _SERIES_IN_ALL = 0.1, 256
 # A step is at least so many deviations of the noise high, with this square of its t statistic. It must have
 # lasted this share of the rows, or a holiday in the last week would pass for one.
 _MOST_STEPS, _CUTS, _LEAST_HEIGHT, _LEAST_EVIDENCE, _LEAST_LASTING = 4, 256, 1.5, 40.0, 0.03

@@ -100,14 +100,15 @@ def _series(model: ForecastModel, settings: ModelConfig, table: pa.Table) -> lis
 def _level_curves(
     groups: Places, count: int, steps: Places, score: Floats, information: Floats, ahead: int
 ) -> Floats:
-    """`[groups, steps]`: the level at each step, by the rule that best foretold the next `ahead` steps."""
+    """`[groups, steps]`: the level at each step, by the rule that best foretold the steps after it."""
     from scipy.signal import lfilter
 
     length = steps.max() + 1
     sums = np.stack([np.bincount(groups * length + steps, v, count * length) for v in (score, information)])
     sums = sums.reshape(2, count, length)
-    totals = sums.cumsum(2)
-    later_score, later_information = totals[:, :, (np.arange(length) + ahead).clip(max=length - 1)] - totals
+    # A trend that was fitted with hindsight makes errors turn round later, so only the first days can judge.
+    totals, soon = sums.cumsum(2), max(ahead // 3, 1)
+    later_score, later_information = totals[:, :, (np.arange(length) + soon).clip(max=length - 1)] - totals
     best, best_gain = np.zeros((count, length)), 0.0
     for half_life, calm in product(_HALF_LIVES, _CALM_ROWS):
         faded = lfilter([1.0], [1.0, -(0.5 ** (1 / (half_life * ahead)))], sums, axis=2)
