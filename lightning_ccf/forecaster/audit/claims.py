@@ -20,6 +20,8 @@ from lightning_ccf.forecaster.model import ForecastModel, Stated
 from lightning_ccf.forecaster.table.cells import Cells
 
 _MOST_COUNTED = 9
+# Where one error makes all the variance, a shortfall counts for this much less.
+_UNSEEN_TAIL = 20.0
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,8 @@ class Claims:
     states: Stated = "distribution"
     dispersion: float = 1.0
     step: float = 1.0
+    # A sum that falls short may only lack a target larger than any seen. Its variance is so many times more.
+    shortfall: float = 1.0
 
     @classmethod
     def of(cls, model: ForecastModel, sample: pa.Table | None = None) -> "Claims":
@@ -85,13 +89,12 @@ class Claims:
         return found
 
 
-def _dispersion(model: ForecastModel, sample: pa.Table) -> tuple[float, float]:
+def _dispersion(model: ForecastModel, sample: pa.Table) -> tuple[float, float, float]:
     mean, exposure = model.mean(Cells.of(model.profile, sample)), model.profile.columns.exposures(sample)
     squares = (model.targets(sample) - mean).square() + 1e-100
     usual = usual_variance(mean, deviance_power(model.profile), torch.from_numpy(exposure))
-    return float(squares.sum() / (usual.sum() + 1e-100)), float(
-        (squares.square().sum() / squares.sum()).sqrt()
-    )
+    total, step = float(squares.sum()), float((squares.square().sum() / squares.sum()).sqrt())
+    return total / float(usual.sum() + 1e-100), step, 1 + _UNSEEN_TAIL * step**2 / total
 
 
 def _spread_out(levels: tuple[float, ...]) -> tuple[float, ...]:

@@ -67,7 +67,7 @@ class Judge:
         }
         for name in dict.fromkeys(kinds):
             checks = [check for check, its in zip(totals.checks, kinds, strict=True) if its == name]
-            failed = [check for check in checks if check.chance(plain.rows_per_unit) <= level / len(checks)]
+            failed = [check for check in checks if self._chance(check, plain) <= level / len(checks)]
             if self.claims.states == "means" and len(failed) < len(checks):
                 failed = []
             whole = math.inf if name == "amount" else totals.weight
@@ -76,6 +76,11 @@ class Judge:
             entry |= {f"{name}_alarm": bool(failed), f"{name}_error": worst.error(whole)}
             entry |= self._figures(name, checks, worst, totals.weight)
         return entry | {"alarm": any(entry[f"{name}_alarm"] for name in ("pit", *kinds))}
+
+    def _chance(self, check: Check, plain: Pits) -> float:
+        return check.chance(
+            plain.rows_per_unit * (self.claims.shortfall if check.observed < check.expected else 1)
+        )
 
     def _figures(self, name: str, checks: list[Check], worst: Check, weight: float) -> dict[str, Any]:
         if name == "rate":

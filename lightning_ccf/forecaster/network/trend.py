@@ -1,4 +1,4 @@
-"""The part of a forecast that follows time: a straight trend, lasting steps, and the seasons."""
+"""The part of a forecast that follows time: a trend with one bend, lasting steps, and the seasons."""
 
 import math
 
@@ -23,14 +23,14 @@ _MOST_STEPS, _CUTS, _LEAST_HEIGHT, _LEAST_EVIDENCE, _LEAST_LASTING = 4, 256, 1.5
 class Trend(nn.Module):
     """The layers do not see the time, but they set the trend's slope from the other features.
 
-    The steps come from the first regression. So do the `series`' own levels, without which it would not see
-    a step through the differences between them.
+    The bend and the steps come from the first regression. So do the `series`' own levels, without which it
+    would not see a step through the differences between them.
     """
 
     waves: Tensor
     first_slopes: Tensor
     step_times: Tensor
-    step_heights: Tensor
+    heights: Tensor
     series: Tensor
 
     def __init__(self, profile: Profile, lines: int) -> None:
@@ -49,7 +49,7 @@ class Trend(nn.Module):
         self.register_buffer("waves", waves, persistent=False)
         self.register_buffer("first_slopes", torch.zeros(2))
         self.register_buffer("step_times", torch.full((_MOST_STEPS,), self.first - 1))
-        self.register_buffer("step_heights", torch.zeros(_MOST_STEPS))
+        self.register_buffer("heights", torch.zeros(1 + _MOST_STEPS))
         self.register_buffer("series", torch.zeros(len(sizes), width))
 
     def seasons(self, numbers: Tensor) -> Tensor:
@@ -62,9 +62,12 @@ class Trend(nn.Module):
         span = self.last - self.first
         return numbers[:, self.place, None].nan_to_num().clamp(self.first - span, self.last + span)
 
-    def _steps(self, numbers: Tensor) -> Tensor:
-        """1 before each step and 0 from it on, so that an unused step is never felt."""
-        return (self._time(numbers).clamp(min=self.first) < self.step_times).to(numbers.dtype)
+    def _shapes(self, numbers: Tensor) -> Tensor:
+        """A bend, and each step as 1 before it and 0 from it on. All are level beyond the known times."""
+        time = self._time(numbers).clamp(self.first, self.last)
+        bend = ((2 * time - self.first - self.last) / (self.last - self.first)).square()
+        # Without seasons beside it, a bend would only follow the part of one that was seen.
+        return torch.cat([bend * self.has_seasons, (time < self.step_times).to(numbers.dtype)], 1)
 
     def _places(self, codes: Tensor) -> Tensor:
         count, width = self.series.shape
@@ -72,7 +75,7 @@ class Trend(nn.Module):
 
     def forward(self, numbers: Tensor, codes: Tensor, outputs: Tensor) -> Tensor:
         """The two effects as `[rows, members, 2]`, which is also the shape of the layers' `outputs`."""
-        level = (self._steps(numbers) * self.step_heights).sum(1)
+        level = (self._shapes(numbers) * self.heights).sum(1)
         if len(self.series):
             level = level + self.series.flatten()[self._places(codes)].sum(1)
         slopes = self.first_slopes + _SLOPE_PACE * outputs
@@ -80,18 +83,18 @@ class Trend(nn.Module):
 
     @property
     def size(self) -> int:
-        return 1 + _MOST_STEPS + self.series.numel()
+        return 2 + _MOST_STEPS + self.series.numel()
 
     def regressors(self, numbers: Tensor, codes: Tensor) -> Tensor:
         """`[rows, size]`, for the regression from which training starts."""
         width = self.series.shape[1]
         series = one_hot(codes.clamp(max=width - 1), width).flatten(1)
-        return torch.cat([_FREE * self._time(numbers), _FREE * self._steps(numbers), series], 1)
+        return torch.cat([_FREE * self._time(numbers), _FREE * self._shapes(numbers), series], 1)
 
     def start_at(self, weights: Tensor) -> None:
-        slope, steps, series = weights.split([1, _MOST_STEPS, self.series.numel()])
+        slope, heights, series = weights.split([1, 1 + _MOST_STEPS, self.series.numel()])
         self.first_slopes[0] = _FREE * slope[0]
-        self.step_heights.copy_(_FREE * steps)
+        self.heights.copy_(_FREE * heights)
         self.series.copy_(series.view_as(self.series))
 
     def find_steps(self, numbers: Tensor, regressors: Tensor, y: Tensor) -> None:
