@@ -223,3 +223,19 @@ def test_the_dial_on_crime_is_sharp_and_certifiable(tmp_path, data_dir):
         entry["share"]: entry["error_bound"] for entry in metrics["details"]["test"]["certificate"]["groups"]
     }
     assert bounds[0.2] < 0.2
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("target", [lambda y: y.abs(), lambda y: y.abs().round(), lambda y: y > 0])
+def test_exposure_monotone_features_and_a_trend_train_on_a_gpu(tmp_path, target):
+    days = pd.Timestamp("2020-01-01") + pd.to_timedelta(range(1000), "D")
+    table = mixed_table().assign(years=[0.5, 1] * 500, date=days, y=lambda t: target(t["y"]))
+    settings = {"data.exposure": "years", "data.time": "date", "forecaster.monotone": "size:up"}
+    module, batch = module_and_batch(table, tmp_path, settings)
+    expected = module.eval().training_step(batch).item()
+    module.term_totals = None
+    with torch.autocast("cuda", torch.bfloat16):
+        loss = module.cuda().training_step(to_device(batch, "cuda"))
+    loss.backward()
+    assert loss.item() == pytest.approx(expected, rel=0.05)
+    assert all(p.grad.is_cuda for p in module.parameters() if p.requires_grad)

@@ -81,7 +81,7 @@ def _of_numbers(kind: str, name: str, before: Floats, now: Floats) -> dict[str, 
     tenths = np.quantile(known[0] if len(known[0]) else [0.0], np.arange(1, 10) / 10, method="lower")
     edges, repeats = np.unique(tenths, return_counts=True)
     edges = np.sort(np.r_[edges, np.nextafter(edges[repeats > 1], -np.inf)])
-    ends = [amount(edge) for edge in edges]
+    ends = [amount(round(float(edge), 300) + 0.0) for edge in edges]
     between = [high if low == high else f"{low} to {high}" for low, high in pairwise(ends)]
     labels = [f"up to {ends[0]}", *between, f"over {ends[-1]}", "(missing)"]
     bins = [np.where(np.isnan(own), len(labels) - 1, np.searchsorted(edges, own)) for own in (before, now)]
@@ -119,7 +119,7 @@ def summary(findings: Findings) -> list[str]:
             first = moved[0]
             lines.append(
                 f"These {subject} have drifted since training: {quoted([e['name'] for e in moved], 6)}. In "
-                f"the first, the share of rows at {first['moved_most']} went from "
+                f"the first, the share of rows in {first['moved_most']!r} went from "
                 f"{first['share_before']:.1%} to {first['share_now']:.1%}."
             )
         else:

@@ -19,7 +19,7 @@ _ERRORS = (
     "The error is 0 for perfect calibration and at most 0.5. A small group errs by chance, so each stands "
     "beside a perfect forecaster's mean error at its size. All figures are of the plain forecasts."
 )
-_AMOUNTS = " Actual over expected compares the sums of the amounts, with the very largest capped."
+_AMOUNTS = " The test of the amounts caps the very largest, so one huge target raises no alarm."
 _STATED_ALONE = {
     "means": "Means alone say nothing of the spread, so only each group's sum is tested.",
     "interval": "Only the share of targets in the interval is tested. One on an end counts in its favour.",
@@ -43,8 +43,10 @@ def _cells(findings: Findings, group: Group) -> dict[str, object]:
         }
     finding = f"ALARM: {diagnosis(group, findings)[0]}" if group["alarm"] else "within chance"
     sums = {"Mean target": amount(group["mean_target"]), "Mean forecast": amount(group["mean_forecast"])}
+    is_ratio = group["mean_target"] >= 0 and group["mean_forecast"] > 0
+    sums["Actual over expected"] = f"{group['mean_target'] / group['mean_forecast']:.2f}" if is_ratio else ""
     if findings["states"] == "means":
-        return cells | sums | {"Actual over expected": f"{group['amount_ratio']:.2f}", "Finding": finding}
+        return cells | sums | {"Finding": finding}
     if findings["states"] == "interval":
         return cells | {"In the interval": f"{group['coverage']:.1%}", "Finding": finding}
     if findings["given_levels"]:
@@ -53,7 +55,6 @@ def _cells(findings: Findings, group: Group) -> dict[str, object]:
     elif not findings["yes_or_no"]:
         cells |= {
             **sums,
-            "Actual over expected": f"{group['amount_ratio']:.2f}",
             "In the 90% interval": f"{group['coverage']:.1%}",
         }
     return cells | {
