@@ -24,7 +24,7 @@ from lightning_ccf.data.reading.source import open_source
 from lightning_ccf.forecaster.audit.running import audit_rows
 from lightning_ccf.forecaster.config import ForecasterConfig
 from lightning_ccf.forecaster.distributions.support import support_of
-from lightning_ccf.forecaster.given import given_rows
+from lightning_ccf.forecaster.given_columns import given_rows
 from lightning_ccf.forecaster.model import ForecastModel
 from lightning_ccf.forecaster.table.cells import Cells
 from lightning_ccf.forecaster.table.columns import choose_columns

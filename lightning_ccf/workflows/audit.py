@@ -134,7 +134,8 @@ def _of_file(
     folder: RunFolder | None, config: ForecasterConfig, rows: Any, coverage: float
 ) -> dict[str, Any]:
     with opened(rows, config) as (source, staged):
-        from lightning_ccf.forecaster.audit.subjects import audit_given, audit_new_rows
+        from lightning_ccf.forecaster.audit.new_rows import audit_new_rows
+        from lightning_ccf.forecaster.audit.subjects import audit_given
         from lightning_ccf.forecaster.serving.saving import rows_of
 
         model = model_of(folder, config) if folder else None

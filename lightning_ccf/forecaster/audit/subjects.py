@@ -1,4 +1,4 @@
-"""The things that can be audited: a run on its test rows or on new ones, and another model's forecasts."""
+"""The audits of a run on its test rows, and of another model's forecasts."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -12,29 +12,23 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.seeds import derive_seed, uniform
 from lightning_ccf.core.task import Engine
-from lightning_ccf.data.features import holds_text
 from lightning_ccf.data.reading.names import listing
 from lightning_ccf.data.reading.source import Source
-from lightning_ccf.data.reading.values import to_numbers, to_text, without_missing_words
 from lightning_ccf.forecaster.audit.challengers import challenged
-from lightning_ccf.forecaster.audit.drift import drift
 from lightning_ccf.forecaster.audit.running import audit_rows, explained
 from lightning_ccf.forecaster.calibrating import dialled, needs_rows, recalibrated
-from lightning_ccf.forecaster.config import AuditConfig, ForecasterConfig, TableConfig
+from lightning_ccf.forecaster.config import AuditConfig, ForecasterConfig
 from lightning_ccf.forecaster.distributions.forecast import COVERAGE
-from lightning_ccf.forecaster.given import draws_column, given_rows, plain_columns, require_unrandomized
+from lightning_ccf.forecaster.given import require_unrandomized
+from lightning_ccf.forecaster.given_columns import draws_column, given_rows, plain_columns
 from lightning_ccf.forecaster.model import ForecastModel
-from lightning_ccf.forecaster.serving.columns import UnseenValues, check_of, gapless, serving_typer
-from lightning_ccf.forecaster.table.dates import describe_dates, is_date_column
 from lightning_ccf.forecaster.table.groups import group_column
 from lightning_ccf.forecaster.table.keys import UNIT_KEY
 from lightning_ccf.forecaster.table.leaks import find_leaks
 from lightning_ccf.forecaster.table.notes import counted_notes, target_notes
 from lightning_ccf.forecaster.table.prepared import PreparedTable
-from lightning_ccf.forecaster.table.profile import Columns
 from lightning_ccf.forecaster.table.profiling import sample_of
-from lightning_ccf.forecaster.table.rows import FileRows, Rows
-from lightning_ccf.forecaster.table.typed import RowTyper
+from lightning_ccf.forecaster.table.rows import Rows
 
 _LEAST_ROWS = 10
 _KEPT_OF_BEFORE = ("metrics", "groups", "event", "yes_or_no", "given_levels", "counted_levels", "states")
@@ -49,91 +43,13 @@ def audit_test_rows(
     findings = audit_rows(model, test, test.count, sample, config, engine)
     return (
         explained(findings, model, prepared.held_out(), config)
-        | _before_repair(model, test, test.count, sample, config, engine)
+        | before_repair(model, test, test.count, sample, config, engine)
         | {"challengers": challenged(model, sample, prepared.learned(), config.confidence)}
         | {"notes": list(prepared.contents.notes)}
     )
 
 
-def audit_new_rows(
-    model: ForecastModel, source: Source, config: ForecasterConfig, learned: pa.Table | None, engine: Engine
-) -> dict[str, Any]:
-    """`learned` is what the model learned from, unless that is gone. Rows without targets show only drift."""
-    columns, notes, settings = model.profile.columns, [], config.evaluation
-    if not _has_targets(source, columns.target):
-        return _monitor(model, source, config, learned, engine)
-    if columns.weight and not source.has_column(columns.weight):
-        notes.append(f"{source.path} has no column {columns.weight!r}, so all its rows weigh the same")
-        columns = columns.model_copy(update={"weight": None})
-    columns = _timed(columns, source, config.data)
-    rows = FileRows(
-        source, RowTyper(columns, True, gapless(model, config.data.fill_missing), check_of(model))
-    )
-    sample, count, notes = _sampled(model, rows, notes, engine)
-    findings = audit_rows(model, rows, count, sample, settings, engine, columns)
-    note = f"The rows are those of {source.path}. Nothing here holds if the model was trained on them"
-    return (
-        explained(findings, model, sample, settings)
-        | _before_repair(model, rows, count, sample, settings, engine)
-        | {"challengers": challenged(model, sample, learned, settings.confidence), "notes": [note, *notes]}
-    )
-
-
-def _has_targets(source: Source, target: str) -> bool:
-    blocks = source.scan([target]) if source.has_column(target) else ()
-    return any(len(without_missing_words(to_text(block.table[target])).drop_null()) for block in blocks)
-
-
-def _timed(columns: Columns, source: Source, config: TableConfig) -> Columns:
-    """With the column `data.time` as the rows' time, whether or not the model knows it."""
-    if config.time is None:
-        return columns
-    name = source.column(config.time, "data.time")
-    if name in (*columns.categorical, *columns.id, columns.target, columns.user):
-        raise InputError(
-            f"data.time is {name!r}, which has another part in this model. Name a column of times."
-        )
-    if name in columns.numeric:
-        return columns.model_copy(update={"time": name})
-    cells = source.sample()[name]
-    is_date = is_date_column(name, cells, holds_text(*to_numbers(cells, source), 0.1), is_time=True)
-    dates = {name: describe_dates(source, name, cells, config)} if is_date else {}
-    added = {
-        "numeric": (*columns.numeric, name),
-        "hidden": (*columns.hidden, name),
-        "dates": columns.dates | dates,
-    }
-    return columns.model_copy(update={"time": name, **added})
-
-
-def _sampled(
-    model: ForecastModel, rows: FileRows, notes: list[str], engine: Engine
-) -> tuple[pa.Table, int, list[str]]:
-    """A sample of new rows, their number, and `notes` with what was remarked on them."""
-    sample, count, tally = sample_of(rows, engine)
-    _enough(count, rows.source)
-    assert sample.table is not None
-    unseen = UnseenValues()
-    unseen.add(model, sample.table)
-    notes = notes + counted_notes(tally) + list(unseen.warnings(examples=False).values())
-    for note in notes:
-        say(note)
-    return sample.table, count, notes
-
-
-def _monitor(
-    model: ForecastModel, source: Source, config: ForecasterConfig, learned: pa.Table | None, engine: Engine
-) -> dict[str, Any]:
-    note = f"{source.path} has no values of the target {model.profile.columns.target!r}"
-    if learned is None:
-        raise InputError(f"{note}, and the run's prepared rows, against which drift is measured, are gone.")
-    # A gap where training had none is drift too.
-    rows = FileRows(source, serving_typer(model, (), fill_missing=True))
-    sample, count, notes = _sampled(model, rows, [f"{note}, so only drift is reported"], engine)
-    return drift(model, learned, sample, config.evaluation.confidence) | {"rows": count, "notes": notes}
-
-
-def _before_repair(
+def before_repair(
     model: ForecastModel, rows: Rows, count: int, sample: pa.Table, config: AuditConfig, engine: Engine
 ) -> dict[str, Any]:
     """For another model's forecasts: their audit as they came, on the same rows."""
@@ -175,7 +91,7 @@ def _audit_columns(
     if settings.a != 1:
         require_unrandomized(given.r_column)
     sample, count, tally = sample_of(rows, engine)
-    _enough(count, source)
+    require_enough(count, source)
     assert sample.table is not None
     given.require_uniform_draws(sample.table)
     trusted = {
@@ -202,7 +118,7 @@ def _audit_columns(
     audited = _Unfitted(rows, config.seed, config.data.validation_share if needs_rows(settings) else 0.0)
     fitting = sample.table.filter(~audited.keeps(sample.table)) if audited.share else sample.table
     if audited.share:
-        _enough(len(fitting), source, " to fit on (data.validation_share)")
+        require_enough(len(fitting), source, " to fit on (data.validation_share)")
         notes.append(f"{audited.share:.0%} of the rows were used for fitting, and are not audited")
     model = dialled(
         recalibrated(given.model(profile, config.seed), settings, lambda: fitting), settings, lambda: fitting
@@ -213,7 +129,7 @@ def _audit_columns(
     return explained(findings, model, fitting, config.evaluation) | {"challengers": contest, "notes": notes}
 
 
-def _enough(count: int, source: Source, purpose: str = "") -> int:
+def require_enough(count: int, source: Source, purpose: str = "") -> int:
     if count < _LEAST_ROWS:
         raise InputError(
             f"{source.path} has {count} rows{purpose}, and an audit needs at least {_LEAST_ROWS}."

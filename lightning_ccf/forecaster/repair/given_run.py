@@ -7,7 +7,8 @@ from lightning_ccf.core.task import Engine, InputSummary
 from lightning_ccf.data.reading.source import Source
 from lightning_ccf.forecaster.audit.subjects import audit_test_rows
 from lightning_ccf.forecaster.config import ForecasterConfig
-from lightning_ccf.forecaster.given import given_rows, require_unrandomized
+from lightning_ccf.forecaster.given import require_unrandomized
+from lightning_ccf.forecaster.given_columns import given_rows
 from lightning_ccf.forecaster.serving.saving import load_model, save_model
 from lightning_ccf.forecaster.table.inputs import TableInput
 from lightning_ccf.forecaster.table.prepare import write_prepared

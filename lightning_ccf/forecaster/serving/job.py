@@ -16,7 +16,8 @@ from lightning_ccf.data.reading.source import Source
 from lightning_ccf.data.writing import table_writer
 from lightning_ccf.forecaster.calibrating import needs_rows
 from lightning_ccf.forecaster.config import DEFAULT_A, ForecasterConfig, TableConfig
-from lightning_ccf.forecaster.given import draws_column, given_rows, require_unrandomized
+from lightning_ccf.forecaster.given import require_unrandomized
+from lightning_ccf.forecaster.given_columns import draws_column, given_rows
 from lightning_ccf.forecaster.model import ForecastModel, in_batches
 from lightning_ccf.forecaster.serving.columns import UnseenValues, Wanted, forecast_columns, serving_typer
 from lightning_ccf.forecaster.serving.reasons import reference_in_words
