@@ -156,7 +156,7 @@ class ForecastModel:
         return uniform(derive_seed(self.seed, "serving", name), keys.to_numpy())
 
     def forecast(self, table: pa.Table) -> Forecast:
-        return Forecasts(self, Cells.of(self.profile, table)).drawn(table)
+        return Forecasts.of(self, table).drawn(table)
 
 
 class Forecasts:
@@ -167,6 +167,10 @@ class Forecasts:
         self.family = model.family(cells)
         self.plain = self.family.plain()
         self._mean: Tensor | None = None
+
+    @classmethod
+    def of(cls, model: ForecastModel, table: pa.Table) -> "Forecasts":
+        return cls(model, Cells.of(model.profile, table))
 
     def dialled(self, a: float) -> "Forecasts":
         other = copy.copy(self)

@@ -129,7 +129,7 @@ class _Contest:
     def ours(self, table: pa.Table) -> _Answers:
         means, quantiles = [], []
         for batch in in_batches(table):
-            own = Forecasts(self.model, Cells.of(self.profile, batch))
+            own = Forecasts.of(self.model, batch)
             means.append(own.chance() if self.is_chance else own.mean() if self.has_mean else own.cells.zeros)
             quantiles.append(quantiles_at(own.plain, self.levels, len(batch), self.model.support.plain()))
         return _Answers(torch.cat(means).numpy(), torch.cat(quantiles, 1).numpy())

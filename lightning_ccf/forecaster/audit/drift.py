@@ -1,6 +1,5 @@
 """Monitoring before the targets are known: have the features, or the forecasts, moved since training?"""
 
-from collections.abc import Mapping
 from itertools import pairwise
 from typing import Any
 
@@ -9,7 +8,7 @@ import pyarrow as pa
 import torch
 from numpy.typing import NDArray
 
-from lightning_ccf.forecaster.audit.accuracy_section import amount
+from lightning_ccf.forecaster.audit.accuracy_section import Findings, amount
 from lightning_ccf.forecaster.audit.verdict import quoted
 from lightning_ccf.forecaster.model import ForecastModel, Forecasts, in_batches
 from lightning_ccf.forecaster.serving.columns import plain_outputs
@@ -19,7 +18,6 @@ from lightning_ccf.report.blocks import BarPlot, Block, Section, Table, Text
 from lightning_ccf.report.page import render_page
 
 Floats = NDArray[np.float64]
-Findings = Mapping[str, Any]
 # Credit scoring's rule of thumb: a population stability index under this is no change worth a look.
 NOTABLE_PSI = 0.1
 _MOST_CATEGORIES, _FORECAST_ROWS, _PLOTTED = 20, 20_000, 15
@@ -64,7 +62,7 @@ def drift(model: ForecastModel, before: pa.Table, now: pa.Table, confidence: flo
 
 def _forecasts(model: ForecastModel, table: pa.Table) -> dict[str, Floats]:
     chosen = table.take(np.random.default_rng(0).permutation(len(table))[:_FORECAST_ROWS])
-    pieces = [plain_outputs(Forecasts(model, Cells.of(model.profile, batch))) for batch in in_batches(chosen)]
+    pieces = [plain_outputs(Forecasts.of(model, batch)) for batch in in_batches(chosen)]
     names = ["probability"] if model.profile.target.yes_or_no and "probability" in pieces[0] else pieces[0]
     return {name: torch.cat([piece[name] for piece in pieces]).numpy() for name in names}
 

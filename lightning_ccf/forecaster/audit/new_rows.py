@@ -7,9 +7,8 @@ import pyarrow as pa
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.task import Engine
-from lightning_ccf.data.features import holds_text
 from lightning_ccf.data.reading.source import Source
-from lightning_ccf.data.reading.values import to_numbers, to_text, without_missing_words
+from lightning_ccf.data.reading.values import to_text, without_missing_words
 from lightning_ccf.forecaster.audit.challengers import challenged
 from lightning_ccf.forecaster.audit.drift import drift
 from lightning_ccf.forecaster.audit.running import audit_rows, explained
@@ -17,6 +16,7 @@ from lightning_ccf.forecaster.audit.subjects import before_repair, require_enoug
 from lightning_ccf.forecaster.config import ForecasterConfig, TableConfig
 from lightning_ccf.forecaster.model import ForecastModel
 from lightning_ccf.forecaster.serving.columns import UnseenValues, check_of, gapless, serving_typer
+from lightning_ccf.forecaster.table.columns import is_text_column
 from lightning_ccf.forecaster.table.dates import describe_dates, is_date_column
 from lightning_ccf.forecaster.table.notes import counted_notes
 from lightning_ccf.forecaster.table.profile import Columns
@@ -66,7 +66,7 @@ def _timed(columns: Columns, source: Source, config: TableConfig) -> Columns:
     if name in columns.numeric:
         return columns.model_copy(update={"time": name})
     cells = source.sample()[name]
-    is_date = is_date_column(name, cells, holds_text(*to_numbers(cells, source), 0.1), is_time=True)
+    is_date = is_date_column(name, cells, is_text_column(cells, source), is_time=True)
     dates = {name: describe_dates(source, name, cells, config)} if is_date else {}
     added = {
         "numeric": (*columns.numeric, name),

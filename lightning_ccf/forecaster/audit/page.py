@@ -11,12 +11,12 @@ from lightning_ccf.forecaster.audit.group_sections import (
     searched_groups,
 )
 from lightning_ccf.forecaster.audit.randomizing_section import randomizing_section
+from lightning_ccf.forecaster.audit.scores import WORST_GROUP
 from lightning_ccf.forecaster.audit.verdict import Findings, plain_metrics
 from lightning_ccf.forecaster.config import WORST_SHARE
 from lightning_ccf.report.blocks import BarPlot, Block, LinePlot, Section, Series, Table, Text
 from lightning_ccf.report.page import render_page
 
-_WORST = f"worst_group@{WORST_SHARE}"
 _EVENT_MEASURES = {
     "observed_rate": "Observed rate",
     "expected_rate": "Mean plain probability",
@@ -26,7 +26,7 @@ _EVENT_MEASURES = {
 MEASURES = {
     **_EVENT_MEASURES,
     "average_error": "Calibration error of all rows",
-    _WORST: f"Calibration error of the worst {WORST_SHARE:.0%}",
+    WORST_GROUP: f"Calibration error of the worst {WORST_SHARE:.0%}",
     "nll": "Negative log likelihood (NLL)",
     "nll_jittered": "NLL, targets jittered within their rounding",
     "crps": "CRPS",
@@ -62,7 +62,7 @@ def audit_sections(findings: Findings) -> list[Section]:
 
 def shown_measures(findings: Findings) -> dict[str, str]:
     """An interval says nothing about a target of yes or no, and a few quantiles give no density."""
-    keys = [*_EVENT_MEASURES, "nll", "average_error", _WORST] if findings["yes_or_no"] else [*MEASURES]
+    keys = [*_EVENT_MEASURES, "nll", "average_error", WORST_GROUP] if findings["yes_or_no"] else [*MEASURES]
     if findings["given_levels"]:
         keys = [key for key in keys if key not in ("nll", "nll_jittered", "crps", "deviation")]
     return {key: MEASURES[key] for key in keys if key in findings["metrics"]}

@@ -15,7 +15,6 @@ from lightning_ccf.forecaster.distributions.likelihood import pit_score, score_a
 from lightning_ccf.forecaster.distributions.randomized import approval_chance, dial_map, stratified_draws
 from lightning_ccf.forecaster.metrics.certificate import clopper_pearson_bound, group_bound
 from lightning_ccf.forecaster.model import ForecastModel, Forecasts
-from lightning_ccf.forecaster.table.cells import Cells
 from lightning_ccf.forecaster.table.keys import ROW_KEY
 
 _DIAL_SETTINGS = (1.0, 0.9, 0.8, 0.7, 0.6, 0.5, 0.4, 0.3, 0.2, 0.15, 0.1, 0.05)
@@ -44,7 +43,7 @@ def price_list(
     `decisions_changed` is the share of rows, over all draws, on which the decision is not the plain one.
     """
     table, claims = held_out.slice(0, PRICED_ROWS), Claims.of(model)
-    forecasts, points = Forecasts(model, Cells.of(model.profile, table)), []
+    forecasts, points = Forecasts.of(model, table), []
     base, y = forecasts.plain, model.targets(table)
     # Every setting then shares this one result.
     forecasts.mean()

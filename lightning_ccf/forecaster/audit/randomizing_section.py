@@ -5,12 +5,12 @@ from typing import Any
 
 from lightning_ccf.forecaster.audit.accuracy_section import amount
 from lightning_ccf.forecaster.audit.challengers import CONSTANT
+from lightning_ccf.forecaster.audit.scores import WORST_GROUP
 from lightning_ccf.forecaster.audit.verdict import Findings, decision_in_words, plain_metrics
 from lightning_ccf.forecaster.config import WORST_SHARE
 from lightning_ccf.forecaster.metrics.uniformity import chance_error
 from lightning_ccf.report.blocks import Block, LinePlot, Series, Table, Text
 
-_WORST = f"worst_group@{WORST_SHARE}"
 _ROWS_ARE_UNITS = 1.01
 
 
@@ -32,7 +32,7 @@ def randomizing_in_words(findings: Findings) -> str:
     left = f"The {words} is {amount(served[key])}{', against ' * bool(others)}{' and '.join(others)}."
     bought = (
         f"Randomized forecasts take the error of the worst {WORST_SHARE:.0%} of the rows, picked with the "
-        f"labels in hand, from {plain[_WORST]:.3f} to {served[_WORST]:.3f}. "
+        f"labels in hand, from {plain[WORST_GROUP]:.3f} to {served[WORST_GROUP]:.3f}. "
     )
     return f"{bought * bool(findings['baselines'])}{left} {certificate_in_words(findings['certificate'])}"
 
@@ -85,7 +85,7 @@ def _prices(findings: Findings) -> list[Block]:
         (
             f"{point['a']:g}" + "\xa0(in\xa0use)" * (point["a"] == findings["a"]),
             amount(point["nll" if findings["yes_or_no"] else "interval_width"]),
-            f"{point[_WORST]:.3f}",
+            f"{point[WORST_GROUP]:.3f}",
             f"{point['decisions_changed']:.1%}",
             f"{point['certified']:.2f}" if point["certified"] < 0.5 else "tells nothing",
             point["rows_needed"],

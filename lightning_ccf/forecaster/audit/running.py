@@ -20,7 +20,6 @@ from lightning_ccf.forecaster.distributions.recalibration import LEAST_ROWS
 from lightning_ccf.forecaster.distributions.support import Grid
 from lightning_ccf.forecaster.metrics.deviance import DEVIANCES, deviance_power
 from lightning_ccf.forecaster.model import ForecastModel, Forecasts, in_batches
-from lightning_ccf.forecaster.table.cells import Cells
 from lightning_ccf.forecaster.table.keys import UNIT_KEY
 from lightning_ccf.forecaster.table.profile import Columns
 from lightning_ccf.forecaster.table.rows import Rows
@@ -38,7 +37,7 @@ class _PartScorer(Generic[Card]):
         card = self.make()
         for table in self.rows.read(part):
             for batch in in_batches(table):
-                card.update(Forecasts(self.model, Cells.of(self.model.profile, batch)), batch)
+                card.update(Forecasts.of(self.model, batch), batch)
         return card
 
     def run(self, engine: Engine, label: str) -> Card:
@@ -73,7 +72,7 @@ def score_cross_fitted(
             changes["recalibration"] = "none"
         own = calibrated(model, settings.model_copy(update=changes), partial(table.filter, ~half), audited)
         for batch in in_batches(table.filter(half)):
-            card.update(Forecasts(own, Cells.of(own.profile, batch)), batch)
+            card.update(Forecasts.of(own, batch), batch)
     return card
 
 

@@ -6,16 +6,15 @@ from typing import Any
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.data.reading.names import listing
-from lightning_ccf.forecaster.audit.accuracy_section import amount, challengers_in_words
+from lightning_ccf.forecaster.audit.accuracy_section import Findings, amount, challengers_in_words
+from lightning_ccf.forecaster.audit.scores import WORST_GROUP
 from lightning_ccf.forecaster.config import WORST_SHARE
 from lightning_ccf.forecaster.table.notes import unpriced_in_words
 
-Findings = Mapping[str, Any]
 Group = Mapping[str, Any]
 _CLEAR_BIAS, _MOSTLY_AMOUNTS = 0.6, 2.0
 # Ranked by error alone, a small part of a faulty group leads by luck; by evidence, a group around it does.
 _SIZE_POWER = 0.25
-_WORST = f"worst_group@{WORST_SHARE}"
 
 
 def quoted(names: Sequence[str], most: int) -> str:
@@ -200,9 +199,9 @@ def gate(findings: Findings, limit: float, measure: str) -> dict[str, Any]:
     judged = [g for g in findings["groups"] if g["alarm"] or (g["kind"] == "all" and measure == "groups")]
     errors = [(gated_error(group, findings), group["name"]) for group in judged]
     if measure == "worst-group":
-        if _WORST not in findings["metrics"]:
+        if WORST_GROUP not in findings["metrics"]:
             raise InputError("--gate worst-group needs forecasts with a spread. Use --gate groups.")
-        errors.append((findings["metrics"][_WORST], f"the worst {WORST_SHARE:.0%} of the rows"))
+        errors.append((findings["metrics"][WORST_GROUP], f"the worst {WORST_SHARE:.0%} of the rows"))
     errors.sort(key=lambda entry: -entry[0])
     error, name = errors[0]
     failing = list(dict.fromkeys(name for error, name in errors if error > limit))

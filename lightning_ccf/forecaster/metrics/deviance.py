@@ -3,16 +3,16 @@
 from torch import Tensor
 from torch.special import xlogy
 
-from lightning_ccf.forecaster.table.profile import Profile
+from lightning_ccf.forecaster.table.profile import MANY_ZEROS, Profile
 
 DEVIANCES = {0.0: "squared error", 1.0: "Poisson deviance", 1.5: "Tweedie deviance"}
-_MANY_ZEROS, _LEAST_MEAN = 1 / 16, 1e-12
+_LEAST_MEAN = 1e-12
 
 
 def deviance_power(profile: Profile) -> float:
     """The power of the mean by which such a target's variance usually grows."""
     values = profile.target.values
-    if values.quantiles[0] < 0 or not (profile.columns.exposure or values.quantile(_MANY_ZEROS) == 0):
+    if values.quantiles[0] < 0 or not (profile.columns.exposure or values.quantile(MANY_ZEROS) == 0):
         return 0.0
     return 1.0 if profile.target.is_count else 1.5
 

@@ -18,7 +18,6 @@ from lightning_ccf.forecaster.distributions.forecast import COVERAGE
 from lightning_ccf.forecaster.given import GivenForecasts, require_a_distribution
 from lightning_ccf.forecaster.model import ForecastModel, Forecasts, NetworkSource
 from lightning_ccf.forecaster.serving.reasons import reason_columns
-from lightning_ccf.forecaster.table.cells import Cells
 from lightning_ccf.forecaster.table.profile import Target, finite_or_not
 from lightning_ccf.forecaster.table.typed import RowTyper
 
@@ -100,7 +99,7 @@ def _scale(target: Target) -> tuple[float, float]:
 
 def forecast_columns(model: ForecastModel, table: pa.Table, wanted: Wanted) -> dict[str, NDArray[Any]]:
     """What is written beside a row's id."""
-    forecasts, target = Forecasts(model, Cells.of(model.profile, table)), model.profile.target
+    forecasts, target = Forecasts.of(model, table), model.profile.target
     columns = {name: values.numpy() for name, values in plain_outputs(forecasts, wanted.coverage).items()}
     forecast = forecasts.drawn(table)
     if model.states in ("distribution", "quantiles"):

@@ -63,7 +63,7 @@ def choose_columns(
         raise InputError(f"Column {clash[0]!r} is given two parts. Check data.hidden and data.categorical.")
     kept = [name for name in source.columns if name not in apart]
     sample = source.sample()
-    text = [name for name in kept if name not in labels and _holds_text(sample[name], source)]
+    text = [name for name in kept if name not in labels and is_text_column(sample[name], source)]
     dates = {
         name: describe_dates(source, name, sample[name], config)
         for name in kept
@@ -125,5 +125,5 @@ def target_column(source: Source, config: TableConfig, guesses: list[str], label
     return found[0]
 
 
-def _holds_text(column: pa.ChunkedArray, source: Source) -> bool:
+def is_text_column(column: pa.ChunkedArray, source: Source) -> bool:
     return pa.types.is_dictionary(column.type) or holds_text(*to_numbers(column, source), _TEXT_SHARE)

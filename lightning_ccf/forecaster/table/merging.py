@@ -18,6 +18,7 @@ from lightning_ccf.data.reading.source import open_source
 from lightning_ccf.forecaster.config import ForecasterConfig, TableConfig
 from lightning_ccf.forecaster.table.inputs import TableInput
 from lightning_ccf.forecaster.table.keys import Keys, keys_of
+from lightning_ccf.forecaster.table.notes import counted_notes
 from lightning_ccf.forecaster.table.prepare import PartWriter, write_parts
 from lightning_ccf.forecaster.table.prepared import LEAST_ROWS, PreparedTable, StoredRows
 from lightning_ccf.forecaster.table.profile import Columns
@@ -76,11 +77,8 @@ def merge_table(
             f"{config.path} has {count} rows with a target that the run has not learned already, and an "
             f"update needs {LEAST_ROWS['test']}."
         )
-    counted = {
-        "were sent before, and count once": is_resent,
-        "give way to new ones": is_replaced,
-    }
-    notes = [f"Rows that {words}: {flags.sum():,}" for words, flags in counted.items() if flags.any()]
+    counted = {"that were sent before, and count once": is_resent, "that give way to new ones": is_replaced}
+    notes = counted_notes(Counter({words: int(flags.sum()) for words, flags in counted.items()}))
     survey = Survey.of(earlier, engine)
     assert survey.sample.table is not None
     held: Splitter = RandomSplitter.of(settings).sharing_out(survey.rare_rows())

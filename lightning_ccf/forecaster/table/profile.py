@@ -17,7 +17,7 @@ _MOST_LEVELS = 16
 FARTHEST = 1e6
 _FEW_ROWS = 64
 _STRAY, _CLEAR_OF_ZERO = 30, 10
-_MANY_ZEROS = 1 / 16
+MANY_ZEROS = 1 / 16
 # An outcome with less than this share is rare. With this many rows, half of its chance is its base rate.
 _RARE, _PRIOR_ROWS = 0.05, 6
 
@@ -140,7 +140,7 @@ class Numeric(Stored):
             up = min(up, _STRAY * max(self.knots[-2] - self.median, spread))
         low, high = self.median - down - max(down, spread), self.median + up + max(up, spread)
         # Among incomes, -999 is near the least by its distance, and yet no income.
-        return max(low, 0.0) if _CLEAR_OF_ZERO * least > self.quantile(_MANY_ZEROS) > 0 else low, high
+        return max(low, 0.0) if _CLEAR_OF_ZERO * least > self.quantile(MANY_ZEROS) > 0 else low, high
 
     def standardise(self, values: Any) -> Any:
         return (values - self.median) / self.scale
@@ -233,7 +233,7 @@ class Target(Stored):
         if self.yes_or_no:
             return self.values.levels[0]
         shape = self.shape
-        return 0.0 if shape and shape.bounds[0] == 0 and self.values.quantile(_MANY_ZEROS) == 0 else None
+        return 0.0 if shape and shape.bounds[0] == 0 and self.values.quantile(MANY_ZEROS) == 0 else None
 
 
 class Profile(Stored):
