@@ -19,6 +19,7 @@ from lightning_ccf.core.errors import InputError
     metavar="ID,ID",
     help="A new user's liked items, oldest first; with --user, that user's open basket.",
 )
+@click.option("--basket", metavar="ID,ID", help="The items in the open basket of a guest, or of one --user.")
 @click.option(
     "--feature",
     "features",
@@ -36,14 +37,22 @@ from lightning_ccf.core.errors import InputError
 )
 @click.option("--all", "all_users", is_flag=True, help="Every user of the log.")
 @click.option("-k", default=10, show_default=True, type=click.IntRange(min=1), help="Items for each user.")
+@click.option("--candidates", metavar="FILE", help="Score only these rows of a user and an item.")
+@click.option("--stock", metavar="FILE", help="The items that are in stock.")
 @click.option("--items", metavar="FILE", help="Recommend only the items in this list.")
 @click.option("--exclude", metavar="FILE", help="Never recommend the items in this list.")
 @click.option(
     "--where",
     multiple=True,
     metavar="COLUMN=VALUE",
-    help="Keep items with this attribute, or with != without it; may be repeated.",
+    help="Keep items that meet this; also with !=, <, <=, > or >=. May be repeated.",
 )
+@click.option(
+    "--boost", multiple=True, metavar="COLUMN=VALUE:FACTOR", help="Favour such items; may be repeated."
+)
+@click.option("--at-most", multiple=True, metavar="COLUMN=N", help="Cap a list's items of each value there.")
+@click.option("--new-only", is_flag=True, help="Leave out the items that the user has had.")
+@click.option("--reasons", is_flag=True, help="Say why each item is there.")
 @click.option(
     "--index", metavar="DIR", help="Rank approximately, with what `lccf export --index` wrote there."
 )
@@ -57,15 +66,8 @@ def recommend(
     settings: tuple[str, ...],
     user: tuple[str, ...],
     users: str | None,
-    history: str | None,
     features: tuple[str, ...],
-    items: str | None,
-    exclude: str | None,
     out: str | None,
-    all_users: bool,
-    forecaster: str | None,
-    index: str | None,
-    trust_code: bool,
     **options: Any,
 ) -> None:
     """Recommend items, in the log's own ids, as CSV."""
@@ -73,41 +75,25 @@ def recommend(
         raise InputError("Give --user or --users, not both.")
     if malformed := [each for each in features if "=" not in each]:
         raise InputError(f"{malformed[0]!r} is no feature. Write --feature COLUMN=VALUE.")
+    from lightning_ccf.data.reading.id_lists import read_id_list, read_pairs
     from lightning_ccf.data.writing import csv_text
-    from lightning_ccf.recommender.serving.predictor import Request
+    from lightning_ccf.recommender.serving.request import Request
     from lightning_ccf.workflows.recommend import recommend, recommendation_tables
 
-    options |= {
-        "users": _id_list(users, "user") if users else user or None,
-        "history": None if history is None else next(csv.reader([history], skipinitialspace=True), []),
-        "items": _id_list(items, "item") if items else None,
-        "exclude": _id_list(exclude, "item") if exclude else None,
-        "features": dict(each.split("=", 1) for each in features) or None,
-    }
+    options["users"] = read_id_list(users, "user") if users else user or None
+    options["features"] = dict(each.split("=", 1) for each in features) or None
+    options["candidates"] = read_pairs(options["candidates"]) if options["candidates"] else None
+    for name in ("history", "basket"):
+        if options[name] is not None:
+            options[name] = next(csv.reader([options[name]], skipinitialspace=True), [])
+    for name in ("items", "exclude", "stock"):
+        options[name] = read_id_list(options[name], "item") if options[name] else None
     if out:
-        recommend(
-            run,
-            settings,
-            out=out,
-            all_users=all_users,
-            forecaster=forecaster,
-            index=index,
-            trust_code=trust_code,
-            **options,
-        )
+        recommend(run, settings, out=out, **options)
         return
-    for number, table in enumerate(
-        recommendation_tables(
-            run, settings, Request(**options), all_users, forecaster, trust_code, index=index
-        )
-    ):
+    others = {name: options[name] for name in ("all_users", "stock", "forecaster", "index", "trust_code")}
+    for number, table in enumerate(recommendation_tables(run, settings, Request.among(options), **others)):
         click.echo(csv_text(table, header=number == 0), nl=False)
-
-
-def _id_list(file: str, role: Any) -> Any:
-    from lightning_ccf.data.reading.id_lists import read_id_list
-
-    return read_id_list(file, role)
 
 
 @click.command()

@@ -4,6 +4,7 @@ import errno
 import json
 import os
 import re
+import shutil
 import tempfile
 import uuid
 from collections.abc import Iterator
@@ -21,6 +22,7 @@ from lightning_ccf.core.object_stores import STORES, ObjectStore
 # Only Azure's addresses have an @, between the container and the account's host.
 _BUCKET = re.compile(r"(s3|gs|az)://[^/@]*(/|$)|abfss?://[^/@:]+(@[^/@:]+)?(/|$)")
 _PARTIAL_SUFFIX = ".partial"
+_COPIED_AT_ONCE = 2**24
 
 
 @dataclass(frozen=True)
@@ -191,6 +193,17 @@ class Location:
         # An upload is atomic by itself.
         with self.explained("write"), self.filesystem.open_output_stream(self.path, None) as stream:
             stream.write(content)
+
+    def copy_to(self, target: "Location", may_link: bool = False) -> None:
+        """Copy this file, all at once. A hard link takes no room, and is safe if neither is ever edited."""
+        if may_link and self.is_local and target.is_local:
+            target.delete()
+            # Not every disk has links, and none has them to another disk.
+            with suppress(OSError):
+                os.makedirs(target.parent.path, exist_ok=True)
+                return os.link(self.path, target.path)
+        with self.open() as source, target.writer() as stream:
+            return shutil.copyfileobj(source, stream, _COPIED_AT_ONCE)
 
     def write_json(self, value: Any) -> None:
         self.write_bytes(json.dumps(value, indent=2, ensure_ascii=False).encode() + b"\n")

@@ -20,6 +20,8 @@ if TYPE_CHECKING:
     from lightning_ccf.recommender.ranking.training.groundwork import Counting
 
 _UPDATES_POOLED = 7
+# The ranker is trained anew once the log has grown by this share, so its cost follows the new events.
+_GROWTH_FOR_A_NEW_RANKER = 0.1
 
 
 def settings_after(run: RunFolder) -> dict[str, Any]:
@@ -38,6 +40,8 @@ def settings_after(run: RunFolder) -> dict[str, Any]:
         "data.time_zone": (log.manifest["times"] or {}).get("zone", shaping["data.time_zone"]),
         # A check that was waived for one day's events holds again for the next.
         **dict.fromkeys(("data.check_ids", "evaluation.check_served"), True),
+        # Probes describe the method, which an update does not change, and they take longer than its scores.
+        "evaluation.probe_users": 0,
         "loss.name": saved.manifest["loss"],
         "evaluation.candidates": candidates_of(config, log),
         "train.catch_up_epochs": config.train.catch_up_epochs or RecommenderTrainConfig().catch_up_epochs,
@@ -79,7 +83,7 @@ class UpdateTask(RecommenderTask):
         return []
 
     def groundwork(self, prepared: Location) -> "Counting | None":
-        """The ranker is trained anew for the same horizon. A model without one gets none."""
+        """A ranker that is trained anew has the same horizon. A model without one gets none."""
         from lightning_ccf.recommender.evaluation.horizon import Horizon
         from lightning_ccf.recommender.ranking.training.groundwork import Counting
 
@@ -89,7 +93,18 @@ class UpdateTask(RecommenderTask):
         horizon = Horizon.of(self.config, log)
         if served.learned:
             horizon = replace(horizon, window=served.learned["window"])
-        return Counting(self.config, log, horizon, (TEST,), bool(served.learned), served.folder, True)
+        keeps = self._keeps_ranker(log)
+        return Counting(self.config, log, horizon, (TEST,), bool(served.learned), served.folder, True, keeps)
+
+    def _keeps_ranker(self, log: PreparedLog) -> bool:
+        """Its features are shares, which mean the same a few days later."""
+        about, old = self.served.learned, PreparedLog.open(self.earlier.prepared).manifest
+        if not about or not about["is_trained"] or about["repeats"] == self.config.evaluation.excludes_seen:
+            return False
+        if bool(old["item_features"]) != bool(log.manifest["item_features"]):
+            return False
+        learned = about.get("events", old["rows"])
+        return bool(abs(log.manifest["rows"] - learned) < _GROWTH_FOR_A_NEW_RANKER * learned)
 
     def _save(self, prepared: Location, weights: StageWeights, is_whole: bool, out: Location) -> None:
         from lightning_ccf.recommender.saved.writing import save_update

@@ -53,15 +53,11 @@ def _mend_one(folder: Location, is_trained_here: bool = False) -> bool:
     stages = [stage for stage in (folder / "checkpoints").children() if stage.is_folder()]
     lost = _mend_model(folder / "model", expected=metrics.exists())
     # Users remove a finished run's checkpoints to save space. Only a lost model is worth training anew for.
-    is_pruned = (
-        metrics.exists()
-        and not lost
-        and is_trained_here
-        and not any((s / BEST_WEIGHTS).exists() for s in stages)
-    )
+    has_model = is_trained_here and (folder / "model" / MANIFEST).exists()
+    is_pruned = has_model and metrics.exists() and not any((s / STAGE_RESULT).exists() for s in stages)
     lost |= _mend_results(folder, is_pruned)
     for stage in stages:
-        lost |= _mend_stage(stage, is_needed=lost or not metrics.exists())
+        lost |= _mend_stage(stage, is_needed=not has_model and (lost or not metrics.exists()))
     _mend_logs(folder)
     if lost:
         metrics.delete()

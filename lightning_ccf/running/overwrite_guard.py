@@ -31,7 +31,10 @@ _NOT_PATHS = {
     "user",
     "history",
     "similar",
+    "basket",
     "where",
+    "boost",
+    "at_most",
     "features",
     "groups",
     "gate",
@@ -115,7 +118,8 @@ def _given(arguments: Mapping[str, Any]) -> Iterator[tuple[str, Location]]:
         elif name not in _NOT_PATHS:
             for each in (
                 value
-                if isinstance(value, list | tuple) and name not in ("users", "items", "exclude")
+                if isinstance(value, list | tuple)
+                and name not in ("users", "items", "exclude", "stock", "candidates")
                 else [value]
             ):
                 if place := _place(each):

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Concludes, Engine, Evaluation, Split, Task
-from lightning_ccf.runtime.job import CHECKPOINTS, FitJob, clear_groundwork
+from lightning_ccf.runtime.job import CHECKPOINTS, FitJob, clear_groundwork, drop_checkpoints
 from lightning_ccf.store.run_folder import RunFolder
 
 if TYPE_CHECKING:
@@ -28,6 +28,8 @@ def finish_run(
     """
     job.save(task, prepared, run.model, engine)
     clear_groundwork(run.root / CHECKPOINTS)
+    # An update is quick to train again, and its weights are as large as its model.
+    drop_checkpoints(run.root / CHECKPOINTS, with_weights=run.is_an_update)
     results = job.results()
     splits: tuple[Split, ...] = ("validation", "test")
     metrics = {"task": task.config.task} | scores(

@@ -1,6 +1,7 @@
 """What is to be trained and where its state lives. A job is picklable, and running it again resumes it."""
 
 import os
+import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Protocol
@@ -26,6 +27,8 @@ __all__ = ["STAGE_RESULT", "FitJob", "Observer", "Progress", "Stream", "Training
 CHECKPOINTS = "checkpoints"
 TUNE_EXPERIMENTS = "logs/ray-tune"
 BEST_WEIGHTS = "best.safetensors"
+# How the name of a checkpoint starts, and the folder for its ranks' parts.
+STEP, STEP_PARTS = "step-", "parts"
 # In the folder of a groundwork: its files, and the list of them, which is written last.
 _FILES, _LAID = "files", "laid.json"
 
@@ -133,6 +136,20 @@ def clear_groundwork(stages: Location) -> None:
         if folder.is_folder():
             (folder / _LAID).delete()
             (folder / _FILES).delete()
+
+
+def drop_checkpoints(stages: Location, with_weights: bool) -> None:
+    """Remove from ended stages what only an interruption needs, and `with_weights` their best weights too."""
+    for folder in stages.children():
+        if folder.is_folder() and (folder / STAGE_RESULT).exists():
+            for entry in folder.children():
+                is_weights = with_weights and entry.name == BEST_WEIGHTS
+                if (
+                    is_weights
+                    or entry.name == STEP_PARTS
+                    or re.fullmatch(rf"{STEP}\d+\.safetensors", entry.name)
+                ):
+                    entry.delete()
 
 
 class TrainingEngine(Engine, Protocol):

@@ -116,6 +116,10 @@ class RunFolder:
         return self._identity_file.exists()
 
     @property
+    def is_an_update(self) -> bool:
+        return UPDATES in self.identity().get("settings", {})
+
+    @property
     def holds_a_run(self) -> bool:
         """Whether this is a run, begun or finished, or a model's own folder."""
         return self.root.is_folder() and (self.is_claimed or MODEL.is_at(self.model))
@@ -187,7 +191,7 @@ class RunFolder:
 
     def with_own_data(self, settings: dict[str, Any]) -> dict[str, Any]:
         """This run's config, with `data.path` at the data that the run holds, wherever the run lies now."""
-        if UPDATES in self.identity().get("settings", {}):
+        if self.is_an_update:
             # The path that an update was given has only the newest events.
             return with_overrides(settings, {"data.path": str(self.root / "prepared")})
         _, is_staged, rest = str(flatten(settings).get("data.path")).rpartition(f"/{STAGED_INPUT}/")

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow.fs as pafs
 import safetensors
 import torch
@@ -19,6 +20,10 @@ from torch import Tensor
 
 from lightning_ccf.core.storage import Location
 from lightning_ccf.store.formats import CHECKPOINT, Format
+
+# A sparse matrix is stored as its shape, and as the places and values of its other cells than zeros.
+_SHAPE, _PLACES, _VALUES = "#shape", "#places", "#values"
+_SPARSE_FROM_CELLS, _SPARSE_SHARE = 2**16, 0.2
 
 
 @dataclass(frozen=True)
@@ -30,11 +35,17 @@ class InBlocks:
     blocks: Iterator[Tensor]
 
 
-def write_tensors(file: Location, tensors: Mapping[str, Tensor | InBlocks], note: Any = None) -> None:
-    """Replaces the file all at once. The library writes from the tensors' own memory."""
+def write_tensors(
+    file: Location, tensors: Mapping[str, Tensor | InBlocks], note: Any = None, compact: bool = False
+) -> None:
+    """Replaces the file all at once. The library writes from the tensors' own memory.
+
+    A `compact` file leaves out the zeros of matrices that hold little else, such as items' categories.
+    """
     text = json.dumps(note)
     with _replacing(file) as path:
         whole = {name: _whole(tensor, path.parent) for name, tensor in tensors.items()}
+        whole = dict(part for each in whole.items() for part in _compacted(*each)) if compact else whole
         # Unlike `safetensors.torch.save_file`, this call accepts tied weights.
         safetensors.serialize_file(
             {name: _described(tensor) for name, tensor in whole.items()},
@@ -61,7 +72,28 @@ def read_tensors(
         raise kind.damaged(file, "it is cut short or not a tensor file") from error
     if checksum != _checksum(tensors, text):
         raise kind.damaged(file, "its checksum does not match")
-    return tensors if mapped else {name: value.clone() for name, value in tensors.items()}, json.loads(text)
+    tensors = tensors if mapped else {name: value.clone() for name, value in tensors.items()}
+    for name in [each.removesuffix(_SHAPE) for each in tensors if each.endswith(_SHAPE)]:
+        shape, places, values = (tensors.pop(name + part) for part in (_SHAPE, _PLACES, _VALUES))
+        tensors[name] = values.new_zeros(shape.tolist())
+        tensors[name].view(-1)[places] = values
+    return tensors, json.loads(text)
+
+
+def _compacted(name: str, tensor: Tensor) -> list[tuple[str, Tensor]]:
+    if tensor.dim() != 2 or tensor.dtype != torch.float32 or tensor.numel() < _SPARSE_FROM_CELLS:
+        return [(name, tensor)]
+    cells = tensor.view(-1)
+    # By their bits, so that a negative zero stays one.
+    is_set = cells.view(torch.int32).numpy() != 0
+    if np.count_nonzero(is_set) > _SPARSE_SHARE * len(cells):
+        return [(name, tensor)]
+    places = torch.from_numpy(np.flatnonzero(is_set))
+    return [
+        (name + _SHAPE, torch.tensor(tensor.shape)),
+        (name + _PLACES, places),
+        (name + _VALUES, cells[places]),
+    ]
 
 
 @contextmanager

@@ -14,7 +14,7 @@ import lightning_ccf
 from lightning_ccf.core.storage import Location
 from lightning_ccf.recommender.saved.model import SavedRecommender
 from lightning_ccf.recommender.serving.filters import AttributeFilter
-from lightning_ccf.recommender.serving.predictor import Request
+from lightning_ccf.recommender.serving.request import Request
 from tests.shops import AISLES, SMALL, shop_log, side_tables, train_shop
 
 LOG = shop_log()

@@ -14,7 +14,7 @@ from lightning_ccf.data.features import category_places, common_categories, hold
 from lightning_ccf.data.log.side_tables import SideTable
 from lightning_ccf.data.log.vocabulary import Vocabulary
 from lightning_ccf.data.reading.names import folded, listing
-from lightning_ccf.data.reading.values import plain, to_ids, to_numbers, to_text
+from lightning_ccf.data.reading.values import PLAIN_NUMBER, matches, plain, to_ids, to_numbers, to_text
 
 NOT_IN_TABLE = "(not in the table)"
 MOST_CATEGORIES = 64
@@ -94,7 +94,7 @@ class ItemTable:
                 coded = codes.add(to_text(values), MOST_CATEGORIES)
                 kind += f", and {coded:,} rarer ones as codes" if coded else ""
             if name in self.table.names:
-                attributes[name] = to_ids(values)
+                attributes[name] = _as_attribute(values, numbers if kind.startswith("numbers") else None)
             if not made and name == title_column(self.table.names):
                 kinds["a label, which is only shown"] = [name]
                 continue
@@ -111,6 +111,15 @@ class ItemTable:
             )
         matrix = pa.table(features | {NOT_IN_TABLE: absent.astype(np.float32)})
         return EncodedItems(matrix, codes.table(), codes.count, pa.table(attributes), notes)
+
+
+def _as_attribute(values: pa.Array, numbers: NDArray[np.float64] | None) -> pa.Array:
+    """As text. A number such as `$1,200` or `3,5` is spelled plainly, since only here is its style known."""
+    texts = to_ids(values)
+    if numbers is None or pa.types.is_boolean(values.type):
+        return texts
+    is_styled = np.isfinite(numbers) & ~matches(texts, PLAIN_NUMBER) & matches(texts, r"\d")
+    return pc.if_else(is_styled, pa.array(numbers).cast(pa.string()), texts)
 
 
 def title_column(names: Sequence[str]) -> str | None:

@@ -1,5 +1,6 @@
 """Lists of users or items: one id a line, or a column of any table."""
 
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 import pyarrow as pa
@@ -23,6 +24,27 @@ def read_id_list(path: str, role: Literal["user", "item"]) -> pa.Array:
     return ids
 
 
+def read_pairs(path: str) -> pa.Table:
+    """The columns `user` and `item` of a table in which both have a usual name."""
+    table = open_source(SourceConfig(), path)
+    names = {role: _named(table, USUAL_NAMES[role], role) for role in ("user", "item")}
+    if None in names.values():
+        raise InputError(f"{path} needs the columns `user` and `item`. {table.describe_columns()}")
+    return pa.table({role: _column(table, name) for role, name in names.items()})
+
+
+def _named(table: Source, ranks: Sequence[Collection[str]], role: str) -> str | None:
+    for names in ranks:
+        found = [name for name in table.columns if folded(name) in names]
+        if len(found) > 1:
+            raise InputError(
+                f"In {table.path}, any of these columns may be the {role}: {listing(found)}. Keep one."
+            )
+        if found:
+            return found[0]
+    return None
+
+
 def _read(path: str, role: str) -> pa.Array:
     ranks = (*USUAL_NAMES[role], {"id", "ids", f"{role}s", f"{role}ids"})
     lines = open_source(_WHOLE_LINES, path)
@@ -36,14 +58,8 @@ def _read(path: str, role: str) -> pa.Array:
                 below = _WHOLE_LINES.model_copy(update={"header": True, "skip_rows": int(line) - 1})
                 return _column(open_source(below, path))
     table = open_source(SourceConfig(), path)
-    for names in ranks:
-        found = [name for name in table.columns if folded(name) in names]
-        if len(found) > 1:
-            raise InputError(
-                f"In {path}, any of these columns may be the {role}: {listing(found)}. Keep one."
-            )
-        if found:
-            return _column(table, found[0])
+    if name := _named(table, ranks, role):
+        return _column(table, name)
     separator = next((guess.value for guess in table.guesses if guess.key == "data.separator"), None)
     if len(table.columns) == 1:
         # With a separator, the other column was empty or a pandas index.

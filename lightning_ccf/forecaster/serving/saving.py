@@ -105,7 +105,7 @@ def save_model(
 def copy_as_tested(served: Location, out: Location) -> None:
     """An update's test rows are new to the model that was served before it."""
     manifest = {key: value for key, value in MODEL.read_manifest(served).items() if key != "version"}
-    (out / WEIGHTS).write_bytes((served / WEIGHTS).read_bytes())
+    (served / WEIGHTS).copy_to(out / WEIGHTS, may_link=True)
     MODEL.write_manifest(out, manifest | {"is_refit": False})
 
 

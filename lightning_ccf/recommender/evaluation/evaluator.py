@@ -29,6 +29,7 @@ from lightning_ccf.recommender.network.batching.ragged import owners
 from lightning_ccf.recommender.network.losses.config import LOSSES
 from lightning_ccf.recommender.network.plan import candidates_of
 from lightning_ccf.recommender.ranking.config import BOOSTING, LIKE_RATES, NETWORK, PARTS, POPULARITY
+from lightning_ccf.recommender.ranking.features import sharing_features
 from lightning_ccf.recommender.ranking.lists import RankingResult, rank, seen_pairs
 from lightning_ccf.recommender.ranking.rankers import Rankers, served_name
 from lightning_ccf.recommender.ranking.scorers import (
@@ -72,6 +73,8 @@ def evaluate_split(
     out: Location | None,
 ) -> Evaluation:
     candidates = candidates_of(config, log)
+    if not log.manifest["splits"][split]["events"]:
+        return Evaluation({}, 0, {}, {"candidates": candidates})
     horizon = Horizon.of(config, log)
     job = _ShardJob(config, model, log, split, candidates, horizon, engine.device, out)
     sampled = _sampled_users(log, _SPLITS[split], config.evaluation.max_users)
@@ -178,7 +181,8 @@ class _Evaluator:
             # Users are in the order of their hashes, so the first blocks are a random sample.
             probed = shard in self._probed and block * USERS_PER_BLOCK < (self._probed[shard] or len(users))
             sampled = np.flatnonzero(np.isin(batch.history.keys, sampled_keys))
-            results = {name: rank(scorer, batch, self._config) for name, scorer in self._scorers.items()}
+            with sharing_features():
+                results = {name: rank(scorer, batch, self._config) for name, scorer in self._scorers.items()}
             totals.breakdown.add(batch, results, ~self._network.falls_back(batch.history), self._config)
             if not shard and not block:
                 totals.examples = examples(batch, results[MODEL], self._log, self._config.name_users)

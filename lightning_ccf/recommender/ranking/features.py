@@ -1,5 +1,8 @@
 """What the ranker reads of a user, of an item, and of the two together, at the moment of a request."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -37,6 +40,7 @@ FIRST_STAGE_WEIGHTS = {
     "item_knn_recent": 0.2,
     "segments": 0.3,
 }
+_shared: ContextVar[dict[Any, "UserFeatures"] | None] = ContextVar("shared features", default=None)
 
 
 @dataclass(frozen=True)
@@ -84,7 +88,22 @@ class Features:
         return history
 
     def of(self, history: Sequences) -> "UserFeatures":
+        if (made := _shared.get()) is None:
+            return self._made(history)
+        return made.get((self, history)) or made.setdefault((self, history), self._made(history))
+
+    def _made(self, history: Sequences) -> "UserFeatures":
         return UserFeatures(self, history)
+
+
+@contextmanager
+def sharing_features() -> Iterator[None]:
+    """Within the block, rankers that read the same features of the same users have them made once."""
+    before = _shared.set({})
+    try:
+        yield
+    finally:
+        _shared.reset(before)
 
 
 class UserFeatures:
@@ -165,7 +184,6 @@ class UserFeatures:
             scores = HeadTerm(values).at(rows, donors) * shares
             columns[name] = np.arcsinh(10 * scores)
             columns[f"{name}_relative"] = (scores / self._best[name][rows]).clip(-1)
-            columns[FIRST_STAGE] += FIRST_STAGE_WEIGHTS[name] * columns[f"{name}_relative"]
         assert self._signals.tastes is not None
         columns["taste"] = self._signals.tastes.cosines(self._likes[""], donors, users)
         if self._signals.attributes is not None:
@@ -177,8 +195,14 @@ class UserFeatures:
             columns |= {
                 name: np.append(0, each).astype(np.float32)[places] for name, each in self._own.items()
             }
-            columns[FIRST_STAGE] += _own_strength(columns)
-        return columns
+        return columns | {FIRST_STAGE: first_stage_of(columns[FIRST_STAGE], columns)}
+
+
+def first_stage_of(prior: NDArray[Any], columns: Columns) -> Floats:
+    """The first stage's score, from the items' `prior` and the features of their pairs."""
+    for name in (each.removesuffix("_relative") for each in columns if each.endswith("_relative")):
+        prior = prior + FIRST_STAGE_WEIGHTS[name] * columns[f"{name}_relative"]
+    return prior + _own_strength(columns) if "had" in columns else prior
 
 
 def _own_strength(own: Columns) -> Floats:

@@ -45,7 +45,7 @@ class LikeFeatures(Features):
         """Random items are seldom liked, so among logged ones they would make a user seem hard to please."""
         return history if history.randomized is None else history.only(~history.randomized)
 
-    def of(self, history: Sequences) -> "UserLikes":
+    def _made(self, history: Sequences) -> "UserLikes":
         return UserLikes(self, self.read_of(history))
 
 

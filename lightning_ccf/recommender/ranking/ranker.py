@@ -14,7 +14,7 @@ _WIDTH = 64
 # Features are logs or shares. One that hardly varies must not be blown up, or one user could rule it.
 _LEAST_SPREAD = 0.2
 # An untrained ranker keeps the first stage's order, at about the scale of a trained one.
-_FIRST_STAGE_WEIGHT = 3.0
+FIRST_STAGE_WEIGHT = 3.0
 # The blend weighs the network's score and these features anew, by an amount that follows those of the user.
 _BLENDED, _BLENDED_BY = ("popularity", "had"), ("events", "idle")
 
@@ -88,7 +88,7 @@ class Ranker(Perceptron):
         """The scores [U, n] without the network."""
         first_stage = items[..., self.names.items.index(FIRST_STAGE)]
         items, layer = self.layers(users, items, noise)
-        return _FIRST_STAGE_WEIGHT * first_stage + items @ self.line + layer @ self.last
+        return FIRST_STAGE_WEIGHT * first_stage + items @ self.line + layer @ self.last
 
     def loss(self, batch: Mapping[str, Tensor]) -> Tensor:
         scores = self.counts(batch["users"], batch["items"].float(), batch["noise"])

@@ -65,11 +65,15 @@ class SavedRecommender:
         from lightning_ccf.store.tensor_file import write_tensors
 
         manifest, checksums = {"task": "recommender", **about}, {}
-        write_tensors(folder / _WEIGHTS, model.state_dict())
+        write_tensors(folder / _WEIGHTS, model.state_dict(), compact=True)
         checksums[_WEIGHTS] = zlib.crc32((folder / _WEIGHTS).read_bytes())
         if signals is not None:
             manifest["signals"], arrays = signals.stored()
-            write_tensors(folder / _SIGNALS, {name: torch.tensor(each) for name, each in arrays.items()})
+            write_tensors(
+                folder / _SIGNALS,
+                {name: torch.from_numpy(each) for name, each in arrays.items()},
+                compact=True,
+            )
             checksums[_SIGNALS] = zlib.crc32((folder / _SIGNALS).read_bytes())
         if ranker:
             write_tensors(folder / _RANKER, ranker)
@@ -87,7 +91,7 @@ class SavedRecommender:
     def copy_to(self, folder: Location) -> None:
         """Copy this model to the folder, without the earlier ones that it holds."""
         for name in self.manifest["checksums"]:
-            (folder / name).write_bytes((self.folder / name).read_bytes())
+            (self.folder / name).copy_to(folder / name, may_link=True)
         MODEL.write_manifest(folder, self.manifest | {"before": {}})
 
     def before(self, split: str) -> "SavedRecommender":

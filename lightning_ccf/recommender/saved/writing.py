@@ -18,7 +18,7 @@ from lightning_ccf.recommender.network.batching.training_data import TrainingDat
 from lightning_ccf.recommender.network.catch_up import CatchUpStage, Chosen
 from lightning_ccf.recommender.network.model import RecommenderModel
 from lightning_ccf.recommender.network.plan import Plan
-from lightning_ccf.recommender.ranking.kinds import AnyRanker
+from lightning_ccf.recommender.ranking.kinds import AnyRanker, ranker_class
 from lightning_ccf.recommender.ranking.like_ranker import TERMS, LikeRanker
 from lightning_ccf.recommender.ranking.network_scorer import ModelScorer
 from lightning_ccf.recommender.ranking.rankers import Rankers
@@ -37,6 +37,8 @@ from lightning_ccf.recommender.saved.served_check import check_served
 from lightning_ccf.recommender.signals.look_alikes import LookAlikes
 from lightning_ccf.recommender.signals.signal_set import Signals
 from lightning_ccf.recommender.stages import RecommenderStage, best_scores, tried_by_auto
+
+Parts = dict[str, dict[str, Tensor]]
 
 
 def save_run(
@@ -81,9 +83,10 @@ def save_update(
     """Save an updated model. The `old` one is kept beside it, to be scored on the events new to it."""
     old.copy_to(out / "before-test")
     writer = _Writer(counting, weights, stage.plan, old.constraint, old.serves_network)
-    writer.tried = old.tried_by_auto
+    writer.tried, writer.kept = old.tried_by_auto, old if counting and counting.keeps_ranker else None
     if old.learned:
         writer.network_gain = old.learned["network_gain"]
+    if old.learned and (writer.kept is None or "blend" in old.learned):
         writer.go_on_from(old, stage.data.log)
     model, before = stage.trained(weights), {"validation": "before-test", "test": "before-test"}
     signals = writer.signals(stage.data, model)
@@ -109,6 +112,8 @@ class _Writer:
     tried: Mapping[str, float] = field(default_factory=dict)
     # The scorer whose ranker's blend the saved ones take.
     fitted: TwoStages | None = None
+    # The earlier model whose ranker and trees an update keeps.
+    kept: SavedRecommender | None = None
 
     def __post_init__(self) -> None:
         self._trees: dict[int, dict[str, Tensor]] = {}
@@ -170,15 +175,35 @@ class _Writer:
         """The ranker's entry in the manifest, and its tensors."""
         if self.counting is None or not self.counting.learns:
             return None, {}
-        made, horizon = Made.among(self.weights), self.counting.horizon
-        stage = [each for each in self.counting.stages if each.through <= data.through][-1]
-        ranker, is_trained = made.ranker(self.weights.get(stage.name)), stage.name in self.weights
+        ranker, parts, about = self._kept(self.kept, data) if self.kept else self._trained(data, with_trees)
         if self.fitted is not None and signals is not None:
             assert isinstance(self.fitted.ranker, AnyRanker)
             ranker.inherit(self.fitted.ranker.state_dict())
             if isinstance(ranker, LikeRanker) and ranker.randomized.any():
                 keep_level(self.scorer(ranker, model, signals), self.fitted, data.log, data.through)
-        parts = {"ranker": ranker.state_dict()}
+        parts["ranker"] = ranker.state_dict()
+        if isinstance(ranker, LikeRanker):
+            about["blend"] = dict(zip(TERMS, ranker.blend.tolist(), strict=True))
+            about["randomized"] = ranker.randomized.tolist()
+        return about, {
+            f"{part}/{name}": each for part, named in parts.items() for name, each in named.items()
+        }
+
+    def _kept(self, old: SavedRecommender, data: TrainingData) -> tuple[AnyRanker, Parts, dict[str, Any]]:
+        assert old.learned is not None
+        names, splits = Made.among(self.weights).names, data.log.manifest["splits"]
+        ranker = ranker_class(names).from_weights(names, old.ranker_weights("ranker"))
+        return (
+            ranker,
+            {"trees": old.ranker_weights("trees")},
+            {"events": splits["train"]["events"], **old.learned},
+        )
+
+    def _trained(self, data: TrainingData, with_trees: bool) -> tuple[AnyRanker, Parts, dict[str, Any]]:
+        assert self.counting is not None
+        made, horizon = Made.among(self.weights), self.counting.horizon
+        stage = [each for each in self.counting.stages if each.through <= data.through][-1]
+        is_trained, parts = stage.name in self.weights, {}
         if with_trees and is_trained:
             if stage.through not in self._trees:
                 self._trees[stage.through] = vars(fitted_trees(made, stage.through, data.config.seed))
@@ -190,13 +215,9 @@ class _Writer:
             "window": horizon.window,
             "cut_offs": made.summary["cut_offs"],
             "lists": sum(made.lists(stage.through)),
+            "events": data.log.manifest["rows"],
             "is_trained": is_trained,
             "serves_network": self.serves_network,
             "network_gain": self.network_gain,
         }
-        if isinstance(ranker, LikeRanker):
-            about["blend"] = dict(zip(TERMS, ranker.blend.tolist(), strict=True))
-            about["randomized"] = ranker.randomized.tolist()
-        return about, {
-            f"{part}/{name}": each for part, named in parts.items() for name, each in named.items()
-        }
+        return made.ranker(self.weights.get(stage.name)), parts, about

@@ -18,9 +18,11 @@ from lightning_ccf.data.log.config import LogConfig
 from lightning_ccf.data.log.sequences import Sequences
 from lightning_ccf.data.reading.names import listing
 from lightning_ccf.data.reading.values import to_ids
+from lightning_ccf.recommender.catalogue import Catalogue
 
 Ids = str | int | Iterable[str | int]
 _OWN_COLUMNS = ("item", "liked", "rating", "time")
+_IDS_NAMED = 3
 
 
 def id_array(ids: Ids) -> pa.Array:
@@ -31,6 +33,20 @@ def id_array(ids: Ids) -> pa.Array:
     if spelled.null_count:
         raise InputError("An id is empty. Remove it.")
     return spelled
+
+
+def places_of(catalogue: Catalogue, ids: pa.Array, source: str) -> np.ndarray:
+    """Each item's place in the catalogue. An unknown one gets -1, and a notice that names its `source`."""
+    places = catalogue.indices_of_few(ids)
+    if (places < 0).any():
+        unknown = ids.filter(places < 0)
+        examples = ", ".join(map(repr, unknown[:_IDS_NAMED].to_pylist()))
+        say(
+            f"Left out {len(unknown):,} of the {len(ids):,} items of {source}, unknown to the model: "
+            f"{examples}",
+            once=f"unknown items of {source}",
+        )
+    return places
 
 
 def given_events(

@@ -27,11 +27,14 @@ class Attributes:
             return None
         codes = np.zeros((len(features), 0), np.int32) if codes is None else codes
         # Rarity is taken from the item table, so it is the same at every cut-off.
-        dense = features * np.sqrt(np.log1p(len(features) / np.count_nonzero(features, axis=0).clip(1)))
+        # Most features are indicators, so the sums run over the cells that are set.
+        rows, columns = np.divmod(np.flatnonzero(features != 0), features.shape[1] or 1)
+        values = features[rows, columns] * np.sqrt(np.log1p(len(features) / np.bincount(columns)[columns]))
         weights = np.sqrt(np.log1p(len(features) / np.bincount(codes.ravel())[codes])) * (codes > 0)
-        lengths = np.sqrt((dense**2).sum(axis=1) + (weights**2).sum(axis=1)).clip(1e-6)[:, None]
-        dense, weights = (log.spread((each / lengths).astype(np.float32)) for each in (dense, weights))
-        return cls(dense, log.spread(codes), weights)
+        lengths = np.sqrt(np.bincount(rows, values**2, len(features)) + (weights**2).sum(axis=1)).clip(1e-6)
+        dense = np.zeros((len(log.catalogue), features.shape[1]), np.float32)
+        dense[log.featured[rows], columns] = values / lengths[rows]
+        return cls(dense, log.spread(codes), log.spread((weights / lengths[:, None]).astype(np.float32)))
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         return {"dense": self.dense, "codes": self.codes, "weights": self.weights}

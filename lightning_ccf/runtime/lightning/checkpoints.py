@@ -18,11 +18,10 @@ from lightning_ccf.core.module import TaskModule
 from lightning_ccf.core.ranks import Share, joined_blocks
 from lightning_ccf.core.sampler import ShardSampler
 from lightning_ccf.core.storage import Location
+from lightning_ccf.runtime.job import STEP, STEP_PARTS
 from lightning_ccf.store.formats import CHECKPOINT
 from lightning_ccf.store.tensor_file import InBlocks, read_tensors, write_tensors
 
-_PREFIX = "step-"
-_PARTS = "parts"
 # The one before the newest stays, in case the newest is damaged later.
 _KEPT = 2
 _DIVIDED_FROM_BYTES = 2**22
@@ -77,7 +76,7 @@ class Held:
             shape = torch.Size([rows, *part.shape[1:]])
             whole[name] = InBlocks(shape, part.dtype, joined_blocks(part, rows))
         if Share.of_this_rank().rank == 0:
-            write_tensors(file, whole)
+            write_tensors(file, whole, compact=True)
         else:
             for tensor in whole.values():
                 for _ in tensor.blocks if isinstance(tensor, InBlocks) else ():
@@ -135,12 +134,12 @@ class Snapshot:
                 for name, rows in held.lengths.items()
             }
             note["parts"] = {"ranks": self.share.ranks, "shapes": described}
-        write_tensors(folder / f"{_PREFIX}{self.steps:012d}.safetensors", tensors, CHECKPOINT.stamp(note))
+        write_tensors(folder / f"{STEP}{self.steps:012d}.safetensors", tensors, CHECKPOINT.stamp(note))
         heads = _files(folder)
         for old in heads[:-_KEPT]:
             old.delete()
         oldest = heads[-_KEPT:][0].name.partition(".")[0]
-        for part in (folder / _PARTS).children():
+        for part in (folder / STEP_PARTS).children():
             if part.name < oldest:
                 part.delete()
 
@@ -227,11 +226,13 @@ class Checkpoint:
         assert self.file is not None
         part = _part_file(self.file.parent, self.position.total_steps, share)
         if not part.exists():
-            raise CHECKPOINT.damaged(self.file, f"its part {_PARTS}/{part.name} is missing")
+            raise CHECKPOINT.damaged(self.file, f"its part {STEP_PARTS}/{part.name} is missing")
         try:
             return read_tensors(part, mapped=True)[0]
         except UnusableFileError as error:
-            raise CHECKPOINT.damaged(self.file, f"its part {_PARTS}/{part.name} cannot be read") from error
+            raise CHECKPOINT.damaged(
+                self.file, f"its part {STEP_PARTS}/{part.name} cannot be read"
+            ) from error
 
 
 def _is_divided(size: int) -> bool:
@@ -247,8 +248,8 @@ def _copy_common_rows(source: Tensor, held: Share, target: Tensor, wanted: Share
 
 
 def _files(folder: Location) -> list[Location]:
-    return [file for file in folder.children() if file.name.startswith(_PREFIX)]
+    return [file for file in folder.children() if file.name.startswith(STEP)]
 
 
 def _part_file(folder: Location, steps: int, share: Share) -> Location:
-    return folder / _PARTS / f"{_PREFIX}{steps:012d}-{share.rank}-of-{share.ranks}.safetensors"
+    return folder / STEP_PARTS / f"{STEP}{steps:012d}-{share.rank}-of-{share.ranks}.safetensors"

@@ -12,7 +12,7 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.log.prepared import TEST, TRAIN, VALIDATION, PreparedLog
 from lightning_ccf.recommender.ranking.training.like_weights import ShownRows
-from lightning_ccf.recommender.serving.predictor import Request
+from lightning_ccf.recommender.serving.request import Request
 
 START, DAY = 1_700_000_000, 86_400
 QUICK = {"backbone.dim": 8, "train.max_epochs": 2, "logging.tensorboard": False, "evaluation.probe_users": 0}

@@ -8,7 +8,7 @@ import pandas as pd
 import pytest
 
 import lightning_ccf
-from lightning_ccf.recommender.serving.predictor import Request
+from lightning_ccf.recommender.serving.request import Request
 from tests.recommender.ranker.logs import metrics_of, nanoseconds, ordered_log
 
 

@@ -44,6 +44,7 @@ class Counting:
         learns: Whether there is a ranker to make lists for.
         inherited: A saved model whose items are kept.
         keeps_settings: Whether that model's settings of the signals are kept too, as in an update.
+        keeps_ranker: Whether its ranker is kept as well, so that no lists are made.
     """
 
     config: RecommenderConfig
@@ -53,6 +54,7 @@ class Counting:
     learns: bool
     inherited: Location | None = None
     keeps_settings: bool = False
+    keeps_ranker: bool = False
     name: str = COUNTING
 
     @property
@@ -85,13 +87,13 @@ class Counting:
         return [
             RankerStage(name, self.config, end, counted)
             for name, end in zip(names, ends, strict=True)
-            if self.learns
+            if self.learns and not self.keeps_ranker
         ]
 
     def lay(self, folder: Location, engine: Engine) -> dict[str, Any]:
         """Write the files that `Made` reads, and return their summary. The driver sees only that."""
         (chosen,) = engine.map(self._first_signals, [folder], "Counting signals")
-        past = cut_offs(self.log, self.horizon, self.stages[-1].through, self.of_likes) if self.learns else []
+        past = cut_offs(self.log, self.horizon, self.stages[-1].through, self.of_likes) if self.stages else []
         shards = range(min(self.log.shards, _MOST_SHARDS_WITH_LISTS) if past else 0)
         # Two trials may lay one groundwork at once, and neither may delete the other's parts.
         parts = folder / f".parts-{uuid.uuid4().hex}"

@@ -62,8 +62,8 @@ class Made:
 
     def write_signals(self, through: int, signals: Signals) -> None:
         settings, arrays = signals.stored()
-        tensors = {name: torch.tensor(each) for name, each in arrays.items()}
-        write_tensors(self._file(through, "safetensors"), tensors, settings)
+        tensors = {name: torch.from_numpy(each) for name, each in arrays.items()}
+        write_tensors(self._file(through, "safetensors"), tensors, settings, compact=True)
         write_table(signals.catalogue.table, self._file(through, "parquet"))
 
     def signals(self, through: int) -> Signals:

@@ -1,0 +1,132 @@
+"""Why an item is in a list: the family of features without which its score would fall the most."""
+
+import numpy as np
+import pyarrow as pa
+import torch
+from numpy.typing import NDArray
+
+from lightning_ccf.data.log.prepared import Sequences
+from lightning_ccf.recommender.ranking.config import FIRST_STAGE
+from lightning_ccf.recommender.ranking.features import first_stage_of
+from lightning_ccf.recommender.ranking.rankers import Rankers
+from lightning_ccf.recommender.ranking.scorers import Scores
+from lightning_ccf.recommender.ranking.two_stages import RankedScores, TwoStages
+from lightning_ccf.recommender.signals.neighbours import Ease, ItemKnn, like_matrix
+from lightning_ccf.recommender.signals.signal_set import Signals
+
+POPULAR, REPEAT, TOGETHER, ALIKE, SEGMENT, HISTORY = (
+    "popular",
+    "repeat",
+    "goes with",
+    "similar to",
+    "segment",
+    "history",
+)
+BOOST, RANDOM, NEAR = "boost", "random", "near"
+# For each reason, how the names of its features of a pair start. Those of the item alone are POPULAR's.
+_FAMILIES = {
+    REPEAT: ("had", "visits_since", "time_since", "cycle", "due", "shown_same", "surprise_same"),
+    TOGETHER: ("ease", "item_knn", "taste", "shown_neighbours", "surprise_neighbours", "surprise_tastes"),
+    ALIKE: ("likeness", "shown_attributes", "shown_codes", "surprise_attributes", "surprise_codes"),
+    SEGMENT: ("segments",),
+}
+# A ranker of one signal has one reason.
+_OF_RANKERS = {
+    "popularity": POPULAR,
+    "trending": POPULAR,
+    "repeat": REPEAT,
+    "item_knn": TOGETHER,
+    "ease": TOGETHER,
+}
+_ORDINARY_ITEMS, _AMONG_THE_COMMONEST = 15, 1000
+
+
+def model_reasons(
+    rankers: Rankers, scores: Scores, items: NDArray[np.int64], falls_back: NDArray[np.bool_]
+) -> NDArray[np.str_]:
+    """The served ranker's reasons for the `items` [users, k]. Users who fall back have no history to name."""
+    if isinstance(rankers.served, TwoStages) and isinstance(scores, RankedScores) and items.size:
+        reasons = _ranker_reasons(rankers.served, scores, items)
+    else:
+        reasons = np.full(items.shape, _OF_RANKERS.get(rankers.name, HISTORY))
+    return np.where(falls_back[:, None] & (reasons != SEGMENT), POPULAR, reasons)
+
+
+def _ranker_reasons(scorer: TwoStages, scores: RankedScores, items: NDArray[np.int64]) -> NDArray[np.str_]:
+    """A family is left out by giving it the user's median for some common items."""
+    names, own = scorer.features.names.items, scorer.features.items
+    common = np.linspace(0, min(scorer.catalogue.trained, _AMONG_THE_COMMONEST) - 1, _ORDINARY_ITEMS).astype(
+        int
+    )
+    listed, usual = slice(items.shape[1]), slice(items.shape[1], None)
+    both = np.concatenate([items.clip(0), np.tile(common, (len(items), 1))], axis=1)
+    users, *inputs = scores.inputs(both)
+    # The first stage is a sum of the others, so it is made again from them and from the item's prior.
+    inputs[0][..., names.index(FIRST_STAGE)] = torch.from_numpy(own.prior[both])
+    features = torch.cat([inputs[0], *(each[..., None] for each in inputs[1:])], -1).numpy()
+    of_pairs = [name * (at >= len(own.names)) for at, name in enumerate(names)]
+    columns = {POPULAR: [*range(len(own.names)), names.index(FIRST_STAGE)]}
+    columns |= {
+        each: [at for at, n in enumerate(of_pairs) if n.startswith(_FAMILIES[each])] for each in _FAMILIES
+    }
+    columns = {
+        reason: at for reason, at in (columns | {HISTORY: [len(names)] * len(inputs[1:])}).items() if at
+    }
+    ordinary, without = (
+        np.median(features[:, usual], axis=1),
+        np.stack([features[:, listed]] * len(columns), 1),
+    )
+    for number, (reason, at) in enumerate(columns.items()):
+        without[:, number][..., at] = 0 if reason == REPEAT else ordinary[:, None, at]
+    without = without.reshape(len(items), -1, features.shape[-1])
+    named = {name: without[..., at] for at, name in enumerate(names)}
+    without[..., names.index(FIRST_STAGE)] = first_stage_of(named[FIRST_STAGE], named)
+    changed = torch.from_numpy(without)
+    outputs = scores.ranker(users, changed[..., : len(names)], *changed[..., len(names) :].unbind(-1))
+    lowered = outputs.view(len(items), len(columns), -1).numpy().copy()
+    for number, (reason, at) in enumerate(columns.items()):
+        if reason in (REPEAT, SEGMENT):
+            lowered[:, number][~features[:, listed][..., at].any(-1)] = np.inf
+    return np.array(list(columns))[lowered.argmin(axis=1)]
+
+
+def causes(
+    signals: Signals,
+    users: Sequences,
+    rows: NDArray[np.int64],
+    items: NDArray[np.int64],
+    reasons: NDArray[np.str_],
+) -> pa.Array:
+    """For each listed item that goes with the user's own or is similar to them: the one that counts most."""
+    found = np.full(len(items), -1)
+    asked = np.flatnonzero((reasons == TOGETHER) | (reasons == ALIKE))
+    likes = like_matrix(users, len(signals.catalogue)) if len(asked) else None
+    for place in asked.tolist():
+        assert likes is not None
+        own = slice(*likes.indptr[rows[place] : rows[place] + 2])
+        liked = likes.indices[own]
+        ties = (_likeness if reasons[place] == ALIKE else _togetherness)(signals, liked, int(items[place]))
+        ties = ties * likes.data[own] * (liked != items[place])
+        if ties.max(initial=0) > 0:
+            found[place] = liked[ties.argmax()]
+    return signals.catalogue.ids.take(pa.array(found, mask=found < 0))
+
+
+def _togetherness(signals: Signals, liked: NDArray[np.int32], item: int) -> NDArray[np.float32]:
+    """By EASE's weights or, for an item that it does not cover, by the nearest neighbours' cosines."""
+    ties, ease, knn = np.zeros(len(liked), np.float32), signals.of_users["ease"], signals.of_users["item_knn"]
+    assert isinstance(ease, Ease) and isinstance(knn, ItemKnn)
+    if item < len(ease.weights):
+        covered = liked[liked < len(ease.weights)]
+        ties[: len(covered)] = ease.weights[covered, item]
+    else:
+        covered = liked[liked < len(knn.nearest)]
+        ties[: len(covered)] = (knn.similarities[covered] * (knn.nearest[covered] == item)).sum(axis=1)
+    return ties
+
+
+def _likeness(signals: Signals, liked: NDArray[np.int32], item: int) -> NDArray[np.float32]:
+    vectors = signals.attributes
+    assert vectors is not None
+    is_shared = (vectors.codes[liked][:, :, None] == vectors.codes[item]) * vectors.weights[item]
+    return vectors.dense[liked] @ vectors.dense[item] + (is_shared.sum(2) * vectors.weights[liked]).sum(1)
