@@ -1,6 +1,6 @@
 # From the repository's root:
-#   docker build -f docker/Dockerfile -t lightning-ccf:0.2.0-cpu .
-#   docker build -f docker/Dockerfile -t lightning-ccf:0.2.0-cuda --build-arg DEVICE=cuda .
+#   docker build -f docker/Dockerfile -t lightning-ccf:0.3.0-cpu .
+#   docker build -f docker/Dockerfile -t lightning-ccf:0.3.0-cuda --build-arg DEVICE=cuda .
 ARG BASE_IMAGE=python:3.11.13-slim-bookworm
 
 # hadolint ignore=DL3006
@@ -33,7 +33,7 @@ RUN if [ "$DEVICE" = cpu ]; then \
 COPY pyproject.toml README.md LICENSE CITATION.cff ./
 COPY configs configs
 COPY lightning_ccf lightning_ccf
-RUN pip install --no-cache-dir --constraint constraints.txt ".[delta,iceberg,index,mlflow,onnx]"
+RUN pip install --no-cache-dir --constraint constraints.txt ".[delta,iceberg,index,mlflow,onnx,ray-serve]"
 RUN useradd --create-home --uid 1000 lccf && install -d -o lccf /shared
 USER 1000
 WORKDIR /home/lccf

@@ -1,6 +1,6 @@
 # Laid over compose.yaml: one worker container with all of the machine's GPUs, one for each DDP rank.
 x-cuda: &cuda
-  image: lightning-ccf:0.2.0-cuda
+  image: lightning-ccf:0.3.0-cuda
   build:
     args:
       DEVICE: cuda

@@ -2,7 +2,7 @@
 name: lccf
 
 x-node: &node
-  image: lightning-ccf:0.2.0-cpu
+  image: lightning-ccf:0.3.0-cpu
   build:
     context: ..
     dockerfile: docker/Dockerfile

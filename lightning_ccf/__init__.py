@@ -18,9 +18,11 @@ if TYPE_CHECKING:
     from lightning_ccf.workflows.load import load
     from lightning_ccf.workflows.modules import modules
     from lightning_ccf.workflows.prepare import prepare
+    from lightning_ccf.workflows.promote import promote
     from lightning_ccf.workflows.ray_result import ray_result
     from lightning_ccf.workflows.recommend import recommend
     from lightning_ccf.workflows.repair import repair
+    from lightning_ccf.workflows.serve import serve
     from lightning_ccf.workflows.simulate import simulate
     from lightning_ccf.workflows.submit import submit
     from lightning_ccf.workflows.train import train
@@ -30,7 +32,7 @@ if TYPE_CHECKING:
 # The logger is set up now, so that what an application does to it after this import lasts.
 import_module("lightning_ccf.core.progress")
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "InputError",
     "LccfError",
@@ -46,9 +48,11 @@ __all__ = [
     "load",
     "modules",
     "prepare",
+    "promote",
     "ray_result",
     "recommend",
     "repair",
+    "serve",
     "simulate",
     "submit",
     "train",

@@ -13,6 +13,7 @@ from lightning_ccf.cli import (
     recommender_commands,
     run_commands,
     search_commands,
+    serving_commands,
     simulate_command,
 )
 from lightning_ccf.core.errors import LccfError
@@ -51,6 +52,7 @@ for _module in (
     recommender_commands,
     run_commands,
     search_commands,
+    serving_commands,
     simulate_command,
 ):
     for _command in vars(_module).values():

@@ -1,4 +1,4 @@
-"""The pods of an emitted RayJob: where they run, as whom, and with how much memory."""
+"""The pods of an emitted RayJob or RayService: where they run, as whom, and with how much memory."""
 
 import math
 import re
@@ -6,17 +6,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import yaml
+
 from lightning_ccf.core.config import RunConfig
 from lightning_ccf.core.config_loading import flatten
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
+from lightning_ccf.core.storage import Location
 
 _USER = 1000
+_SHARED = "/shared"
 _GIB = 2**30
 # Only a table that is small beside the processes gets wider than this by itself.
 _LARGE_TABLE_DIM = 64
 _ASSUMED_ITEMS = 1_000_000
-_OPEN_A_RECOMMENDER = ("update", "recommend", "evaluate", "export")
+_OPEN_A_RECOMMENDER = ("update", "recommend", "evaluate", "export", "promote", "serve")
 # Ray's object store and daemons, on every pod.
 _STORE_BYTES = 2 * _GIB
 _POD_BYTES = _STORE_BYTES + _GIB
@@ -60,6 +64,10 @@ class JobMemory:
     def start_parameters(self) -> dict[str, str]:
         """Left alone, Ray would give its object store 30% of the pod."""
         return {"object-store-memory": str(_STORE_BYTES)}
+
+    @property
+    def head_parameters(self) -> dict[str, str]:
+        return {"num-cpus": "0", "dashboard-host": "0.0.0.0", **self.start_parameters}
 
     @property
     def head(self) -> str:
@@ -116,6 +124,31 @@ class PodTemplate:
         spec = replace(self, volumes={}).of("ray-job-submitter", {"cpu": "500m", "memory": "1Gi"})["spec"]
         del spec["containers"][0]["envFrom"]
         return {"spec": spec | {"restartPolicy": "Never"}}
+
+
+def volumes_for(places: Sequence[str]) -> dict[str, Any]:
+    """By mount path, the volume on which the pods find these places, if one is no object store's."""
+    folders = [place for place in places if Location.of(place).is_local]
+    for folder in folders:
+        if not f"{folder}/".startswith(f"{_SHARED}/"):
+            raise InputError(
+                f"The pods would not see {folder}. Use s3://, or a path under {_SHARED}, "
+                "where the volume claim lccf-shared is mounted."
+            )
+    claim = {"name": "shared", "persistentVolumeClaim": {"claimName": "lccf-shared"}}
+    return {_SHARED: claim} if folders else {}
+
+
+class _Dumper(yaml.SafeDumper):
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
+        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
+
+
+def as_yaml(documents: Sequence[Mapping[str, Any]]) -> str:
+    return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
 
 
 def _label(text: str) -> tuple[str, str]:

@@ -7,53 +7,35 @@ from dataclasses import asdict, replace
 from importlib import metadata
 from typing import Any
 
-import yaml
-
 from lightning_ccf import __version__
 from lightning_ccf.core.config import label_selector
 from lightning_ccf.core.config_loading import with_overrides
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.seeds import digest
-from lightning_ccf.deploy.pods import JobMemory, PodOptions, PodTemplate
+from lightning_ccf.deploy.pods import JobMemory, PodOptions, PodTemplate, as_yaml, volumes_for
 from lightning_ccf.deploy.remote_command import RemoteCommand, remote_command
 from lightning_ccf.store.config_files import config_yaml
 from lightning_ccf.tasks import config_from
 
 _FILES = "/etc/lccf"
-_SHARED = "/shared"
 # Beside a worker's own threads: the tasks that make its batches, and Ray's daemons.
 _SPARE_CPUS = 3
 _SPARE_CPUS_WITH_DATA_PODS = 1
-
-
-class _Dumper(yaml.SafeDumper):
-    def ignore_aliases(self, data: Any) -> bool:
-        return True
-
-    def represent_scalar(self, tag: str, value: str, style: str | None = None) -> yaml.ScalarNode:
-        return super().represent_scalar(tag, value, "|" if "\n" in value else style)
 
 
 def rayjob(command: Sequence[str], image: str | None = None, options: PodOptions | None = None) -> str:
     """Two YAML documents: a ConfigMap with the command and its config, and the RayJob that runs it."""
     options = options or PodOptions()
     remote = _with_roles(remote_command(command), options)
-    folders = [place for place in remote.places if place.startswith("/")]
-    for folder in folders:
-        if not f"{folder}/".startswith(f"{_SHARED}/"):
-            raise InputError(
-                f"The pods would not see {folder}. Use s3://, or a path under {_SHARED}, "
-                "where the volume claim lccf-shared is mounted."
-            )
+    volumes = volumes_for(remote.places)
     # The command is a file because KubeRay passes an entrypoint through more than one shell.
     files = {"command.sh": f"exec {shlex.join(['lccf', *remote.arguments(f'{_FILES}/config.yaml')])}\n"}
     if remote.config is not None:
         files["config.yaml"] = config_yaml(remote.config.plain()).decode()
-    shared = {_SHARED: {"name": "shared", "persistentVolumeClaim": {"claimName": "lccf-shared"}}}
     image = image or f"lightning-ccf:{__version__}-{'cuda' if remote.scaling.use_gpu else 'cpu'}"
     # KubeRay never runs a job of the same name again, even if it failed and now has more memory.
     name = f"lccf-{remote.verb}-{digest([files, image, asdict(options)])[:8]}"
-    pod = PodTemplate(image, shared if folders else {}, options.service_account)
+    pod = PodTemplate(image, volumes, options.service_account)
     memory = JobMemory.of(remote.verb, remote.config, options.items)
     head = replace(pod, volumes={**pod.volumes, _FILES: {"name": "job", "configMap": {"name": name}}})
     groups = [_training_group(remote, pod, options, memory)]
@@ -70,7 +52,7 @@ def rayjob(command: Sequence[str], image: str | None = None, options: PodOptions
             "authOptions": {"mode": "token"},
             "enableInTreeAutoscaling": groups[0]["minReplicas"] < groups[0]["maxReplicas"],
             "headGroupSpec": {
-                "rayStartParams": {"num-cpus": "0", "dashboard-host": "0.0.0.0", **memory.start_parameters},
+                "rayStartParams": memory.head_parameters,
                 "template": head.of("ray-head", {"cpu": 2, "memory": memory.head}),
             },
             "workerGroupSpecs": groups,
@@ -80,7 +62,7 @@ def rayjob(command: Sequence[str], image: str | None = None, options: PodOptions
         {"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"name": name}, "data": files},
         {"apiVersion": "ray.io/v1", "kind": "RayJob", "metadata": {"name": name}, "spec": job},
     ]
-    return yaml.dump_all(documents, Dumper=_Dumper, sort_keys=False, allow_unicode=True)
+    return as_yaml(documents)
 
 
 def _with_roles(remote: RemoteCommand, options: PodOptions) -> RemoteCommand:

@@ -15,7 +15,7 @@ from lightning_ccf.tasks import config_from, load_config
 
 _CONFIG_VERBS = ("prepare", "train", "tune", "compare")
 _FOLDER_VERBS = (*_CONFIG_VERBS, "demo", "simulate", "export", "update", "repair")
-_PATH_VERBS = ("evaluate", "recommend", "forecast", "audit", "export", "inspect", "init", "update")
+_PATH_VERBS = ("evaluate", "recommend", "forecast", "audit", "export", "inspect", "init", "update", "promote")
 _PATH_OPTIONS = (
     "--out",
     "--input",
@@ -49,6 +49,8 @@ class RemoteCommand:
 def remote_command(command: Sequence[str]) -> RemoteCommand:
     if isinstance(command, str) or not command or command[0] == "submit":
         raise InputError("Give the words of one command: lccf submit --address URL -- train CONFIG --out RUN")
+    if command[0] == "serve":
+        raise InputError("A server is no job, since it never ends. See `lccf serve --emit-rayservice`.")
     # The cluster's paths have forward slashes, whatever this machine's have.
     verb, *words = (word.as_posix() if isinstance(word, PurePath) else str(word) for word in command)
     # `export --index` is a flag, and `recommend --index` names a folder.

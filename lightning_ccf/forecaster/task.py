@@ -5,10 +5,12 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+from lightning_ccf.core.findings import Finding
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.core.task import Curves, Engine, Evaluation, InputSummary, Split, Stage, StageWeights
 from lightning_ccf.forecaster.config import ForecasterConfig
+from lightning_ccf.store.run_folder import RunFolder
 
 if TYPE_CHECKING:
     from lightning_ccf.core.features import RatingFeatures
@@ -113,9 +115,14 @@ class ForecasterTask:
 
         return run_page(self.config, metrics, curves)
 
+    def findings_against(self, run: RunFolder, current: RunFolder | None) -> list[Finding]:
+        from lightning_ccf.forecaster.serving.succession import findings
+
+        return list(findings(run, current))
+
     def load(self, model: Location, prepared: Location) -> "Forecaster":
         from lightning_ccf.forecaster.serving.predictor import Forecaster
         from lightning_ccf.forecaster.serving.saving import load_model
 
         saved = load_model(model, self.config.forecaster, prepared)
-        return Forecaster(saved.model, saved.link, self.config.data.fill_missing)
+        return Forecaster(saved.model, saved.link, self.config.data.fill_missing, self.config.evaluation)

@@ -6,6 +6,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.findings import Finding
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.registry import is_custom, require_consent
 from lightning_ccf.core.storage import Location
@@ -19,6 +20,7 @@ from lightning_ccf.recommender.saved.model import (
     held_out_rows_are_new,
     warm_start_of,
 )
+from lightning_ccf.store.run_folder import RunFolder
 
 if TYPE_CHECKING:
     from lightning_ccf.recommender.ranking.training.groundwork import Counting
@@ -150,6 +152,11 @@ class RecommenderTask:
         from lightning_ccf.recommender.serving.predictor import Recommender
 
         return Recommender(model, prepared, self.config).pinned()
+
+    def findings_against(self, run: RunFolder, current: RunFolder | None) -> list[Finding]:
+        from lightning_ccf.recommender.serving.succession import findings
+
+        return findings(run, current)
 
     def _settled(self, log: PreparedLog) -> RecommenderConfig:
         """The config with the sizes and `evaluation.exclude_seen` decided, as the saved model holds it."""

@@ -22,6 +22,7 @@ from lightning_ccf.runtime.job import inside_ray_job
 from lightning_ccf.store.config_files import read_stored
 from lightning_ccf.store.migrations.configs import refuse_removed
 from lightning_ccf.store.migrations.runs import first_settings
+from lightning_ccf.store.promoted import PromotedFolder
 from lightning_ccf.store.run_folder import STAGED_INPUT, RunFolder
 from lightning_ccf.tasks import config_from, load_config, task_for
 
@@ -73,6 +74,9 @@ def with_absolute_paths(config: RunConfig) -> RunConfig:
         for key in getattr(resolved, section).place_keys()
         if (value := getattr(getattr(resolved, section), key))
     }
+    # A promotion during the run must not change the model that it builds on.
+    for key in places.keys() & {"train.warm_start", "data.recommender"}:
+        places[key] = str(PromotedFolder(Location.of(places[key])).current() or places[key])
     return config_from(with_overrides(resolved.plain(), places))
 
 

@@ -29,6 +29,7 @@ from lightning_ccf.store.migrations.configs import (
     version_of_defaults,
 )
 from lightning_ccf.store.migrations.manifests import migrated_identity
+from lightning_ccf.store.promoted import PromotedFolder
 
 LOCK_FILE = ".lock"
 STAGED_INPUT = ".input"
@@ -38,6 +39,7 @@ SOURCES_FILE = ".sources.json"
 UPDATES = "updates"
 SEARCH_VERBS = ("tune", "compare")
 _DAMAGED = "damaged"
+_FAILURE = "failure.txt"
 
 
 def refuse_other_files(folder: Location, others: Sequence[Location]) -> None:
@@ -52,16 +54,21 @@ class RunFolder:
     # What `train`, `tune` and `compare` write. Anything else in the folder is the user's own.
     ENTRIES: ClassVar = frozenset(
         {"config.yaml", "identity.json", "metrics.json", "report.html", "model", "prepared", "checkpoints"}
-        | {"logs", "per_user", "per_rating", "baselines", STAGED_INPUT, LOCK_FILE}
+        | {"logs", "per_user", "per_rating", "baselines", STAGED_INPUT, LOCK_FILE, _FAILURE}
         | {"best.yaml", "best.html", "trials", "trials.parquet", "stages"}
         | {"arms", "runs", "comparison.parquet", "verdict.json"}
     )
 
     @classmethod
+    def at(cls, place: str | os.PathLike[str] | Location) -> "RunFolder":
+        """The run that a link or a promoted folder stands for now. Either may move on while it is in use."""
+        root = Location.of(place).resolved()
+        return cls(PromotedFolder(root).current() or root)
+
+    @classmethod
     def open(cls, place: str | os.PathLike[str] | Location) -> "RunFolder":
         """A run with a saved model. A model's own folder, copied anywhere, counts as one."""
-        # A link such as `current` may be pointed at another run while this one is in use.
-        run = cls(Location.of(place).resolved())
+        run = cls.at(place)
         if not run.root.exists():
             raise InputError(f"There is no run at {run.root}. Make one with `lccf train CONFIG --out RUN`.")
         for file in resized_files(run.model, MODEL.read_manifest(run.model)):
@@ -201,6 +208,18 @@ class RunFolder:
     def first_workers(self, config: RunConfig) -> Any:
         """`scaling.workers` as the run's first command gave it."""
         return self.identity().get("settings", config.results_depend_on())["scaling"]["workers"]
+
+    @property
+    def failure(self) -> str | None:
+        """Why the run's last command refused its input."""
+        file = self.root / _FAILURE
+        return file.read_bytes().decode(errors="replace") if file.exists() else None
+
+    def note_failure(self, cause: InputError | None) -> None:
+        if cause is None:
+            (self.root / _FAILURE).delete()
+        else:
+            (self.root / _FAILURE).write_bytes(str(cause).encode(errors="replace"))
 
     def release_if_untrained(self) -> None:
         """After a mistake in the input, let the corrected command use this folder. Nothing is lost."""

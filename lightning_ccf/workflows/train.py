@@ -70,9 +70,11 @@ def run_to_the_end(task: Task, run: RunFolder, also: Mapping[str, Any] | None = 
             _mend_prepared(task, summary, run)
             say(f"{run.root} is finished already; these are its results.")
             return metrics_table(run.metrics())
+        run.note_failure(None)
         try:
             metrics = _run(task, summary, run, started, is_prepared=kept is not None)
-        except InputError:
+        except InputError as error:
+            run.note_failure(error)
             run.release_if_untrained()
             raise
     say(f"Report: {run.report_file}")

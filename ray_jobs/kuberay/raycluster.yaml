@@ -19,7 +19,7 @@ spec:
         securityContext: {runAsNonRoot: true, runAsUser: 1000, fsGroup: 1000}
         containers:
           - name: ray-head
-            image: lightning-ccf:0.2.0-cuda
+            image: lightning-ccf:0.3.0-cuda
             envFrom:
               - secretRef: {name: lccf-storage, optional: true}
             resources:
@@ -43,7 +43,7 @@ spec:
             - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
           containers:
             - name: ray-worker
-              image: lightning-ccf:0.2.0-cuda
+              image: lightning-ccf:0.3.0-cuda
               envFrom:
                 - secretRef: {name: lccf-storage, optional: true}
               resources:

@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.errors import InputError, UnusableFileError
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.events.config import CONTEXT_PREFIX, ORIGIN
 from lightning_ccf.data.log import layout
@@ -190,7 +190,7 @@ class PreparedLog:
         with pa.BufferReader(self.held[name]) if name in self.held else file.open() as stream:
             is_watched = self.stamps is not None and name not in self.held
             if is_watched and (stream.size(), file.info().mtime_ns) != (self.stamps or {}).get(name):
-                raise InputError(
+                raise UnusableFileError(
                     f"{self.location} was replaced after its run was loaded. Load the run again."
                 )
             try:

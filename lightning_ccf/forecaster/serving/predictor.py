@@ -1,5 +1,6 @@
 """A saved forecaster, ready to answer. It needs neither Ray nor Lightning."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
 from typing import Any
@@ -11,9 +12,10 @@ from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
 from lightning_ccf.data.reading.frames import to_table
 from lightning_ccf.data.reading.names import folded, listing
+from lightning_ccf.forecaster.config import AuditConfig
 from lightning_ccf.forecaster.distributions.forecast import Forecast
 from lightning_ccf.forecaster.model import ForecastModel, in_batches
-from lightning_ccf.forecaster.serving.columns import UnseenValues, serving_typer
+from lightning_ccf.forecaster.serving.columns import UnseenValues, Wanted, forecast_columns, serving_typer
 from lightning_ccf.forecaster.table.bulk import parted
 from lightning_ccf.forecaster.table.prepared import Link
 from lightning_ccf.forecaster.table.typed import IN_MEMORY
@@ -23,10 +25,17 @@ _FEW_ROWS = 1000
 
 
 class Forecaster:
-    def __init__(self, model: ForecastModel, link: Link | None = None, fill_missing: bool = False) -> None:
+    def __init__(
+        self,
+        model: ForecastModel,
+        link: Link | None = None,
+        fill_missing: bool = False,
+        decisions: AuditConfig | None = None,
+    ) -> None:
         self._model = model
         self._link = link
         self._fill_missing = fill_missing
+        self._decisions = decisions or AuditConfig()
 
     @property
     def a(self) -> float | None:
@@ -55,6 +64,17 @@ class Forecaster:
         for column, warning in unseen.warnings().items():
             say(warning, once=f"unseen values in {column}")
         return forecast
+
+    def table(
+        self, rows: pa.Table, levels: Sequence[float], coverage: float, randomized: bool, reasons: int
+    ) -> pa.Table:
+        """The columns that `lccf forecast` writes. Rows without the model's id are numbered from 1."""
+        wanted = Wanted(levels, coverage, randomized, reasons, self._decisions)
+        wanted.check(self._model)
+        typed, ids = self._typed(rows), self._model.profile.columns.id
+        names = {name: typed[name] for name in ids if name in typed.column_names}
+        columns = forecast_columns(self._model, typed, wanted)
+        return pa.table((names or {"row": np.arange(1, len(typed) + 1)}) | columns)
 
     def forecast_ratings(self, table: pa.Table, recommender_fingerprint: str) -> pa.Table:
         """For `user`, `item` and a recommender's features: 90% intervals and the chance of a like.

@@ -162,14 +162,15 @@ def _keys_of_part(rows: TypedRows, part: int) -> Keys:
 
 def _keys(table: pa.Table, columns: Columns) -> Keys:
     """`[2, rows]`: a hash of each row's id and time, and one of all that it holds."""
+    named = row_hashes(table, [*columns.id, *filter(None, [columns.time])])
+    return np.stack([named, row_hashes(table, RowTyper(columns).needed)])
 
-    def hashed(names: Sequence[str]) -> Keys:
-        words = [
-            (table[name].fill_null(np.inf).to_numpy() + 0.0).view(np.uint64)
-            if pa.types.is_floating(table[name].type)
-            else keys_of([table[name]])
-            for name in names
-        ]
-        return mix(np.zeros(len(table), np.uint64), *words)
 
-    return np.stack([hashed([*columns.id, *filter(None, [columns.time])]), hashed(RowTyper(columns).needed)])
+def row_hashes(table: pa.Table, names: Sequence[str]) -> Keys:
+    words = [
+        (table[name].fill_null(np.inf).to_numpy() + 0.0).view(np.uint64)
+        if pa.types.is_floating(table[name].type)
+        else keys_of([table[name]])
+        for name in names
+    ]
+    return mix(np.zeros(len(table), np.uint64), *words)

@@ -163,6 +163,9 @@ class _Evaluator:
             job.split == "test" or not job.log.manifest["splits"]["test"]["likes"]
         ):
             self._scorers |= {NETWORK: rankers.network, **rankers.parts, **rankers.baselines}
+        self._is_update = job.log.manifest["split"]["method"] == "update"
+        if self._is_update and not saved.serves_network:
+            self._scorers.pop(NETWORK, None)
         self._truth = Truth.open(job.config.data.truth_path) if job.config.data.truth_path else None
         self._sample = sample_limits(job.log, self._config.sample_users)
         self._probed = sample_limits(job.log, self._config.probe_users or None)
@@ -266,7 +269,7 @@ class _Evaluator:
         history = batch.history.take(sampled)
         seen = seen_pairs(replace(batch, history=history), self._config)
         measures = {}
-        if name == MODEL:
+        if name == MODEL and not self._is_update:
             # A ranker's lists are dear, and have no ties that a held-out item could have lost.
             is_made = batch.candidates == "catalogue" and isinstance(self._scorers[name], TwoStages)
             lists = result.items[sampled, :LIST_LENGTH] if is_made else None

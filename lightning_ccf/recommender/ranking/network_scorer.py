@@ -163,6 +163,10 @@ class NetworkScores:
         self._cold = torch.from_numpy(cold).to(states.device) if cold.any() else None
         self.block_items = block_items(len(states), scorer.model.floats_per_score, states.device.type)
 
+    @property
+    def has_cold_user(self) -> bool:
+        return self._cold is not None
+
     def of_users(self, chosen: NDArray[np.bool_]) -> "NetworkScores":
         cold = np.zeros_like(chosen) if self._cold is None else self._cold.cpu().numpy()
         return NetworkScores(self._scorer, self.states[torch.from_numpy(chosen)], cold[chosen])

@@ -15,6 +15,7 @@ from lightning_ccf.recommender.ranking.scorers import Cosines, Scores
 from lightning_ccf.recommender.ranking.two_stages import RankedScores
 from lightning_ccf.recommender.serving.filters import Lifts, Mask, filtered
 from lightning_ccf.recommender.serving.index import ItemIndex, Lists
+from lightning_ccf.recommender.serving.one_user import OneUser
 from lightning_ccf.recommender.serving.rules import Rules
 
 # With fewer allowed items than this share, only those are scored.
@@ -34,6 +35,7 @@ class Chooser:
 
     size: int
     of_chances: bool
+    one_user: OneUser
     index: ItemIndex | None = None
 
     def best(self, scores: Scores, hidden: Pairs, rules: Rules, scores_of: Callable[[int], Scores]) -> Lists:
@@ -95,6 +97,8 @@ class Chooser:
         return np.take_along_axis(items, order, axis=1), np.take_along_axis(values, order, axis=1)
 
     def _top(self, scores: Scores, k: int, hidden: Pairs, allowed: Mask | None, lifts: Lifts | None) -> Lists:
+        if lists := self.one_user.top_items(scores, k, hidden, allowed, lifts):
+            return lists
         if allowed is not None and 0 < np.count_nonzero(allowed) < _PICKED_SHARE * self.size:
             return top_items(filtered(scores, None, lifts), self.size, k, hidden, np.flatnonzero(allowed))[:2]
         if self.index is not None and lifts is None and not isinstance(scores, Cosines):

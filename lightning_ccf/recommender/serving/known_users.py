@@ -31,6 +31,10 @@ class KnownUsers:
             ids = pc.if_else(is_known, ids, spaced).unique()
         return self._found(ids)
 
+    def read_ahead(self) -> None:
+        for shard in range(min(self._log.log.shards, _SHARDS_KEPT)):
+            self._shard(shard)
+
     def _found(self, ids: pa.Array) -> Sequences:
         keys = user_keys(ids)
         homes, parts = shard_of(keys, self._log.log.shards), []

@@ -39,6 +39,7 @@ from lightning_ccf.recommender.serving.histories import (
 from lightning_ccf.recommender.serving.index import ItemIndex
 from lightning_ccf.recommender.serving.index_tuning import tuned
 from lightning_ccf.recommender.serving.known_users import KnownUsers
+from lightning_ccf.recommender.serving.one_user import OneUser
 from lightning_ccf.recommender.serving.reasons import BOOST, NEAR, RANDOM, causes, model_reasons
 from lightning_ccf.recommender.serving.request import Boosts, Caps, Request
 from lightning_ccf.recommender.serving.rules import RuleReader, Rules
@@ -68,7 +69,7 @@ class Recommender:
         self._pinned_log: PreparedLog | InputError | None = None
         found = None if index is None else ItemIndex.read(index, self.saved.fingerprint, self.rankers)
         served = self.rankers.served
-        self._chooser = Chooser(len(self.saved.catalogue), gives_chances(served), found)
+        self._chooser = Chooser(len(self.saved.catalogue), gives_chances(served), OneUser(self.scorer), found)
         self.rules = RuleReader(self.saved, isinstance(served, TwoStages) and served.features.by_time)
 
     def pinned(self) -> "Recommender":
@@ -82,6 +83,12 @@ class Recommender:
         if SavedRecommender.open(self.saved.folder).manifest != self.saved.manifest:
             raise InputError(f"{self.saved.folder} was replaced while it was loaded. Load it again.")
         return self
+
+    def warm_up(self) -> None:
+        """Do now what the first requests would wait for."""
+        self.answer(Request(history=self.saved.catalogue.ids[:1]))
+        if not isinstance(self._pinned_log, InputError):
+            self._users.read_ahead()
 
     def set_stock(self, items: Ids | None) -> None:
         """From now on, recommend only these items. None allows all again."""
@@ -300,7 +307,10 @@ class Recommender:
         knn: Any = self.saved.signals.of_users.get("item_knn")
         if not self.saved.serves_network and knn.similarities[item : item + 1].any():
             scores = self.rankers.baselines["item_knn"].scores(asked)
-        rules, chooser = self.rules(replace(request, at=None)), Chooser(len(self.saved.catalogue), False)
+        rules, chooser = (
+            self.rules(replace(request, at=None)),
+            replace(self._chooser, of_chances=False, index=None),
+        )
         return asked, self._lists(scores, asked, Pairs.of(asked), rules, given, chooser, NEAR)
 
     @cached_property

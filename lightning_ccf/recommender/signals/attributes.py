@@ -40,10 +40,14 @@ class Attributes:
         return {"dense": self.dense, "codes": self.codes, "weights": self.weights}
 
     @cached_property
+    def _count(self) -> int:
+        return int(self.codes.max(initial=0)) + 1
+
+    @cached_property
     def coded(self) -> sparse.csr_array:
         """[items, codes]: the part of the vectors that is mostly 0."""
         rows, slots = np.nonzero(self.codes)
-        shape = (len(self.codes), self.codes.max(initial=0) + 1)
+        shape = (len(self.codes), self._count)
         return sparse.csr_array((self.weights[rows, slots], (rows, self.codes[rows, slots])), shape)
 
     def sums(self, weights: sparse.csr_array, items: Indices, users: Indices) -> tuple[Floats, Floats]:
@@ -52,7 +56,12 @@ class Attributes:
         They are summed by the `weights` [users, items] of each row's user.
         """
         dense = (self.dense[items] @ (weights @ self.dense)[users, :, None])[..., 0]
-        coded = (weights @ self.coded).toarray()[users[:, None, None], self.codes[items]]
+        own = weights.indices
+        starts = np.repeat(np.arange(weights.shape[0]) * self._count, np.diff(weights.indptr))
+        sums = np.zeros(weights.shape[0] * self._count, np.float32)
+        cells, values = self.codes[own] + starts[:, None], self.weights[own] * weights.data[:, None]
+        np.add.at(sums, cells.ravel(), values.ravel())
+        coded = sums[self.codes[items] + users[:, None, None] * self._count]
         return dense, (coded * self.weights[items]).sum(axis=2)
 
     def likeness(self, likes: sparse.csr_array, items: Indices, users: Indices) -> Floats:

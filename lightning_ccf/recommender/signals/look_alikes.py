@@ -70,6 +70,16 @@ class LookAlikes:
         """The share of a donor's counts and terms that each new item gets. Those of one donor divide it."""
         return (self.closeness**4 / np.bincount(self.donors[:, 0])[self.donors[:, 0]]).astype(np.float32)
 
+    @cached_property
+    def closest(self) -> NDArray[np.int64]:
+        return self.donors[:, 0].copy()
+
+    @cached_property
+    def span(self) -> slice | NDArray[np.int64]:
+        """The `items` as an index. They mostly follow each other, and a slice is then far quicker."""
+        first, last = self.items[0], self.items[-1]
+        return slice(first, last + 1) if last - first == len(self.items) - 1 else self.items
+
     def with_lent(self, counts: NDArray[Any]) -> NDArray[np.float32]:
         """Counts [items], with those of the new items filled in."""
         filled = counts.astype(np.float32)
@@ -81,6 +91,8 @@ class LookAlikes:
     ) -> tuple[NDArray[np.int64], NDArray[np.int64], NDArray[np.float32]]:
         """Which of the `items` are new, the closest donor of each of those, and the share that it lends."""
         which = np.flatnonzero(items >= self.items[0])
-        places = np.searchsorted(self.items, items[which]).clip(max=len(self.items) - 1)
+        is_run = isinstance(self.span, slice)
+        places = items[which] - self.items[0] if is_run else np.searchsorted(self.items, items[which])
+        places = np.minimum(places, len(self.items) - 1)
         is_new = self.items[places] == items[which]
-        return which[is_new], self.donors[places[is_new], 0], self.lent[places[is_new]]
+        return which[is_new], self.closest[places[is_new]], self.lent[places[is_new]]

@@ -24,6 +24,7 @@ NEIGHBOURS = 100
 # A score is divided by this share of the user's highest before it is squashed.
 KNEE = 0.2
 _BLOCK_FLOATS = 2**22
+_LIKES_AT_ONCE = 512
 
 
 def like_matrix(
@@ -105,7 +106,15 @@ class ItemKnn:
         return weights
 
     def scores(self, likes: sparse.csr_array) -> Floats:
-        return (likes[:, : len(self.nearest)] @ self.weights).toarray()
+        """Each like adds its item's row. A sparse product would first search for the same cells."""
+        size, liked = len(self.nearest), np.flatnonzero(likes.indices < len(self.nearest))
+        starts = (np.searchsorted(likes.indptr, liked, side="right") - 1) * size
+        scores = np.zeros(likes.shape[0] * size, np.float32)
+        for block in item_blocks(len(liked), _LIKES_AT_ONCE):
+            items, weights = likes.indices[liked[block]], likes.data[liked[block], None]
+            cells = self.nearest.take(items, 0) + starts[block, None]
+            np.add.at(scores, cells.ravel(), (self.similarities.take(items, 0) * weights).ravel())
+        return scores.reshape(-1, size)
 
     def terms(self, history: Sequences) -> dict[str, HeadTerm]:
         likes = like_matrix(history, len(self.nearest), self.settings["memory"])

@@ -148,6 +148,15 @@ class WeightedScores:
         network = self.network.against(items)
         return total.to(network.device).addcmul_(network, self.scale[:, None].to(network.device))
 
+    def of_one_user(self) -> NDArray[np.float32]:
+        """What `against` gives for all items, where there is one user and no network."""
+        total, head = self.priors.numpy()[int(self.groups[0])].copy(), self.head.numpy()[0]
+        total[: len(head)] += head
+        if (new := self.look_alikes) is not None:
+            total[new.span] += np.append(head, np.float32(0)).take(new.closest, mode="clip") * new.lent
+        total[self.own.pairs.items] += self.own.values
+        return total
+
     def paired(self, rows: Tensor, items: Tensor) -> Tensor:
         cells = (rows.numpy(), items.numpy())
         total = self.priors[self.groups[rows], items] + torch.from_numpy(

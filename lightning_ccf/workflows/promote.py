@@ -1,0 +1,61 @@
+"""`lccf promote`."""
+
+from datetime import UTC, datetime
+
+from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.progress import say
+from lightning_ccf.core.seeds import digest
+from lightning_ccf.core.storage import Location
+from lightning_ccf.deploy.promotion import Refused, files_of, findings, require_whole
+from lightning_ccf.running.opening import Place, open_run
+from lightning_ccf.store.formats import MANIFEST, PREPARED
+from lightning_ccf.store.overwriting import would_join
+from lightning_ccf.store.promoted import PromotedFolder
+from lightning_ccf.store.run_folder import RunFolder
+from lightning_ccf.store.run_lock import locked
+
+
+def promote(run: Place, *, to: Place, keep: int = 1, force: bool = False, trust_code: bool = False) -> str:
+    """Make a copy of `run` the current model of the folder `to`, and return that copy's address.
+
+    The folder can then be named wherever a run can, and keeps `keep` earlier models. A run that is unhealthy,
+    worse than the current one or unlike it raises `LccfError` with the exit status 3, unless it is forced.
+    """
+    if keep < 0:
+        raise InputError(f"--keep is {keep}. Give the number of earlier models to keep, from 0.")
+    folder, source = PromotedFolder(Location.of(to).resolved()), RunFolder.at(run)
+    require_whole(source)
+    is_file = folder.root.exists() and not folder.root.is_folder()
+    if (
+        is_file
+        or RunFolder(folder.root).holds_a_run
+        or any(would_join(folder.root, each) for each in source.own_entries())
+    ):
+        raise InputError(f"{folder.root} is a file, a run or a part of one. Give --to a folder of its own.")
+    _, task = open_run(source.root.address, trust_code=trust_code)
+    if task.config.task == "recommender" and not PREPARED.is_at(source.prepared):
+        raise InputError(f"{source.root} has no prepared log, and so knows no users. Promote the whole run.")
+    fingerprint = digest((source.model / MANIFEST).read_json())
+    with locked(folder.root):
+        entries, current = folder.entries(), folder.current()
+        if current is not None and entries[0].get("fingerprint") == fingerprint and not force:
+            say(f"{source.root} is the current model of {folder.root} already.")
+        else:
+            found = [] if force else findings(source, task, RunFolder.open(current) if current else None)
+            if reasons := [each.text for each in found if each.refuses]:
+                raise Refused(
+                    "\n".join([f"{source.root} was not promoted.", *reasons, "If it is right, add --force."])
+                )
+            for each in found:
+                say(each.text)
+            about = {
+                "run": str(source.root),
+                "time": datetime.now(UTC).isoformat(timespec="seconds"),
+                "fingerprint": fingerprint,
+                "forced": force,
+                "findings": [each.text for each in found],
+            }
+            current = folder.add(files_of(source), about)
+            say(f"{source.root} is now the current model of {folder.root}.")
+        folder.prune(keep)
+    return str(current)
