@@ -38,6 +38,6 @@ def against_current(
         f"and the current model's {current.mean():.4g}, which is {'' if is_worse else 'not '}worse beyond "
         "chance."
         + f" The run was scored with older knowledge, so it may be {allowance:.0%} behind."
-        * (allowance > 0),
+        * bool(allowance),
         is_worse,
     )

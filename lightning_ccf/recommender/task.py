@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.findings import Finding
@@ -31,6 +31,7 @@ if TYPE_CHECKING:
 class RecommenderTask:
     config: RecommenderConfig
     trust_code: bool = True
+    probes: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         for name, registry in self.config.custom_classes().items():
@@ -136,7 +137,7 @@ class RecommenderTask:
         log, saved = PreparedLog.open(prepared), SavedRecommender.open(model)
         # No model has trained on a separate test log.
         unaware = saved if split == "test" and log.randomized_test else saved.before(split)
-        return evaluate_split(self._for_scoring(log), unaware.folder, log, split, engine, out)
+        return evaluate_split(self._for_scoring(log), unaware.folder, log, split, engine, out, self.probes)
 
     def verdict(self, metrics: Mapping[str, Any]) -> list[str]:
         from lightning_ccf.recommender.report.verdict import verdict

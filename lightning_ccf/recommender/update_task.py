@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ClassVar
 
 from lightning_ccf.core.config_loading import with_overrides
 from lightning_ccf.core.errors import InputError
@@ -40,8 +40,6 @@ def settings_after(run: RunFolder) -> dict[str, Any]:
         "data.time_zone": (log.manifest["times"] or {}).get("zone", shaping["data.time_zone"]),
         # A check that was waived for one day's events holds again for the next.
         **dict.fromkeys(("data.check_ids", "evaluation.check_served"), True),
-        # Probes describe the method, which an update does not change, and they take longer than its scores.
-        "evaluation.probe_users": 0,
         "loss.name": saved.manifest["loss"],
         "evaluation.candidates": candidates_of(config, log),
         "train.catch_up_epochs": config.train.catch_up_epochs or RecommenderTrainConfig().catch_up_epochs,
@@ -53,6 +51,8 @@ def settings_after(run: RunFolder) -> dict[str, Any]:
 @dataclass(frozen=True)
 class UpdateTask(RecommenderTask):
     earlier: RunFolder = field(kw_only=True)
+    # Probes describe the method, which an update does not change, and they take longer than its scores.
+    probes: ClassVar[bool] = False
 
     @property
     def served(self) -> SavedRecommender:

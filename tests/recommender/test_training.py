@@ -177,7 +177,7 @@ def test_a_backbones_infinite_mask_is_saved_as_it_is(prepared_log, tmp_path):
     table = train_tiny(prepared_log, tmp_path, settings)
     assert table.loc["ndcg@10", "validation"] > 0
     assert weights_of(tmp_path)["backbone.mask"][0, 1] == -torch.inf
-    assert list(tmp_path.glob("checkpoints/base/step-*"))
+    assert (tmp_path / "checkpoints/base/best.safetensors").exists()
     with pytest.raises(lightning_ccf.InputError, match=r"backbone\.options\.reach: was None"):
         train_tiny(prepared_log, tmp_path, settings | {"backbone.options": {"reach": 2}})
 

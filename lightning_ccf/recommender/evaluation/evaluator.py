@@ -71,12 +71,14 @@ def evaluate_split(
     split: Split,
     engine: Engine,
     out: Location | None,
+    probes: bool = True,
 ) -> Evaluation:
+    """Without `probes`, no history is edited to see what follows, and an idle network is not scored."""
     candidates = candidates_of(config, log)
     if not log.manifest["splits"][split]["events"]:
         return Evaluation({}, 0, {}, {"candidates": candidates})
     horizon = Horizon.of(config, log)
-    job = _ShardJob(config, model, log, split, candidates, horizon, engine.device, out)
+    job = _ShardJob(config, model, log, split, candidates, horizon, engine.device, out, probes)
     sampled = _sampled_users(log, _SPLITS[split], config.evaluation.max_users)
     shards = list(sample_limits(log, sampled).items())
     results = engine.map(job, shards, f"Scoring the {split} rows", on_device=True)
@@ -140,6 +142,7 @@ class _ShardJob:
     horizon: Horizon
     device: str
     out: Location | None
+    probes: bool
     loaded: PerProcess = field(default_factory=PerProcess)
 
     def __call__(self, shard_and_limit: tuple[int, int | None]) -> _Totals:
@@ -163,8 +166,7 @@ class _Evaluator:
             job.split == "test" or not job.log.manifest["splits"]["test"]["likes"]
         ):
             self._scorers |= {NETWORK: rankers.network, **rankers.parts, **rankers.baselines}
-        self._is_update = job.log.manifest["split"]["method"] == "update"
-        if self._is_update and not saved.serves_network:
+        if not (job.probes or saved.serves_network):
             self._scorers.pop(NETWORK, None)
         self._truth = Truth.open(job.config.data.truth_path) if job.config.data.truth_path else None
         self._sample = sample_limits(job.log, self._config.sample_users)
@@ -249,7 +251,7 @@ class _Evaluator:
         if batch.candidates == "rated" and gives_chances(scorer):
             measured |= causal_measures.log_loss(batch, result)
         # A probe ranks three more times, which is too much for each further ranker.
-        if self._config.probe_users and name not in (BOOSTING, LIKE_RATES, *PARTS):
+        if self._job.probes and self._config.probe_users and name not in (BOOSTING, LIKE_RATES, *PARTS):
             measured |= causal_measures.under_accidents(scorer, batch, result, self._config, probed)
             if self._truth and (self._learned_likes if scorer is self._network else gives_chances(scorer)):
                 unprobed = np.full(len(history), np.nan)
@@ -269,7 +271,7 @@ class _Evaluator:
         history = batch.history.take(sampled)
         seen = seen_pairs(replace(batch, history=history), self._config)
         measures = {}
-        if name == MODEL and not self._is_update:
+        if name == MODEL and self._job.probes:
             # A ranker's lists are dear, and have no ties that a held-out item could have lost.
             is_made = batch.candidates == "catalogue" and isinstance(self._scorers[name], TwoStages)
             lists = result.items[sampled, :LIST_LENGTH] if is_made else None

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from lightning_ccf.recommender.evaluation.batch import Pairs
 from lightning_ccf.recommender.ranking.lists import score_pairs, top_items
+from lightning_ccf.recommender.ranking.network_scorer import NetworkScores
 from lightning_ccf.recommender.ranking.ranker import FIRST_STAGE_WEIGHT
 from lightning_ccf.recommender.ranking.scorers import Cosines, Scores
 from lightning_ccf.recommender.ranking.two_stages import RankedScores
@@ -61,7 +62,7 @@ class Chooser:
     def among(self, scores: Scores, users: int, given: Pairs, rules: Rules) -> Lists:
         """The lists of these distinct candidates, which are sorted by their row."""
         values = score_pairs(scores, self.size, given)
-        order = np.lexsort((-self.keys(given.items, values, rules), given.rows))
+        order = np.lexsort((-self._keys(given.items, values, rules), given.rows))
         starts = np.searchsorted(given.rows, np.arange(users + 1))
         lists = _empty(users, min(rules.k, int(np.diff(starts).max(initial=0))))
         for row in range(users):
@@ -70,7 +71,7 @@ class Chooser:
             filling.put(lists, row)
         return lists
 
-    def keys(
+    def _keys(
         self, items: NDArray[np.int64], values: NDArray[np.float32], rules: Rules
     ) -> NDArray[np.float32]:
         """What a list is ordered by: the scores with their boosts."""
@@ -93,16 +94,18 @@ class Chooser:
         items, values = scores.ranked(k, retrieve)
         if lifts is None:
             return items, values
-        order = np.argsort(-self.keys(items, values, rules), axis=1, kind="stable")
+        order = np.argsort(-self._keys(items, values, rules), axis=1, kind="stable")
         return np.take_along_axis(items, order, axis=1), np.take_along_axis(values, order, axis=1)
 
     def _top(self, scores: Scores, k: int, hidden: Pairs, allowed: Mask | None, lifts: Lifts | None) -> Lists:
-        if lists := self.one_user.top_items(scores, k, hidden, allowed, lifts):
+        index = None if lifts is not None or isinstance(scores, Cosines) else self.index
+        is_indexed = index is not None and isinstance(scores, NetworkScores)
+        if not is_indexed and (lists := self.one_user.top_items(scores, k, hidden, allowed, lifts)):
             return lists
         if allowed is not None and 0 < np.count_nonzero(allowed) < _PICKED_SHARE * self.size:
             return top_items(filtered(scores, None, lifts), self.size, k, hidden, np.flatnonzero(allowed))[:2]
-        if self.index is not None and lifts is None and not isinstance(scores, Cosines):
-            return self.index.top_items(scores, k, hidden, allowed)
+        if index is not None:
+            return index.top_items(scores, k, hidden, allowed)
         return top_items(filtered(scores, allowed, lifts), self.size, k, hidden)[:2]
 
 

@@ -66,7 +66,7 @@ class AttributeFilter:
             places = pc.index_in(wanted, labels.dictionary)
             if places.null_count:
                 unknown = wanted.filter(places.is_null())[0].as_py()
-                examples = listing(labels.dictionary[:9].to_pylist(), 8)
+                examples = listing(labels.dictionary.to_pylist(), 8)
                 raise InputError(
                     f"No item has {column}={unknown}. That column has values such as {examples}."
                 )

@@ -28,7 +28,11 @@ _IDS_NAMED = 3
 def id_array(ids: Ids) -> pa.Array:
     """Ids as the reader spells them, so that 7, "7" and 7.0 are one id and "007" another."""
     if not isinstance(ids, pa.Array):
-        ids = pa.array([str(each) for each in ([ids] if np.isscalar(ids) else ids)], pa.string())  # type: ignore[union-attr]
+        texts = [str(each) for each in ([ids] if np.isscalar(ids) else ids)]  # type: ignore[union-attr]
+        ids = pa.array(texts, pa.string())
+        # Arrow's steps take a twentieth of a request, and change no such id.
+        if all(map(str.isalnum, texts)):
+            return ids
     spelled = to_ids(ids)
     if spelled.null_count:
         raise InputError("An id is empty. Remove it.")
@@ -69,6 +73,11 @@ def given_events(
     if "time" in events.column_names:
         moments = _moments(events["time"], times, "The history's time")
         events = events.set_column(events.column_names.index("time"), "time", [moments])
+    if "liked" in events.column_names:
+        if liked is not None:
+            raise InputError("The history has a column `liked`, and `liked` is given too. Leave one out.")
+        if events["liked"].null_count or not set(events["liked"].to_pylist()) <= {True, False}:
+            raise InputError("Each value of the history's `liked` must be true or false.")
     if liked is not None and len(liked) != len(events):
         raise InputError(f"The history has {len(events)} items, and `liked` has {len(liked)} values.")
     return events if liked is None else events.append_column("liked", pa.array(np.asarray(liked, bool)))

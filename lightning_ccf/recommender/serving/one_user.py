@@ -69,25 +69,24 @@ class OneUser:
             return self._network.catalogue.log_popularity.copy()
         if not self._network.model.backbone.scores_by_dot_product():
             return None
-        vectors, steps, errors, biases = self._rounded
+        vectors, steps, terms = self._rounded
         state, step, error = _in_bytes(scores.states)
-        # With s and v as rounded, a score is off by |state| * v's error + |v| * the state's error at most.
+        # A rounded score is off by at most |state| * the vector's error + |vector| * the state's error.
         ceilings = torch._int_mm(state, vectors.T)[0].numpy().astype(np.float32)
-        ceilings *= steps
-        ceilings *= float(step)
-        ceilings += np.array([float(scores.states.norm()), float(error)], np.float32) @ errors
-        ceilings += biases
+        ceilings *= steps * np.float32(step.item())
+        ceilings += np.array([float(scores.states.norm()), float(error), 1], np.float32) @ terms
         return ceilings
 
     @cached_property
-    def _rounded(self) -> tuple[torch.Tensor, Floats, Floats, Floats]:
-        """The items' vectors in bytes, their steps, [errors, lengths], and their biases."""
+    def _rounded(self) -> tuple[torch.Tensor, Floats, Floats]:
+        """The items' vectors in bytes, their steps, and [3, items]: their errors, lengths and biases."""
         rows = self._network.rows
         parts = [_in_bytes(rows[block, :-1]) for block in item_blocks(len(rows), _ROWS_AT_ONCE)]
         vectors, steps, errors = map(torch.cat, zip(*parts, strict=True))
         lengths = rows[:, :-1].norm(dim=1) + errors
-        margins = torch.stack([errors + _ROUNDING * lengths, lengths])
-        return vectors, steps.numpy(), margins.numpy(), (rows[:, -1] + _ROUNDING).numpy()
+        terms = torch.stack([errors + _ROUNDING * lengths, lengths, rows[:, -1] + _ROUNDING])
+        # NumPy asks for huge pages, with which a pass over the bytes is quicker.
+        return torch.from_numpy(vectors.numpy().copy()), steps.numpy(), terms.numpy()
 
 
 def _in_bytes(vectors: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:

@@ -36,7 +36,7 @@ from lightning_ccf.recommender.serving.histories import (
     places_of,
     with_basket,
 )
-from lightning_ccf.recommender.serving.index import ItemIndex
+from lightning_ccf.recommender.serving.index import ItemIndex, Lists
 from lightning_ccf.recommender.serving.index_tuning import tuned
 from lightning_ccf.recommender.serving.known_users import KnownUsers
 from lightning_ccf.recommender.serving.one_user import OneUser
@@ -190,6 +190,7 @@ class Recommender:
         seen = Pairs.seen(users, self.config.evaluation.excludes_seen)
         return self.rankers.served.scores(users), seen
 
+    @torch.inference_mode()
     def _block(self, users: Sequences, rules: Rules, given: Candidates | None) -> pa.Table:
         hidden = Pairs.seen(users, rules.new_only or (self.config.evaluation.excludes_seen and given is None))
         return self._lists(self.rankers.served.scores(users), users, hidden, rules, given, self._chooser)
@@ -206,15 +207,15 @@ class Recommender:
     ) -> pa.Table:
         """`reason` is that of every item, where the scores are not the served ranker's."""
         catalogue, allowed = self.saved.catalogue, rules.allowed
-        if given is not None and len(users):
-            items, values = chooser.among(
-                scores, len(users), given.pairs(users.users, allowed, hidden), rules
-            )
-        else:
-            chooser = chooser if len(users) else replace(chooser, index=None)
-            items, values = chooser.best(
+
+        def chosen(rules: Rules) -> Lists:
+            if given is not None and len(users):
+                return chooser.among(scores, len(users), given.pairs(users.users, allowed, hidden), rules)
+            return (chooser if len(users) else replace(chooser, index=None)).best(
                 scores, hidden, rules, lambda row: self.rankers.served.scores(users.take([row]))
             )
+
+        items, values = chosen(rules)
         rows, places = np.nonzero(items >= 0)
         further, is_drawn = {}, np.zeros(items.shape, bool)
         if rules.exploration is not None:
@@ -227,9 +228,10 @@ class Recommender:
             further = {"propensity": chances[rows, places], "randomized": is_drawn[rows, places]}
         falls_back, listed = self.scorer.falls_back(users), items[rows, places]
         if rules.reasons:
-            # Without its boost, such an item would rank below the list's last.
-            keys = np.where((items >= 0) & ~is_drawn, chooser.keys(items, values, rules), np.inf)
-            is_boosted = (values < keys) & (values < keys.min(axis=1, keepdims=True, initial=np.inf))
+            is_boosted = np.zeros(items.shape, bool)
+            if rules.lifts is not None:
+                unboosted = chosen(replace(rules, lifts=None))[0]
+                is_boosted = (rules.lifts[items] > 0) & ~(items[:, :, None] == unboosted[:, None]).any(axis=2)
             usual = reason or model_reasons(self.rankers, scores, items, falls_back)
             why = np.select([is_drawn, is_boosted], [RANDOM, BOOST], usual)[rows, places]
             further |= {"reason": pa.array(why, pa.string())}

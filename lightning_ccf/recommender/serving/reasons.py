@@ -1,5 +1,7 @@
 """Why an item is in a list: the family of features without which its score would fall the most."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import torch
@@ -53,41 +55,45 @@ def model_reasons(
 
 
 def _ranker_reasons(scorer: TwoStages, scores: RankedScores, items: NDArray[np.int64]) -> NDArray[np.str_]:
-    """A family is left out by giving it the user's median for some common items."""
-    names, own = scorer.features.names.items, scorer.features.items
-    common = np.linspace(0, min(scorer.catalogue.trained, _AMONG_THE_COMMONEST) - 1, _ORDINARY_ITEMS).astype(
-        int
+    """A family is left out by giving it the user's median over some common items.
+
+    Having had an item is the plainest reason, so it comes first wherever it raises the score.
+    """
+    names, prior = scorer.features.names.items, scorer.features.items.prior
+    common = np.linspace(0, min(scorer.catalogue.trained, _AMONG_THE_COMMONEST) - 1, _ORDINARY_ITEMS)
+    both = np.concatenate([items.clip(0), np.tile(common.astype(int), (len(items), 1))], axis=1)
+    users, pairs, *network = scores.inputs(both)
+    # The first stage is a sum of other features, so it is made again from those and from the item's prior.
+    pairs[..., names.index(FIRST_STAGE)] = torch.from_numpy(prior[both])
+    listed, usual = np.split(
+        torch.cat([pairs, *(each[..., None] for each in network)], -1).numpy(), [items.shape[1]], 1
     )
-    listed, usual = slice(items.shape[1]), slice(items.shape[1], None)
-    both = np.concatenate([items.clip(0), np.tile(common, (len(items), 1))], axis=1)
-    users, *inputs = scores.inputs(both)
-    # The first stage is a sum of the others, so it is made again from them and from the item's prior.
-    inputs[0][..., names.index(FIRST_STAGE)] = torch.from_numpy(own.prior[both])
-    features = torch.cat([inputs[0], *(each[..., None] for each in inputs[1:])], -1).numpy()
-    of_pairs = [name * (at >= len(own.names)) for at, name in enumerate(names)]
-    columns = {POPULAR: [*range(len(own.names)), names.index(FIRST_STAGE)]}
-    columns |= {
-        each: [at for at, n in enumerate(of_pairs) if n.startswith(_FAMILIES[each])] for each in _FAMILIES
-    }
-    columns = {
-        reason: at for reason, at in (columns | {HISTORY: [len(names)] * len(inputs[1:])}).items() if at
-    }
-    ordinary, without = (
-        np.median(features[:, usual], axis=1),
-        np.stack([features[:, listed]] * len(columns), 1),
-    )
-    for number, (reason, at) in enumerate(columns.items()):
-        without[:, number][..., at] = 0 if reason == REPEAT else ordinary[:, None, at]
-    without = without.reshape(len(items), -1, features.shape[-1])
-    named = {name: without[..., at] for at, name in enumerate(names)}
-    without[..., names.index(FIRST_STAGE)] = first_stage_of(named[FIRST_STAGE], named)
-    changed = torch.from_numpy(without)
-    outputs = scores.ranker(users, changed[..., : len(names)], *changed[..., len(names) :].unbind(-1))
-    lowered = outputs.view(len(items), len(columns), -1).numpy().copy()
-    for number, (reason, at) in enumerate(columns.items()):
-        if reason in (REPEAT, SEGMENT):
-            lowered[:, number][~features[:, listed][..., at].any(-1)] = np.inf
-    return np.array(list(columns))[lowered.argmin(axis=1)]
+
+    def scored(features: NDArray[np.float32]) -> NDArray[np.float32]:
+        named = {name: features[..., at] for at, name in enumerate(names)}
+        features[..., names.index(FIRST_STAGE)] = first_stage_of(named[FIRST_STAGE], named)
+        given = torch.from_numpy(features)
+        return scores.ranker(users, given[..., : len(names)], *given[..., len(names) :].unbind(-1)).numpy()
+
+    whole, falls = scored(listed.copy()), {}
+    for reason, columns in _families(names, len(scorer.features.items.names), bool(network)).items():
+        without = listed.copy()
+        without[..., columns] = (
+            0 if reason == REPEAT else np.median(usual[..., columns], axis=1, keepdims=True)
+        )
+        applies = listed[..., columns].any(-1) | (reason == POPULAR)
+        falls[reason] = np.where(applies, whole - scored(without), -np.inf)
+    if REPEAT in falls:
+        falls[REPEAT] = np.where(falls[REPEAT] > 0, np.inf, -np.inf)
+    return np.array(list(falls))[np.argmax(list(falls.values()), axis=0)]
+
+
+def _families(names: Sequence[str], of_item: int, has_network: bool) -> dict[str, list[int]]:
+    """The columns of each reason. The first `of_item` concern the item alone, and the network's is last."""
+    columns = {POPULAR: [*range(of_item), names.index(FIRST_STAGE)]}
+    for reason, starts in _FAMILIES.items():
+        columns[reason] = [at for at in range(of_item, len(names)) if names[at].startswith(starts)]
+    return {reason: at for reason, at in (columns | {HISTORY: [len(names)] * has_network}).items() if at}
 
 
 def causes(

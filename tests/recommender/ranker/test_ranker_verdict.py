@@ -15,7 +15,7 @@ from tests.recommender.ranker.logs import ORDERED_ITEMS, QUICK, metrics_of
 from tests.shops import visits
 
 TASTELESS = visits(5000, users=500, items=600, seed=1)
-LAST_DAYS = TASTELESS["time"] >= "2025-04-18"
+LAST_DAYS = TASTELESS["time"] >= "2025-04-14"
 MOST_EPOCHS = 12
 
 
