@@ -19,6 +19,7 @@ import torch
 from torch import Tensor
 
 from lightning_ccf.core.storage import Location
+from lightning_ccf.core.tensors import large_zeros
 from lightning_ccf.store.formats import CHECKPOINT, Format
 
 # A sparse matrix is stored as its shape, and as the places and values of its other cells than zeros.
@@ -75,7 +76,7 @@ def read_tensors(
     tensors = tensors if mapped else {name: value.clone() for name, value in tensors.items()}
     for name in [each.removesuffix(_SHAPE) for each in tensors if each.endswith(_SHAPE)]:
         shape, places, values = (tensors.pop(name + part) for part in (_SHAPE, _PLACES, _VALUES))
-        tensors[name] = values.new_zeros(shape.tolist())
+        tensors[name] = large_zeros(*shape.tolist())
         tensors[name].view(-1)[places] = values
     return tensors, json.loads(text)
 

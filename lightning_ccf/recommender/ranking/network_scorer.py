@@ -1,7 +1,8 @@
 """The network's scores for users' histories."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
@@ -51,11 +52,23 @@ class ModelScorer:
         self.model, self.catalogue = model, catalogue
         # The share of the earlier histories in a state, or else a do-expectation that takes several passes.
         self.earlier, self.do = (1 - do.alpha, None) if do and do.rule == EARLIER else (0.0, do)
+        if rows is not None:
+            self.rows = rows
+
+    @cached_property
+    def rows(self) -> Tensor:
+        """Made on first use, which for a network that is not served may never come."""
         with torch.no_grad():
-            self.rows: Tensor = model.item_rows().detach() if rows is None else rows
-        self.popularity = torch.from_numpy(catalogue.log_popularity).to(self.rows.device)
+            return self.model.item_rows().detach()
+
+    @cached_property
+    def popularity(self) -> Tensor:
+        return torch.from_numpy(self.catalogue.log_popularity).to(self.rows.device)
+
+    @cached_property
+    def _nearest(self) -> Callable[[], Any]:
         rows = self.rows
-        self._nearest = cache(lambda: nearest_others(rows[:, :-1]))
+        return cache(lambda: nearest_others(rows[:, :-1]))
 
     def falls_back(self, history: Sequences) -> NDArray[np.bool_]:
         return ~self.catalogue.knows_an_event(history)

@@ -57,7 +57,9 @@ class Rankers:
         if do and name == LEARNED and saved.signals.rates is not None:
             do = replace(do, as_logit=True)
         model = saved.model(config.backbone)
-        network = ModelScorer(model, saved.catalogue, do, moved_rows(model, device))
+        network = ModelScorer(
+            model, saved.catalogue, do, None if device == "cpu" else moved_rows(model, device)
+        )
         weights = dict(saved.manifest["rankers"])
         own: dict[str, Scorer] = {NETWORK: network}
         parts: dict[str, Scorer] = {}
