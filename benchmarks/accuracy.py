@@ -5,7 +5,7 @@ import json
 import os
 import time
 from pathlib import Path
-from statistics import mean, median
+from statistics import mean
 
 import numpy as np
 import pandas as pd
@@ -76,53 +76,20 @@ def accuracy(name, settings, seeds, work):
     )
 
 
-def serving(work, items=100_000, requests=200):
-    random, users = np.random.default_rng(0), np.repeat(np.arange(5000), 60)
-    chosen = (
-        np.where(np.arange(len(users)) % 2, random.zipf(1.2, len(users)), np.arange(len(users)) // 2) % items
-    )
-    log = pd.DataFrame({"user": users, "item": chosen, "time": 1.7e9 + random.integers(0, 10**7, len(users))})
-    attributes = {"item": range(items), "aisle": [f"a{n % 20}" for n in range(items)]}
-    pd.DataFrame(attributes).to_csv(work / "items.csv", index=False)
-    settings = {"data.item_features": work / "items.csv", "constraint.name": "none", "train.max_epochs": 1}
-    settings |= {"train.catch_up_epochs": 1, "evaluation.sample_users": 500, "evaluation.max_users": 500}
-    measured(lightning_ccf.train, work / "serving", "recommender", settings, data=log)
-    recommender = lightning_ccf.load(work / "serving")
-    header("Request", "Median CPU ms")
-    for name, options in {
-        "A known user": lambda n: {"users": n},
-        "The same, less one aisle and 20 ids": lambda n: {
-            "users": n,
-            "where": "aisle!=a3",
-            "exclude": range(20),
-        },
-        "The same, within one aisle": lambda n: {"users": n, "where": "aisle=a3"},
-        "A new user's 10 events": lambda n: {"history": range(n, n + 10)},
-    }.items():
-        times = []
-        for number in range(requests):
-            started = time.process_time()
-            recommender.recommend(**options(number))
-            times.append(time.process_time() - started)
-        row(name, f"{1000 * median(times):.1f}")
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--set", nargs="*", default=[], metavar="KEY=VALUE", help="Overrides for the logs.")
-    parser.add_argument("studies", nargs="*", help="Names of logs, or `serving`. Unset: all.")
+    parser.add_argument("studies", nargs="*", help="Names of logs. Unset: all.")
     options = parser.parse_args()
     work, data = options.work, Path(os.environ["LCCF_DATA_DIR"])
     work.mkdir(parents=True, exist_ok=True)
     known = logs(data, work)
-    studies = options.studies or [*known, "serving"]
+    studies = options.studies or list(known)
     header("Log", "Seeds", "Model", "Network", *BASELINES, "Lead over the best baseline", "CPU minutes")
-    for name in (each for each in studies if each != "serving"):
+    for name in studies:
         accuracy(name, known[name]() | dict(each.split("=") for each in options.set), options.seeds, work)
-    if "serving" in studies:
-        serving(work)
 
 
 if __name__ == "__main__":

@@ -10,6 +10,7 @@ import shutil
 import sys
 import tempfile
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -61,7 +62,11 @@ def make_index(scratch, sample):
 
 def make(task, data, settings, scratch, sample):
     prepared = lightning_ccf.prepare(task, data, out=scratch / f"{task}-data")
-    scores = lightning_ccf.train(task, data | _SHORT | settings | {"data.path": prepared}, out=scratch / task)
+    # A sample must hold the checkpoints that a finished run drops.
+    with mock.patch("lightning_ccf.runtime.finishing.drop_checkpoints"):
+        scores = lightning_ccf.train(
+            task, data | _SHORT | settings | {"data.path": prepared}, out=scratch / task
+        )
     unneeded = shutil.ignore_patterns(".*", "logs", "per_*", "baselines", "*.html", "metrics.json")
     shutil.copytree(scratch / task, sample, ignore=unneeded)
     shutil.copytree(prepared, sample / "prepared", ignore=unneeded)

@@ -19,7 +19,7 @@ def command_lines(text):
 def run_examples(page, lccf):
     """In the current folder, which must be on `sys.path`."""
     names = {}
-    for language, text in blocks_of(page, "bash", "python", "yaml"):
+    for language, text in blocks_of(page, "bash", "python", "yaml", "sh"):
         if file := re.match(r"# file: (\S+)", text):
             Path(file[1]).write_text(text)
             # Another page may have had a module of this name.

@@ -4,18 +4,24 @@ import http.client
 import json
 import re
 import subprocess
+import sys
 from contextlib import closing, contextmanager
+from pathlib import Path
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 
+import lightning_ccf
 from tests.distributed.clusters import LCCF
+from tests.manual import run_examples
 from tests.shops import AISLES, ITEMS, shop_log
 
 _LOG = shop_log()
 EARLY, LATE = _LOG[_LOG["time"] < "2026-04-08"], _LOG[_LOG["time"] >= "2026-04-08"]
 QUICK = {"ranker.horizon": "next", "train.max_epochs": 1}
+PAGE = Path(__file__).parents[1] / "docs/tutorials/nightly.md"
+BIN = Path(sys.executable).parent
 
 
 def item_table():
@@ -64,3 +70,18 @@ def bytes_on_disk(*folders):
     """Files that are links to each other count once, as for `du`."""
     found = [file.stat() for folder in folders for file in folder.rglob("*") if file.is_file()]
     return sum({each.st_ino: each.st_size for each in found}.values())
+
+
+def tutorials_shop(lccf, folder, monkeypatch):
+    """Follow the nightly tutorial up to its first night."""
+    monkeypatch.chdir(folder)
+    run_examples(PAGE, lccf)
+    return folder / "shop"
+
+
+def assert_night_passed(shop):
+    model = lightning_ccf.load(shop / "live")
+    assert model.log.log.manifest["rows"] == len(pd.read_csv(shop / "log.csv")) + 30
+    lists = pd.read_parquet(shop / "lists.parquet").query("user == 'u1'")
+    assert lists["item"].tolist() == model.recommend("u1", new_only=True)["item"].tolist()
+    assert not (shop / "tonight").exists()

@@ -47,12 +47,12 @@ def findings(run: RunFolder, task: Task, current: RunFolder | None) -> list[Find
 
 
 def files_of(run: RunFolder) -> dict[str, Location]:
-    """By its name in a copy, each file that a later command reads. Rejected rows are left out."""
+    """By its name in a copy, each file that a later command reads."""
     files = {name: run.root / name for name in _RESULTS if (run.root / name).exists()}
     for part, folder, kind in (("prepared", run.prepared, PREPARED), ("model", run.model, MODEL)):
         if kind.is_at(folder):
             present = set(folder.children(recursive=True))
-            names = [name for name in kind.read_manifest(folder)[SIZES] if not name.startswith("rejected")]
+            names = kind.read_manifest(folder)[SIZES]
             files |= {
                 f"{part}/{name}": folder / name for name in (*names, MANIFEST) if folder / name in present
             }

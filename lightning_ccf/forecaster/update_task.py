@@ -18,6 +18,10 @@ from lightning_ccf.store.formats import MODEL
 from lightning_ccf.store.run_folder import RunFolder
 
 
+def fingerprint_of(run: RunFolder) -> str:
+    return digest(MODEL.read_manifest(run.model))
+
+
 def settings_after(run: RunFolder) -> dict[str, Any]:
     """The run's config, with the keys that shaped its table."""
     table = PreparedTable(run.prepared)
@@ -32,10 +36,6 @@ def settings_after(run: RunFolder) -> dict[str, Any]:
 class ForecasterUpdate(ForecasterTask):
     def __init__(self, config: ForecasterConfig, earlier: RunFolder) -> None:
         self.config, self.earlier = config, earlier
-
-    @property
-    def earlier_fingerprint(self) -> str:
-        return digest(MODEL.read_manifest(self.earlier.model))
 
     def _opened(self) -> TableInput:
         return new_input(PreparedTable(self.earlier.prepared), self.config.data)

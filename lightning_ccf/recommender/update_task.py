@@ -24,6 +24,10 @@ _UPDATES_POOLED = 7
 _GROWTH_FOR_A_NEW_RANKER = 0.1
 
 
+def fingerprint_of(run: RunFolder) -> str:
+    return SavedRecommender.open(run.model).fingerprint
+
+
 def settings_after(run: RunFolder) -> dict[str, Any]:
     """The run's config, with what its own data had decided written out."""
     from lightning_ccf.recommender.network.plan import candidates_of
@@ -57,10 +61,6 @@ class UpdateTask(RecommenderTask):
     @property
     def served(self) -> SavedRecommender:
         return SavedRecommender.open(self.earlier.model)
-
-    @property
-    def earlier_fingerprint(self) -> str:
-        return self.served.fingerprint
 
     def check_input(self) -> InputSummary:
         from lightning_ccf.data.log.merging import checked_inputs

@@ -22,6 +22,7 @@ from lightning_ccf.core.errors import InputError, LccfError
 from lightning_ccf.core.section import is_place_key
 from lightning_ccf.core.storage import Location
 from lightning_ccf.store.overwriting import steps_within, would_join, would_replace
+from lightning_ccf.store.promoted import PromotedFolder
 from lightning_ccf.store.run_folder import SOURCES_FILE, STAGED_INPUT, RunFolder
 
 _SETTINGS = ("overrides", "settings")
@@ -151,12 +152,14 @@ def _reads(label: str, place: Location, out: Location, seen: set[Location]) -> I
     if not (may_ask and run.holds_a_run):
         yield label, place
         with suppress(ValueError):
+            if may_ask and (current := PromotedFolder(place).current()):
+                yield from _reads(label, current, out, seen)
             if may_ask and place.is_folder() and (place / SOURCES_FILE).exists():
                 for key, source in _places_in((place / SOURCES_FILE).read_json()):
                     yield f"{key} of the prepared data {place}", source
         return
     yield from ((f"a part of the run {place}", entry) for entry in run.own_entries())
-    for stored in (run.settings, run.stored_config):
+    for stored in (run.settings, lambda: run.with_own_data(run.stored_config())):
         # The verb itself says what is wrong with a damaged run.
         with suppress(LccfError):
             for key, source in _places_in(stored()):

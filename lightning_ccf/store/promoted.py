@@ -19,6 +19,7 @@ PROMOTED = Format("promoted folder", 1, "Remove current.json, and promote a run 
 CURRENT, MODELS = "current.json", "models"
 # In a copy, and written first: the files that are ours to remove.
 _COPIED = ".copied.json"
+_KEYS = {"fingerprint", "replaces", "forced"}
 _HELD_OUT = "model/before-"
 
 
@@ -33,7 +34,7 @@ class PromotedFolder:
             return []
         try:
             entries = PROMOTED.check(file.read_json(), self.root)["models"]
-            if entries and all(entry["name"].isdecimal() for entry in entries):
+            if entries and all(entry["name"].isdecimal() and entry.keys() >= _KEYS for entry in entries):
                 return list(entries)
         except InputError:
             raise
@@ -41,10 +42,13 @@ class PromotedFolder:
             pass
         raise PROMOTED.damaged(self.root, f"{CURRENT} names no model")
 
-    def current(self) -> Location | None:
-        """The current model's own run folder. A run is none of this kind, whatever its user keeps in it."""
+    def copies(self) -> list[Location]:
+        """The kept models' own run folders. A run has none, whatever its user keeps in it."""
         entries = [] if (self.root / "model" / MANIFEST).exists() else self.entries()
-        return self.root / MODELS / entries[0]["name"] if entries else None
+        return [self.root / MODELS / entry["name"] for entry in entries]
+
+    def current(self) -> Location | None:
+        return next(iter(self.copies()), None)
 
     def add(self, files: Mapping[str, Location], about: Mapping[str, Any]) -> Location:
         """Copy a run's files, given by their names in the copy, and make that current."""
@@ -52,9 +56,14 @@ class PromotedFolder:
         copy = self.root / MODELS / f"{max(taken, default=0) + 1:06d}"
         # A link to a file outside would let whoever edits that file change a served model.
         own = {_identity(file) for file in (self.root / MODELS).children(recursive=True)} - {None}
-        (copy / _COPIED).write_json(list(files))
+        # `lccf audit FOLDER` writes its files into the copy.
+        (copy / _COPIED).write_json(list({**files, "audit.json": None, "audit.html": None}))
         for name, file in files.items():
             file.copy_to(copy / name, may_link=_identity(file) in own)
+            # An update links to these files, and must not be a way to write into them.
+            if copy.is_local and name.startswith("model/"):
+                with suppress(OSError):
+                    os.chmod((copy / name).path, os.stat((copy / name).path).st_mode & ~0o222)
         self._write([{"name": copy.name, **about}, *self.entries()])
         return copy
 

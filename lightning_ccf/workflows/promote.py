@@ -3,6 +3,7 @@
 from datetime import UTC, datetime
 
 from lightning_ccf.core.errors import InputError
+from lightning_ccf.core.findings import Finding
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.seeds import digest
 from lightning_ccf.core.storage import Location
@@ -38,10 +39,12 @@ def promote(run: Place, *, to: Place, keep: int = 1, force: bool = False, trust_
     fingerprint = digest((source.model / MANIFEST).read_json())
     with locked(folder.root):
         entries, current = folder.entries(), folder.current()
-        if current is not None and entries[0].get("fingerprint") == fingerprint and not force:
+        if current is not None and entries[0]["fingerprint"] == fingerprint and not force:
             say(f"{source.root} is the current model of {folder.root} already.")
         else:
             found = [] if force else findings(source, task, RunFolder.open(current) if current else None)
+            if not force and entries and entries[0]["forced"] and entries[0]["replaces"] == fingerprint:
+                found.append(Finding("The current model was forced in its place, as in a rollback.", True))
             if reasons := [each.text for each in found if each.refuses]:
                 raise Refused(
                     "\n".join([f"{source.root} was not promoted.", *reasons, "If it is right, add --force."])
@@ -52,6 +55,7 @@ def promote(run: Place, *, to: Place, keep: int = 1, force: bool = False, trust_
                 "run": str(source.root),
                 "time": datetime.now(UTC).isoformat(timespec="seconds"),
                 "fingerprint": fingerprint,
+                "replaces": entries[0]["fingerprint"] if entries else None,
                 "forced": force,
                 "findings": [each.text for each in found],
             }

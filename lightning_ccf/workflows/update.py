@@ -14,6 +14,7 @@ from lightning_ccf.recommender import update_task as of_recommender
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.running.opening import Place, open_config, open_run
 from lightning_ccf.store.migrations.configs import stamped
+from lightning_ccf.store.promoted import PromotedFolder
 from lightning_ccf.store.run_folder import UPDATES, RunFolder
 from lightning_ccf.workflows.prepare import given_prepared
 from lightning_ccf.workflows.train import run_to_the_end
@@ -35,12 +36,12 @@ def update(
     `data` is their path, or a frame of them. Those that the run has already count once.
     The result is as `train`'s, and its test scores say how the earlier model did on the new ones.
     """
-    earlier, trained = open_run(run, trust_code=trust_code)
+    folder, is_path = RunFolder(Location.of(out)), isinstance(data, str | os.PathLike)
+    earlier, trained = open_run(_begun_from(run, folder), trust_code=trust_code)
     is_recommender = isinstance(trained.config, RecommenderConfig)
     for key in flatten(parse_overrides(overrides)):
         if not key.startswith(_KEYS if is_recommender else _FORECASTER_KEYS) or key.startswith(_SETTLED):
             raise InputError(f"{key} was settled when {run} was trained. To change it, train a new run.")
-    folder, is_path = RunFolder(Location.of(out)), isinstance(data, str | os.PathLike)
     settings = with_overrides(
         (of_recommender if is_recommender else of_forecaster).settings_after(earlier),
         {"data.path": data if is_path else None},
@@ -59,4 +60,15 @@ def update(
     )
     if given_prepared(task):
         raise InputError(f"{data} is a prepared data set. Give --data the new rows as they were logged.")
-    return run_to_the_end(task, folder, {UPDATES: task.earlier_fingerprint})
+    return run_to_the_end(task, folder, {UPDATES: _fingerprint(earlier)})
+
+
+def _fingerprint(run: RunFolder) -> str:
+    return (of_recommender if run.settings()["task"] == "recommender" else of_forecaster).fingerprint_of(run)
+
+
+def _begun_from(run: Place, out: RunFolder) -> Place:
+    """The same command again goes on from the same model, although a promotion may have replaced that."""
+    begun = out.identity().get("settings", {}).get(UPDATES)
+    copies = PromotedFolder(Location.of(run)).copies() if begun else []
+    return next((each.address for each in copies if _fingerprint(RunFolder(each)) == begun), run)

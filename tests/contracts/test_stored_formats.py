@@ -64,6 +64,10 @@ def test_prepared_data_gives_the_scores_that_it_gave(run):
     assert {name: now["test"][name] for name in scores} == pytest.approx(scores, abs=0.01)
 
 
+def test_a_run_is_promoted_and_then_answers_alike(run, tmp_path):
+    assert answers(lightning_ccf.promote(run, to=tmp_path / "live")) == answers(run)
+
+
 def test_a_config_and_a_checkpoint_resume(run):
     then, now = expected(run), resume(run).attrs
     assert now["resumed_from_step"] > 0

@@ -12,6 +12,8 @@ from pathlib import Path
 
 import pytest
 
+from tests.nights import ask, serving
+
 ROOT = Path(__file__).parents[2]
 PIP = [sys.executable, "-m", "pip", "--quiet"]
 OFFLINE = ["--no-deps", "--no-index", "--no-build-isolation"]
@@ -52,7 +54,7 @@ def test_the_wheel_holds_every_source_file_and_nothing_else(wheel, source):
 
 @pytest.mark.cluster
 @pytest.mark.parametrize("origin", ["wheel", pytest.param("git", marks=pytest.mark.exhaustive)])
-def test_the_demo_runs_from_an_installed_package(origin, wheel, source, tmp_path):
+def test_the_demo_and_the_server_run_from_an_installed_package(origin, wheel, source, tmp_path):
     environment = tmp_path / "environment"
     venv.create(environment, symlinks=True)
     # The dependencies are borrowed. Their folder's own .pth files, which point at the checkout, are not read.
@@ -83,3 +85,6 @@ def test_the_demo_runs_from_an_installed_package(origin, wheel, source, tmp_path
     assert "like_probability" in output
     assert (tmp_path / "demo/recommender/report.html").exists()
     assert (tmp_path / "demo/forecaster/audit.html").exists()
+    with serving("demo/live", program=[environment / "bin/lccf"], cwd=tmp_path, env=clean) as port:
+        answer = ask(port, "/recommend", {"users": "u0", "new_only": True})
+    assert (answer.model, len(answer.body)) == ("000002", 10)

@@ -28,6 +28,8 @@ _LEVELS = np.linspace(0.05, 0.95, 10)[:, None]
 _ROWS = 20_000
 # A model that has learned fewer rows than its rival may be this much worse.
 _ALLOWANCE = 0.05
+# The world moves on, so an update may do this much worse on the rows from before it.
+_FORGETTING = 0.1
 
 
 @dataclass(frozen=True)
@@ -97,13 +99,13 @@ def findings(run: RunFolder, current: RunFolder | None) -> Iterator[Finding]:
         yield Finding("The two models have no rows that both can read, so they were not scored.")
         return
     yield _likeness(new, old, owner)
-    yield from _scores(new, old, owner)
+    yield from _forgetting(new, old) if run.is_an_update and new.fits(old) else _scores(new, old, owner)
 
 
 def _likeness(new: _Run, old: _Run, owner: _Run) -> Finding:
     """A target in other units would pass every other check."""
     own, other = (_forecasts(each.served, owner.test_rows)[0] for each in (new, old))
-    spread = min(each.test_rows[each.table.profile.columns.target].to_numpy().std() for each in (new, old))
+    spread = old.test_rows[old.table.profile.columns.target].to_numpy().std()
     distance = float(np.abs(own - other).mean())
     is_unlike = not distance <= spread and spread > 0
     return Finding(
@@ -111,6 +113,13 @@ def _likeness(new: _Run, old: _Run, owner: _Run) -> Finding:
         f"{distance:.3g} apart on average, and the target's standard deviation is {spread:.3g}.",
         is_unlike,
     )
+
+
+def _forgetting(new: _Run, old: _Run) -> Iterator[Finding]:
+    """No rows are new to an updated model. Wrong ones among those that it added show on the earlier ones."""
+    own, other = (_losses(each.served, old.test_rows) for each in (new, old))
+    for measure in own:
+        yield against_current(measure, "earlier rows", own[measure], other[measure], -1, _FORGETTING)
 
 
 def _scores(new: _Run, old: _Run, owner: _Run) -> Iterator[Finding]:
@@ -128,7 +137,9 @@ def _scores(new: _Run, old: _Run, owner: _Run) -> Iterator[Finding]:
     allowance = _ALLOWANCE * (len(rivals[rival]) > len(learned))
     own, other = (_losses(run.model(place), rows) for run, place in ((new, new.tested), (old, rival)))
     for measure in own:
-        yield against_current(measure, "rows", own[measure], other[measure], -1, allowance)
+        yield against_current(
+            measure, "rows that neither model has learned", own[measure], other[measure], -1, allowance
+        )
 
 
 def _losses(saved: SavedModel, rows: pa.Table) -> dict[str, NDArray[np.float64]]:

@@ -97,6 +97,11 @@ class SavedRecommender:
     def before(self, split: str) -> "SavedRecommender":
         """The model as it was before it trained on the split's rows."""
         name = self.manifest["before"].get(split)
+        if name and not MODEL.is_at(self.folder / name):
+            raise InputError(
+                f"{self.folder / name} is gone, and the served model has learned the {split} rows. A "
+                "promoted folder keeps it only until the next promotion. For a run, give its command again."
+            )
         return SavedRecommender.open(self.folder / name) if name else self
 
     @classmethod

@@ -23,6 +23,8 @@ from lightning_ccf.recommender.catalogue import Catalogue
 Ids = str | int | Iterable[str | int]
 _OWN_COLUMNS = ("item", "liked", "rating", "time")
 _IDS_NAMED = 3
+# The age of an earlier event would not fit into 64 bits of nanoseconds.
+_YEAR_1900 = np.datetime64("1900", "ns").astype(np.int64)
 
 
 def id_array(ids: Ids) -> pa.Array:
@@ -90,7 +92,7 @@ def moment_of(time: Any, times: TimeParser) -> int:
 
 def _moments(column: Any, times: TimeParser, what: str) -> np.ndarray:
     moments, missing, unreadable = times.parse(column)
-    if len(bad := np.flatnonzero(missing | unreadable)):
+    if len(bad := np.flatnonzero(missing | unreadable | (moments < _YEAR_1900))):
         raise InputError(
             f"{what} {column[bad[0]].as_py()!r} cannot be read. Write it as the log does, or as "
             "2024-03-15T14:30:00Z."

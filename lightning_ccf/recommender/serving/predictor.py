@@ -237,10 +237,10 @@ class Recommender:
             further |= {"reason": pa.array(why, pa.string())}
             further |= {"because_of": causes(self.saved.signals, users, rows, listed, why)}
         if not (items >= 0).any(axis=1).all():
-            advice = " Set evaluation.exclude_seen=false to rank those too." * (not rules.new_only)
-            cause = f"no item is left that the user has not had.{advice}"
+            advice = " To rank items that users have had, set evaluation.exclude_seen=false."
             say(
-                f"Warning: some lists are empty, since {'no candidate is left.' if given else cause}",
+                "Warning: some lists are empty, since no item is left for their user."
+                + advice * (self.config.evaluation.excludes_seen and given is None),
                 once="empty lists",
             )
         return pa.table(
@@ -310,7 +310,7 @@ class Recommender:
         if not self.saved.serves_network and knn.similarities[item : item + 1].any():
             scores = self.rankers.baselines["item_knn"].scores(asked)
         rules, chooser = (
-            self.rules(replace(request, at=None)),
+            self.rules(request),
             replace(self._chooser, of_chances=False, index=None),
         )
         return asked, self._lists(scores, asked, Pairs.of(asked), rules, given, chooser, NEAR)

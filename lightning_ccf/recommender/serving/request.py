@@ -42,6 +42,10 @@ class Request:
     def __post_init__(self) -> None:
         if self.k < 1:
             raise InputError(f"k is {self.k}. Ask for at least one item.")
+        if self.liked is not None and self.history is None:
+            raise InputError("`liked` has a value for each event of `history`. Give that too.")
+        if self.at is not None and self.similar is not None:
+            raise InputError("An item's nearest items do not depend on the time. Leave out --at.")
         if self.explore is not None and (self.at_most or self.candidates is not None):
             raise InputError(
                 "Exploration draws from all allowed items, so it goes with no cap on a category and no given "

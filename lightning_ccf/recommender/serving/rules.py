@@ -114,7 +114,7 @@ class RuleReader:
     def _allowed(self, request: Request, basket: NDArray[np.integer] | None) -> Mask | None:
         if request.items is None and request.exclude is None and not request.where and basket is None:
             return self.stock
-        allowed = np.ones(len(self._saved.catalogue), bool) if (stock := self.stock) is None else stock.copy()
+        allowed = np.ones(len(self._saved.catalogue), bool)
         if request.items is not None:
             allowed &= self.only(request.items, "the allow-list")
         if request.where:
@@ -123,11 +123,12 @@ class RuleReader:
             allowed[self._known(request.exclude, "the items to exclude")] = False
         if not allowed.any():
             raise InputError(
-                "No item is left once the stock, the allow-list, the filters and the exclusions are applied."
+                "No item is left once the allow-list, the filters and the exclusions are applied."
             )
         if basket is not None:
             allowed[basket] = False
-        return allowed
+        # A sound request whose items are sold out gets an empty list.
+        return allowed if (stock := self.stock) is None else allowed & stock
 
     def _lifts_of(self, boosts: tuple[tuple[str, float], ...]) -> Lifts:
         lifts = np.zeros(len(self._saved.catalogue), np.float32)

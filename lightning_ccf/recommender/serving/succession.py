@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.core.findings import Finding, against_current
+from lightning_ccf.core.findings import LEAST_CASES, Finding, against_current
 from lightning_ccf.core.seeds import mix
 from lightning_ccf.data.log.keys import user_keys
 from lightning_ccf.data.log.prepared import TEST, VALIDATION, PreparedLog, Sequences
@@ -32,6 +32,8 @@ _NDCG = f"ndcg@{LIST_LENGTH}"
 _LISTED_USERS, _SCORED_USERS, _MOST_SHARDS = 200, 2000, 16
 # A run is refused below these shares of the current model's listed items and recent users, and of its lists.
 _LEAST_KNOWN, _LEAST_OVERLAP = 0.5, 0.1
+# It is also refused below these shares of the current log's events, and of the values of an item attribute.
+_LEAST_EVENTS, _LEAST_FILLED = 0.7, 0.8
 _SERVED = "served"
 
 
@@ -76,6 +78,7 @@ def findings(run: RunFolder, current: RunFolder | None) -> list[Finding]:
     if current is None:
         return found
     old = _Run(current)
+    found += _attributes(new, old)
     # Its own health check has compared such a run's lists with the current ones, and knows of daily change.
     if (
         new.tested
@@ -87,7 +90,7 @@ def findings(run: RunFolder, current: RunFolder | None) -> list[Finding]:
             *found,
             Finding("It is an update of the current model, and adds to all that this has learned."),
         ]
-    return [*found, *_age(new, old), *_likeness(new, old), _scores(new, old)]
+    return [*found, *_size(new, old), *_age(new, old), *_likeness(new, old), _scores(new, old)]
 
 
 def _health(run: _Run) -> list[Finding]:
@@ -103,6 +106,28 @@ def _health(run: _Run) -> list[Finding]:
                 Finding(f"It fails the health check that was waived. {str(error).split(', so no')[0]}.", True)
             ]
     return []
+
+
+def _attributes(new: _Run, old: _Run) -> list[Finding]:
+    """Requests filter by these, so a table that was cut short would empty their lists."""
+
+    def filled(saved: SavedRecommender, column: str) -> float:
+        if saved.attributes is None or column not in saved.attributes.column_names:
+            return 0.0
+        return float(np.average(saved.attributes[column].is_valid(), weights=saved.catalogue.events))
+
+    for column in () if old.saved.attributes is None else old.saved.attributes.column_names:
+        own, other = (filled(each.saved, column) for each in (new, old))
+        if own < _LEAST_FILLED * other:
+            words = f"{own:.0%} of its events are of items with a value in {column}, against {other:.0%}"
+            return [Finding(f"Its item table has lost rows or columns: {words} in the current model.", True)]
+    return []
+
+
+def _size(new: _Run, old: _Run) -> list[Finding]:
+    own, other = (each.log.manifest["rows"] for each in (new, old))
+    words = f"Its log has {own:,} events and the current one {other:,}, so it may be cut short."
+    return [Finding(words, True)] if own < _LEAST_EVENTS * other else []
 
 
 def _age(new: _Run, old: _Run) -> list[Finding]:
@@ -157,12 +182,16 @@ def _likeness(new: _Run, old: _Run) -> list[Finding]:
 def _scores(new: _Run, old: _Run) -> Finding:
     """The run's tested model against that model of the current run which knows most nearly as much."""
     if (tested := new.tested) is None:
-        return Finding("Its model from before the test rows is gone, so the two were not scored.")
+        return _unscored(new, old)
     users = _users_with_test_rows(new.log)
     events, theirs = _events(users, new.log, old.log), old.log.find(users.users)
     had, learned = _events(theirs, old.log, new.log), events[users.split <= new.through(tested)]
     rivals = {model: had[theirs.split <= old.through(model)] for model in (old.saved, old.tested) if model}
-    rival = min(rivals, key=lambda model: len(np.setxor1d(rivals[model], learned)))
+    is_target = (users.split == TEST) & users.liked
+    left = {model: owners(users)[is_target & ~np.isin(events, known)] for model, known in rivals.items()}
+    if not (fair := [model for model in rivals if len(np.unique(left[model])) >= LEAST_CASES]):
+        return _unscored(new, old)
+    rival = min(fair, key=lambda model: len(np.setxor1d(rivals[model], learned)))
     # A test event that the rival has learned is history for both.
     is_known = (users.split == TEST) & np.isin(events, rivals[rival])
     users = replace(users, split=np.where(is_known, np.int8(VALIDATION), users.split))
@@ -171,7 +200,21 @@ def _scores(new: _Run, old: _Run) -> Finding:
     # What older counts cost the baselines shows what they may cost the run.
     names = [name for name in own.keys() & other.keys() - {_SERVED} if other[name].sum() > 0]
     allowance = max([0.0, *(1 - own[name].sum() / other[name].sum() for name in names)])
-    return against_current(_NDCG, "users with events", own[_SERVED], other[_SERVED], 1, allowance)
+    return against_current(
+        _NDCG, "users with events that neither model has learned", own[_SERVED], other[_SERVED], 1, allowance
+    )
+
+
+def _unscored(new: _Run, old: _Run) -> Finding:
+    """Without evidence, only a model of the same kind takes the current one's place."""
+    kinds = [
+        (each.serving, each.saved.config.backbone.name, each.saved.manifest["loss"]) for each in (new, old)
+    ]
+    is_other = kinds[0] != kinds[1]
+    how = "by other settings than" if is_other else "by the same settings as"
+    return Finding(
+        f"Too few events are new to both models to score them. It ranks {how} the current one.", is_other
+    )
 
 
 def _users_with_test_rows(log: PreparedLog) -> Sequences:

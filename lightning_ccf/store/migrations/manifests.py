@@ -53,7 +53,7 @@ def _files_of_version_1(manifest: Mapping[str, Any]) -> list[str]:
     """That version recorded no sizes. Its files' names follow from the rest of the manifest."""
     if "config" in manifest:
         return ["weights.safetensors", *manifest.get("checksums", ())]
-    names = [f"{split}/{name}" for split, files in manifest.get("files", {}).items() for name in files]
+    names = [name for files in manifest.get("files", {}).values() for name in files]
     if isinstance(shards := manifest.get("shards"), int):
         names += [f"shards/{kind}-{n:05d}.parquet" for kind in ("users", "events") for n in range(shards)]
         names += ["items.parquet", *(["item_features.parquet"] if manifest.get("item_features") else [])]

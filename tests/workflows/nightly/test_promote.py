@@ -12,7 +12,7 @@ import lightning_ccf
 from lightning_ccf.core.storage import Location
 from tests.flaky_s3 import flaky_s3
 from tests.forecasters import TINY, mixed_table
-from tests.nights import EARLY, LATE, QUICK, bytes_on_disk
+from tests.nights import EARLY, LATE, QUICK, bytes_on_disk, item_table
 from tests.shops import SMALL
 
 _PLAIN = SMALL | QUICK | {"ranker.signals": False, "ranker.name": "popularity"}
@@ -57,13 +57,14 @@ def test_the_folder_stands_for_its_run_and_outlives_it(shop, lccf, tmp_path):
     )
     assert lccf("export", live, "--no-onnx", "--out", tmp_path / "export").status == 0
     assert lccf("recommend", live, "--all", "--out", live / "models/lists.csv").status == 2
+    assert "data.item_features" in lccf("recommend", live, "--all", "--out", shop.parent / "priced.csv").err
 
 
 def test_a_night_leaves_two_models_on_disk_and_the_same_command_again_changes_nothing(
     folder, updated, tmp_path
 ):
-    lightning_ccf.update(folder, data=LATE, out=tmp_path / "night")
     for _ in range(2):
+        lightning_ccf.update(folder, data=LATE, out=tmp_path / "night")
         lightning_ccf.promote(tmp_path / "night", to=folder)
     assert (lists_of(folder), names_in(folder)) == (lists_of(updated), ["000001", "000002"])
     model = sum(file.stat().st_size for file in (updated / "model").iterdir() if file.is_file())
@@ -75,8 +76,10 @@ def test_an_older_run_needs_force_which_rolls_back(folder, shop, updated, refusa
     assert "so it lacks events" in refusal(folder / "models/000001")
     lightning_ccf.promote(folder / "models/000001", to=folder, force=True)
     assert (lists_of(folder), names_in(folder)) == (lists_of(shop), ["000002", "000003"])
-    lightning_ccf.promote(updated, to=folder)
-    assert lists_of(folder) == lists_of(updated)
+    assert "as in a rollback" in refusal(updated)
+    lightning_ccf.update(folder, data=LATE[:50], out=folder.parent / "mended")
+    lightning_ccf.promote(folder.parent / "mended", to=folder)
+    assert names_in(folder) == ["000003", "000004"]
 
 
 def test_only_its_own_files_are_deleted(folder, shop):
@@ -134,6 +137,32 @@ def test_a_run_that_failed_is_refused_with_its_own_reason(folder, refusal, lccf,
     assert "differ from the log's only in spelling" in refusal(tmp_path / "night")
     assert lccf("promote", tmp_path / "night", "--to", folder, "--force").status == 3
     assert lccf("promote", tmp_path / "nothing", "--to", folder).status == 2
+
+
+def test_a_log_that_is_cut_short_or_cannot_be_scored_with_other_settings_is_refused(
+    folder, updated, refusal, tmp_path
+):
+    lightning_ccf.promote(updated, to=folder)
+    cut = EARLY[EARLY["user"] < "h5"]
+    lightning_ccf.train(
+        "recommender",
+        _PLAIN | {"data.split": "random", "ranker.horizon": None},
+        data=cut,
+        out=tmp_path / "cut",
+    )
+    message = refusal(tmp_path / "cut")
+    assert f"Its log has {len(cut):,} events" in message and "It ranks by other settings" in message
+
+
+@pytest.mark.parametrize(
+    "table", [item_table()[:20], item_table().drop(columns="price")], ids=["rows", "column"]
+)
+def test_an_update_whose_item_table_has_lost_something_is_refused(folder, table, refusal, tmp_path):
+    table.to_csv(tmp_path / "items.csv", index=False)
+    lightning_ccf.update(
+        folder, {"data.item_features": tmp_path / "items.csv"}, data=LATE, out=tmp_path / "night"
+    )
+    assert "Its item table has lost rows or columns" in refusal(tmp_path / "night")
 
 
 def test_a_damaged_run_is_refused(updated, refusal, tmp_path):
@@ -201,6 +230,9 @@ def test_a_forecaster_is_judged_on_rows_that_neither_model_has_learned(refusal, 
     assert "is worse beyond chance" in refusal(trained("blind", table, {"data.ignore": "age,size"}), live)
     assert "little in common" in refusal(trained("cents", table.assign(y=100 * table["y"])), live)
     assert "may lack: age" in refusal(trained("wider", table, {"data.ignore": []}), live)
+    for name, target in {"zeros": 0.0, "shuffled": table["y"][:900].to_numpy()}.items():
+        lightning_ccf.update(live, data=mixed_table(900, seed=2).assign(y=target), out=tmp_path / name)
+        assert "earlier rows" in refusal(tmp_path / name, live)
     lightning_ccf.update(live, data=mixed_table(200, seed=1), out=tmp_path / "next")
     assert lccf("audit", tmp_path / "next", "--fail-above", 0.0001).status == 3
     assert "Its audit failed" in refusal(tmp_path / "next", live)

@@ -93,6 +93,7 @@ def test_a_stock_list_holds_for_every_later_request(shop):
     assert set(model.recommend(similar="p1", exclude="p2")["item"]) == {"p4"}
     assert set(model.recommend("h1", candidates=["p1", "p7"])["item"]) == {"p1"}
     assert set(model.recommend(USERS, explore=1)["item"]) == {"p1", "p2", "p4"}
+    assert model.recommend(USERS, items=["p7"], explore=0.5, reasons=True).empty
     with pytest.raises(InputError, match="knows no item of the stock list"):
         model.set_stock(["1", "2"])
     assert len(model.recommend("h1")) == 3
@@ -204,6 +205,8 @@ def test_the_command_and_a_batch_give_the_lists_of_single_requests(shop, lccf, t
         ({"at_most": "brand=1.5"}, "whole number"),
         ({"at_most": "colour=2"}, "no column 'colour'"),
         ({"at_most": "brand=2", "explore": 0.1}, "no cap"),
+        ({"liked": [True]}, "Give that too"),
+        ({"history": pd.DataFrame({"item": ["p1"], "time": ["1700-01-01"]})}, "cannot be read"),
         ({"candidates": ["x"]}, "knows none of the candidates"),
         ({"history": ["p1"], "basket": ["p2"]}, "not both"),
     ],
