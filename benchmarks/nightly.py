@@ -1,4 +1,6 @@
-"""The figures of docs/nightly.md: python -m benchmarks.nightly --work DIR update nights gate requests promotions
+"""The figures of docs/nightly.md.
+
+    python -m benchmarks.nightly --work DIR update requests promotions nights gate
 
 The timed studies, `update` and `requests`, need a quiet machine with two cores.
 """
