@@ -91,14 +91,27 @@ def megabytes(*folders, pattern="**/*"):
 
 
 def update(work, logs):
-    header("Log", "Network served", "Run, s", "Update, s", "Ratio", "Run, MB", "Update, MB", "Model, MB")
+    header(
+        "Log",
+        "Network served",
+        "Run, s",
+        "Update, s",
+        "Ratio",
+        "With ten events, s",
+        "Run, MB",
+        "Update, MB",
+        "Model, MB",
+    )
     for name in logs:
         log, out = LOGS[name][0](work), work / f"{name}-updated"
-        for folder in (work / name, out):
-            shutil.rmtree(folder, ignore_errors=True)
+        shutil.rmtree(work / name, ignore_errors=True)
         run, seconds = trained(work, name, log[:MILLION], LOGS[name][1])
-        log[MILLION : MILLION + MILLION // 100].to_parquet(work / "new.parquet", index=False)
-        own = lccf("update", run, "--data", work / "new.parquet", "--out", out).wall_seconds
+        times = []
+        for events in (10, *[MILLION // 100] * 3):
+            shutil.rmtree(out, ignore_errors=True)
+            log[MILLION : MILLION + events].to_parquet(work / "new.parquet", index=False)
+            times.append(lccf("update", run, "--data", work / "new.parquet", "--out", out).wall_seconds)
+        own = np.median(times[1:])
         sizes = megabytes(run), megabytes(run, out) - megabytes(run), megabytes(out / "model", pattern="*")
         is_served = lightning_ccf.load(run).saved.serves_network
         row(
@@ -107,6 +120,7 @@ def update(work, logs):
             f"{seconds:.0f}",
             f"{own:.1f}",
             f"1/{seconds / own:.1f}",
+            f"{times[0]:.1f}",
             *(f"{n:.0f}" for n in sizes),
         )
 

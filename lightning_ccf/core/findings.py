@@ -36,6 +36,6 @@ def against_current(
         f"On {len(own):,} {cases}, the run's {measure} is {own.mean():.4g} and the current model's "
         f"{current.mean():.4g}, which is {'' if is_worse else 'not '}worse beyond chance."
         + f" These cases favour the current model, so the run may be {allowance:.0%} behind."
-        * bool(allowance),
+        * bool(allowance >= 0.005),
         is_worse,
     )

@@ -25,7 +25,7 @@ def network_of(random):
     counts = np.sort(random.integers(1, 10**6, ITEMS))[::-1]
     catalogue = Catalogue(pa.table({"id": np.arange(ITEMS).astype(str), "events": counts, "likes": counts}))
     model = RecommenderModel(BackboneKeys(dim=DIM).filled(), 0)
-    return ModelScorer(model, catalogue, rows=torch.from_numpy(rows))
+    return ModelScorer(model, catalogue, rows=lambda: torch.from_numpy(rows))
 
 
 def scores_of(kind, network, random):

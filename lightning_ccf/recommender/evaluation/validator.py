@@ -45,7 +45,7 @@ class Validator:
         return self._metrics.finish()
 
     def scorer_of(self, model: RecommenderModel, do: DoExpectation | None = None) -> ModelScorer:
-        rows = RowsAcrossRanks(model) if model.share.ranks > 1 else None
+        rows = (lambda: RowsAcrossRanks(model)) if model.share.ranks > 1 else None
         return ModelScorer(model, self._catalogue, do, rows)
 
     def ranked(self, scores: Scores, batch: EvalBatch) -> RankingResult:

@@ -46,20 +46,23 @@ class ModelScorer:
     """Scores items by the network, from each user's latest events on known items, or else by popularity."""
 
     def __init__(
-        self, model: RecommenderModel, catalogue: Catalogue, do: DoExpectation | None = None, rows: Any = None
+        self,
+        model: RecommenderModel,
+        catalogue: Catalogue,
+        do: DoExpectation | None = None,
+        rows: Callable[[], Any] | None = None,
     ) -> None:
-        """`rows` stands in for the tensor of all items' rows, where no one device holds that."""
+        """`rows` gives all items' rows, or their stand-in where no one device holds them."""
         self.model, self.catalogue = model, catalogue
         # The share of the earlier histories in a state, or else a do-expectation that takes several passes.
         self.earlier, self.do = (1 - do.alpha, None) if do and do.rule == EARLIER else (0.0, do)
-        if rows is not None:
-            self.rows = rows
+        self._make_rows = rows or (lambda: model.item_rows().detach())
 
     @cached_property
     def rows(self) -> Tensor:
         """Made on first use, which for a network that is not served may never come."""
         with torch.no_grad():
-            return self.model.item_rows().detach()
+            return self._make_rows()
 
     @cached_property
     def popularity(self) -> Tensor:

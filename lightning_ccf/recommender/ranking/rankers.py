@@ -1,6 +1,7 @@
 """Everything that a saved model can rank with, by name."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from lightning_ccf.core.errors import InputError
 from lightning_ccf.core.progress import say
@@ -57,9 +58,7 @@ class Rankers:
         if do and name == LEARNED and saved.signals.rates is not None:
             do = replace(do, as_logit=True)
         model = saved.model(config.backbone)
-        network = ModelScorer(
-            model, saved.catalogue, do, None if device == "cpu" else moved_rows(model, device)
-        )
+        network = ModelScorer(model, saved.catalogue, do, partial(moved_rows, model, device))
         weights = dict(saved.manifest["rankers"])
         own: dict[str, Scorer] = {NETWORK: network}
         parts: dict[str, Scorer] = {}

@@ -36,7 +36,7 @@ class Candidates:
         else:
             ids = id_array(given)
         places = places_of(catalogue, ids, "the candidates")
-        if not (places >= 0).any():
+        if len(places) and not (places >= 0).any():
             example = catalogue.ids[0].as_py()
             raise InputError(f"The model knows none of the candidates. Its ids look like {example!r}.")
         if users is None:

@@ -176,6 +176,9 @@ class Recommender:
     def table(self, users: Sequences, rules: Rules, given: Candidates | None = None) -> pa.Table:
         if rules.moment is not None:
             users = replace(users, moments=np.full(len(users), rules.moment))
+        if not len(users):
+            # A network takes no empty batch, so one user without events gives the columns.
+            return self._block(self._given([], None, "the history"), rules, None)[:0]
         if len(users) <= _USERS_AT_ONCE:
             return self._block(users, rules, given)
         blocks = np.array_split(np.arange(len(users)), range(_USERS_AT_ONCE, len(users), _USERS_AT_ONCE))
@@ -209,9 +212,9 @@ class Recommender:
         catalogue, allowed = self.saved.catalogue, rules.allowed
 
         def chosen(rules: Rules) -> Lists:
-            if given is not None and len(users):
+            if given is not None:
                 return chooser.among(scores, len(users), given.pairs(users.users, allowed, hidden), rules)
-            return (chooser if len(users) else replace(chooser, index=None)).best(
+            return chooser.best(
                 scores, hidden, rules, lambda row: self.rankers.served.scores(users.take([row]))
             )
 

@@ -5,6 +5,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from lightning_ccf.core.errors import InputError
@@ -30,10 +31,12 @@ from lightning_ccf.store.run_folder import RunFolder
 
 _NDCG = f"ndcg@{LIST_LENGTH}"
 _LISTED_USERS, _SCORED_USERS, _MOST_SHARDS = 200, 2000, 16
-# A run is refused below these shares of the current model's listed items and recent users, and of its lists.
+# A run is refused below these shares of the current model's recent users, events and items, and of its lists.
 _LEAST_KNOWN, _LEAST_OVERLAP = 0.5, 0.1
 # It is also refused below these shares of the current log's events, and of the values of an item attribute.
 _LEAST_EVENTS, _LEAST_FILLED = 0.7, 0.8
+# A ranker leans on the newest counts, and so ages this much faster than a baseline, as on MovieTweetings.
+_AGEING = 1.5
 _SERVED = "served"
 
 
@@ -159,11 +162,15 @@ def _likeness(new: _Run, old: _Run) -> list[Finding]:
     if other.empty:
         return []
     shares = {
+        "it knows {:.0%} of the latest users": (len(new.log.find(ids)) / len(ids), _LEAST_KNOWN),
+        "its log has {:.0%} of their events in the time that it covers": (
+            _past_kept(new, old, ids),
+            _LEAST_KNOWN,
+        ),
         "it knows {:.0%} of the items in the current lists": (
             (new.saved.catalogue.indices(other["item"].tolist()) >= 0).mean(),
             _LEAST_KNOWN,
         ),
-        "it knows {:.0%} of the latest users": (len(new.log.find(ids)) / len(ids), _LEAST_KNOWN),
         "their lists keep {:.0%} of their items": (
             len(own.merge(other, on=["user", "item"])) / len(other),
             _LEAST_OVERLAP,
@@ -177,6 +184,15 @@ def _likeness(new: _Run, old: _Run) -> list[Finding]:
             is_unlike,
         )
     ]
+
+
+def _past_kept(new: _Run, old: _Run, ids: pa.Array) -> float:
+    """A broken join leaves every id known, and is best on its own test rows. But it tells of another past."""
+    own, theirs, start = new.log.find(ids), old.log.find(ids), new.log.sequences(0).times
+    if start is not None and theirs.times is not None:
+        theirs = theirs.only(theirs.times >= np.quantile(start, 0.01))
+    is_kept = np.isin(_events(theirs, old.log, new.log), _events(own, new.log, old.log))
+    return float(is_kept.mean()) if len(is_kept) else 1.0
 
 
 def _scores(new: _Run, old: _Run) -> Finding:
@@ -199,7 +215,7 @@ def _scores(new: _Run, old: _Run) -> Finding:
     own, other = (_by_user(run, model, users, new, is_stale) for run, model in ((new, tested), (old, rival)))
     # What older counts cost the baselines shows what they may cost the run.
     names = [name for name in own.keys() & other.keys() - {_SERVED} if other[name].sum() > 0]
-    allowance = max([0.0, *(1 - own[name].sum() / other[name].sum() for name in names)])
+    allowance = _AGEING * max([0.0, *(1 - own[name].sum() / other[name].sum() for name in names)])
     return against_current(
         _NDCG, "users with events that neither model has learned", own[_SERVED], other[_SERVED], 1, allowance
     )

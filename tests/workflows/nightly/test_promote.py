@@ -131,6 +131,13 @@ def test_a_run_on_mangled_ids_has_little_in_common(column, words, refusal, tmp_p
     assert words in refusal(tmp_path / "run")
 
 
+def test_a_run_on_a_broken_join_tells_of_another_past(refusal, tmp_path):
+    shuffled = EARLY.assign(item=np.random.default_rng(0).permutation(EARLY["item"]))
+    lightning_ccf.train("recommender", _PLAIN, data=shuffled, out=tmp_path / "run")
+    kept = len(EARLY.merge(shuffled.drop_duplicates(["user", "item", "time"]), on=["user", "item", "time"]))
+    assert f"100% of the latest users, its log has {kept / len(EARLY):.0%} of" in refusal(tmp_path / "run")
+
+
 def test_a_run_that_failed_is_refused_with_its_own_reason(folder, refusal, lccf, tmp_path):
     with pytest.raises(lightning_ccf.InputError):
         lightning_ccf.update(folder, data=LATE.assign(item=LATE["item"].str.upper()), out=tmp_path / "night")

@@ -110,6 +110,8 @@ def test_each_users_own_candidates_are_scored(any_ranker):
         assert_best(listed, scores, scores)
     frame = pd.Series(given, name="item").explode().rename_axis("user").reset_index()
     assert lists.equals(any_ranker.recommend(candidates=frame))
+    for none in ({"users": "h1", "candidates": []}, {"candidates": {"h1": []}}):
+        assert any_ranker.recommend(**none, reasons=True).empty
 
 
 def test_a_candidate_is_scored_although_seen_items_are_left_out(shop):
