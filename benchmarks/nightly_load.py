@@ -1,5 +1,6 @@
 """The studies of `benchmarks.nightly` that put a model or its server under load."""
 
+import gc
 import http.client
 import json
 import os
@@ -51,6 +52,8 @@ def load(port, body_of, rate, goes_on):
     Returns each one's number, status, model, rows, and seconds from when it was due.
     """
     own = threading.local()
+    # A collection here would count as the server's delay.
+    gc.freeze()
 
     def ask(number, due):
         own.connection = getattr(own, "connection", None) or http.client.HTTPConnection("127.0.0.1", port)

@@ -1,9 +1,11 @@
 """`lccf serve`."""
 
+import gc
 import os
 import socket
 from collections.abc import Mapping
 from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from lightning_ccf.core.config_loading import Overrides
@@ -88,5 +90,13 @@ def _application(
             f"A server that others can reach needs a token of at least {_LEAST_TOKEN_LENGTH} ASCII "
             f"characters in the variable {TOKEN_VARIABLE}. `openssl rand -hex 16` makes one."
         )
+    # Each full collection would hold all requests up while it passes over the libraries' many objects.
+    for library in (
+        "pandas",
+        "lightning_ccf.recommender.serving.predictor",
+        "lightning_ccf.forecaster.serving.predictor",
+    ):
+        import_module(library)
+    gc.freeze()
     loaded = partial(load, overrides=overrides, trust_code=trust_code)
     return application(Follower(Location.of(run), loaded, Location.of(stock) if stock else None), token)

@@ -1,5 +1,6 @@
 """Keeps a server's model and stock list up to date. A new model answers only once it is whole and warm."""
 
+import gc
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -79,6 +80,8 @@ class Follower:
             else:
                 self.swaps += 1
                 say(f"Serving {run.root}.")
+                # A model refers to itself, so only a collection frees the old one.
+                gc.collect()
 
     def _loaded(self, run: RunFolder) -> Served:
         stamp, task, model = (

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.nn.functional import embedding_bag
 
 from lightning_ccf.recommender.network.model import RecommenderModel
 from lightning_ccf.recommender.network.products import dot_rows
@@ -59,9 +60,10 @@ class LookAlikes:
     @torch.no_grad()
     def lend_rows(self, model: RecommenderModel) -> None:
         """Move each new item's vector and bias towards its donors', by as much as they are alike."""
-        items, rows = torch.from_numpy(self.items), model.item_rows()
-        lent = (rows[self.donors] * torch.from_numpy(self.shares).unsqueeze(-1)).sum(1)
-        moved = torch.from_numpy(self.closeness).unsqueeze(1) * (lent - rows[items])
+        items, donors = torch.from_numpy(self.items), torch.from_numpy(self.donors)
+        lenders = model.item_rows(slice(int(donors.max()) + 1))
+        lent = embedding_bag(donors, lenders, mode="sum", per_sample_weights=torch.from_numpy(self.shares))
+        moved = torch.from_numpy(self.closeness).unsqueeze(1) * (lent - model.item_rows(items))
         # The table may be a view of a checkpoint's file.
         model.table = model.table.index_add(0, items, moved)
 

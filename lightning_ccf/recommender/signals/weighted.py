@@ -25,6 +25,7 @@ GROUP_STARTS = (0, 1, 6)
 GROUP_NAMES = ("no history", "1 to 5 events", "6 or more events")
 # For each term, its weight in each of those groups.
 Weights = Mapping[str, Sequence[float]]
+_COMMONEST, _ROUNDING = 2048, 1e-5
 
 
 def groups_of(history: Sequences, items: int) -> NDArray[np.int64]:
@@ -120,10 +121,22 @@ class WeightedScores:
     def shortlist(self, count: int) -> NDArray[np.int64] | None:
         """Without the network, an item that has no term for the user can lead only by its prior."""
         size, width = self.priors.shape[1], self.head.shape[1]
-        if self.network is not None or self.look_alikes is not None or 2 * width > size:
+        if self.network is not None or 2 * width > size:
             return None
+        if self.look_alikes is not None:
+            return self._within_reach(count)
         best = self.priors[:, width:].topk(min(count, size - width)).indices.numpy().ravel() + width
         return distinct(np.concatenate([np.arange(width), self.own.pairs.items, best]))[0]
+
+    def _within_reach(self, count: int) -> NDArray[np.int64] | None:
+        """The items whose highest score for any user reaches the weakest list among the commonest ones."""
+        if count > min(_COMMONEST, self.priors.shape[1]):
+            return None
+        floor = float(self.against(slice(_COMMONEST)).topk(count, sorted=False).values.min())
+        highest = self._summed(self.priors.amax(0).numpy(), self.head.amax(0).numpy())
+        is_kept = highest >= floor - _ROUNDING
+        is_kept[self.own.pairs.items] = True
+        return np.flatnonzero(is_kept)
 
     def against(self, items: slice | Tensor) -> Tensor:
         """Items that are given as a tensor must be sorted."""
@@ -150,11 +163,15 @@ class WeightedScores:
 
     def of_one_user(self) -> NDArray[np.float32]:
         """What `against` gives for all items, where there is one user and no network."""
-        total, head = self.priors.numpy()[int(self.groups[0])].copy(), self.head.numpy()[0]
+        total = self._summed(self.priors.numpy()[int(self.groups[0])], self.head.numpy()[0])
+        total[self.own.pairs.items] += self.own.values
+        return total
+
+    def _summed(self, prior: NDArray[np.float32], head: NDArray[np.float32]) -> NDArray[np.float32]:
+        total = prior.copy()
         total[: len(head)] += head
         if (new := self.look_alikes) is not None:
             total[new.span] += np.append(head, np.float32(0)).take(new.closest, mode="clip") * new.lent
-        total[self.own.pairs.items] += self.own.values
         return total
 
     def paired(self, rows: Tensor, items: Tensor) -> Tensor:

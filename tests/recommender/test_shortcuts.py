@@ -1,4 +1,4 @@
-"""The shortcut to one user's top items gives what scoring every item gives."""
+"""The shortcuts to the top items give what scoring every item gives."""
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +9,7 @@ from lightning_ccf.recommender.backbones.config import BackboneKeys
 from lightning_ccf.recommender.catalogue import Catalogue
 from lightning_ccf.recommender.evaluation.batch import Pairs
 from lightning_ccf.recommender.network.model import RecommenderModel
+from lightning_ccf.recommender.ranking.lists import top_items
 from lightning_ccf.recommender.ranking.network_scorer import ModelScorer, NetworkScores
 from lightning_ccf.recommender.serving.one_user import OneUser
 from lightning_ccf.recommender.signals.look_alikes import LookAlikes
@@ -56,3 +57,20 @@ def test_the_top_items_are_exact(kind, share):
         items, found = shortcut.top_items(scores, K, Pairs(0 * hidden, hidden), allowed, lifts)
         assert items[0].tolist() == np.where(values[wanted] > -np.inf, wanted, -1).tolist()
         assert found[0] == pytest.approx(values[wanted], abs=1e-4)
+
+
+def test_a_block_of_users_is_ranked_among_few_items_and_loses_none():
+    random, users = np.random.default_rng(0), 5
+    new = np.arange(8000, ITEMS)
+    alike = LookAlikes(new, random.permutation(3000)[: len(new), None], None, np.ones(len(new), np.float32))
+    own = PairTerm(Pairs(np.array([1, 4]), np.array([7000, 5000])), np.float32([9, 9]))
+    priors, head = (
+        torch.from_numpy(random.normal(size=shape)).float() for shape in ((2, ITEMS), (users, 2500))
+    )
+    scores = WeightedScores(priors, torch.arange(users) % 2, head, own, None, torch.zeros(users), alike)
+    values = scores.against(slice(None))
+    hidden = Pairs(np.zeros(K, np.int64), values[0].topk(K).indices.numpy())
+    values[0, hidden.items] = -np.inf
+    wanted = values.topk(K).indices.numpy()
+    assert len(scores.shortlist(2 * K)) < ITEMS / 5 and (wanted >= 8000).any()
+    assert top_items(scores, ITEMS, K, hidden)[0].tolist() == wanted.tolist()
