@@ -69,15 +69,15 @@ def trained(work, name, log, items="products.parquet"):
 
 def simulated(work):
     """A million simulated events on 100,000 items, and a hundredth more. The network is served there."""
-    if not (work / "simulated").exists():
-        lightning_ccf.simulate(MILLION + MILLION // 100, items=ITEMS, out=work / "simulated")
-        table, random = pd.read_parquet(work / "simulated/items.parquet"), np.random.default_rng(0)
+    if not (work / "simulation").exists():
+        lightning_ccf.simulate(MILLION + MILLION // 100, items=ITEMS, out=work / "simulation")
+        table, random = pd.read_parquet(work / "simulation/items.parquet"), np.random.default_rng(0)
         table["price"] = random.lognormal(1, 1, ITEMS).round(2)
         table["brand"] = random.choice(["Private", "National"], ITEMS, p=[0.2, 0.8])
         table["product_category"] = [f"c{n}" for n in random.integers(300, size=ITEMS)]
         table["department"] = random.choice(["GROCERY", "DRUG GM", "PRODUCE"], ITEMS)
         table.to_parquet(work / "simulated-items.parquet", index=False)
-    log = pd.read_parquet(work / "simulated/log", columns=["user", "item", "timestamp"])
+    log = pd.read_parquet(work / "simulation/log", columns=["user", "item", "timestamp"])
     return log.sort_values("timestamp", kind="stable")
 
 

@@ -131,7 +131,7 @@ def promotions(runs, work):
 
     def promote(number):
         return subprocess.Popen(
-            [*LCCF, "promote", runs[number % 2], "--to", live, "--force"],
+            ["nice", "-n", "19", *LCCF, "promote", runs[number % 2], "--to", live, "--force"],
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             text=True,

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from fastapi import FastAPI
 
 _LEAST_TOKEN_LENGTH = 16
+_MOST_CONNECTIONS = 1000
 
 
 def serve(
@@ -53,7 +54,11 @@ def serve(
         # Small answers would otherwise wait 40 ms for the client's acknowledgement.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
         say(f"Serving {run} on http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}")
-        uvicorn.Server(uvicorn.Config(app, log_level="warning", access_log=False, ws="none")).run([listener])
+        uvicorn.Server(
+            uvicorn.Config(
+                app, log_level="warning", access_log=False, ws="none", limit_concurrency=_MOST_CONNECTIONS
+            )
+        ).run([listener])
 
 
 def on_ray_serve(arguments: Mapping[str, Any]) -> Any:

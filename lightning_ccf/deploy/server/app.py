@@ -1,11 +1,13 @@
-"""The FastAPI application. One thread asks the model, so the server stays responsive under any load."""
+"""The FastAPI application.
 
-import asyncio
+The event loop asks the model itself. A request's size is limited, and handing it to a thread would add a
+third to its time.
+"""
+
 import hmac
 import ipaddress
 import time
 from collections.abc import AsyncIterator, Callable
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager
 from typing import Any
 from urllib.parse import quote
@@ -26,14 +28,13 @@ _ROUTES: dict[str, tuple[str, type[Body]]] = {
     "recommender": ("recommend", RecommendBody),
     "forecaster": ("forecast", ForecastBody),
 }
-_MOST_WAITING = 256
 _SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 1, 5)
 _STATUSES = {
     401: "The token is missing or wrong.",
     404: "The served model is of the other task.",
     413: f"The body has more than {MOST_BYTES:,} bytes.",
     422: "The request is wrong, and `detail` says why.",
-    503: "The server is overloaded, or cannot reach its files. Try again.",
+    503: "The server has too many connections, or cannot reach its files. Try again.",
 }
 
 
@@ -78,9 +79,7 @@ def application(follower: Follower, token: str | None) -> FastAPI:
 
 class _Server:
     def __init__(self, follower: Follower, token: str | None) -> None:
-        self._follower, self._token, self._waiting = follower, token, 0
-        # Threads only slow a request this small.
-        self._worker = ThreadPoolExecutor(1, "lccf-model", torch.set_num_threads, (1,))
+        self._follower, self._token = follower, token
         self._registry = registry = prometheus.CollectorRegistry()
         self._requests = prometheus.Counter(
             "lccf_requests", "Answers.", ["route", "status"], registry=registry
@@ -97,14 +96,15 @@ class _Server:
             ("lccf_up_to_date", "0 while the newest model or stock list cannot be loaded."): lambda: (
                 follower.problem is None
             ),
-            ("lccf_waiting_requests", "Requests that wait for the model."): lambda: self._waiting,
         }
         for names, value in gauges.items():
             prometheus.Gauge(*names, registry=registry).set_function(value)
 
     @asynccontextmanager
     async def running(self, app: FastAPI) -> AsyncIterator[None]:
-        with self._follower.following(), self._worker:
+        # Threads only slow a request this small.
+        torch.set_num_threads(1)
+        with self._follower.following():
             yield
 
     def admit(self, request: Request) -> None:
@@ -137,7 +137,8 @@ class _Server:
             started, status = time.perf_counter(), 500
             try:
                 self.admit(request)
-                response = await self._in_turn(task, await _content(request))
+                content = await _content(request)
+                response = _answer(self._follower.served, task, content)
                 status = response.status_code
                 return response
             except HTTPException as refusal:
@@ -148,17 +149,6 @@ class _Server:
                 self._seconds.labels(verb).observe(time.perf_counter() - started)
 
         return answer
-
-    async def _in_turn(self, task: str, content: bytes) -> Response:
-        if self._waiting >= _MOST_WAITING:
-            raise HTTPException(503, f"{_MOST_WAITING} requests are waiting already.", {"Retry-After": "1"})
-        self._waiting += 1
-        try:
-            return await asyncio.wrap_future(
-                self._worker.submit(lambda: _answer(self._follower.served, task, content))
-            )
-        finally:
-            self._waiting -= 1
 
 
 async def _content(request: Request) -> bytes:

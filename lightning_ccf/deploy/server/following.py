@@ -1,6 +1,8 @@
 """Keeps a server's model and stock list up to date. A new model answers only once it is whole and warm."""
 
 import gc
+import os
+import sys
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -17,6 +19,7 @@ from lightning_ccf.store.run_folder import RunFolder
 _LOCAL_SECONDS, _STORE_SECONDS = 0.25, 2.0
 # What failed to load is tried again after so many looks.
 _LOOKS_BETWEEN_TRIES = 20
+_NICENESS = 10
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,9 @@ class Follower:
         stopped = threading.Event()
 
         def follow() -> None:
+            if sys.platform == "linux":
+                # There this holds for the one thread, so that requests go before the loading of a model.
+                os.nice(_NICENESS)
             seconds = _LOCAL_SECONDS if self._run.is_local else _STORE_SECONDS
             while not stopped.wait(seconds * (_LOOKS_BETWEEN_TRIES if self.problem else 1)):
                 self.look()
