@@ -8,39 +8,32 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 import torch
-from numpy.typing import NDArray
 
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.core.progress import say
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.log.prepared import PreparedLog, Sequences
 from lightning_ccf.recommender.catalogue import IndexedLog
 from lightning_ccf.recommender.config import RecommenderConfig
 from lightning_ccf.recommender.evaluation.batch import Pairs
 from lightning_ccf.recommender.evaluation.horizon import USERS_PER_BLOCK
-from lightning_ccf.recommender.ranking.lists import score_pairs
 from lightning_ccf.recommender.ranking.rankers import Rankers
 from lightning_ccf.recommender.ranking.scorers import Cosines, Scores
 from lightning_ccf.recommender.ranking.two_stages import TwoStages, gives_chances
 from lightning_ccf.recommender.saved.model import SavedRecommender
+from lightning_ccf.recommender.serving.askers import Askers
 from lightning_ccf.recommender.serving.candidates import Candidates
 from lightning_ccf.recommender.serving.choosing import Chooser
 from lightning_ccf.recommender.serving.filters import Where
 from lightning_ccf.recommender.serving.histories import (
     Ids,
-    as_sequences,
-    baskets_in_order,
-    feature_row,
-    given_events,
     id_array,
-    places_of,
-    with_basket,
 )
-from lightning_ccf.recommender.serving.index import ItemIndex, Lists
+from lightning_ccf.recommender.serving.index import ItemIndex
 from lightning_ccf.recommender.serving.index_tuning import tuned
 from lightning_ccf.recommender.serving.known_users import KnownUsers
+from lightning_ccf.recommender.serving.listing import Lister
 from lightning_ccf.recommender.serving.one_user import OneUser
-from lightning_ccf.recommender.serving.reasons import BOOST, NEAR, RANDOM, causes, model_reasons
+from lightning_ccf.recommender.serving.reasons import NEAR
 from lightning_ccf.recommender.serving.request import Boosts, Caps, Request
 from lightning_ccf.recommender.serving.rules import RuleReader, Rules
 from lightning_ccf.store.formats import PREPARED
@@ -69,8 +62,11 @@ class Recommender:
         self._pinned_log: PreparedLog | InputError | None = None
         found = None if index is None else ItemIndex.read(index, self.saved.fingerprint, self.rankers)
         served = self.rankers.served
-        self._chooser = Chooser(len(self.saved.catalogue), gives_chances(served), OneUser(self.scorer), found)
+        chooser = Chooser(len(self.saved.catalogue), gives_chances(served), OneUser(self.scorer), found)
+        self._lister = Lister(self.saved, self.rankers, chooser, config.evaluation.excludes_seen)
         self.rules = RuleReader(self.saved, isinstance(served, TwoStages) and served.features.by_time)
+        context = [field.column for field in self.scorer.model.fields.set if field.column]
+        self._askers = Askers(self.saved, config.data, context, self.rules, lambda ids: self._users.find(ids))
 
     def pinned(self) -> "Recommender":
         """Reads now what requests would read later, when another run may lie at the same path."""
@@ -153,7 +149,7 @@ class Recommender:
             return self._similar(request, given)
         if given is not None and request.has_candidates_by_user and request.users is None:
             request = replace(request, users=[str(user) for user in given.items])
-        users, basket = self._events(request)
+        users, basket = self._askers.events(request)
         return users, self.table(users, self.rules(request, basket), given)
 
     @cached_property
@@ -178,7 +174,7 @@ class Recommender:
             users = replace(users, moments=np.full(len(users), rules.moment))
         if not len(users):
             # A network takes no empty batch, so one user without events gives the columns.
-            return self._block(self._given([], None, "the history"), rules, None)[:0]
+            return self._block(self._askers.given([], None, "the history"), rules, None)[:0]
         if len(users) <= _USERS_AT_ONCE:
             return self._block(users, rules, given)
         blocks = np.array_split(np.arange(len(users)), range(_USERS_AT_ONCE, len(users), _USERS_AT_ONCE))
@@ -196,108 +192,7 @@ class Recommender:
     @torch.inference_mode()
     def _block(self, users: Sequences, rules: Rules, given: Candidates | None) -> pa.Table:
         hidden = Pairs.seen(users, rules.new_only or (self.config.evaluation.excludes_seen and given is None))
-        return self._lists(self.rankers.served.scores(users), users, hidden, rules, given, self._chooser)
-
-    def _lists(
-        self,
-        scores: Scores,
-        users: Sequences,
-        hidden: Pairs,
-        rules: Rules,
-        given: Candidates | None,
-        chooser: Chooser,
-        reason: str | None = None,
-    ) -> pa.Table:
-        """`reason` is that of every item, where the scores are not the served ranker's."""
-        catalogue, allowed = self.saved.catalogue, rules.allowed
-
-        def chosen(rules: Rules) -> Lists:
-            if given is not None:
-                return chooser.among(scores, len(users), given.pairs(users.users, allowed, hidden), rules)
-            return chooser.best(
-                scores, hidden, rules, lambda row: self.rankers.served.scores(users.take([row]))
-            )
-
-        items, values = chosen(rules)
-        rows, places = np.nonzero(items >= 0)
-        further, is_drawn = {}, np.zeros(items.shape, bool)
-        if rules.exploration is not None:
-            pool = np.arange(len(catalogue)) if allowed is None else np.flatnonzero(allowed)
-            items, ranks, chances, is_drawn = rules.exploration.of(items, users.keys, hidden, pool)
-            values = np.take_along_axis(values, ranks * ~is_drawn, axis=1)
-            values[is_drawn] = score_pairs(
-                scores, len(catalogue), Pairs(np.nonzero(is_drawn)[0], items[is_drawn])
-            )
-            further = {"propensity": chances[rows, places], "randomized": is_drawn[rows, places]}
-        falls_back, listed = self.scorer.falls_back(users), items[rows, places]
-        if rules.reasons:
-            is_boosted = np.zeros(items.shape, bool)
-            if rules.lifts is not None:
-                unboosted = chosen(replace(rules, lifts=None))[0]
-                is_boosted = (rules.lifts[items] > 0) & ~(items[:, :, None] == unboosted[:, None]).any(axis=2)
-            usual = reason or model_reasons(self.rankers, scores, items, falls_back)
-            why = np.select([is_drawn, is_boosted], [RANDOM, BOOST], usual)[rows, places]
-            further |= {"reason": pa.array(why, pa.string())}
-            further |= {"because_of": causes(self.saved.signals, users, rows, listed, why)}
-        if not (items >= 0).any(axis=1).all():
-            advice = " To rank items that users have had, set evaluation.exclude_seen=false."
-            say(
-                "Warning: some lists are empty, since no item is left for their user."
-                + advice * (self.config.evaluation.excludes_seen and given is None),
-                once="empty lists",
-            )
-        return pa.table(
-            {
-                "user": users.users.take(rows),
-                "rank": places + 1,
-                "item": catalogue.ids.take(listed),
-                "score": values[rows, places],
-                "fallback": falls_back[rows],
-                **further,
-            }
-        )
-
-    def _events(self, request: Request) -> tuple[Sequences, NDArray[np.integer] | None]:
-        """The users' events, and the items of an open basket."""
-        history, liked, basket = request.history, request.liked, request.basket
-        if request.users is None:
-            users = self._given([] if history is None else history, liked, "the history")
-            liked = None
-        else:
-            users = self._users.find(id_array(request.users).unique())
-            if history is not None and basket is not None:
-                raise InputError(
-                    "Beside a user, a history is their open basket. Give it or `basket`, not both."
-                )
-            basket = basket if history is None else history
-            if len(users) != 1 and (basket is not None or request.features):
-                raise InputError(
-                    f"A history or features can be added to one user, and {len(users)} are named."
-                )
-        in_basket = None
-        if basket is not None:
-            now = trend.now if (trend := self.saved.signals.trend) else None
-            source = "the history" if request.basket is None else "the basket"
-            added = self._given(basket, liked, source, is_one_basket=True)
-            users, in_basket = with_basket(users, added, self.rules.moment(request) or now), added.items
-        if request.features:
-            segments = self.saved.signals.of_users.get("segments")
-            users = replace(
-                users,
-                features=feature_row(request.features, segments.settings["columns"] if segments else {}),
-            )
-        return users, in_basket
-
-    def _given(
-        self, history: Any, liked: Sequence[bool] | None, source: str, is_one_basket: bool = False
-    ) -> Sequences:
-        columns = [field.column for field in self.scorer.model.fields.set if field.column]
-        events = given_events(history, liked, columns, self.saved.times)
-        indices = places_of(self.saved.catalogue, events["item"].combine_chunks(), source)
-        if self.config.data.baskets and self.config.data.split != "leave_one_out":
-            order = baskets_in_order(events, indices, is_one_basket)
-            events, indices = events.take(order), indices[order]
-        return as_sequences(events, indices, self.config.data).only(indices >= 0)
+        return self._lister.table(self.rankers.served.scores(users), users, hidden, rules, given)
 
     def _similar(self, request: Request, given: Candidates | None) -> tuple[Sequences, pa.Table]:
         """The nearest items by their vectors or, if the network is not served, by who liked them."""
@@ -307,16 +202,14 @@ class Recommender:
             raise InputError(
                 f"The model does not know the item {request.similar!r}. Its ids look like {example!r}."
             )
-        asked = self._given([str(request.similar)], None, "the history")
+        asked = self._askers.given([str(request.similar)], None, "the history")
         scores: Scores = Cosines(self._unit_vectors[item, None], self._unit_vectors)
         knn: Any = self.saved.signals.of_users.get("item_knn")
         if not self.saved.serves_network and knn.similarities[item : item + 1].any():
             scores = self.rankers.baselines["item_knn"].scores(asked)
-        rules, chooser = (
-            self.rules(request),
-            replace(self._chooser, of_chances=False, index=None),
-        )
-        return asked, self._lists(scores, asked, Pairs.of(asked), rules, given, chooser, NEAR)
+        chooser = replace(self._lister.chooser, of_chances=False, index=None)
+        lister = replace(self._lister, chooser=chooser, reason=NEAR)
+        return asked, lister.table(scores, asked, Pairs.of(asked), self.rules(request), given)
 
     @cached_property
     def _unit_vectors(self) -> torch.Tensor:

@@ -15,6 +15,8 @@ from lightning_ccf.recommender.ranking.scorers import Scores
 from lightning_ccf.recommender.ranking.two_stages import RankedScores, TwoStages
 from lightning_ccf.recommender.signals.neighbours import Ease, ItemKnn, like_matrix
 from lightning_ccf.recommender.signals.signal_set import Signals
+from lightning_ccf.recommender.signals.terms import HeadTerm
+from lightning_ccf.recommender.signals.weighted import WeightedScores
 
 POPULAR, REPEAT, TOGETHER, ALIKE, SEGMENT, HISTORY = (
     "popular",
@@ -32,14 +34,6 @@ _FAMILIES = {
     ALIKE: ("likeness", "shown_attributes", "shown_codes", "surprise_attributes", "surprise_codes"),
     SEGMENT: ("segments",),
 }
-# A ranker of one signal has one reason.
-_OF_RANKERS = {
-    "popularity": POPULAR,
-    "trending": POPULAR,
-    "repeat": REPEAT,
-    "item_knn": TOGETHER,
-    "ease": TOGETHER,
-}
 _ORDINARY_ITEMS, _AMONG_THE_COMMONEST = 15, 1000
 
 
@@ -49,8 +43,13 @@ def model_reasons(
     """The served ranker's reasons for the `items` [users, k]. Users who fall back have no history to name."""
     if isinstance(rankers.served, TwoStages) and isinstance(scores, RankedScores) and items.size:
         reasons = _ranker_reasons(rankers.served, scores, items)
+    elif isinstance(scores, WeightedScores) and scores.network is None:
+        # A baseline falls back on the trend wherever its own signal says nothing.
+        cells = np.arange(len(items))[:, None], items.clip(0)
+        together = np.where(HeadTerm(scores.head.numpy()).at(*cells) > 0, TOGETHER, POPULAR)
+        reasons = np.where(scores.own.at(*cells) > 0, REPEAT, together)
     else:
-        reasons = np.full(items.shape, _OF_RANKERS.get(rankers.name, HISTORY))
+        reasons = np.full(items.shape, HISTORY)
     return np.where(falls_back[:, None] & (reasons != SEGMENT), POPULAR, reasons)
 
 

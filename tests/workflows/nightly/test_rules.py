@@ -143,6 +143,12 @@ def test_reasons_are_true_of_the_log_and_change_no_list(model):
     assert lists.query("reason == 'repeat'")["because_of"].isna().all()
 
 
+def test_a_baseline_names_its_own_signal_only_where_that_applies(shop):
+    lists = lightning_ccf.load(shop, {"ranker.name": "repeat"}).recommend("h1", reasons=True, k=40)
+    is_own = lists["item"].isin(EARLY.query("user == 'h1'")["item"])
+    assert lists["reason"].tolist() == np.where(is_own, "repeat", "popular").tolist()
+
+
 @pytest.mark.parametrize("ranker", ["ease", "item_knn"])
 def test_an_item_goes_with_one_of_the_users_own(shop, ranker):
     lists = lightning_ccf.load(shop, {"ranker.name": ranker}).recommend(
