@@ -34,7 +34,7 @@ def against_current(
     is_worse = not gains.mean() + reach >= -allowance * abs(current.mean())
     return Finding(
         f"On {len(own):,} {cases}, the run's {measure} is {own.mean():.4g} and the current model's "
-        f"{current.mean():.4g}, which is {'' if is_worse else 'not '}worse beyond chance."
+        f"{current.mean():.4g}. The run is {'' if is_worse else 'not '}worse beyond chance."
         + f" These cases favour the current model, so the run may be {allowance:.0%} behind."
         * bool(allowance >= 0.005),
         is_worse,

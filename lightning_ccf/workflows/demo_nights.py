@@ -4,14 +4,16 @@ from typing import Any
 
 from lightning_ccf.core.errors import LccfError
 from lightning_ccf.core.storage import Location
+from lightning_ccf.store.promoted import PromotedFolder
 
 
 def two_nights(run: str, events: Any, folder: Location) -> str:
     from lightning_ccf import promote, recommend, update
 
     live, lines = str(folder / "live"), []
-    # A second demo in this folder starts from the first run again.
-    promote(run, to=live, force=True)
+    # A second demo in this folder finds the sound night's model current, which is newer than the run's.
+    if PromotedFolder(folder / "live").current() is None:
+        promote(run, to=live)
     nights = {"sound": events, "mangled": events.assign(item=events["item"].str.upper())}
     for name, delivered in nights.items():
         try:

@@ -68,10 +68,10 @@ def test_the_demo_and_the_server_run_from_an_installed_package(origin, wheel, so
     where = subprocess.check_output([python, "-c", "import lightning_ccf as p; print(p.__file__)"], **options)
     assert Path(where).is_relative_to(environment)
 
-    output = subprocess.check_output(
-        [environment / "bin/lccf", "demo", "--out", "demo"], timeout=540, **options
-    )
+    demo = [environment / "bin/lccf", "demo", "--out", "demo"]
+    output, again = (subprocess.check_output(demo, timeout=540, **options) for _ in range(2))
 
+    assert again == output
     metrics = json.loads((tmp_path / "demo/recommender/metrics.json").read_text())
     assert (metrics["workers"], list(metrics["stages"])[:4]) == (
         2,

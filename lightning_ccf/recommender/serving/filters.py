@@ -43,7 +43,7 @@ class AttributeFilter:
 
     def __call__(self, where: Where) -> Mask:
         """The items that meet every condition. In a `COLUMN=VALUE`, `A|B` is either value."""
-        conditions = conditions_of(where)
+        conditions = _conditions_of(where)
         kept: Mask = reduce(np.logical_and, map(self.matching, conditions))
         if not kept.any():
             raise InputError(
@@ -121,7 +121,7 @@ class AttributeFilter:
         return sizes
 
 
-def conditions_of(where: Where) -> tuple[str, ...]:
+def _conditions_of(where: Where) -> tuple[str, ...]:
     if isinstance(where, Mapping):
         either = {k: v if isinstance(v, list | tuple | set) else [v] for k, v in where.items()}
         return tuple(f"{name}={CATEGORY_SEPARATOR.join(map(str, values))}" for name, values in either.items())

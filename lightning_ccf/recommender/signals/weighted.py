@@ -25,7 +25,10 @@ GROUP_STARTS = (0, 1, 6)
 GROUP_NAMES = ("no history", "1 to 5 events", "6 or more events")
 # For each term, its weight in each of those groups.
 Weights = Mapping[str, Sequence[float]]
-_COMMONEST, _ROUNDING = 2048, 1e-5
+# The lists among so many of the commonest items show what it takes to get into a list.
+_COMMONEST = 2048
+# A sum in another order may differ by this much.
+_ROUNDING = 1e-5
 
 
 def groups_of(history: Sequences, items: int) -> NDArray[np.int64]:
