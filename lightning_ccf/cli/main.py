@@ -1,5 +1,7 @@
 """Arguments in, one workflow call, errors out. Commands import their workflow late, so help is instant."""
 
+import atexit
+import gc
 import sys
 from typing import Any
 
@@ -61,6 +63,8 @@ for _module in (
 
 
 def main(arguments: list[str] | None = None) -> None:
+    # The collector would spend half a second on the libraries' objects before the process could end.
+    atexit.register(gc.freeze)
     forget_topics()
     try:
         status = lccf.main(arguments, prog_name="lccf", standalone_mode=False)

@@ -14,6 +14,7 @@ from lightning_ccf.data.log.prepared import TEST, PreparedLog
 from lightning_ccf.recommender.catalogue import Catalogue, IndexedLog
 from lightning_ccf.recommender.evaluation.batch import Pairs
 from lightning_ccf.recommender.ranking.lists import top_items
+from lightning_ccf.recommender.signals.attributes import Attributes
 from lightning_ccf.recommender.signals.counting import Counts
 from lightning_ccf.recommender.signals.cut_off import CutOff
 from lightning_ccf.recommender.signals.neighbours import Ease, ItemKnn, gram_of, like_matrix
@@ -70,6 +71,27 @@ def test_ease_is_a_ridge_regression_of_each_item_on_the_others(likes):
     for item in range(10):
         expected = Ridge(3, fit_intercept=False).fit(np.delete(matrix, item, 1), matrix[:, item]).coef_
         np.testing.assert_allclose(ease.weights[:, item], np.insert(expected, item, 0), atol=1e-3)
+
+
+@pytest.mark.parametrize("items", [12, 2000], ids=["dense", "sparse"])
+def test_the_products_of_likes_are_those_of_dense_matrices(items):
+    random = np.random.default_rng(0)
+    users = sequences([], *(random.integers(0, items, random.integers(9)) for _ in range(40)), [])
+    likes, weights = like_matrix(users, items), random.random((10, 10), np.float32)
+    whole = likes.toarray()
+    np.testing.assert_allclose(gram_of(users, OwnItems.among(users, items), items), whole.T @ whole, 1e-5)
+    np.testing.assert_allclose(Ease({}, weights).scores(likes), whole[:, :10] @ weights, 1e-5)
+
+
+@pytest.mark.parametrize("share", [0, 0.03, 1], ids=["only codes", "categories", "vectors"])
+def test_attributes_cosines_sum_their_dense_and_their_coded_part(share):
+    random = np.random.default_rng(0)
+    dense = random.random((50, 40 if share else 0), np.float32)
+    dense *= random.random(dense.shape) < share
+    codes, weights = random.integers(4, size=(50, 1), dtype=np.int32), random.random((50, 1), np.float32)
+    vectors, items = np.hstack([dense, (codes == [1, 2, 3]) * weights]), np.array([49, 3, 20])
+    found = Attributes(dense, codes, weights).cosines_with(30)(items)
+    np.testing.assert_allclose(found, vectors[items] @ vectors[:30].T, 1e-5)
 
 
 def test_item_knn_is_the_cosine_between_items(likes):

@@ -29,13 +29,13 @@ from lightning_ccf.recommender.network.batching.ragged import owners
 from lightning_ccf.recommender.network.losses.config import LOSSES
 from lightning_ccf.recommender.network.plan import candidates_of
 from lightning_ccf.recommender.ranking.config import BOOSTING, LIKE_RATES, NETWORK, PARTS, POPULARITY
-from lightning_ccf.recommender.ranking.features import sharing_features
 from lightning_ccf.recommender.ranking.lists import RankingResult, rank, seen_pairs
 from lightning_ccf.recommender.ranking.rankers import Rankers, served_name
 from lightning_ccf.recommender.ranking.scorers import (
     Scorer,
     item_blocks,
 )
+from lightning_ccf.recommender.ranking.sharing import sharing_results
 from lightning_ccf.recommender.ranking.two_stages import TwoStages, gives_chances
 from lightning_ccf.recommender.saved.model import SavedRecommender
 
@@ -186,7 +186,7 @@ class _Evaluator:
             # Users are in the order of their hashes, so the first blocks are a random sample.
             probed = shard in self._probed and block * USERS_PER_BLOCK < (self._probed[shard] or len(users))
             sampled = np.flatnonzero(np.isin(batch.history.keys, sampled_keys))
-            with sharing_features():
+            with sharing_results():
                 results = {name: rank(scorer, batch, self._config) for name, scorer in self._scorers.items()}
             totals.breakdown.add(batch, results, ~self._network.falls_back(batch.history), self._config)
             if not shard and not block:

@@ -2,7 +2,10 @@
 
 from typing import Any
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
+from scipy import sparse
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -21,6 +24,13 @@ def dot_rows(left: Tensor, right: Tensor, bias: Tensor | None = None) -> Tensor:
         bias = None if bias is None else bias.contiguous()
         return torch.ops.mkldnn._linear_pointwise(left, right, bias, "none", [], "")
     return functional.linear(left, right, bias)
+
+
+def summed_rows(weights: sparse.csr_array, rows: NDArray[np.float32]) -> NDArray[np.float32]:
+    """`weights @ rows`. SciPy's own loop lacks wide vector instructions, and takes three times as long."""
+    which, starts, values = map(torch.from_numpy, (weights.indices, weights.indptr[:-1], weights.data))
+    table = torch.from_numpy(rows)
+    return functional.embedding_bag(which, table, starts, mode="sum", per_sample_weights=values).numpy()
 
 
 def linear(rows: Tensor, layer: nn.Linear) -> Tensor:

@@ -1,8 +1,5 @@
 """What the ranker reads of a user, of an item, and of the two together, at the moment of a request."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
@@ -19,6 +16,7 @@ from lightning_ccf.recommender.evaluation.batch import Pairs
 from lightning_ccf.recommender.network.batching.ragged import owners
 from lightning_ccf.recommender.ranking.config import FIRST_STAGE
 from lightning_ccf.recommender.ranking.item_features import ItemFeatures
+from lightning_ccf.recommender.ranking.sharing import shared
 from lightning_ccf.recommender.signals.neighbours import like_matrix
 from lightning_ccf.recommender.signals.own_items import OwnItems
 from lightning_ccf.recommender.signals.signal_set import Signals
@@ -40,7 +38,6 @@ FIRST_STAGE_WEIGHTS = {
     "item_knn_recent": 0.2,
     "segments": 0.3,
 }
-_shared: ContextVar[dict[Any, "UserFeatures"] | None] = ContextVar("shared features", default=None)
 
 
 @dataclass(frozen=True)
@@ -87,23 +84,9 @@ class Features:
         """The events that the ranker and its network read."""
         return history
 
+    @shared
     def of(self, history: Sequences) -> "UserFeatures":
-        if (made := _shared.get()) is None:
-            return self._made(history)
-        return made.get((self, history)) or made.setdefault((self, history), self._made(history))
-
-    def _made(self, history: Sequences) -> "UserFeatures":
         return UserFeatures(self, history)
-
-
-@contextmanager
-def sharing_features() -> Iterator[None]:
-    """Within the block, rankers that read the same features of the same users have them made once."""
-    before = _shared.set({})
-    try:
-        yield
-    finally:
-        _shared.reset(before)
 
 
 class UserFeatures:

@@ -18,6 +18,7 @@ from lightning_ccf.recommender.network.batching.ragged import owners
 from lightning_ccf.recommender.ranking.features import Columns, Features, UserFeatures
 from lightning_ccf.recommender.ranking.item_features import ItemFeatures
 from lightning_ccf.recommender.ranking.like_ranker import EXPOSURE_WEIGHT, GENEROSITY, RATE, SHOWN
+from lightning_ccf.recommender.ranking.sharing import shared
 from lightning_ccf.recommender.signals.terms import HeadTerm
 
 # A mean over a user's events is shrunk as if they had this many more, all as expected.
@@ -45,7 +46,8 @@ class LikeFeatures(Features):
         """Random items are seldom liked, so among logged ones they would make a user seem hard to please."""
         return history if history.randomized is None else history.only(~history.randomized)
 
-    def _made(self, history: Sequences) -> "UserLikes":
+    @shared
+    def of(self, history: Sequences) -> "UserLikes":
         return UserLikes(self, self.read_of(history))
 
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from lightning_ccf.recommender.evaluation.batch import EvalBatch, Pairs
 from lightning_ccf.recommender.evaluation.config import EvaluationConfig
 from lightning_ccf.recommender.network.batching.ragged import distinct, places
 from lightning_ccf.recommender.ranking.scorers import HasShortlist, Scorer, Scores, item_blocks
+from lightning_ccf.recommender.ranking.sharing import shared
 from lightning_ccf.recommender.ranking.two_stages import RankedScores, Retrieve
 
 _PAIRS_PER_BLOCK = 2**15
@@ -78,7 +80,14 @@ def top_items(
 
 def exactly(size: int, hidden: Pairs, allowed: NDArray[np.int64] | None = None) -> Retrieve:
     """Finds a source's candidates by scoring every item."""
-    return lambda source, count: top_items(source, size, count, hidden, allowed)[0]
+    return partial(_candidates, size, hidden, allowed)
+
+
+@shared
+def _candidates(
+    size: int, hidden: Pairs, allowed: NDArray[np.int64] | None, source: Scores, count: int
+) -> NDArray[np.int64]:
+    return top_items(source, size, count, hidden, allowed)[0]
 
 
 def _of_candidates(
@@ -148,6 +157,7 @@ def score_pairs(scores: Scores, size: int, pairs: Pairs) -> NDArray[np.float32]:
     return values
 
 
+@shared
 def seen_pairs(batch: EvalBatch, config: EvaluationConfig) -> Pairs:
     return Pairs.seen(batch.history, config.excludes_seen)
 

@@ -27,6 +27,7 @@ from lightning_ccf.recommender.network.batching.ragged import windows
 from lightning_ccf.recommender.network.fields.field_set import Values
 from lightning_ccf.recommender.network.model import RecommenderModel, look_up
 from lightning_ccf.recommender.ranking.scorers import Scores, block_items
+from lightning_ccf.recommender.ranking.sharing import shared
 
 _USERS_ENCODED_AT_ONCE = 128
 
@@ -76,6 +77,7 @@ class ModelScorer:
     def falls_back(self, history: Sequences) -> NDArray[np.bool_]:
         return ~self.catalogue.knows_an_event(history)
 
+    @shared
     def scores(self, history: Sequences) -> Scores:
         latest = self._latest(history)
         last, earlier = self._states(latest.items, latest.fields, latest.lengths - 1)

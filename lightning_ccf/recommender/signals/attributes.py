@@ -1,15 +1,21 @@
 """Items' attributes as vectors of length 1, in which a rare attribute counts for more than a common one."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy import sparse
 
 from lightning_ccf.recommender.catalogue import IndexedLog
+from lightning_ccf.recommender.network.products import dot_rows, summed_rows
 from lightning_ccf.recommender.signals.terms import Floats, Indices
+
+# With fewer cells set than this, as for categories, a product is quicker without the zeros.
+_SPARSE_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +55,21 @@ class Attributes:
         rows, slots = np.nonzero(self.codes)
         shape = (len(self.codes), self._count)
         return sparse.csr_array((self.weights[rows, slots], (rows, self.codes[rows, slots])), shape)
+
+    def cosines_with(self, count: int) -> Callable[[Indices], Floats]:
+        """A function from items to their cosines [items, count] with the first `count` items."""
+        dense, coded = self.dense[:count].T.copy(), self.coded[:count].T.tocsr()
+        is_sparse = np.count_nonzero(dense) < _SPARSE_SHARE * dense.size
+
+        def cosines(items: Indices) -> Floats:
+            own, total = self.dense[items], (self.coded[items] @ coded).toarray()
+            if is_sparse:
+                total += summed_rows(sparse.csr_array(own), dense)
+            else:
+                total += dot_rows(torch.from_numpy(own), torch.from_numpy(self.dense[:count])).numpy()
+            return total
+
+        return cosines
 
     def sums(self, weights: sparse.csr_array, items: Indices, users: Indices) -> tuple[Floats, Floats]:
         """The cosines of the `items` [rows, n] with all others, in their dense and their coded part.

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from torch.nn.functional import embedding_bag
 
 from lightning_ccf.recommender.network.model import RecommenderModel
-from lightning_ccf.recommender.network.products import dot_rows
 from lightning_ccf.recommender.ranking.scorers import item_blocks
 from lightning_ccf.recommender.signals.attributes import Attributes
 
@@ -41,15 +40,12 @@ class LookAlikes:
         if not len(items) or attributes is None:
             return None
         searched = min(trained, max(_LEAST_SEARCHED, _COMPARISONS // len(items)))
-        dense, coded = torch.from_numpy(attributes.dense), attributes.coded
-        tops, donors = [], coded[:searched].T.tocsr()
+        cosines_of, tops = attributes.cosines_with(searched), []
+        # Among equals, the commonest.
+        penalties = 1e-3 * torch.arange(searched) / searched
         for block in item_blocks(len(items), max(1, _BLOCK_FLOATS // searched)):
-            cosines = dot_rows(dense[items[block]], dense[:searched])
-            cosines += torch.from_numpy((coded[items[block]] @ donors).toarray())
-            # Among equals, the commonest.
-            tops.append(
-                (cosines - 1e-3 * torch.arange(searched) / searched).topk(min(_LOOK_ALIKES, searched))
-            )
+            cosines = torch.from_numpy(cosines_of(items[block])).sub_(penalties)
+            tops.append(cosines.topk(min(_LOOK_ALIKES, searched)))
         cosines, found = (torch.cat(part) for part in zip(*tops, strict=True))
         shares = (cosines / _TEMPERATURE).softmax(1)
         return cls(items, found.numpy(), shares.numpy(), cosines[:, 0].clamp(0, 1).numpy())

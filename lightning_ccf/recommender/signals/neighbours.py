@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from lightning_ccf.data.log.prepared import Sequences
+from lightning_ccf.recommender.network.products import summed_rows
 from lightning_ccf.recommender.ranking.scorers import item_blocks
 from lightning_ccf.recommender.signals.own_items import OwnItems
 from lightning_ccf.recommender.signals.terms import Floats, HeadTerm
@@ -25,6 +26,8 @@ NEIGHBOURS = 100
 KNEE = 0.2
 _BLOCK_FLOATS = 2**22
 _LIKES_AT_ONCE = 512
+# Where users have liked more than this share of the items, a product is quicker with their whole rows.
+_DENSE_SHARE = 0.02
 
 
 def like_matrix(
@@ -45,6 +48,8 @@ def like_matrix(
 def gram_of(users: Sequences, own: OwnItems, items: int) -> Floats:
     """X'X [items, items] for the `like_matrix` X. It is a sum over users."""
     matrix = like_matrix(users, items, own=own)
+    if matrix.nnz > _DENSE_SHARE * len(users) * items:
+        return summed_rows(matrix.T.tocsr(), matrix.toarray())
     return (matrix.T @ matrix).toarray()
 
 
@@ -147,7 +152,7 @@ class Ease:
         return {"weights": torch.from_numpy(self.weights).half().numpy()}
 
     def scores(self, likes: sparse.csr_array) -> Floats:
-        return likes[:, : len(self.weights)] @ self.weights
+        return summed_rows(likes[:, : len(self.weights)], self.weights)
 
     def terms(self, history: Sequences) -> dict[str, HeadTerm]:
         likes = like_matrix(history, len(self.weights), self.settings["memory"])

@@ -101,7 +101,7 @@ def test_a_worse_run_is_refused_and_a_better_one_is_not(shop, refusal, tmp_path)
         json.loads((run / "metrics.json").read_text())["test"]["ndcg@10"] for run in (tmp_path / "weak", shop)
     ]
     own, current = map(
-        float, (message.split(words)[1].split()[0].strip(",") for words in ("@10 is ", "model's "))
+        float, (message.split(words)[1].split()[0].strip(".") for words in ("@10 is ", "model's "))
     )
     # The run's own scores are means over visits, and the gate's over users.
     assert "is worse beyond chance" in message and [own, current] == pytest.approx(scores, abs=0.03)
