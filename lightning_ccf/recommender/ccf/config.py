@@ -35,7 +35,7 @@ RULES = Registry(
 class ConstraintConfig(Section):
     name: str = Field(
         "none",
-        description="`none`; `auto`, the strongest discrete constraint that validation supports; "
+        description="`none`; `auto`, which keeps each part of CCF only if it gains on validation rows; "
         f"or a kind of constraint. {CONSTRAINTS.choices}",
     )
     rule: str = Field(
