@@ -50,8 +50,11 @@ class PromotedFolder:
     def current(self) -> Location | None:
         return next(iter(self.copies()), None)
 
-    def add(self, files: Mapping[str, Location], about: Mapping[str, Any]) -> Location:
-        """Copy a run's files, given by their names in the copy, and make that current."""
+    def add(self, files: Mapping[str, Location], about: Mapping[str, Any], is_repeat: bool) -> Location:
+        """Copy a run's files, given by their names in the copy, and make that current.
+
+        If it repeats the current one, that is the first to be pruned: a rollback needs one that differs.
+        """
         taken = (int(each.name) for each in (self.root / MODELS).children() if each.name.isdecimal())
         copy = self.root / MODELS / f"{max(taken, default=0) + 1:06d}"
         # A link to a file outside would let whoever edits that file change a served model.
@@ -64,7 +67,8 @@ class PromotedFolder:
             if copy.is_local and name.startswith("model/"):
                 with suppress(OSError):
                     os.chmod((copy / name).path, os.stat((copy / name).path).st_mode & ~0o222)
-        self._write([{"name": copy.name, **about}, *self.entries()])
+        earlier = self.entries()
+        self._write([{"name": copy.name, **about}, *earlier[is_repeat:], *earlier[:is_repeat]])
         return copy
 
     def prune(self, keep: int) -> None:

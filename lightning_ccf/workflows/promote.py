@@ -7,7 +7,7 @@ from lightning_ccf.core.findings import Finding
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.seeds import digest
 from lightning_ccf.core.storage import Location
-from lightning_ccf.deploy.promotion import Refused, files_of, findings, require_whole
+from lightning_ccf.deploy.promotion import Refused, files_of, findings, repeats, require_whole
 from lightning_ccf.running.opening import Place, open_run
 from lightning_ccf.store.formats import MANIFEST, PREPARED
 from lightning_ccf.store.overwriting import would_join
@@ -38,12 +38,15 @@ def promote(run: Place, *, to: Place, keep: int = 1, force: bool = False, trust_
         raise InputError(f"{source.root} has no prepared log, and so knows no users. Promote the whole run.")
     fingerprint = digest((source.model / MANIFEST).read_json())
     with locked(folder.root):
-        entries, current = folder.entries(), folder.current()
-        if current is not None and entries[0]["fingerprint"] == fingerprint and not force:
+        latest, current = next(iter(folder.entries()), {}), folder.current()
+        is_current = latest.get("fingerprint") == fingerprint
+        if is_current and not force:
             say(f"{source.root} is the current model of {folder.root} already.")
         else:
-            found = [] if force else findings(source, task, RunFolder.open(current) if current else None)
-            if not force and entries and entries[0]["forced"] and entries[0]["replaces"] == fingerprint:
+            # Force reads nothing of the current model, which may be damaged.
+            rival = RunFolder.open(current) if current and not force else None
+            found = [] if force else findings(source, task, rival)
+            if not force and latest.get("forced") and latest["replaces"] == fingerprint:
                 found.append(Finding("The current model was forced in its place, as in a rollback.", True))
             if reasons := [each.text for each in found if each.refuses]:
                 raise Refused(
@@ -55,11 +58,12 @@ def promote(run: Place, *, to: Place, keep: int = 1, force: bool = False, trust_
                 "run": str(source.root),
                 "time": datetime.now(UTC).isoformat(timespec="seconds"),
                 "fingerprint": fingerprint,
-                "replaces": entries[0]["fingerprint"] if entries else None,
+                "replaces": latest.get("replaces" if is_current else "fingerprint"),
                 "forced": force,
                 "findings": [each.text for each in found],
             }
-            current = folder.add(files_of(source), about)
+            is_repeat = is_current or (rival is not None and repeats(source, rival))
+            current = folder.add(files_of(source), about, is_repeat)
             say(f"{source.root} is now the current model of {folder.root}.")
         folder.prune(keep)
     return str(current)

@@ -10,7 +10,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.core.findings import Finding, against_current
+from lightning_ccf.core.findings import LEAST_CASES, Finding, against_current
 from lightning_ccf.core.storage import Location
 from lightning_ccf.data.reading.names import listing
 from lightning_ccf.forecaster.audit.verdict import gate_in_words
@@ -19,16 +19,18 @@ from lightning_ccf.forecaster.model import Forecasts, NetworkSource, in_batches
 from lightning_ccf.forecaster.serving.columns import serving_typer
 from lightning_ccf.forecaster.serving.saving import SavedModel, load_model, rows_of, tested_model
 from lightning_ccf.forecaster.table.merging import row_hashes
-from lightning_ccf.forecaster.table.prepared import PreparedTable
+from lightning_ccf.forecaster.table.prepared import SPLITS, PreparedTable
 from lightning_ccf.forecaster.table.typed import RowTyper
 from lightning_ccf.store.formats import PREPARED
 from lightning_ccf.store.run_folder import RunFolder
 
 _LEVELS = np.linspace(0.05, 0.95, 10)[:, None]
-_ROWS = 20_000
+_LEAST_ROWS, _MOST_ROWS = 100, 20_000
+# A run is refused below this share of the current table's rows.
+_LEAST_SIZE = 0.7
 # A model that has learned fewer rows than its rival may be this much worse.
 _ALLOWANCE = 0.05
-# The world moves on, so an update may do this much worse on the rows from before it.
+# The world moves on, so a run may do this much worse on the current one's rows.
 _FORGETTING = 0.1
 
 
@@ -45,6 +47,10 @@ class _Run:
     def served(self) -> SavedModel:
         return self.model(self.folder.model)
 
+    @property
+    def has_network_and_rows(self) -> bool:
+        return PREPARED.is_at(self.folder.prepared) and isinstance(self.served.model.source, NetworkSource)
+
     @cached_property
     def tested(self) -> Location | None:
         with suppress(InputError):
@@ -58,7 +64,16 @@ class _Run:
     @cached_property
     def test_rows(self) -> pa.Table:
         rows = self.table.rows("test")
-        return rows.table(rows.parts[0])[:_ROWS]
+        return rows.table(rows.parts[0])[:_MOST_ROWS]
+
+    @cached_property
+    def whole(self) -> PreparedTable:
+        """The rows of all nights, split as the served model learned them."""
+        return rows_of(self.folder.model, self.folder.prepared) or self.table
+
+    @cached_property
+    def size(self) -> int:
+        return sum(self.table.rows(split).count for split in SPLITS)
 
     def learned(self, place: Location, columns: Sequence[str]) -> NDArray[np.uint64]:
         """A hash of each row that the model at this place has learned."""
@@ -67,11 +82,14 @@ class _Run:
         parts = (rows.table(part, list(columns)) for rows in splits for part in rows.parts)
         return np.concatenate([row_hashes(part, columns) for part in parts])
 
-    def fits(self, rows: "_Run") -> bool:
-        with suppress(InputError):
+    def misfit(self, rows: "_Run") -> str | None:
+        """Why the served model cannot read that run's rows, if it cannot."""
+        try:
             self.served.require_fits(rows.table)
-            return self.served.model.profile.columns.exposure in (None, rows.table.profile.columns.exposure)
-        return False
+        except InputError as error:
+            return str(error).split(". ")[0].rstrip(".")
+        exposure = self.served.model.profile.columns.exposure
+        return None if exposure in (None, rows.table.profile.columns.exposure) else f"It needs {exposure!r}"
 
 
 def findings(run: RunFolder, current: RunFolder | None) -> Iterator[Finding]:
@@ -90,22 +108,30 @@ def findings(run: RunFolder, current: RunFolder | None) -> Iterator[Finding]:
     needed = [serving_typer(each.served.model, (), False).needed for each in (new, old)]
     if added := [name for name in needed[0] if name not in needed[1]]:
         yield Finding(f"It needs columns that today's requests may lack: {listing(added)}.", True)
-    can_score = all(
-        PREPARED.is_at(each.folder.prepared) and isinstance(each.served.model.source, NetworkSource)
-        for each in (new, old)
-    )
-    owner = next((each for each in (new, old) if can_score and new.fits(each) and old.fits(each)), None)
-    if owner is None:
-        yield Finding("The two models have no rows that both can read, so they were not scored.")
+    elif new.served.link == old.served.link and new.has_network_and_rows and old.has_network_and_rows:
+        yield from _comparisons(new, old)
+    else:
+        yield Finding("One of the two rests on another model or has lost its rows, so they were not scored.")
+
+
+def _comparisons(new: _Run, old: _Run) -> Iterator[Finding]:
+    if misfit := new.misfit(old):
+        yield Finding(f"It cannot read the current model's rows. {misfit}.", True)
         return
+    if new.size < _LEAST_SIZE * old.size:
+        words = f"Its table has {new.size:,} rows and the current one {old.size:,}, so it may be cut short."
+        yield Finding(words, True)
+    owner = old if old.misfit(new) else new
     yield _likeness(new, old, owner)
-    yield from _forgetting(new, old) if run.is_an_update and new.fits(old) else _scores(new, old, owner)
+    yield from _forgetting(new, old)
+    if not new.folder.is_an_update:
+        yield from _scores(new, old, owner)
 
 
 def _likeness(new: _Run, old: _Run, owner: _Run) -> Finding:
-    """A target in other units would pass every other check."""
+    """Wrong values on the latest days can move the level of later forecasts, and no earlier ones."""
     own, other = (_forecasts(each.served, owner.test_rows)[0] for each in (new, old))
-    spread = old.test_rows[old.table.profile.columns.target].to_numpy().std()
+    spread = old.served.model.profile.target.values.deviation
     distance = float(np.abs(own - other).mean())
     is_unlike = not distance <= spread and spread > 0
     return Finding(
@@ -116,8 +142,16 @@ def _likeness(new: _Run, old: _Run, owner: _Run) -> Finding:
 
 
 def _forgetting(new: _Run, old: _Run) -> Iterator[Finding]:
-    """No rows are new to an updated model. Wrong ones among those that it added show on the earlier ones."""
-    own, other = (_losses(each.served, old.test_rows) for each in (new, old))
+    """After updates, hardly a row is new to both models. Wrong rows and settings show on the earlier ones.
+
+    These are rows that the current network was not trained on, unless they are too few.
+    """
+    rows = old.whole.held_out()
+    rows = rows if len(rows) >= _LEAST_ROWS else old.whole.learned()
+    profile = new.served.model.profile
+    if profile.trend_column and profile.trend_column == old.table.profile.columns.time:
+        rows = rows.filter(rows[profile.trend_column].to_numpy() >= profile.times[0])
+    own, other = (_losses(each.served, rows[:_MOST_ROWS]) for each in (new, old))
     for measure in own:
         yield against_current(measure, "earlier rows", own[measure], other[measure], -1, _FORGETTING)
 
@@ -125,15 +159,16 @@ def _forgetting(new: _Run, old: _Run) -> Iterator[Finding]:
 def _scores(new: _Run, old: _Run, owner: _Run) -> Iterator[Finding]:
     """Of the current run's two models, the one that knows most nearly as much as the run's is the rival."""
     if new.tested is None:
-        yield Finding("Its model from before the test rows is gone, so the two were not scored.")
         return
     mine, theirs = (RowTyper(each.table.profile.columns).needed for each in (new, old))
     columns = [name for name in mine if name in theirs]
-    learned = new.learned(new.tested, columns)
+    learned, hashes = new.learned(new.tested, columns), row_hashes(owner.test_rows, columns)
     rivals = {place: old.learned(place, columns) for place in (old.folder.model, old.tested) if place}
-    rival = min(rivals, key=lambda place: len(np.setxor1d(rivals[place], learned)))
-    rows = owner.test_rows
-    rows = rows.filter(~np.isin(row_hashes(rows, columns), np.append(learned, rivals[rival])))
+    is_new = {place: ~np.isin(hashes, np.append(learned, known)) for place, known in rivals.items()}
+    if not (fair := [place for place in rivals if is_new[place].sum() >= LEAST_CASES]):
+        return
+    rival = min(fair, key=lambda place: len(np.setxor1d(rivals[place], learned)))
+    rows = owner.test_rows.filter(is_new[rival])
     allowance = _ALLOWANCE * (len(rivals[rival]) > len(learned))
     own, other = (_losses(run.model(place), rows) for run, place in ((new, new.tested), (old, rival)))
     for measure in own:

@@ -51,6 +51,12 @@ class AttributeFilter:
             )
         return kept
 
+    def has_ranges(self, column: str) -> bool:
+        try:
+            return bool(np.isfinite(self._sizes(column)).any())
+        except InputError:
+            return False
+
     def _match(self, condition: str) -> Mask:
         column, operator, value = self._parsed(condition)
         items, labels = self.labels(column)

@@ -25,6 +25,7 @@ from lightning_ccf.recommender.ranking.lists import rank
 from lightning_ccf.recommender.ranking.rankers import Rankers, served_name
 from lightning_ccf.recommender.saved.model import SavedRecommender
 from lightning_ccf.recommender.saved.served_check import check_served
+from lightning_ccf.recommender.serving.filters import AttributeFilter
 from lightning_ccf.recommender.serving.predictor import Recommender
 from lightning_ccf.store.formats import MODEL
 from lightning_ccf.store.run_folder import RunFolder
@@ -119,11 +120,15 @@ def _attributes(new: _Run, old: _Run) -> list[Finding]:
             return 0.0
         return float(np.average(saved.attributes[column].is_valid(), weights=saved.catalogue.events))
 
+    filters = [AttributeFilter(each.saved.attributes) for each in (new, old)]
     for column in () if old.saved.attributes is None else old.saved.attributes.column_names:
         own, other = (filled(each.saved, column) for each in (new, old))
         if own < _LEAST_FILLED * other:
             words = f"{own:.0%} of its events are of items with a value in {column}, against {other:.0%}"
             return [Finding(f"Its item table has lost rows or columns: {words} in the current model.", True)]
+        if not filters[0].has_ranges(column) and filters[1].has_ranges(column):
+            words = "no longer holds numbers or ISO dates, so requests with a range would fail"
+            return [Finding(f"Its item table's column {column} {words}.", True)]
     return []
 
 

@@ -82,13 +82,24 @@ def test_an_older_run_needs_force_which_rolls_back(folder, shop, updated, refusa
     assert names_in(folder) == ["000003", "000004"]
 
 
-def test_only_its_own_files_are_deleted(folder, shop):
+def test_a_night_or_a_rollback_that_is_run_twice_keeps_the_way_back(folder, shop, updated, refusal, tmp_path):
+    lightning_ccf.promote(updated, to=folder)
+    lightning_ccf.update(folder, data=LATE[:50], out=tmp_path / "again")
+    lightning_ccf.promote(tmp_path / "again", to=folder)
+    assert names_in(folder) == ["000001", "000003"]
+    for _ in range(2):
+        lightning_ccf.promote(shop, to=folder, force=True)
+    assert names_in(folder) == ["000003", "000005"]
+    assert "as in a rollback" in refusal(tmp_path / "again")
+
+
+def test_only_its_own_files_are_deleted(folder, shop, updated):
     mine = [folder / name for name in ("notes.txt", "models/000007/x", "models/000001/model/README")]
     for file in mine:
         file.parent.mkdir(exist_ok=True)
         file.write_text("mine")
-    for _ in range(4):
-        lightning_ccf.promote(shop, to=folder, force=True, keep=2)
+    for run in [updated, shop] * 2:
+        lightning_ccf.promote(run, to=folder, force=True, keep=2)
     assert names_in(folder) == ["000001", "000007", "000009", "000010", "000011"]
     assert [file.read_text() for file in mine] == ["mine"] * 3
     assert [file.name for file in (folder / "models/000001").rglob("*")] == ["model", "README"]
@@ -162,14 +173,20 @@ def test_a_log_that_is_cut_short_or_cannot_be_scored_with_other_settings_is_refu
 
 
 @pytest.mark.parametrize(
-    "table", [item_table()[:20], item_table().drop(columns="price")], ids=["rows", "column"]
+    ("table", "words"),
+    [
+        (item_table()[:20], "has lost rows or columns"),
+        (item_table().drop(columns="price"), "has lost rows or columns"),
+        (item_table().assign(price=lambda items: items["price"].map("{} EUR".format)), "price no longer"),
+    ],
+    ids=["rows", "column", "numbers"],
 )
-def test_an_update_whose_item_table_has_lost_something_is_refused(folder, table, refusal, tmp_path):
+def test_an_update_whose_item_table_has_lost_something_is_refused(folder, table, words, refusal, tmp_path):
     table.to_csv(tmp_path / "items.csv", index=False)
     lightning_ccf.update(
         folder, {"data.item_features": tmp_path / "items.csv"}, data=LATE, out=tmp_path / "night"
     )
-    assert "Its item table has lost rows or columns" in refusal(tmp_path / "night")
+    assert words in refusal(tmp_path / "night")
 
 
 def test_a_damaged_run_is_refused(updated, refusal, tmp_path):
@@ -247,3 +264,33 @@ def test_a_forecaster_is_judged_on_rows_that_neither_model_has_learned(refusal, 
     assert lccf("promote", tmp_path / "next", "--to", live).status == 0
     served, own = (lightning_ccf.forecast(run, input=table[:5]) for run in (live, tmp_path / "next"))
     assert np.array_equal(served["mean"], own["mean"])
+
+
+def test_a_forecaster_is_still_judged_after_a_short_and_quiet_night(refusal, tmp_path):
+    table, live = mixed_table(1500), tmp_path / "forecasts"
+    quiet = mixed_table(3, seed=1).assign(y=[1.0, 1.0, 1.001])
+    whole = pd.concat([table, quiet])
+    wrong = whole["y"].to_numpy()[::-1]
+
+    def trained(name, rows, settings=()):
+        lightning_ccf.train("forecaster", TINY | dict(settings), data=rows, out=tmp_path / name)
+        return tmp_path / name
+
+    def updated(name, rows):
+        lightning_ccf.update(live, data=rows, out=tmp_path / name)
+        return tmp_path / name
+
+    lightning_ccf.promote(trained("first", table), to=live)
+    lightning_ccf.promote(updated("quiet", quiet), to=live)
+    for run, words in {
+        updated("spoiled", mixed_table(1503, seed=2).assign(y=wrong)): "earlier rows",
+        trained("blind", whole, {"data.ignore": "size"}): "earlier rows",
+        trained("misjoined", whole.assign(y=wrong)): "earlier rows",
+        trained("cut", whole[:900]): "900 rows and the current one 1,503",
+        trained("words", whole.assign(age=np.where(whole["age"] > 50, "old", "young"))): "column 'age'",
+    }.items():
+        assert words in refusal(run, live)
+    sound = [updated("busy", mixed_table(100, seed=3)), trained("anew", whole, {"seed": 5})]
+    for number, run in enumerate(sound):
+        copy = shutil.copytree(live, tmp_path / f"copy-{number}")
+        assert lightning_ccf.promote(run, to=copy).endswith("000003")
