@@ -76,8 +76,22 @@ def test_a_stray_target_costs_tens_of_nats():
         (lambda r: r.beta(2, 2, 2000), (), (0, 1), []),
         (lambda r: r.normal(40, 10, 2000).round(), (), (0, None), []),
         (lambda r: np.r_[r.normal(300, 50, 1980), [-999_999] * 10, [1e12] * 10], (), (None, None), [10, 10]),
+        (lambda r: np.r_[r.lognormal(5, 0.5, 2000), 0], (0,), (0, None), []),
+        (lambda r: np.r_[r.lognormal(5, 0.5, 2000).round(), 0, 0], (0,), (0, None), []),
+        (lambda r: np.r_[r.normal(40, 10, 2000).round(), 0, 1, 2], (), (0, None), []),
     ],
-    ids=["normal", "long tail", "rare losses", "cap", "share", "rounded", "far"],
+    ids=[
+        "normal",
+        "long tail",
+        "rare losses",
+        "cap",
+        "share",
+        "rounded",
+        "far",
+        "closed",
+        "closed counts",
+        "low counts",
+    ],
 )
 def test_a_targets_atoms_bounds_and_far_groups_are_found(values, atoms, bounds, far):
     y = values(np.random.default_rng(0))

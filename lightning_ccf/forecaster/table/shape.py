@@ -99,9 +99,11 @@ def _far_groups(squeezed: Floats, fences: tuple[float, float]) -> tuple[FarGroup
 
 def _atoms(values: Floats, counts: NDArray[np.int64], step: float | None) -> tuple[float, ...]:
     found = []
-    for place in np.argsort(-counts, kind="stable")[: 4 * _MOST_ATOMS]:
-        if counts[place] < max(_ATOM_ROWS, _ATOM_SHARE * counts.sum()):
-            break
+    commonest = np.argsort(-counts, kind="stable")[: 4 * _MOST_ATOMS]
+    places = {*commonest[counts[commonest] >= max(_ATOM_ROWS, _ATOM_SHARE * counts.sum())]}
+    # On a log scale a closed day's 0 is so far off that only a vast spread would reach it.
+    places |= {place for place in (0, len(values) - 1) if values[place] == 0}
+    for place in sorted(places, key=lambda each: (-counts[each], each)):
         if step:
             around = values[place] + step * np.array(_NEIGHBOURS)
             around = around[(around > values[0] - step / 2) & (around < values[-1] + step / 2)]

@@ -31,6 +31,14 @@ def test_trend_and_seasons_go_on_beyond_the_last_day(sales_run):
     np.testing.assert_allclose(by_shop, 1, atol=0.07)
 
 
+def test_a_day_on_which_the_shops_were_closed_is_forecast_no_higher_than_an_open_one(tmp_path):
+    is_closed = SALES["date"].dt.strftime("%m-%d") == "12-25"
+    table = SALES.assign(y=SALES["y"].mask(is_closed, 0.0))
+    lightning_ccf.train("forecaster", {"data.time": "date"}, data=table[:-30], out=tmp_path)
+    result = forecast(tmp_path, input=table[is_closed])
+    assert result["mean"].sum() < SALES["y"][is_closed].sum() and result["upper"].max() < SALES["y"].max()
+
+
 def test_one_series_new_level_and_the_latest_spread_are_followed(tmp_path):
     random, days = np.random.default_rng(0), np.arange(300).repeat(8)
     table = pd.DataFrame(
