@@ -1,6 +1,6 @@
 """The figures of docs/nightly.md.
 
-    python -m benchmarks.nightly --work DIR update requests promotions nights gate
+    python -m benchmarks.nightly --work DIR update requests promotions nights gate forecasts
 
 The timed studies, `update` and `requests`, need a quiet machine with two cores.
 """
@@ -20,7 +20,7 @@ import numpy as np
 import pandas as pd
 
 import lightning_ccf
-from benchmarks import nightly_load
+from benchmarks import nightly_forecasts, nightly_load
 from benchmarks.markdown import header, row
 from benchmarks.ranker import read_log
 from benchmarks.scale_meter import lccf
@@ -248,6 +248,10 @@ def gate(work, logs):
             row(name, "three updates", kind, outcome, " ".join(said))
 
 
+def forecasts(work, logs):
+    nightly_forecasts.refusals(work)
+
+
 def requests(work, logs):
     nightly_load.requests(
         {name: trained(work, name, LOGS[name][0](work)[:MILLION], LOGS[name][1])[0] for name in logs}, work
@@ -260,7 +264,7 @@ def promotions(work, logs):
 
 
 def main():
-    studies = {each.__name__: each for each in (update, nights, gate, requests, promotions)}
+    studies = {each.__name__: each for each in (update, nights, gate, forecasts, requests, promotions)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--work", type=Path, required=True)
     parser.add_argument("--log", action="append", choices=LOGS, help="unset: both")
