@@ -132,6 +132,20 @@ class RecommenderModel(nn.Module):
         return 1 if self.backbone.scores_by_dot_product() else 2 * self.backbone.config.dim
 
 
+class KeptModel(RecommenderModel):
+    """A frozen model whose weights follow an earlier catalogue's order. They are not copied until used."""
+
+    places: Tensor
+
+    def renumber(self, places: Tensor) -> None:
+        """`places` [items] has each item's row in the weights, or -1 if it has none."""
+        self.register_buffer("places", places, persistent=False)
+
+    def item_rows(self, items: Tensor | slice = slice(None), own: Tensor | None = None) -> Tensor:
+        places = self.places[items]
+        return super().item_rows(places.clamp(min=0), own).masked_fill_((places < 0).unsqueeze(-1), 0)
+
+
 def with_ones(states: Tensor) -> Tensor:
     """Append a 1 to each state, which makes an item's bias part of the dot product."""
     return nn.functional.pad(states, (0, 1), value=1.0)

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
+from numpy.typing import NDArray
 
 from lightning_ccf.core.config_loading import differences, validate
 from lightning_ccf.core.errors import InputError
@@ -33,6 +35,8 @@ _ITEMS = "items.parquet"
 _SIGNALS = "signals.safetensors"
 _RANKER = "ranker.safetensors"
 _ATTRIBUTES = "attributes.parquet"
+# A column of the items, where the weights are an earlier model's own file.
+_NETWORK_ROW = "network_row"
 # Larger weights stay in their file, so that the scoring processes of a node share one copy.
 _MAPPED_FROM_BYTES = 2**28
 _MANIFEST_KEYS = ("config", "loss", "checksums")
@@ -53,20 +57,28 @@ class SavedRecommender:
         cls,
         folder: Location,
         about: Mapping[str, Any],
-        model: "RecommenderModel",
+        model: "RecommenderModel | SavedRecommender",
         items: pa.Table,
         signals: "Signals | None",
         attributes: pa.Table | None = None,
         ranker: Mapping[str, "Tensor"] | None = None,
     ) -> "SavedRecommender":
-        """Write all files but the manifest, which gets `about`. The model opens only once it is published."""
+        """Write all files but the manifest, which gets `about`. The model opens only once it is published.
+
+        A saved `model` lends its network, whose file is then shared where the disk allows.
+        """
         import torch
 
         from lightning_ccf.store.tensor_file import write_tensors
 
         manifest, checksums = {"task": "recommender", **about}, {}
-        write_tensors(folder / _WEIGHTS, model.state_dict(), compact=True)
-        checksums[_WEIGHTS] = zlib.crc32((folder / _WEIGHTS).read_bytes())
+        if isinstance(model, SavedRecommender):
+            (model.folder / _WEIGHTS).copy_to(folder / _WEIGHTS, may_link=True)
+            checksums[_WEIGHTS] = model.manifest["checksums"][_WEIGHTS]
+            items = items.append_column(_NETWORK_ROW, [model._rows_for(Catalogue(items), signals)])
+        else:
+            write_tensors(folder / _WEIGHTS, model.state_dict(), compact=True)
+            checksums[_WEIGHTS] = zlib.crc32((folder / _WEIGHTS).read_bytes())
         if signals is not None:
             manifest["signals"], arrays = signals.stored()
             write_tensors(
@@ -84,6 +96,19 @@ class SavedRecommender:
                 (folder / name).write_bytes(content := stream.getvalue().to_pybytes())
                 checksums[name] = zlib.crc32(content)
         return cls(folder, manifest | {"checksums": checksums})
+
+    def _rows_for(self, later: Catalogue, signals: "Signals | None") -> NDArray[np.int32]:
+        """Each later item's row in these weights. One without a row or events takes its look-alike's."""
+        own = np.arange(len(self.catalogue)) if self._network_rows is None else self._network_rows
+        rows = np.append(own, -1)[self.catalogue.indices(later.ids)].astype(np.int32)
+        if signals and (alike := signals.look_alikes):
+            rows[alike.items] = np.where(rows[alike.items] < 0, rows[alike.closest], rows[alike.items])
+        return rows
+
+    @property
+    def _network_rows(self) -> NDArray[np.int64] | None:
+        table = self.catalogue.table
+        return np.array(table[_NETWORK_ROW], np.int64) if _NETWORK_ROW in table.column_names else None
 
     def publish(self) -> None:
         MODEL.write_manifest(self.folder, self.manifest)
@@ -190,19 +215,25 @@ class SavedRecommender:
 
     def model(self, keys: BackboneKeys) -> "RecommenderModel":
         """Load the network. The caller passes the backbone's keys, once its code may be imported."""
+        import torch
+
         from lightning_ccf.recommender.network.fields.field_set import FieldSet
-        from lightning_ccf.recommender.network.model import RecommenderModel
+        from lightning_ccf.recommender.network.model import KeptModel, RecommenderModel
         from lightning_ccf.store.tensor_file import read_tensors
 
         file, backbone = self.folder / _WEIGHTS, keys.filled(self.config.backbone.filled())
         weights, _ = read_tensors(file, MODEL, mapped=(file.info().size or 0) > _MAPPED_FROM_BYTES)
+        rows = self._network_rows
+        kind = RecommenderModel if rows is None else KeptModel
         try:
-            model = RecommenderModel.from_weights(backbone, weights, FieldSet(self.manifest["fields"]))
+            model = kind.from_weights(backbone, weights, FieldSet(self.manifest["fields"]))
         except (KeyError, RuntimeError) as error:
             raise MODEL.damaged(
                 self.folder, f"its weights do not fit the backbone {backbone.name}"
             ) from error
-        if len(model.table) != len(self.catalogue):
+        if isinstance(model, KeptModel):
+            model.renumber(torch.as_tensor(rows))
+        if len(model.table) != len(self.catalogue) if rows is None else len(model.table) <= rows.max():
             raise MODEL.damaged(self.folder, "its weights and its items do not match")
         return model
 

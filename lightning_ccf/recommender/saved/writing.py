@@ -39,6 +39,7 @@ from lightning_ccf.recommender.signals.signal_set import Signals
 from lightning_ccf.recommender.stages import RecommenderStage, best_scores, tried_by_auto
 
 Parts = dict[str, dict[str, Tensor]]
+Network = RecommenderModel | SavedRecommender
 
 
 def save_run(
@@ -88,7 +89,9 @@ def save_update(
         writer.network_gain = old.learned["network_gain"]
     if old.learned and (writer.kept is None or "blend" in old.learned):
         writer.go_on_from(old, stage.data.log)
-    model, before = stage.trained(weights), {"validation": "before-test", "test": "before-test"}
+    # A network that is not served learns nothing, so it is neither built nor stored again.
+    model: Network = stage.trained(weights) if old.serves_network else old
+    before = {"validation": "before-test", "test": "before-test"}
     signals = writer.signals(stage.data, model)
     _publish(writer.write(out, before, stage.data, model, signals, True, served=True), old, stage.data)
 
@@ -124,18 +127,21 @@ class _Writer:
         if self.fitted is not None:
             add_randomized_rows(self.fitted, log, TEST, self.plan.horizon)
 
-    def scorer(self, ranker: AnyRanker, model: RecommenderModel, signals: Signals) -> TwoStages:
+    def scorer(self, ranker: AnyRanker, model: Network, signals: Signals) -> TwoStages:
         assert self.counting is not None
-        network = ModelScorer(model, signals.catalogue, IN_ONE_PASS if keeps(self.tried, DO_GAIN) else None)
-        return TwoStages(self.counting.features(signals), ranker, network if self.serves_network else None)
+        do, network = IN_ONE_PASS if keeps(self.tried, DO_GAIN) else None, None
+        if self.serves_network and isinstance(model, RecommenderModel):
+            network = ModelScorer(model, signals.catalogue, do)
+        return TwoStages(self.counting.features(signals), ranker, network)
 
-    def signals(self, data: TrainingData, model: RecommenderModel) -> Signals | None:
+    def signals(self, data: TrainingData, model: Network) -> Signals | None:
         """The signals that go with the network `model`, in which new items get their look-alikes' rows."""
         if self.counting is None:
             return None
         signals = Made.among(self.weights).signals(data.through)
         assert signals.catalogue.ids.equals(data.catalogue.ids)
-        if look_alikes := LookAlikes.find(signals.attributes, data.catalogue.trained, data.indexed.featured):
+        look_alikes = LookAlikes.find(signals.attributes, data.catalogue.trained, data.indexed.featured)
+        if look_alikes and isinstance(model, RecommenderModel):
             look_alikes.lend_rows(model)
         return replace(signals, look_alikes=look_alikes)
 
@@ -144,7 +150,7 @@ class _Writer:
         folder: Location,
         before: Mapping[str, str],
         data: TrainingData,
-        model: RecommenderModel,
+        model: Network,
         signals: Signals | None,
         with_trees: bool,
         served: bool = False,
@@ -170,7 +176,7 @@ class _Writer:
         return SavedRecommender.write(folder, about, model, items, signals, attributes, ranker)
 
     def _learned(
-        self, data: TrainingData, model: RecommenderModel, signals: Signals | None, with_trees: bool
+        self, data: TrainingData, model: Network, signals: Signals | None, with_trees: bool
     ) -> tuple[dict[str, Any] | None, dict[str, Tensor]]:
         """The ranker's entry in the manifest, and its tensors."""
         if self.counting is None or not self.counting.learns:

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from itertools import pairwise
 
 import pandas as pd
 import pytest
@@ -11,6 +12,7 @@ import lightning_ccf
 from lightning_ccf.core.storage import Location
 from lightning_ccf.store.tensor_file import read_tensors, write_tensors
 from tests.nights import EARLY, LATE, bytes_on_disk
+from tests.shops import train_shop, visits
 
 
 def ranker_of(run):
@@ -34,6 +36,29 @@ def test_an_update_adds_one_model_and_the_log_and_needs_nothing_of_the_earlier_r
     assert bytes_on_disk(earlier, *parts) - bytes_on_disk(earlier) < 1.2 * model
     shutil.rmtree(earlier)
     assert scores and scores.items() <= lightning_ccf.evaluate(tmp_path / "next").attrs["test"].items()
+
+
+def test_a_network_that_is_not_served_is_stored_once_and_its_items_keep_their_vectors(tmp_path):
+    log = visits(3100)
+    first = train_shop(
+        tmp_path, log[:3000], {"data.context": [], "data.user_features": None, "train.max_epochs": 1}
+    )
+    items = pd.read_csv(tmp_path / "items.csv")
+    pd.concat([items, items[7:8].assign(item="as p7")]).to_csv(tmp_path / "items.csv", index=False)
+    # The rarest item becomes a common one, so the catalogue's order changes.
+    nights = [log[3000:3050].assign(item=["p89"] * 49 + ["unlisted"]), log[3050:]]
+    runs = [first, tmp_path / "second", tmp_path / "third"]
+    for (earlier, later), events in zip(pairwise(runs), nights, strict=True):
+        lightning_ccf.update(earlier, data=events, out=later)
+    assert (first / "model/weights.safetensors").samefile(runs[-1] / "model/weights.safetensors")
+    old, new = (lightning_ccf.load(run) for run in (first, runs[-1]))
+    was, now = (
+        dict(zip(each.saved.catalogue.ids.to_pylist(), each.scorer.rows, strict=True)) for each in (old, new)
+    )
+    assert list(was) != list(now)[: len(was)]
+    assert all(torch.allclose(now[item], row, atol=1e-6) for item, row in was.items())
+    assert torch.allclose(now["as p7"], was["p7"], atol=1e-6) and not now["unlisted"].any()
+    assert new.recommend(similar="as p7", k=1)["item"].tolist() == ["p7"]
 
 
 @pytest.mark.parametrize("name", ["model/weights.safetensors", "report.html"])
