@@ -31,11 +31,12 @@ def _nights(table, folder):
     days, live = np.unique(table["date"])[-_DAYS - _WEEK : -_WEEK], folder / "live"
     lightning_ccf.train("forecaster", _KEYS, data=table[table["date"] < days[0]], out=folder / "first")
     lightning_ccf.promote(folder / "first", to=live)
+    since = days[0]
     for night, day in enumerate(days):
         known = table[table["date"] <= day]
         ahead = table[table["date"].between(day, day + np.timedelta64(_WEEK, "D"), "right")]
-        # A refused night's rows come again, and those that were learned count once.
-        sent = known[known["date"] >= days[0]]
+        # A refused night's rows come again.
+        sent = known[known["date"] >= since]
         if night % _WEEK == _WEEK - 1:
             for kind, factor in zip(_KINDS[1:3], (100, 0), strict=True):
                 spoiled = sent.assign(y=sent["y"] * np.where(sent["date"] == day, factor, 1))
@@ -47,7 +48,9 @@ def _nights(table, folder):
                 yield kind, _harm(folder / "anew", live, ahead, for_real=False)
                 shutil.rmtree(folder / "anew")
         lightning_ccf.update(live, data=sent, out=folder / str(night))
-        yield _KINDS[0], _harm(folder / str(night), live, ahead, for_real=True)
+        harm = _harm(folder / str(night), live, ahead, for_real=True)
+        since = since if np.isnan(harm) else day + np.timedelta64(1, "D")
+        yield _KINDS[0], harm
 
 
 def _harm(run, live, ahead, for_real):

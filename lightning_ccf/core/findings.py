@@ -15,6 +15,8 @@ LEAST_CASES = 20
 class Finding:
     text: str
     refuses: bool = False
+    # The run is as the current model, whose way back it must not push out.
+    is_repeat: bool = False
 
 
 def against_current(

@@ -46,15 +46,6 @@ def findings(run: RunFolder, task: Task, current: RunFolder | None) -> list[Find
     return list(cast(Succeeds, task).findings_against(run, current))
 
 
-def repeats(run: RunFolder, current: RunFolder) -> bool:
-    """Whether `run` is an update that added no event to the current log, as when a night is run again."""
-    if not (run.is_an_update and all(PREPARED.is_at(each.prepared) for each in (run, current))):
-        return False
-    own, other = (PREPARED.read_manifest(each.prepared) for each in (run, current))
-    is_log = own["task"] == other["task"] == "recommender"
-    return bool(is_log and own["rows"] == other["rows"] and not own["splits"]["test"]["events"])
-
-
 def files_of(run: RunFolder) -> dict[str, Location]:
     """By its name in a copy, each file that a later command reads."""
     files = {name: run.root / name for name in _RESULTS if (run.root / name).exists()}

@@ -7,7 +7,7 @@ from lightning_ccf.core.findings import Finding
 from lightning_ccf.core.progress import say
 from lightning_ccf.core.seeds import digest
 from lightning_ccf.core.storage import Location
-from lightning_ccf.deploy.promotion import Refused, files_of, findings, repeats, require_whole
+from lightning_ccf.deploy.promotion import Refused, files_of, findings, require_whole
 from lightning_ccf.running.opening import Place, open_run
 from lightning_ccf.store.formats import MANIFEST, PREPARED
 from lightning_ccf.store.overwriting import would_join
@@ -54,6 +54,8 @@ def promote(run: Place, *, to: Place, keep: int = 1, force: bool = False, trust_
                 )
             for each in found:
                 say(each.text)
+            if any(each.is_repeat for each in found):
+                return str(current)
             about = {
                 "run": str(source.root),
                 "time": datetime.now(UTC).isoformat(timespec="seconds"),
@@ -62,8 +64,7 @@ def promote(run: Place, *, to: Place, keep: int = 1, force: bool = False, trust_
                 "forced": force,
                 "findings": [each.text for each in found],
             }
-            is_repeat = is_current or (rival is not None and repeats(source, rival))
-            current = folder.add(files_of(source), about, is_repeat)
+            current = folder.add(files_of(source), about, is_current)
             say(f"{source.root} is now the current model of {folder.root}.")
         folder.prune(keep)
     return str(current)

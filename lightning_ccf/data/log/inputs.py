@@ -51,6 +51,11 @@ class LogInputs:
         opened = (self.test, self.item_features, self.user_groups, self.user_features)
         return [each.source.snapshot for each in opened if each and each.source.snapshot]
 
+    @property
+    def side_fingerprint(self) -> str:
+        tables = (self.item_features, self.user_groups, self.user_features)
+        return digest([each and each.source.fingerprint for each in tables])
+
     def summary(self) -> InputSummary:
         opened = (self.main, self.test, self.item_features, self.user_groups)
         # Left out where absent, so that fingerprints made before it existed still match.

@@ -106,6 +106,7 @@ class Preparation:
         return {
             "task": "recommender",
             "fingerprint": inputs.summary().fingerprint,
+            "side_fingerprint": inputs.side_fingerprint,
             "table": inputs.main.source.snapshot,
             **({"side_tables": inputs.side_snapshots} if inputs.side_snapshots else {}),
             "settings": shaping_settings(self.config, inputs.method, self.seed),

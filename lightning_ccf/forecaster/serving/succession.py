@@ -25,7 +25,7 @@ from lightning_ccf.store.formats import PREPARED
 from lightning_ccf.store.run_folder import RunFolder
 
 _LEVELS = np.linspace(0.05, 0.95, 10)[:, None]
-_LEAST_ROWS, _MOST_ROWS = 100, 20_000
+_MOST_ROWS = 20_000
 # A run is refused below this share of the current table's rows.
 _LEAST_SIZE = 0.7
 # A model that has learned fewer rows than its rival may be this much worse.
@@ -131,7 +131,8 @@ def _comparisons(new: _Run, old: _Run) -> Iterator[Finding]:
 def _likeness(new: _Run, old: _Run, owner: _Run) -> Finding:
     """Wrong values on the latest days can move the level of later forecasts, and no earlier ones."""
     own, other = (_forecasts(each.served, owner.test_rows)[0] for each in (new, old))
-    spread = old.served.model.profile.target.values.deviation
+    # The profile's deviation leaves far values out, and those may be all of a large shop's rows.
+    spread = float(old.whole.learned()[old.table.profile.columns.target].to_numpy().std())
     distance = float(np.abs(own - other).mean())
     is_unlike = not distance <= spread and spread > 0
     return Finding(
@@ -144,11 +145,9 @@ def _likeness(new: _Run, old: _Run, owner: _Run) -> Finding:
 def _forgetting(new: _Run, old: _Run) -> Iterator[Finding]:
     """After updates, hardly a row is new to both models. Wrong rows and settings show on the earlier ones.
 
-    These are rows that the current network was not trained on, unless they are too few.
+    The current network's training rows would only tell which of the two has learned more by heart.
     """
-    rows = old.whole.held_out()
-    rows = rows if len(rows) >= _LEAST_ROWS else old.whole.learned()
-    profile = new.served.model.profile
+    rows, profile = old.whole.held_out(), new.served.model.profile
     if profile.trend_column and profile.trend_column == old.table.profile.columns.time:
         rows = rows.filter(rows[profile.trend_column].to_numpy() >= profile.times[0])
     own, other = (_losses(each.served, rows[:_MOST_ROWS]) for each in (new, old))

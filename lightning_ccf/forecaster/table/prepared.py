@@ -106,7 +106,8 @@ class PreparedTable:
         whole = copy.copy(self)
         whole.profile = self.contents.whole_profile
         whole._files = {"train": {n: rows for n, rows in files.items() if n not in held}, "validation": held}
-        return None if whole._files["train"] == self._files["train"] else whole
+        # One day's new rows may all be held out, and then only the validation rows differ.
+        return None if all(rows == self._files[split] for split, rows in whole._files.items()) else whole
 
     def shaped_for(self, config: ForecasterConfig) -> "PreparedTable":
         """If the target's shape is needed and was not stored, a training shard gives it."""

@@ -90,11 +90,17 @@ def findings(run: RunFolder, current: RunFolder | None) -> list[Finding]:
         and new.tested.fingerprint == old.saved.fingerprint
         and new.serving == old.serving
     ):
-        return [
-            *found,
-            Finding("It is an update of the current model, and adds to all that this has learned."),
-        ]
+        return [*found, _addition(new, old)]
     return [*found, *_size(new, old), *_age(new, old), *_likeness(new, old), _scores(new, old)]
+
+
+def _addition(new: _Run, old: _Run) -> Finding:
+    """For an update of the current model. One with no events may still bring today's items or users."""
+    own, other = new.log.manifest, old.log.manifest
+    is_same = all(own.get(key) == other.get(key) for key in ("rows", "settings", "side_fingerprint"))
+    if is_same and own["splits"]["train"]["events"] == own["rows"]:
+        return Finding("It adds no event and no table to the current model, which stays.", is_repeat=True)
+    return Finding("It is an update of the current model, and adds to all that this has learned.")
 
 
 def _health(run: _Run) -> list[Finding]:

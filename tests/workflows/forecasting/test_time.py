@@ -105,6 +105,20 @@ def test_an_update_scores_the_earlier_model_and_then_learns_the_new_rows(sales_r
         update(tmp_path / "next", data=new, out=tmp_path / "again")
 
 
+def test_a_day_that_is_held_out_whole_stays_in_the_table(sales_run, tmp_path):
+    def stored(run, pattern):
+        return [pd.read_parquet(file) for file in (run / "prepared").glob(pattern)]
+
+    # A day's lot follows from its date, and a month's update shows which days are held out.
+    update(sales_run, {"train.max_epochs": 1}, data=NEXT[:93], out=tmp_path / "month")
+    held = pd.to_datetime(stored(tmp_path / "month", "test/*-held.parquet")[0]["date"].min(), unit="D")
+    run, nights = sales_run, [NEXT[NEXT["date"] == day] for day in (held, held + pd.Timedelta(days=1))]
+    for number, rows in enumerate(nights):
+        update(run, {"train.max_epochs": 1}, data=rows, out=tmp_path / str(number))
+        run = tmp_path / str(number)
+    assert sorted(pd.concat(stored(run, "*/*.parquet"))["y"]) == sorted(pd.concat([KNOWN, *nights])["y"])
+
+
 def test_a_known_id_replaces_its_row_and_new_categories_are_learned(forecaster_run, tmp_path):
     corrected = mixed_table(2000)[:100].assign(y=9.0)
     new = pd.concat([corrected, mixed_table(2000)[100:150], mixed_table(300, seed=7).assign(town="Bath")])

@@ -86,11 +86,20 @@ def test_a_night_or_a_rollback_that_is_run_twice_keeps_the_way_back(folder, shop
     lightning_ccf.promote(updated, to=folder)
     lightning_ccf.update(folder, data=LATE[:50], out=tmp_path / "again")
     lightning_ccf.promote(tmp_path / "again", to=folder)
-    assert names_in(folder) == ["000001", "000003"]
+    assert names_in(folder) == ["000001", "000002"]
     for _ in range(2):
         lightning_ccf.promote(shop, to=folder, force=True)
-    assert names_in(folder) == ["000003", "000005"]
-    assert "as in a rollback" in refusal(tmp_path / "again")
+    assert names_in(folder) == ["000002", "000004"]
+    assert "as in a rollback" in refusal(updated)
+
+
+def test_an_update_that_brings_only_new_prices_is_a_night_like_any_other(folder, updated, tmp_path):
+    lightning_ccf.promote(updated, to=folder)
+    item_table().assign(price=1.0).to_csv(items := tmp_path / "items.csv", index=False)
+    lightning_ccf.update(folder, {"data.item_features": items}, data=LATE[:50], out=tmp_path / "prices")
+    lightning_ccf.promote(tmp_path / "prices", to=folder)
+    assert names_in(folder) == ["000002", "000003"]
+    assert len(lightning_ccf.load(folder).recommend("h1", where="price<=1", k=5)) == 5
 
 
 def test_only_its_own_files_are_deleted(folder, shop, updated):
@@ -294,3 +303,18 @@ def test_a_forecaster_is_still_judged_after_a_short_and_quiet_night(refusal, tmp
     for number, run in enumerate(sound):
         copy = shutil.copytree(live, tmp_path / f"copy-{number}")
         assert lightning_ccf.promote(run, to=copy).endswith("000003")
+
+
+def test_a_sound_update_passes_where_one_shop_is_far_larger_than_the_others(tmp_path):
+    table = pd.DataFrame({"shop": [*"abcd", "web"] * 200})
+    table["y"] = np.where(table["shop"] == "web", 5000, 50) * np.random.default_rng(0).lognormal(
+        0, 0.15, 1000
+    )
+    lightning_ccf.train("forecaster", TINY, data=table[:-50], out=tmp_path / "first")
+    lightning_ccf.promote(tmp_path / "first", to=tmp_path / "live")
+    lightning_ccf.update(tmp_path / "live", data=table[-50:], out=tmp_path / "next")
+    lightning_ccf.promote(tmp_path / "next", to=tmp_path / "live")
+    findings = json.loads((tmp_path / "live/current.json").read_text())["models"][0]["findings"]
+    assert f"standard deviation is {table['y'][:-50].std(ddof=0):.3g}" in findings[0]
+    # No row that the current network was trained on is scored.
+    assert 100 < int(findings[1].split()[1]) < 0.2 * len(table)
