@@ -76,8 +76,9 @@ def test_a_stray_target_costs_tens_of_nats():
         (lambda r: r.beta(2, 2, 2000), (), (0, 1), []),
         (lambda r: r.normal(40, 10, 2000).round(), (), (0, None), []),
         (lambda r: np.r_[r.normal(300, 50, 1980), [-999_999] * 10, [1e12] * 10], (), (None, None), [10, 10]),
-        (lambda r: np.r_[r.lognormal(5, 0.5, 2000), 0], (0,), (0, None), []),
-        (lambda r: np.r_[r.lognormal(5, 0.5, 2000).round(), 0, 0], (0,), (0, None), []),
+        (lambda r: np.r_[r.lognormal(5, 0.5, 2000), 0], (), (0, None), [1]),
+        (lambda r: np.r_[r.lognormal(5, 0.5, 2000).round(), 0, 0], (), (0, None), [2]),
+        (lambda r: np.r_[np.exp(r.uniform(0, 9, 2000)), 0, -1], (), (None, None), [2]),
         (lambda r: np.r_[r.normal(40, 10, 2000).round(), 0, 1, 2], (), (0, None), []),
     ],
     ids=[
@@ -90,6 +91,7 @@ def test_a_stray_target_costs_tens_of_nats():
         "far",
         "closed",
         "closed counts",
+        "closed, of any size",
         "low counts",
     ],
 )

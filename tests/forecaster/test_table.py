@@ -83,7 +83,7 @@ def test_a_sorted_table_in_many_shards_is_dealt_once_in_mixed_batches(tmp_path, 
     monkeypatch.setattr(prepared, "_SHARD_ROWS", 160)
     (tmp_path / "in").mkdir()
     for index, part in enumerate(np.array_split(np.arange(2000.0), 20)):
-        pd.DataFrame({"x": part, "y": np.sqrt(part)}).to_parquet(tmp_path / "in" / f"{index:02}.parquet")
+        pd.DataFrame({"x": part, "y": np.sqrt(1 + part)}).to_parquet(tmp_path / "in" / f"{index:02}.parquet")
     table = prepared_from(tmp_path / "in", tmp_path / "out", "data.legitimate=x")
     feed = TableFeed(table, 0)
     assert len(feed.shard_rows) > 5

@@ -17,7 +17,13 @@ from lightning_ccf.forecaster.table.dates import without_strays
 from lightning_ccf.forecaster.table.keys import ROW_KEY, SERVING_KEY, distinct_keys
 from lightning_ccf.forecaster.table.profile import Columns, Numeric, Profile, Shape, Target
 from lightning_ccf.forecaster.table.rows import FileRows
-from lightning_ccf.forecaster.table.shape import Bounds, describe_shape, find_fences, for_any_exposure
+from lightning_ccf.forecaster.table.shape import (
+    Bounds,
+    describe_shape,
+    fence_above_zero,
+    find_fences,
+    for_any_exposure,
+)
 
 TargetKind = Literal["auto", "continuous", "discrete"]
 
@@ -120,6 +126,9 @@ def shaped_target(
 ) -> Target:
     """The target with its shape. Values beyond the fences have no part in its scale or its rounding."""
     fences = find_fences(y)
+    # Under an exposure, 0 is an atom however rare it is.
+    if not is_exposed and (low := fence_above_zero(y)):
+        fences = low, fences[1]
     target = describe_target(y[~Shape.outside(y, fences)], name, kind)
     passed = {end: None for end, fence in zip(("floor", "ceiling"), fences, strict=True) if fence is not None}
     target = target.model_copy(update=passed)

@@ -6,7 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.forecaster.table.profile import FarGroup, Limits, Numeric, Shape, Target
+from lightning_ccf.forecaster.table.profile import (
+    FarGroup,
+    Limits,
+    Numeric,
+    Shape,
+    Target,
+)
 
 Floats = NDArray[np.float64]
 Bounds = Literal["auto", "none"] | Limits
@@ -17,6 +23,8 @@ _CORE_SHARE = 0.4
 _FAR_SHARE, _FAR_SPREADS, _FAR_GAP = 0.5, 30.0, 8.0
 _MOST_FAR_GROUPS, _LEAST_FAR_DEVIATION = 3, 0.01
 _COMMON = 0.05
+# Values near 0 are far if they are this rare, and the next one is so many times as large.
+_NEAR_ZERO_SHARE, _NEAR_ZERO_GAP, _LEAST_INSIDE = 0.02, 3.0, 3
 _ATOM_SHARE, _ATOM_ROWS, _MOST_ATOMS = 0.005, 10, 16
 # An atom has this many times the rows of the values up to three rounding steps away.
 _ATOM_HEIGHT, _NEIGHBOURS = 4.0, (-3, -2, -1, 1, 2, 3)
@@ -76,6 +84,25 @@ def find_fences(y: Floats) -> Limits:
     return fences[0], fences[1]
 
 
+def fence_above_zero(y: Floats) -> float | None:
+    """On a log scale, a closed day's few sales are so far off that only a vast spread would reach them."""
+    values, counts = np.unique(y, return_counts=True)
+    # A value on which rows pile up is an atom, and must stay inside.
+    is_rare = (counts.cumsum() < _NEAR_ZERO_SHARE * len(y)) & (_are_piled(counts).cumsum() == 0)
+    step = float(np.diff(values).min(initial=np.inf))
+    for place in np.flatnonzero(is_rare[:-_LEAST_INSIDE])[::-1]:
+        low, high = values[place : place + 2].tolist()
+        gap = high / max(low, step)
+        # An ordinary tail thins out by degrees, so its gaps are no wider than the stretch that follows them.
+        if gap > _NEAR_ZERO_GAP and (low == 0 or high * gap**0.5 > np.quantile(y, _NEAR_ZERO_SHARE)):
+            return float(high / 2)
+    return None
+
+
+def _are_piled(counts: NDArray[np.int64]) -> NDArray[np.bool_]:
+    return counts >= max(_ATOM_ROWS, _ATOM_SHARE * counts.sum())
+
+
 def _far_groups(squeezed: Floats, fences: tuple[float, float]) -> tuple[FarGroup, ...]:
     """Each side is parted at its widest gaps, so that typing errors stay apart from large claims."""
     groups = []
@@ -100,10 +127,7 @@ def _far_groups(squeezed: Floats, fences: tuple[float, float]) -> tuple[FarGroup
 def _atoms(values: Floats, counts: NDArray[np.int64], step: float | None) -> tuple[float, ...]:
     found = []
     commonest = np.argsort(-counts, kind="stable")[: 4 * _MOST_ATOMS]
-    places = {*commonest[counts[commonest] >= max(_ATOM_ROWS, _ATOM_SHARE * counts.sum())]}
-    # On a log scale a closed day's 0 is so far off that only a vast spread would reach it.
-    places |= {place for place in (0, len(values) - 1) if values[place] == 0}
-    for place in sorted(places, key=lambda each: (-counts[each], each)):
+    for place in commonest[_are_piled(counts)[commonest]]:
         if step:
             around = values[place] + step * np.array(_NEIGHBOURS)
             around = around[(around > values[0] - step / 2) & (around < values[-1] + step / 2)]

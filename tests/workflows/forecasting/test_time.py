@@ -33,7 +33,8 @@ def test_trend_and_seasons_go_on_beyond_the_last_day(sales_run):
 
 def test_a_day_on_which_the_shops_were_closed_is_forecast_no_higher_than_an_open_one(tmp_path):
     is_closed = SALES["date"].dt.strftime("%m-%d") == "12-25"
-    table = SALES.assign(y=SALES["y"].mask(is_closed, 0.0))
+    table = SALES.copy()
+    table.loc[is_closed, "y"] = np.resize([0, 0.5, 0, 4.2, -3.5], is_closed.sum())
     lightning_ccf.train("forecaster", {"data.time": "date"}, data=table[:-30], out=tmp_path)
     result = forecast(tmp_path, input=table[is_closed])
     assert result["mean"].sum() < SALES["y"][is_closed].sum() and result["upper"].max() < SALES["y"].max()
