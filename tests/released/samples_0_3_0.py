@@ -41,7 +41,8 @@ TRAINED = {
     "claims": ("forecaster", _CLAIMS),
 }
 # `live` is a promoted folder, whose current model is an update of `shop`.
-SERVED = ("shop", "likes", "claims", "live", "live/models/000001")
+# `likes-night` is an update that shares the network of `likes`, which is not served.
+SERVED = ("shop", "likes", "likes-night", "claims", "live", "live/models/000001")
 
 
 def answers(run):
@@ -51,7 +52,9 @@ def answers(run):
     else:
         served = lightning_ccf.load(run)
         tables = {"users": served.recommend(["u1", "u2", "a stranger"], k=4)}
-        if run != "likes":
+        if run == "likes-night":
+            tables["network"] = lightning_ccf.load(run, {"ranker.name": "network"}).recommend("u1", k=4)
+        elif run != "likes":
             tables["rules"] = served.recommend("u1", where="price<=20", at_most="kind=1", k=3)
     if "/" not in run:
         tables["scores"] = lightning_ccf.evaluate(run).reset_index()
@@ -94,6 +97,7 @@ def main():
             lightning_ccf.update("live", data="inputs/day.csv", out="night")
             lightning_ccf.promote("night", to="live")
             shutil.rmtree("night")
+            lightning_ccf.update("likes", data="inputs/day.csv", out="likes-night")
             Path("expected.json").write_text(json.dumps({run: answers(run) for run in SERVED}))
         shutil.copytree(
             "made", "kept", ignore=shutil.ignore_patterns(".lock", "per_*", "baselines", "*.html")

@@ -24,6 +24,7 @@ def test_the_samples_hold_each_new_part(then):
     assert likes["learned"]["is_trained"] and sum(likes["learned"]["randomized"])
     assert claims["recency"] and claims["balance"] and claims["profile"]["columns"]["exposure"]
     assert live["learned"]["is_trained"] and live["learned"]["events"] == 1760
+    assert not pd.read_parquet("likes-night/model/items.parquet")["network_row"].is_monotonic_increasing
     assert b"features#places" in Path("shop/model/weights.safetensors").read_bytes()
 
 
