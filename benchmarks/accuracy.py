@@ -15,6 +15,7 @@ from benchmarks.markdown import header, row
 
 NDCG = "ndcg@10"
 BASELINES = ("popularity", "trending", "repeat", "item_knn", "ease", "boosting")
+PARTS = {"test": "Served", "counts": "Without the network", "network": "The network alone"}
 LAST_OUT = {"data.split": "leave_one_out"}
 
 
@@ -67,7 +68,8 @@ def accuracy(name, settings, seeds, work):
     row(
         name,
         seeds,
-        *(f"{mean(run[part][NDCG] for run in runs):.4f}" for part in ("test", "network")),
+        # A run whose network is not served has no separate scores without it.
+        *(f"{mean(run.get(part, run['test'])[NDCG] for run in runs):.4f}" for part in PARTS),
         *(f"{scores[each]:.4f}" if each in scores else "" for each in BASELINES),
         "{:+.4f} ({:+.4f}, {:+.4f})".format(
             *(mean(lead[key] for lead in leads) for key in ("mean", "low", "high"))
@@ -87,7 +89,7 @@ def main():
     work.mkdir(parents=True, exist_ok=True)
     known = logs(data, work)
     studies = options.studies or list(known)
-    header("Log", "Seeds", "Model", "Network", *BASELINES, "Lead over the best baseline", "CPU minutes")
+    header("Log", "Seeds", *PARTS.values(), *BASELINES, "Lead over the best baseline", "CPU minutes")
     for name in studies:
         accuracy(name, known[name]() | dict(each.split("=") for each in options.set), options.seeds, work)
 
