@@ -79,6 +79,7 @@ def test_a_stray_target_costs_tens_of_nats():
         (lambda r: np.r_[r.lognormal(5, 0.5, 2000), 0], (), (0, None), [1]),
         (lambda r: np.r_[r.lognormal(5, 0.5, 2000).round(), 0, 0], (), (0, None), [2]),
         (lambda r: np.r_[np.exp(r.uniform(0, 9, 2000)), 0, -1], (), (None, None), [2]),
+        (lambda r: np.r_[-r.lognormal(5, 0.5, 2000), 0, -0.5], (), (None, 0), [2]),
         (lambda r: np.r_[r.normal(40, 10, 2000).round(), 0, 1, 2], (), (0, None), []),
     ],
     ids=[
@@ -92,6 +93,7 @@ def test_a_stray_target_costs_tens_of_nats():
         "closed",
         "closed counts",
         "closed, of any size",
+        "closed costs",
         "low counts",
     ],
 )

@@ -129,6 +129,8 @@ def shaped_target(
     # Under an exposure, 0 is an atom however rare it is.
     if not is_exposed and (low := fence_above_zero(y)):
         fences = low, fences[1]
+    elif high := fence_above_zero(-y):
+        fences = fences[0], -high
     target = describe_target(y[~Shape.outside(y, fences)], name, kind)
     passed = {end: None for end, fence in zip(("floor", "ceiling"), fences, strict=True) if fence is not None}
     target = target.model_copy(update=passed)

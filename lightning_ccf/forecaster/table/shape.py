@@ -6,13 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from lightning_ccf.core.errors import InputError
-from lightning_ccf.forecaster.table.profile import (
-    FarGroup,
-    Limits,
-    Numeric,
-    Shape,
-    Target,
-)
+from lightning_ccf.forecaster.table.profile import FarGroup, Limits, Numeric, Shape, Target
 
 Floats = NDArray[np.float64]
 Bounds = Literal["auto", "none"] | Limits
