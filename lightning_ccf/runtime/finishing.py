@@ -29,7 +29,7 @@ def finish_run(
     job.save(task, prepared, run.model, engine)
     clear_groundwork(run.root / CHECKPOINTS)
     # An update is quick to train again, and its weights are as large as its model.
-    drop_checkpoints(run.root / CHECKPOINTS, with_weights=run.is_an_update)
+    drop_checkpoints(run.root / CHECKPOINTS, with_weights=bool(run.updates))
     results = job.results()
     splits: tuple[Split, ...] = ("validation", "test")
     metrics = {"task": task.config.task} | scores(

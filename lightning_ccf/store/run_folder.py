@@ -123,8 +123,9 @@ class RunFolder:
         return self._identity_file.exists()
 
     @property
-    def is_an_update(self) -> bool:
-        return UPDATES in self.identity().get("settings", {})
+    def updates(self) -> str | None:
+        """The fingerprint of the model that this run went on from, if it is an update."""
+        return self.identity().get("settings", {}).get(UPDATES)
 
     @property
     def holds_a_run(self) -> bool:
@@ -198,7 +199,7 @@ class RunFolder:
 
     def with_own_data(self, settings: dict[str, Any]) -> dict[str, Any]:
         """This run's config, with `data.path` at the data that the run holds, wherever the run lies now."""
-        if self.is_an_update:
+        if self.updates:
             # The path that an update was given has only the newest events.
             return with_overrides(settings, {"data.path": str(self.root / "prepared")})
         _, is_staged, rest = str(flatten(settings).get("data.path")).rpartition(f"/{STAGED_INPUT}/")

@@ -1,5 +1,6 @@
 """`lccf promote`."""
 
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from lightning_ccf.core.errors import InputError
@@ -14,6 +15,7 @@ from lightning_ccf.store.overwriting import would_join
 from lightning_ccf.store.promoted import PromotedFolder
 from lightning_ccf.store.run_folder import RunFolder
 from lightning_ccf.store.run_lock import locked
+from lightning_ccf.workflows.update import fingerprint_of
 
 
 def promote(run: Place, *, to: Place, keep: int = 1, force: bool = False, trust_code: bool = False) -> str:
@@ -46,8 +48,7 @@ def promote(run: Place, *, to: Place, keep: int = 1, force: bool = False, trust_
             # Force reads nothing of the current model, which may be damaged.
             rival = RunFolder.open(current) if current and not force else None
             found = [] if force else findings(source, task, rival)
-            if not force and latest.get("forced") and latest["replaces"] == fingerprint:
-                found.append(Finding("The current model was forced in its place, as in a rollback.", True))
+            found += [] if force else _against_a_rollback(source, fingerprint, folder)
             if reasons := [each.text for each in found if each.refuses]:
                 raise Refused(
                     "\n".join([f"{source.root} was not promoted.", *reasons, "If it is right, add --force."])
@@ -68,3 +69,20 @@ def promote(run: Place, *, to: Place, keep: int = 1, force: bool = False, trust_
             say(f"{source.root} is now the current model of {folder.root}.")
         folder.prune(keep)
     return str(current)
+
+
+def _against_a_rollback(run: RunFolder, fingerprint: str, folder: PromotedFolder) -> list[Finding]:
+    """A retried job must not bring back the model that a forced one replaced, nor an update of it."""
+    entries = folder.entries()
+    if not (entries and entries[0]["forced"]):
+        return []
+    replaced = entries[0]["replaces"]
+    is_back = replaced == fingerprint
+    for entry, copy in zip(entries, folder.copies(), strict=True):
+        # Damage may be why it was replaced.
+        with suppress(InputError):
+            is_back |= entry["fingerprint"] == replaced and fingerprint_of(RunFolder(copy)) == run.updates
+    words = (
+        "The current model was forced in place of this one or of the one that it updates, as in a rollback."
+    )
+    return [Finding(words, True)] * is_back

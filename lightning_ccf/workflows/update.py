@@ -60,15 +60,15 @@ def update(
     )
     if given_prepared(task):
         raise InputError(f"{data} is a prepared data set. Give --data the new rows as they were logged.")
-    return run_to_the_end(task, folder, {UPDATES: _fingerprint(earlier)})
+    return run_to_the_end(task, folder, {UPDATES: fingerprint_of(earlier)})
 
 
-def _fingerprint(run: RunFolder) -> str:
+def fingerprint_of(run: RunFolder) -> str:
     return (of_recommender if run.settings()["task"] == "recommender" else of_forecaster).fingerprint_of(run)
 
 
 def _begun_from(run: Place, out: RunFolder) -> Place:
     """The same command again goes on from the same model, although a promotion may have replaced that."""
-    begun = out.identity().get("settings", {}).get(UPDATES)
+    begun = out.updates
     copies = PromotedFolder(Location.of(run)).copies() if begun else []
-    return next((each.address for each in copies if _fingerprint(RunFolder(each)) == begun), run)
+    return next((each.address for each in copies if fingerprint_of(RunFolder(each)) == begun), run)

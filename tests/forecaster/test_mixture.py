@@ -80,6 +80,7 @@ def test_a_stray_target_costs_tens_of_nats():
         (lambda r: np.r_[r.lognormal(5, 0.5, 2000).round(), 0, 0], (), (0, None), [2]),
         (lambda r: np.r_[np.exp(r.uniform(0, 9, 2000)), 0, -1], (), (None, None), [2]),
         (lambda r: np.r_[-r.lognormal(5, 0.5, 2000), 0, -0.5], (), (None, 0), [2]),
+        (lambda r: r.normal(23, 10, 2000), (), (None, None), []),
         (lambda r: np.r_[r.normal(40, 10, 2000).round(), 0, 1, 2], (), (0, None), []),
     ],
     ids=[
@@ -94,6 +95,7 @@ def test_a_stray_target_costs_tens_of_nats():
         "closed counts",
         "closed, of any size",
         "closed costs",
+        "a tail that crosses 0",
         "low counts",
     ],
 )

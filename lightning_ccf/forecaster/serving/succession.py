@@ -25,7 +25,7 @@ from lightning_ccf.store.formats import PREPARED
 from lightning_ccf.store.run_folder import RunFolder
 
 _LEVELS = np.linspace(0.05, 0.95, 10)[:, None]
-_MOST_ROWS = 20_000
+_MOST_ROWS, _STRAY_SHARE = 20_000, 0.01
 # A run is refused below this share of the current table's rows.
 _LEAST_SIZE = 0.7
 # A model that has learned fewer rows than its rival may be this much worse.
@@ -124,15 +124,17 @@ def _comparisons(new: _Run, old: _Run) -> Iterator[Finding]:
     owner = old if old.misfit(new) else new
     yield _likeness(new, old, owner)
     yield from _forgetting(new, old)
-    if not new.folder.is_an_update:
+    if not new.folder.updates:
         yield from _scores(new, old, owner)
 
 
 def _likeness(new: _Run, old: _Run, owner: _Run) -> Finding:
     """Wrong values on the latest days can move the level of later forecasts, and no earlier ones."""
     own, other = (_forecasts(each.served, owner.test_rows)[0] for each in (new, old))
-    # The profile's deviation leaves far values out, and those may be all of a large shop's rows.
-    spread = float(old.whole.learned()[old.table.profile.columns.target].to_numpy().std())
+    # The profile's deviation leaves far values out. A typo should set no scale, but a large shop's rows do.
+    targets = old.whole.learned()[old.table.profile.columns.target].to_numpy()
+    common = targets.clip(*np.quantile(targets, [_STRAY_SHARE, 1 - _STRAY_SHARE], method="nearest"))
+    spread = max(float(common.std()), old.served.model.profile.target.values.deviation)
     distance = float(np.abs(own - other).mean())
     is_unlike = not distance <= spread and spread > 0
     return Finding(

@@ -18,7 +18,8 @@ _FAR_SHARE, _FAR_SPREADS, _FAR_GAP = 0.5, 30.0, 8.0
 _MOST_FAR_GROUPS, _LEAST_FAR_DEVIATION = 3, 0.01
 _COMMON = 0.05
 # Values near 0 are far if they are this rare, and the next one is so many times as large.
-_NEAR_ZERO_SHARE, _NEAR_ZERO_GAP, _LEAST_INSIDE = 0.02, 3.0, 3
+_NEAR_ZERO_SHARE, _NEAR_ZERO_GAP = 0.02, 3.0
+_TAIL_ROWS, _LEAST_INSIDE = 20, 3
 _ATOM_SHARE, _ATOM_ROWS, _MOST_ATOMS = 0.005, 10, 16
 # An atom has this many times the rows of the values up to three rounding steps away.
 _ATOM_HEIGHT, _NEIGHBOURS = 4.0, (-3, -2, -1, 1, 2, 3)
@@ -84,11 +85,12 @@ def fence_above_zero(y: Floats) -> float | None:
     # A value on which rows pile up is an atom, and must stay inside.
     is_rare = (counts.cumsum() < _NEAR_ZERO_SHARE * len(y)) & (_are_piled(counts).cumsum() == 0)
     step = float(np.diff(values).min(initial=np.inf))
+    usual = np.quantile(y, min(max(_NEAR_ZERO_SHARE, _TAIL_ROWS / len(y)), 0.5))
     for place in np.flatnonzero(is_rare[:-_LEAST_INSIDE])[::-1]:
         low, high = values[place : place + 2].tolist()
-        gap = high / max(low, step)
+        gap, ends_at_zero = high / max(abs(low), step), low == 0 and counts[:place].sum() <= counts[place]
         # An ordinary tail thins out by degrees, so its gaps are no wider than the stretch that follows them.
-        if gap > _NEAR_ZERO_GAP and (low == 0 or high * gap**0.5 > np.quantile(y, _NEAR_ZERO_SHARE)):
+        if gap > _NEAR_ZERO_GAP and (ends_at_zero or high * gap**0.5 > usual):
             return float(high / 2)
     return None
 

@@ -35,8 +35,8 @@ _ITEMS = "items.parquet"
 _SIGNALS = "signals.safetensors"
 _RANKER = "ranker.safetensors"
 _ATTRIBUTES = "attributes.parquet"
-# A column of the items, where the weights are an earlier model's own file.
-_NETWORK_ROW = "network_row"
+# A key of the manifest and a column of the items, where the weights are an earlier model's own file.
+_SHARES_NETWORK, _NETWORK_ROW = "shares_network", "network_row"
 # Larger weights stay in their file, so that the scoring processes of a node share one copy.
 _MAPPED_FROM_BYTES = 2**28
 _MANIFEST_KEYS = ("config", "loss", "checksums")
@@ -74,8 +74,9 @@ class SavedRecommender:
         manifest, checksums = {"task": "recommender", **about}, {}
         if isinstance(model, SavedRecommender):
             (model.folder / _WEIGHTS).copy_to(folder / _WEIGHTS, may_link=True)
-            checksums[_WEIGHTS] = model.manifest["checksums"][_WEIGHTS]
-            items = items.append_column(_NETWORK_ROW, [model._rows_for(Catalogue(items), signals)])
+            manifest[_SHARES_NETWORK], checksums[_WEIGHTS] = True, model.manifest["checksums"][_WEIGHTS]
+            rows = model._rows_for(Catalogue(items), signals, attributes)
+            items = items.append_column(_NETWORK_ROW, [rows])
         else:
             write_tensors(folder / _WEIGHTS, model.state_dict(), compact=True)
             checksums[_WEIGHTS] = zlib.crc32((folder / _WEIGHTS).read_bytes())
@@ -97,18 +98,26 @@ class SavedRecommender:
                 checksums[name] = zlib.crc32(content)
         return cls(folder, manifest | {"checksums": checksums})
 
-    def _rows_for(self, later: Catalogue, signals: "Signals | None") -> NDArray[np.int32]:
-        """Each later item's row in these weights. One without a row or events takes its look-alike's."""
+    def _rows_for(
+        self, later: Catalogue, signals: "Signals | None", attributes: pa.Table | None
+    ) -> NDArray[np.int32]:
+        """Each later item's row in these weights. One that has none takes its closest look-alike's."""
+        from lightning_ccf.recommender.signals.look_alikes import LookAlikes
+
         own = np.arange(len(self.catalogue)) if self._network_rows is None else self._network_rows
         rows = np.append(own, -1)[self.catalogue.indices(later.ids)].astype(np.int32)
-        if signals and (alike := signals.look_alikes):
-            rows[alike.items] = np.where(rows[alike.items] < 0, rows[alike.closest], rows[alike.items])
+        is_described = np.any([each.is_valid() for each in attributes.columns], 0) if attributes else False
+        if signals and signals.attributes and len(new := np.flatnonzero((rows < 0) & is_described)):
+            alike = LookAlikes.of(new, signals.attributes, later.trained)
+            # A new item with events is among its own donors.
+            offered = rows[alike.donors]
+            rows[new] = offered[np.arange(len(new)), (offered >= 0).argmax(axis=1)]
         return rows
 
     @property
     def _network_rows(self) -> NDArray[np.int64] | None:
-        table = self.catalogue.table
-        return np.array(table[_NETWORK_ROW], np.int64) if _NETWORK_ROW in table.column_names else None
+        is_shared = self.manifest.get(_SHARES_NETWORK)
+        return np.array(self.catalogue.table[_NETWORK_ROW], np.int64) if is_shared else None
 
     def publish(self) -> None:
         MODEL.write_manifest(self.folder, self.manifest)
@@ -146,7 +155,10 @@ class SavedRecommender:
 
     @property
     def fingerprint(self) -> str:
-        return "".join(f"{self.manifest['checksums'][name]:08x}" for name in (_ITEMS, _WEIGHTS))
+        checksums = self.manifest["checksums"]
+        # Shared weights do not show a change of the items' attributes.
+        names = sorted(checksums) if self.manifest.get(_SHARES_NETWORK) else (_ITEMS, _WEIGHTS)
+        return "".join(f"{checksums[name]:08x}" for name in names)
 
     @property
     def constraint(self) -> ConstraintConfig:

@@ -86,7 +86,7 @@ def findings(run: RunFolder, current: RunFolder | None) -> list[Finding]:
     # Its own health check has compared such a run's lists with the current ones, and knows of daily change.
     if (
         new.tested
-        and run.is_an_update
+        and run.updates
         and new.tested.fingerprint == old.saved.fingerprint
         and new.serving == old.serving
     ):

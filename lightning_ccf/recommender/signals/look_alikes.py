@@ -37,8 +37,10 @@ class LookAlikes:
     ) -> "LookAlikes | None":
         """`described` are the items that have attributes."""
         items = np.sort(described[described >= trained])
-        if not len(items) or attributes is None:
-            return None
+        return cls.of(items, attributes, trained) if len(items) and attributes is not None else None
+
+    @classmethod
+    def of(cls, items: NDArray[np.int64], attributes: Attributes, trained: int) -> "LookAlikes":
         searched = min(trained, max(_LEAST_SEARCHED, _COMPARISONS // len(items)))
         cosines_of, tops = attributes.cosines_with(searched), []
         # Among equals, the commonest.

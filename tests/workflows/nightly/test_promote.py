@@ -90,7 +90,7 @@ def test_a_night_or_a_rollback_that_is_run_twice_keeps_the_way_back(folder, shop
     for _ in range(2):
         lightning_ccf.promote(shop, to=folder, force=True)
     assert names_in(folder) == ["000002", "000004"]
-    assert "as in a rollback" in refusal(updated)
+    assert all("as in a rollback" in refusal(run) for run in (updated, tmp_path / "again"))
 
 
 def test_an_update_that_brings_only_new_prices_is_a_night_like_any_other(folder, updated, tmp_path):
@@ -305,16 +305,17 @@ def test_a_forecaster_is_still_judged_after_a_short_and_quiet_night(refusal, tmp
         assert lightning_ccf.promote(run, to=copy).endswith("000003")
 
 
-def test_a_sound_update_passes_where_one_shop_is_far_larger_than_the_others(tmp_path):
+def test_a_far_larger_shop_sets_the_gates_scale_and_a_typo_does_not(tmp_path):
     table = pd.DataFrame({"shop": [*"abcd", "web"] * 200})
     table["y"] = np.where(table["shop"] == "web", 5000, 50) * np.random.default_rng(0).lognormal(
         0, 0.15, 1000
     )
+    table.loc[3, "y"] = 1e9
     lightning_ccf.train("forecaster", TINY, data=table[:-50], out=tmp_path / "first")
     lightning_ccf.promote(tmp_path / "first", to=tmp_path / "live")
     lightning_ccf.update(tmp_path / "live", data=table[-50:], out=tmp_path / "next")
     lightning_ccf.promote(tmp_path / "next", to=tmp_path / "live")
     findings = json.loads((tmp_path / "live/current.json").read_text())["models"][0]["findings"]
-    assert f"standard deviation is {table['y'][:-50].std(ddof=0):.3g}" in findings[0]
+    assert float(findings[0].split()[-1].strip(".")) == pytest.approx(table["y"][4:-50].std(), rel=0.02)
     # No row that the current network was trained on is scored.
     assert 100 < int(findings[1].split()[1]) < 0.2 * len(table)

@@ -44,9 +44,9 @@ def test_a_network_that_is_not_served_is_stored_once_and_its_items_keep_their_ve
         tmp_path, log[:3000], {"data.context": [], "data.user_features": None, "train.max_epochs": 1}
     )
     items = pd.read_csv(tmp_path / "items.csv")
-    pd.concat([items, items[7:8].assign(item="as p7")]).to_csv(tmp_path / "items.csv", index=False)
+    pd.concat([items, items[7:9].assign(item=["as p7", "as p8"])]).to_csv(tmp_path / "items.csv", index=False)
     # The rarest item becomes a common one, so the catalogue's order changes.
-    nights = [log[3000:3050].assign(item=["p89"] * 49 + ["unlisted"]), log[3050:]]
+    nights = [log[3000:3050].assign(item=["p89"] * 48 + ["unlisted", "as p8"]), log[3050:]]
     runs = [first, tmp_path / "second", tmp_path / "third"]
     for (earlier, later), events in zip(pairwise(runs), nights, strict=True):
         lightning_ccf.update(earlier, data=events, out=later)
@@ -57,7 +57,8 @@ def test_a_network_that_is_not_served_is_stored_once_and_its_items_keep_their_ve
     )
     assert list(was) != list(now)[: len(was)]
     assert all(torch.allclose(now[item], row, atol=1e-6) for item, row in was.items())
-    assert torch.allclose(now["as p7"], was["p7"], atol=1e-6) and not now["unlisted"].any()
+    assert all(torch.allclose(now[f"as {item}"], was[item], atol=1e-6) for item in ("p7", "p8"))
+    assert not now["unlisted"].any()
     assert new.recommend(similar="as p7", k=1)["item"].tolist() == ["p7"]
 
 
